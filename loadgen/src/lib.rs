@@ -1,0 +1,1 @@
+//! The `leveret` command: load tests, benchmarks and checks for RabbitMQ topologies.

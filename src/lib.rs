@@ -1,0 +1,1 @@
+//! A lock-free routing engine with RabbitMQ's exchange rules.
