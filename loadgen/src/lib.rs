@@ -1,1 +1,3 @@
 //! The `leveret` command: load tests, benchmarks and checks for RabbitMQ topologies.
+pub mod provenance;
+pub mod run;

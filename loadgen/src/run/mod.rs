@@ -1,0 +1,4 @@
+//! `leveret run`: load-tests a topology and accounts for every copy.
+
+pub mod backend;
+pub mod result;
