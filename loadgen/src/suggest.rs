@@ -1,0 +1,50 @@
+//! "Did you mean": the known name that a misspelt one was probably meant to be.
+
+use crate::terminal::quote;
+
+/// Comparing two names costs the product of their lengths, and nobody types one longer than this.
+const LONGEST_TYPED_NAME: usize = 255;
+
+/// The candidate nearest to `name`, if it is near enough to be a slip: one edit in three characters and three at
+/// most, case and surrounding space aside. Of equally near ones, the first in byte order.
+pub fn closest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let wanted = name.trim().to_lowercase();
+    if wanted.is_empty() || wanted.len() > LONGEST_TYPED_NAME {
+        return None;
+    }
+    let length = wanted.chars().count();
+    let allowed = (length / 3).clamp(1, 3);
+    candidates
+        .into_iter()
+        .filter(|&candidate| candidate != name && !candidate.is_empty())
+        .filter(|candidate| candidate.trim().chars().count().abs_diff(length) <= allowed)
+        .map(|candidate| (strsim::osa_distance(&wanted, &candidate.trim().to_lowercase()), candidate))
+        .filter(|&(distance, _)| distance <= allowed)
+        .min()
+        .map(|(_, candidate)| candidate)
+}
+
+/// `; did you mean "orders"?` to end an error with, or nothing if no candidate is near.
+pub fn hint<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    closest(name, candidates).map(|nearest| format!("; did you mean {}?", quote(nearest))).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slips_are_matched_and_other_names_are_not() {
+        let known = ["", "rate", "shop.unrouted", "shop.events"];
+        for (typed, meant) in [
+            ("shop.unroutd", Some("shop.unrouted")),
+            ("raet", Some("rate")),
+            (" SHOP.EVENTS", Some("shop.events")),
+            ("shop.dead", None),
+            ("x", None),
+        ] {
+            assert_eq!(closest(typed, known), meant, "{typed}");
+        }
+        assert_eq!(hint("raet", known), "; did you mean \"rate\"?");
+    }
+}
