@@ -1,6 +1,10 @@
 //! The `leveret` command: load tests, benchmarks and checks for RabbitMQ topologies.
+pub mod cli;
+pub mod interrupt;
+pub mod output;
 pub mod provenance;
 pub mod run;
 
 pub mod suggest;
 pub mod terminal;
+pub mod units;

@@ -4,6 +4,7 @@
 //! accounting and timing belong to the driver. No call may wait much longer than it is told to, so that a run ends in
 //! bounded time whatever the other side does. An error from any of them ends the run with a partial result.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -114,9 +115,10 @@ pub trait Sender: Send {
     /// Waits, for a bounded time, until all that was accepted is confirmed. Also called after an error.
     fn flush(&mut self) -> Result<()>;
 
-    /// How far back, counting from the last message accepted, the oldest one still unconfirmed lies.
-    fn unconfirmed(&self) -> u64 {
-        0
+    /// The tickets of messages that were accepted and never confirmed, in disjoint ranges. One sender's tickets are
+    /// consecutive. Asked after each flush, about what was sent since the one before.
+    fn take_unconfirmed(&mut self) -> Vec<Range<u64>> {
+        Vec::new()
     }
 }
 

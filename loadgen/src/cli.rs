@@ -1,0 +1,75 @@
+//! The command line: its subcommands, help and exit status.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+
+use crate::{interrupt, terminal};
+
+/// The exit status for bad input or usage, as clap has it too.
+const BAD_INPUT: u8 = 2;
+
+const AFTER_HELP: &str = "\
+Examples:
+  leveret run                                  A short load test of a built-in preset
+  leveret run definitions.json -r 100k -z 30s  Your RabbitMQ export at a fixed rate
+  leveret sweep definitions.json --max-p99 1ms The highest rate within a latency limit
+  leveret check definitions.json               Mistakes in the topology
+  leveret route definitions.json -e orders -k order.eu.created --explain
+  leveret diff old.json new.json               What a change would route differently
+
+Exit status: 0 fine; 1 a check or limit failed, or diff found changes; 2 bad input or usage; 130 Ctrl-C.";
+
+/// Load-tests, benchmarks and checks RabbitMQ topologies.
+#[derive(Parser)]
+#[command(name = "leveret", version, after_help = AFTER_HELP, arg_required_else_help = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  leveret completions bash > ~/.local/share/bash-completion/completions/leveret")]
+    Completions { shell: Shell },
+}
+
+/// Runs the command that this process was started with.
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let status = interrupt::install().and_then(|()| execute(command)).unwrap_or_else(|error| {
+        terminal::error(format_args!("{error:#}"));
+        ExitCode::from(BAD_INPUT)
+    });
+    if interrupt::requested() { ExitCode::from(interrupt::STATUS) } else { status }
+}
+
+fn execute(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Completions { shell } => print_completions(shell),
+    }
+}
+
+fn print_completions(shell: Shell) -> Result<ExitCode> {
+    // The generator panics if a write fails, so it writes to memory.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "leveret", &mut script);
+    let mut out = terminal::stdout();
+    out.write_all(&script)?;
+    out.flush()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flags_do_not_clash() {
+        Cli::command().debug_assert();
+    }
+}
