@@ -8,3 +8,8 @@ pub mod run;
 pub mod suggest;
 pub mod terminal;
 pub mod units;
+pub mod messages;
+pub mod presets;
+pub mod scenario;
+pub mod source;
+pub mod traffic;

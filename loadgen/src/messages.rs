@@ -1,0 +1,208 @@
+//! Messages files: one publish a line, as JSON.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use leveret::limits::{MAX_HEADERS, MAX_KEY_BYTES, MAX_NAME_BYTES};
+use leveret::{Header, Headers, definitions};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use crate::suggest;
+use crate::terminal::{self, quote};
+
+const STANDARD_INPUT: &str = "-";
+const FIELDS: [&str; 4] = ["exchange", "routing_key", "headers", "vhost"];
+
+/// All of a message that routing looks at. It serializes as a line of a messages file.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Publish {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vhost: Option<String>,
+    pub exchange: String,
+    pub routing_key: String,
+    #[serde(default, skip_serializing_if = "<[Header]>::is_empty")]
+    pub headers: Headers,
+}
+
+impl Publish {
+    pub fn new(exchange: impl Into<String>, routing_key: impl Into<String>) -> Self {
+        Self { exchange: exchange.into(), routing_key: routing_key.into(), ..Self::default() }
+    }
+
+    #[must_use]
+    pub fn headers(self, headers: impl Into<Headers>) -> Self {
+        Self { headers: headers.into(), ..self }
+    }
+
+    /// Refuses what is past the library's limits.
+    pub fn check_limits(&self) -> Result<()> {
+        for (what, size, unit, limit) in [
+            ("exchange name", self.exchange.len(), "bytes", MAX_NAME_BYTES),
+            ("routing key", self.routing_key.len(), "bytes", MAX_KEY_BYTES),
+            ("message", self.headers.len(), "headers", MAX_HEADERS),
+        ] {
+            ensure!(size <= limit, "the {what} has {size} {unit}; the limit is {limit}");
+        }
+        Ok(())
+    }
+}
+
+/// A publish as people write it.
+#[derive(Deserialize)]
+#[serde(expecting = r#"a message such as {"exchange": "orders", "routing_key": "order.created"}"#)]
+struct Line {
+    vhost: Option<String>,
+    exchange: Option<String>,
+    routing_key: Option<String>,
+    headers: Option<Headers>,
+    #[serde(flatten)]
+    others: BTreeMap<String, IgnoredAny>,
+}
+
+impl Line {
+    /// Other fields are noted in `ignored`, unless one looks like a slip for a field that is missing.
+    fn into_publish(self, ignored: &mut Vec<String>) -> Result<Publish> {
+        const REPORTED: usize = 5;
+        let given = [self.exchange.is_some(), self.routing_key.is_some(), self.headers.is_some(), self.vhost.is_some()];
+        for name in self.others.into_keys() {
+            let missing = FIELDS.into_iter().zip(given).filter(|&(_, given)| !given).map(|(field, _)| field);
+            let alias = (name == "key" && self.routing_key.is_none()).then_some("routing_key");
+            if let Some(meant) = alias.or_else(|| suggest::closest(&name, missing)) {
+                bail!("unknown field {}; did you mean {}?", quote(&name), quote(meant));
+            }
+            if ignored.len() < REPORTED && !ignored.contains(&name) {
+                ignored.push(name);
+            }
+        }
+        let publish = Publish {
+            vhost: self.vhost,
+            exchange: self.exchange.context(r#"the message has no "exchange" (the default exchange is "")"#)?,
+            routing_key: self.routing_key.unwrap_or_default(),
+            headers: self.headers.unwrap_or_default(),
+        };
+        publish.check_limits()?;
+        Ok(publish)
+    }
+}
+
+/// How to name the messages file at `path` to the user.
+pub fn label(path: &Path) -> String {
+    if path == STANDARD_INPUT { "standard input".to_owned() } else { path.display().to_string() }
+}
+
+/// Reads the file at `path`, or standard input for `-`.
+pub fn read(path: &Path) -> Result<Vec<Publish>> {
+    let mut publishes = Vec::new();
+    for_each(path, |publish| {
+        publishes.push(publish);
+        Ok(())
+    })?;
+    Ok(publishes)
+}
+
+/// As [`read`], without holding all the messages at once.
+pub fn for_each(path: &Path, take: impl FnMut(Publish) -> Result<()>) -> Result<()> {
+    let text = if path == STANDARD_INPUT {
+        definitions::read_text(io::stdin().lock())
+    } else {
+        File::open(path).and_then(definitions::read_text)
+    };
+    let text = text.with_context(|| format!("cannot read {}", label(path)))?;
+    let ignored = parse(&text, take).with_context(|| label(path))?;
+    if !ignored.is_empty() {
+        let names: Vec<_> = ignored.iter().map(|name| quote(name).to_string()).collect();
+        terminal::warn(format_args!(
+            "{}: ignoring {}; only {} are read",
+            label(path),
+            names.join(", "),
+            FIELDS.join(", ")
+        ));
+    }
+    Ok(())
+}
+
+/// Hands each message in `text` to `take`, and returns the first few fields that were ignored.
+/// Blank lines, objects spread over several lines and a JSON array of them are all read alike.
+pub fn parse(text: &str, mut take: impl FnMut(Publish) -> Result<()>) -> Result<Vec<String>> {
+    let separator = |c: char| c.is_whitespace() || matches!(c, ',' | '\u{feff}');
+    let line_of = |rest: &str| text[..text.len() - rest.len()].matches('\n').count() + 1;
+    let mut ignored = Vec::new();
+    let mut rest = text.trim_start_matches(separator);
+    let mut in_array = rest.starts_with('[');
+    rest = &rest[usize::from(in_array)..];
+    loop {
+        rest = rest.trim_start_matches(separator);
+        if in_array && let Some(after) = rest.strip_prefix(']') {
+            (rest, in_array) = (after, false);
+            continue;
+        }
+        let mut objects = serde_json::Deserializer::from_str(rest).into_iter::<Line>();
+        let Some(line) = objects.next() else { break };
+        let line = line.map_err(|error| locate(&error, line_of(rest)))?;
+        line.into_publish(&mut ignored).and_then(&mut take).with_context(|| format!("line {}", line_of(rest)))?;
+        rest = &rest[objects.byte_offset()..];
+    }
+    ensure!(!in_array, "line {}: the file ends before the array's closing ]", line_of(rest));
+    Ok(ignored)
+}
+
+/// Restates an error in the message that starts on `first_line`, as its own position counts from there.
+fn locate(error: &serde_json::Error, first_line: usize) -> anyhow::Error {
+    let text = error.to_string();
+    let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
+    match error.line() {
+        _ if error.is_eof() => anyhow!("line {first_line}: the file ends in the middle of this message"),
+        0 | 1 => anyhow!("line {first_line}, column {}: {cause}", error.column()),
+        line => anyhow!("line {first_line}: {cause} (on line {})", first_line + line - 1),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parsed(text: &str) -> Result<Vec<Publish>, String> {
+        let mut publishes = Vec::new();
+        let outcome = parse(text, |publish| {
+            publishes.push(publish);
+            Ok(())
+        });
+        outcome.map(|_| publishes).map_err(|error| format!("{error:#}"))
+    }
+
+    #[test]
+    fn every_layout_gives_the_same_messages() {
+        let expected = vec![Publish::new("a", "k").headers([("n", 1)]), Publish::new("", "")];
+        let lines: Vec<_> = expected.iter().map(|publish| serde_json::to_string(publish).unwrap()).collect();
+        assert_eq!(lines[1], r#"{"exchange":"","routing_key":""}"#);
+        for text in [
+            lines.join("\n"),
+            format!("\r\n{}\r\n\r\n", lines.join(" \r\n")),
+            serde_json::to_string_pretty(&expected).unwrap(),
+            format!("{}\n{}", lines[0], r#"{"exchange": "", "headers": null, "payload": [1]}"#),
+        ] {
+            assert_eq!(parsed(&text).as_ref(), Ok(&expected), "{text}");
+        }
+    }
+
+    #[test]
+    fn errors_name_the_line_and_the_cause() {
+        let long_key = format!(r#"{{"exchange": "a", "routing_key": "{}"}}"#, "k".repeat(MAX_KEY_BYTES + 1));
+        for (line, cause) in [
+            (r#"{"exchange": "a", "routingKey": "k"}"#, r#"did you mean "routing_key"?"#),
+            (r#"{"routing_key": "k"}"#, r#"no "exchange""#),
+            (r#"{"exchange": 5}"#, "column 14: invalid type: integer `5`, expected a string"),
+            (r#"{"exchange": "a""#, "ends in the middle"),
+            ("{\"exchange\": \"a\"\n{}", "(on line 4)"),
+            ("7", "expected a message such as"),
+            (&long_key, "the limit is 4096"),
+        ] {
+            let error = parsed(&format!("{{\"exchange\": \"a\"}}\n\n{line}")).unwrap_err();
+            assert!(error.starts_with("line 3") && error.contains(cause), "{error}");
+        }
+    }
+}
