@@ -33,6 +33,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Bench(crate::bench::Args),
+    /// List the built-in topologies
+    Presets,
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  leveret completions bash > ~/.local/share/bash-completion/completions/leveret")]
     Completions { shell: Shell },
@@ -50,6 +53,8 @@ pub fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<ExitCode> {
     match command {
+        Command::Bench(args) => crate::bench::execute(args),
+        Command::Presets => crate::presets::execute(),
         Command::Completions { shell } => print_completions(shell),
     }
 }

@@ -1,5 +1,7 @@
 //! The `leveret` command: load tests, benchmarks and checks for RabbitMQ topologies.
+pub mod bench;
 pub mod cli;
+pub mod heap;
 pub mod interrupt;
 pub mod output;
 pub mod provenance;

@@ -1,9 +1,10 @@
 use std::process::ExitCode;
 
+use leveret_loadgen::heap::Metered;
 use mimalloc::MiMalloc;
 
 #[global_allocator]
-static ALLOCATOR: MiMalloc = MiMalloc;
+static ALLOCATOR: Metered<MiMalloc> = Metered(MiMalloc);
 
 fn main() -> ExitCode {
     leveret_loadgen::cli::main()

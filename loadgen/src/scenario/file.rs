@@ -16,8 +16,8 @@ use toml::Spanned;
 
 use super::stream::Stream;
 use super::{Arrival, Load, MAX_PAYLOAD_BYTES, Pace, Scenario, SlowConsumer};
-use crate::terminal::quote;
-use crate::{suggest, traffic};
+use crate::terminal::{clip, quote};
+use crate::{suggest, traffic, units};
 
 const VERSION: i64 = 1;
 const MAX_FILE_BYTES: usize = 16 << 20;
@@ -101,20 +101,27 @@ impl TryFrom<toml::Value> for Time {
     type Error = String;
 
     fn try_from(value: toml::Value) -> Result<Self, String> {
-        let time = value.as_str().and_then(|text| humantime::parse_duration(text.trim()).ok());
-        time.map(Self).ok_or_else(|| r#"expected a time with its unit, in quotes, such as "10s" or "250us""#.to_owned())
+        let text = value.as_str().ok_or(r#"expected a time with its unit, in quotes, such as "10s" or "250us""#)?;
+        units::parse_duration(text).map(Self)
     }
 }
 
+/// Events a second.
 #[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(try_from = "f64")]
+#[serde(try_from = "toml::Value")]
 struct Rate(f64);
 
-impl TryFrom<f64> for Rate {
+impl TryFrom<toml::Value> for Rate {
     type Error = String;
 
-    fn try_from(rate: f64) -> Result<Self, String> {
-        if (0.0..=1e9).contains(&rate) { Ok(Self(rate)) } else { Err(format!("{rate} is not from 0 to 1e9 a second")) }
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        let text = match value {
+            toml::Value::Integer(number) => number.to_string(),
+            toml::Value::Float(number) => number.to_string(),
+            toml::Value::String(text) => text,
+            _ => String::new(),
+        };
+        units::parse_quantity(&text).map(Self)
     }
 }
 
@@ -129,7 +136,7 @@ pub struct ScenarioFile {
 /// An error that names the file and the line, and shows the line.
 fn error_at(path: &Path, text: &str, span: Range<usize>, cause: impl Display) -> anyhow::Error {
     let number = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-    let line = crate::terminal::clip(text.lines().nth(number).unwrap_or_default().trim(), 100);
+    let line = clip(text.lines().nth(number).unwrap_or_default().trim(), 100);
     anyhow!("{}: line {}: {cause}\n{line}", path.display(), number + 1)
 }
 

@@ -1,0 +1,109 @@
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use leveret::{Overflow, Value};
+use leveret_loadgen::scenario::{Arrival, Pace, SlowConsumer};
+use leveret_loadgen::source::{Source, SourceArgs};
+use leveret_loadgen::traffic::Purpose;
+
+use crate::{data, load};
+
+fn scenario(text: &str, args: SourceArgs) -> Result<Source, String> {
+    let folder = tempfile::tempdir().unwrap();
+    fs::copy(data("definitions/shop/definitions.json"), folder.path().join("shop.json")).unwrap();
+    let path = folder.path().join("test.toml");
+    fs::write(&path, text).unwrap();
+    load(&path, args)
+}
+
+#[test]
+fn the_examples_and_the_manual_load() {
+    let package = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let manual = fs::read_to_string(package.join("../docs/scenarios.md")).unwrap();
+    let mut texts = vec![manual.split("```").find_map(|block| block.strip_prefix("toml")).unwrap().to_owned()];
+    texts.extend(package.join("scenarios").read_dir().unwrap().map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap()));
+    assert!(texts.len() > 3);
+    for text in texts {
+        scenario(&format!("cycle = 100\n{text}"), SourceArgs::default()).unwrap().given_messages().unwrap();
+    }
+}
+
+const FULL: &str = r#"
+topology = "shop.json"
+seed = 7
+cycle = 4000
+
+[load]
+rate = "2.5k"
+burst = 50
+warmup = "1.5s"
+
+[[stream]]
+exchange = "shop.events"
+weight = 3
+key = "order.{id}"
+size = "{10..12}"
+
+[[stream]]
+exchange = "amq.headers"
+headers = { n = { int = "{7..7}" }, text = "7", CC = ["k{1..1}"], pick = { one_of = [true] } }
+
+[[queue]]
+name = "audit.log"
+delay = "2ms"
+max_length = 9
+overflow = "drop-head"
+"#;
+
+#[test]
+fn a_scenario_sets_load_limits_and_traffic() {
+    let source = scenario(FULL, SourceArgs::default()).unwrap();
+    let described = source.scenario.as_ref().unwrap();
+    assert_eq!(described.load.rate, Some(2500.0));
+    assert_eq!(described.load.arrival, Arrival::Burst(50.try_into().unwrap()));
+    assert_eq!(described.load.warmup, Some(Duration::from_millis(1500)));
+    let slow = SlowConsumer { queue: "audit.log".into(), pace: Pace::Delay(Duration::from_millis(2)) };
+    assert_eq!(described.consumers, [slow]);
+    let queue = source.topology().unwrap().queues.iter().find(|queue| &*queue.name == "audit.log").unwrap();
+    assert_eq!((queue.options.capacity, queue.options.overflow), (Some(9), Overflow::DropHead));
+
+    let traffic = source.traffic(Purpose::Engine).unwrap();
+    let (orders, others): (Vec<_>, Vec<_>) = (0..4000).partition(|&index| traffic.get(index).headers.is_empty());
+    assert!((2850..3150).contains(&orders.len()));
+    assert_eq!(traffic.distinct_keys(), orders.len() + 1);
+    assert!(orders.iter().all(|&index| matches!(traffic.payload_size(index), Some(10..=12))));
+    assert_eq!(traffic.payload_size(others[0]), None);
+    let cc = Value::Array([Value::from("k1")].into());
+    let headers = [("CC", cc), ("n", 7.into()), ("pick", true.into()), ("text", "7".into())];
+    assert_eq!(traffic.publish(others[0]).headers, headers.into());
+}
+
+#[test]
+fn the_seed_flag_overrides_the_file() {
+    let messages = |seed| scenario(FULL, SourceArgs { seed, ..SourceArgs::default() }).unwrap().given_messages().unwrap();
+    assert!(messages(None) == messages(Some(7)));
+    assert!(messages(None) != messages(Some(8)));
+}
+
+#[test]
+fn mistakes_get_their_line_and_a_suggestion() {
+    for (rest, expected) in [
+        ("[load]\nraet = 5", r#"line 3: unknown field `raet`; did you mean "rate"?"#),
+        ("[load]\narrival = 'poison'", r#"did you mean "poisson"?"#),
+        ("[load]\nduration = 10", "line 3: expected a time with its unit"),
+        ("[load]\narrival = 'burst'", "line 3: say how many"),
+        ("[[streams]]\nexchange = ''", r#"did you mean "stream"?"#),
+        ("[[stream]]\nexchange = 'shop.event'", r#"line 3: no exchange "shop.event"; did you mean "shop.events"?"#),
+        ("[[stream]]\nexchange = 'shop.audit'", "is internal"),
+        ("[[stream]]\nexchange = ''\nkey = '{9..1}'", "line 4: in {9..1}: the range ends before it starts"),
+        ("[[stream]]\nexchange = ''\nweight = -1", "line 4: a weight must be"),
+        ("[[stream]]\nexchange = ''\nsize = 99_000_000", "size must be from 0"),
+        ("[[queue]]\nname = 'audit.lgo'", r#"line 3: no queue "audit.lgo"; did you mean "audit.log"?"#),
+        ("version = 2\nnovelty = true", "line 2: this leveret reads scenarios of version 1, not 2"),
+    ] {
+        let source = scenario(&format!("topology = 'shop.json'\n{rest}"), SourceArgs::default());
+        let error = source.and_then(|source| source.given_messages().map_err(|error| error.to_string())).unwrap_err();
+        assert!(error.contains("test.toml") && error.contains(expected), "{error}");
+    }
+}
