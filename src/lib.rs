@@ -1,1 +1,29 @@
 //! A lock-free routing engine with RabbitMQ's exchange rules.
+
+#![warn(missing_docs, missing_debug_implementations)]
+
+pub mod limits;
+
+mod cpu;
+mod error;
+mod hash;
+mod headers;
+mod id;
+mod matching;
+mod persistent;
+mod router;
+mod snapshot;
+mod topology;
+mod value;
+
+pub use error::{RouteError, TopologyError};
+pub use headers::Headers;
+pub use id::{ExchangeId, ExchangeRef, QueueId};
+pub use limits::LimitError;
+pub use matching::{HeaderTests, MatchMode};
+pub use router::{Edit, Reader, Router};
+pub use snapshot::{Hop, Query, Routes, Scratch, Snapshot, routing_keys};
+pub use topology::{
+    Binding, Destination, Exchange, ExchangeKind, ExchangeOptions, Overflow, Queue, QueueOptions, Topology,
+};
+pub use value::{Header, Value};

@@ -1,0 +1,100 @@
+//! Keyed hashing of short, fixed-size inputs, and packing text into them.
+
+use std::hash::Hash;
+use std::sync::LazyLock;
+
+static PROCESS_KEY: LazyLock<ahash::RandomState> = LazyLock::new(ahash::RandomState::new);
+
+/// The keyed hash for input of any size.
+pub(crate) fn hash_any(value: impl Hash) -> u64 {
+    PROCESS_KEY.hash_one(value)
+}
+
+/// The key for hashing a few machine words, at one multiplication each. Tables keep a copy beside their root.
+#[derive(Clone, Copy)]
+pub(crate) struct Seed([u64; 3]);
+
+impl Default for Seed {
+    fn default() -> Self {
+        Self([0_u8, 1, 2].map(hash_any))
+    }
+}
+
+impl Seed {
+    #[inline(always)]
+    pub(crate) fn hash<const N: usize>(&self, words: [u64; N]) -> u64 {
+        const { assert!(N >= 3, "one multiplication alone mixes too little") };
+        let [first, second, later] = self.0;
+        words[2..].iter().fold(fold(words[0] ^ first, words[1] ^ second), |hash, word| fold(hash, word ^ later))
+    }
+
+    #[inline(always)]
+    pub(crate) fn hash_one(&self, word: u64) -> u64 {
+        self.hash([word, 0, 0])
+    }
+}
+
+#[inline(always)]
+fn fold(a: u64, b: u64) -> u64 {
+    let product = u128::from(a) * u128::from(b);
+    product as u64 ^ (product >> 64) as u64
+}
+
+/// The `N` bytes from `start` on.
+#[inline(always)]
+pub(crate) fn window<const N: usize>(bytes: &[u8], start: usize) -> &[u8; N] {
+    bytes[start..].first_chunk().expect("a window lies inside its text")
+}
+
+/// Up to eight bytes as a little-endian number.
+#[inline(always)]
+pub(crate) fn read_short(bytes: &[u8]) -> u64 {
+    let len = bytes.len();
+    let four = |start: usize| u64::from(u32::from_le_bytes(*window(bytes, start))) << (8 * start);
+    let one = |at: usize| u64::from(bytes[at]) << (8 * at);
+    match len {
+        4.. => four(0) | four(len - 4),
+        1.. => one(0) | one(len / 2) | one(len - 1),
+        0 => 0,
+    }
+}
+
+/// Text of fewer than `8 * N` bytes as `N` words, which differ whenever the texts do and are never all zero.
+///
+/// The words are overlapping windows, so there is no loop over the length for the processor to mispredict.
+#[inline(always)]
+pub(crate) fn pack<const N: usize>(text: &[u8]) -> [u64; N] {
+    debug_assert!(text.len() < 8 * N);
+    let mut words = [0; N];
+    match text.len().checked_sub(8) {
+        Some(last) => words = std::array::from_fn(|at| u64::from_le_bytes(*window(text, last.min(8 * at)))),
+        None => words[0] = read_short(text),
+    }
+    // The last window overlaps the one before by a byte at least, which frees that byte for the length.
+    words[N - 1] = words[N - 1] & !0xff | (text.len() as u64 + 1);
+    words
+}
+
+/// Compares without the early exits that make `==` unpredictable.
+#[inline(always)]
+pub(crate) fn same<const N: usize>(a: &[u64; N], b: &[u64; N]) -> bool {
+    a.iter().zip(b).fold(0, |difference, (a, b)| difference | (a ^ b)) == 0
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    #[test]
+    fn packing_tells_apart_every_length_and_every_byte() {
+        let mut seen = HashSet::from([[0; 3]]);
+        for len in 0..24 {
+            assert!(seen.insert(super::pack::<3>(&vec![0; len])));
+            for changed in 0..len {
+                let mut text = vec![0; len];
+                text[changed] = 1;
+                assert!(seen.insert(super::pack(&text)), "byte {changed} of {len}");
+            }
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! A reusable list that can be appended to without branching.
+
+/// Like a `Vec` whose spare capacity is initialised, so that an item can be written before it is known to be wanted.
+pub(crate) struct Buffer<T> {
+    items: Vec<T>,
+    len: usize,
+}
+
+impl<T> Default for Buffer<T> {
+    fn default() -> Self {
+        Self { items: Vec::new(), len: 0 }
+    }
+}
+
+impl<T: Copy + Default> Buffer<T> {
+    #[inline(always)]
+    pub(crate) fn clear(&mut self) {
+        self.len = 0;
+    }
+
+    /// Makes room for `extra` more calls of [`Appender::push_if`].
+    #[inline(always)]
+    pub(crate) fn append(&mut self, extra: usize) -> Appender<'_, T> {
+        if self.items.len() < self.len + extra {
+            self.grow(extra);
+        }
+        Appender { items: &mut self.items, len: self.len, committed: &mut self.len }
+    }
+
+    #[inline(always)]
+    pub(crate) fn push(&mut self, item: T) {
+        self.append(1).push_if(true, item);
+    }
+
+    #[cold]
+    fn grow(&mut self, extra: usize) {
+        self.items.resize((self.len + extra).next_power_of_two().max(16), T::default());
+    }
+}
+
+impl<T> std::ops::Deref for Buffer<T> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        &self.items[..self.len]
+    }
+}
+
+/// Keeps the length in a register while a loop appends.
+pub(crate) struct Appender<'a, T> {
+    items: &'a mut [T],
+    len: usize,
+    committed: &'a mut usize,
+}
+
+impl<T> Appender<'_, T> {
+    #[inline(always)]
+    pub(crate) fn push_if(&mut self, wanted: bool, item: T) {
+        self.items[self.len] = item;
+        self.len += usize::from(wanted);
+    }
+}
+
+impl<T> Drop for Appender<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        *self.committed = self.len;
+    }
+}

@@ -1,0 +1,103 @@
+//! A header and its value as one [`Word`].
+//!
+//! From the lowest byte up: twelve bytes of value, three that number the header's name, and the kind of value.
+
+use super::word::Word;
+use crate::Value;
+use crate::hash::{read_short, window};
+
+/// The longest string that is its own value. Its kind is its length.
+const INLINE: usize = 12;
+
+#[repr(u8)]
+enum Kind {
+    Present = INLINE as u8 + 1,
+    Bool,
+    Int,
+    Float,
+    LongString,
+    Compound,
+}
+
+/// How many header names a word can tell apart.
+pub(super) const COLUMNS: u32 = 1 << 24;
+
+#[inline(always)]
+fn word(column: u32, kind: u8, value: u128) -> Word {
+    Word::new(kind, u128::from(column) << (8 * INLINE) | value)
+}
+
+#[inline(always)]
+pub(super) fn column_of(word: Word) -> u32 {
+    (word.high >> 32) as u32 % COLUMNS
+}
+
+/// The condition that a header is there, whatever its value.
+#[inline(always)]
+pub(super) fn presence(column: u32) -> Word {
+    word(column, Kind::Present as u8, 0)
+}
+
+/// The condition that a header has this value. `number` is asked for values that do not fit.
+#[inline(always)]
+pub(super) fn equality(column: u32, value: &Value, spare: &mut Vec<u8>, number: impl FnOnce(&[u8]) -> u64) -> Word {
+    let (kind, value) = match value {
+        Value::Str(text) if text.len() <= INLINE => (text.len() as u8, inline(text.as_bytes())),
+        Value::Str(text) => (Kind::LongString as u8, number(text.as_bytes()).into()),
+        Value::Void => return presence(column),
+        Value::Bool(flag) => (Kind::Bool as u8, u128::from(*flag)),
+        Value::Int(number) => (Kind::Int as u8, u128::from(*number as u64)),
+        Value::Float(number) => (Kind::Float as u8, number.to_bits().into()),
+        Value::Array(_) | Value::Table(_) => (Kind::Compound as u8, number(compound(value, spare)).into()),
+    };
+    word(column, kind, value)
+}
+
+/// Three overlapping windows, so that all lengths from four up take the same path.
+#[inline(always)]
+fn inline(text: &[u8]) -> u128 {
+    let Some(last) = text.len().checked_sub(4) else { return read_short(text).into() };
+    let four = |start| u128::from(u32::from_le_bytes(*window(text, start)));
+    four(0) | four(last.min(4)) << 32 | four(last) << 64
+}
+
+fn compound<'s>(value: &Value, bytes: &'s mut Vec<u8>) -> &'s [u8] {
+    bytes.clear();
+    // At the top level, RabbitMQ cannot tell an empty array from an empty table.
+    if !matches!(value, Value::Array(items) if items.is_empty())
+        && !matches!(value, Value::Table(fields) if fields.is_empty())
+    {
+        encode(value, bytes);
+    }
+    bytes
+}
+
+/// Writes a value so that different values never give the same bytes.
+fn encode(value: &Value, bytes: &mut Vec<u8>) {
+    fn head(kind: u8, number: u64, bytes: &mut Vec<u8>) {
+        bytes.push(kind);
+        bytes.extend(number.to_le_bytes());
+    }
+    fn string(text: &str, bytes: &mut Vec<u8>) {
+        head(b'S', text.len() as u64, bytes);
+        bytes.extend(text.as_bytes());
+    }
+    match value {
+        Value::Void => bytes.push(b'V'),
+        Value::Bool(flag) => head(b't', u64::from(*flag), bytes),
+        Value::Int(number) => head(b'l', *number as u64, bytes),
+        Value::Float(number) => head(b'd', number.to_bits(), bytes),
+        Value::Str(text) => string(text, bytes),
+        Value::Array(items) => {
+            head(b'A', items.len() as u64, bytes);
+            items.iter().for_each(|item| encode(item, bytes));
+        }
+        Value::Table(fields) => {
+            head(b'F', fields.len() as u64, bytes);
+            for (name, field) in fields {
+                string(name, bytes);
+                encode(field, bytes);
+            }
+        }
+    }
+}

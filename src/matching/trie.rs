@@ -1,0 +1,190 @@
+//! The trie behind topic and headers exchanges, with all its edges in one hash table.
+//!
+//! An edge is found by its parent node, a [`Word`] and one of sixteen *labels*, whose meaning is the caller's.
+//! A node is only a number and the set of labels on the edges that leave it, so a search asks the table for nothing
+//! that cannot be there.
+//!
+//! The search goes level by level, for many messages at once. The lookups of a level do not depend on each other,
+//! so their cache misses overlap, and hits are sorted from misses without a branch.
+
+use super::Hit;
+use super::buffer::Buffer;
+use super::targets::{Change, Target};
+use super::word::Word;
+use crate::hash::{Seed, same};
+use crate::persistent::{Pair, Slot, Table};
+
+/// A number that is never used again, above a bit for each label in use.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(super) struct Node(u64);
+
+impl Node {
+    fn new(number: u64) -> Self {
+        Self(number << u16::BITS)
+    }
+
+    #[inline(always)]
+    pub(super) fn labels(self) -> u32 {
+        u32::from(self.0 as u16)
+    }
+
+    /// Names the edges that leave this node under one label.
+    #[inline(always)]
+    fn bundle(self, label: u32) -> u64 {
+        self.0 & !u64::from(u16::MAX) | u64::from(label)
+    }
+
+    #[inline(always)]
+    pub(super) fn probe(self, label: u32, word: Word, cursor: Cursor) -> Probe {
+        Probe { key: [word.low, word.high, self.bundle(label)], cursor }
+    }
+}
+
+/// An edge on the path of a binding.
+#[derive(Clone, Copy)]
+pub(super) struct Step {
+    pub(super) label: u32,
+    pub(super) word: Word,
+}
+
+#[derive(Clone)]
+struct Edge {
+    key: [u64; 3],
+    /// A [`Target`] if the label ends a path, or else a [`Node`].
+    leads_to: u64,
+}
+
+impl Slot for Edge {
+    fn vacant() -> Self {
+        Self { key: [0; 3], leads_to: 0 }
+    }
+
+    fn hash(&self, seed: &Seed) -> u64 {
+        seed.hash(self.key)
+    }
+}
+
+/// The number of a message in the lowest byte. The rest is the caller's note of how far the message has come.
+pub(super) type Cursor = u64;
+
+/// An edge to look for.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Probe {
+    key: [u64; 3],
+    cursor: Cursor,
+}
+
+/// The working space of a search.
+#[derive(Default)]
+pub(super) struct Frontier {
+    pub(super) reached: Buffer<(Node, Cursor)>,
+    probes: Buffer<Probe>,
+}
+
+#[derive(Clone)]
+pub(super) struct Trie {
+    edges: Table<Edge>,
+    /// The size of each bundle that has several edges, so that a label goes with the last of them.
+    bundle_sizes: Table<Pair<u32>>,
+    root: Node,
+    nodes_made: u64,
+}
+
+impl Default for Trie {
+    fn default() -> Self {
+        Self { edges: Table::default(), bundle_sizes: Table::default(), root: Node::new(1), nodes_made: 1 }
+    }
+}
+
+impl Trie {
+    #[inline]
+    pub(super) fn root(&self) -> Node {
+        self.root
+    }
+
+    /// Follows edges from the nodes in `frontier.reached` until none is left.
+    ///
+    /// `expand` says which edges to try from a node. `ENDINGS` has a bit for each label that ends a path.
+    #[inline(always)]
+    pub(super) fn search<const ENDINGS: u32>(
+        &self,
+        Frontier { reached, probes }: &mut Frontier,
+        mut expand: impl FnMut(Node, Cursor, &mut Buffer<Probe>),
+        hits: &mut Buffer<Hit>,
+    ) {
+        while !reached.is_empty() {
+            probes.clear();
+            for &(node, cursor) in reached.iter() {
+                expand(node, cursor, probes);
+            }
+            reached.clear();
+            let (mut reached, mut hits) = (reached.append(probes.len()), hits.append(probes.len()));
+            self.edges.find_each(
+                probes,
+                |probe| self.edges.seed().hash(probe.key),
+                |probe, edge| same(&probe.key, &edge.key),
+                |probe, edge, found| {
+                    let ends = ENDINGS >> (probe.key[2] & 15) & 1 == 1;
+                    hits.push_if(found & ends, Hit { target: Target(edge.leads_to), message: probe.cursor as u8 });
+                    reached.push_if(found & !ends, (Node(edge.leads_to), probe.cursor));
+                },
+            );
+        }
+    }
+
+    /// Replaces what a path leads to, adding and removing nodes as needed. The path must not be empty.
+    pub(super) fn update(&mut self, path: &[Step], change: impl FnOnce(Option<Target>) -> Option<Target>) {
+        let (last, inner) = path.split_last().expect("a path has a step");
+        let mut node = self.root;
+        let mut trail = Vec::with_capacity(path.len());
+        for step in inner {
+            let edge = self.follow(node, step);
+            trail.push((node, step, edge));
+            node = edge.map_or_else(|| self.new_node(), Node);
+        }
+        let ending = self.follow(node, last);
+        trail.push((node, last, ending));
+
+        let mut after = change(ending.map(Target)).map(|target| target.0);
+        for (parent, step, before) in trail.into_iter().rev() {
+            if before == after {
+                return;
+            }
+            node = self.set_edge(parent, step, before, after);
+            after = (node.labels() != 0).then_some(node.0);
+        }
+        self.root = node;
+    }
+
+    fn new_node(&mut self) -> Node {
+        self.nodes_made += 1;
+        Node::new(self.nodes_made)
+    }
+
+    fn follow(&self, node: Node, step: &Step) -> Option<u64> {
+        if node.labels() >> step.label & 1 == 0 {
+            return None;
+        }
+        let Probe { key, .. } = node.probe(step.label, step.word, 0);
+        self.edges.find(self.edges.seed().hash(key), |edge| edge.key == key).map(|edge| edge.leads_to)
+    }
+
+    /// Returns `parent` with its labels brought up to date.
+    fn set_edge(&mut self, parent: Node, step: &Step, before: Option<u64>, after: Option<u64>) -> Node {
+        let Probe { key, .. } = parent.probe(step.label, step.word, 0);
+        let edge = after.map(|leads_to| Edge { key, leads_to });
+        self.edges.set(self.edges.seed().hash(key), |edge| edge.key == key, edge);
+        let change = match (before, after) {
+            (None, _) => Change::Add,
+            (_, None) => Change::Remove,
+            _ => return parent,
+        };
+        let bundle = parent.bundle(step.label);
+        let size_before = self.bundle_sizes.get(bundle).copied().unwrap_or(parent.labels() >> step.label & 1);
+        let size = change.count(size_before).unwrap_or(0);
+        if size.max(size_before) > 1 {
+            self.bundle_sizes.put(bundle, (size > 1).then_some(size));
+        }
+        Node(parent.0 & !(1 << step.label) | u64::from(size > 0) << step.label)
+    }
+}

@@ -1,0 +1,52 @@
+//! Sixteen-byte labels for the edges of a [`Trie`](super::trie::Trie).
+
+use super::targets::Change;
+use crate::persistent::TextMap;
+
+/// A word of a routing key, or a header with its value. Two of them are equal exactly when what they stand for is.
+///
+/// The top byte tells the kind. Text that does not fit is replaced by its number in a [`Dictionary`].
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Word {
+    pub(super) low: u64,
+    pub(super) high: u64,
+}
+
+impl Word {
+    /// `payload` must leave the top byte clear.
+    #[inline(always)]
+    pub(super) const fn new(kind: u8, payload: u128) -> Self {
+        Self { low: payload as u64, high: (payload >> 64) as u64 | (kind as u64) << 56 }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Entry {
+    number: u64,
+    uses: u32,
+}
+
+/// Numbers the long texts that bindings use.
+#[derive(Clone, Default)]
+pub(super) struct Dictionary {
+    entries: TextMap<Entry>,
+    issued: u64,
+}
+
+impl Dictionary {
+    /// The text's number, or zero, which no edge holds, if no binding uses it.
+    #[inline]
+    pub(super) fn number(&self, text: &[u8]) -> u64 {
+        if self.entries.is_empty() { 0 } else { self.entries.get(text).map_or(0, |entry| entry.number) }
+    }
+
+    /// Counts a use more or less, and returns the text's number.
+    pub(super) fn apply(&mut self, change: Change, text: &[u8]) -> u64 {
+        let Entry { number, uses } = self.entries.get(text).unwrap_or_else(|| {
+            self.issued += 1;
+            Entry { number: self.issued, uses: 0 }
+        });
+        self.entries.set(text, change.count(uses).map(|uses| Entry { number, uses }));
+        number
+    }
+}

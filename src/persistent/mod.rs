@@ -1,0 +1,18 @@
+//! Collections whose clones share their pages: cloning takes constant time, and a change copies only the
+//! pages on the way to it. A page that nobody shares is changed in place, which makes bulk loading cheap.
+
+mod page;
+mod slab;
+mod table;
+mod text_map;
+
+pub(crate) use slab::Slab;
+pub(crate) use table::{Pair, Slot, Table};
+pub(crate) use text_map::TextMap;
+
+/// How many bits of a hash or index choose among the children of a branch.
+///
+/// Copying a branch touches the reference count of every child, so wider branches make changes dearer,
+/// and narrower ones add a load to every lookup.
+const BRANCH_BITS: u32 = 5;
+const BRANCHES: usize = 1 << BRANCH_BITS;

@@ -1,0 +1,169 @@
+//! A leaf of a [`Table`](super::Table): a small open-addressed hash table.
+//!
+//! Slots come in groups, each with a byte of every entry's hash up front, so that one vector comparison finds
+//! the candidate. As in Boost's `unordered_flat_map`, a group remembers which hashes have overflowed from it,
+//! so that nearly every miss ends at the first group.
+
+use super::Slot;
+use crate::cpu::positions_of;
+use crate::hash::Seed;
+use std::sync::Arc;
+
+const GROUP_SLOTS: usize = 15;
+const SLOT_BITS: u32 = (1 << GROUP_SLOTS) - 1;
+const VACANT: u8 = 0;
+/// Entries per group: when built, before growing, and before shrinking.
+const FRESH_LOAD: usize = 9;
+const MOST_LOAD: usize = 12;
+const LEAST_LOAD: usize = 4;
+
+#[derive(Clone)]
+#[repr(C)]
+pub(super) struct Group<S> {
+    /// A tag for each slot, then the overflow bits.
+    tags: [u8; GROUP_SLOTS + 1],
+    slots: [S; GROUP_SLOTS],
+}
+
+#[inline(always)]
+fn tag(hash: u64) -> u8 {
+    (hash as u8).max(VACANT + 1)
+}
+
+#[inline(always)]
+fn overflow_bit(hash: u64) -> u8 {
+    1 << (hash & 7)
+}
+
+fn bits(mut mask: u32) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (mask != 0).then(|| mask.trailing_zeros() as usize);
+        mask &= mask.wrapping_sub(1);
+        lowest
+    })
+}
+
+impl<S> Group<S> {
+    #[inline(always)]
+    fn tagged(&self, tag: u8) -> u32 {
+        positions_of(tag, &self.tags) & SLOT_BITS
+    }
+
+    #[inline(always)]
+    fn overflowed(&self, hash: u64) -> u8 {
+        self.tags[GROUP_SLOTS] & overflow_bit(hash)
+    }
+
+    /// The slot most likely to hold `hash`, and whether the entry could be anywhere else. Does not branch.
+    #[inline(always)]
+    pub(super) fn guess(&self, hash: u64) -> (&S, bool) {
+        let candidates = self.tagged(tag(hash));
+        // With no candidate this is slot 0, which lies beside the tags and costs no further cache miss.
+        let first = (candidates | 1 << 16).trailing_zeros() as usize & 15;
+        let elsewhere = candidates & candidates.wrapping_sub(1) | u32::from(self.overflowed(hash));
+        (&self.slots[first], elsewhere != 0)
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Page<S> {
+    groups: Arc<[Group<S>]>,
+    len: u32,
+}
+
+impl<S: Slot> Page<S> {
+    pub(super) fn build(entries: Vec<S>, seed: &Seed) -> Self {
+        let vacant = || Group { tags: [VACANT; GROUP_SLOTS + 1], slots: std::array::from_fn(|_| S::vacant()) };
+        let groups = (0..entries.len().div_ceil(FRESH_LOAD).max(1)).map(|_| vacant()).collect();
+        let mut page = Self { groups, len: entries.len() as u32 };
+        let groups = Arc::make_mut(&mut page.groups);
+        entries.into_iter().for_each(|entry| place(groups, entry.hash(seed), entry));
+        page
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.len() >= self.groups.len() * MOST_LOAD
+    }
+
+    pub(super) fn address(&self) -> *const u8 {
+        Arc::as_ptr(&self.groups).cast()
+    }
+
+    #[inline(always)]
+    pub(super) fn home(&self, hash: u64) -> &Group<S> {
+        &self.groups[home_index(hash, self.groups.len())]
+    }
+
+    /// The group and slot of an entry.
+    fn position(&self, hash: u64, is_wanted: impl Fn(&S) -> bool) -> Option<(usize, usize)> {
+        for at in probe_order(hash, self.groups.len()) {
+            let group = &self.groups[at];
+            if let Some(slot) = bits(group.tagged(tag(hash))).find(|&slot| is_wanted(&group.slots[slot])) {
+                return Some((at, slot));
+            }
+            if group.overflowed(hash) == 0 {
+                break;
+            }
+        }
+        None
+    }
+
+    pub(super) fn find(&self, hash: u64, is_wanted: impl Fn(&S) -> bool) -> Option<&S> {
+        self.position(hash, is_wanted).map(|(group, slot)| &self.groups[group].slots[slot])
+    }
+
+    pub(super) fn find_mut(&mut self, hash: u64, is_wanted: impl Fn(&S) -> bool) -> Option<&mut S> {
+        self.position(hash, is_wanted).map(|(group, slot)| &mut Arc::make_mut(&mut self.groups)[group].slots[slot])
+    }
+
+    /// Adds an entry to a page that is not full.
+    pub(super) fn insert(&mut self, hash: u64, entry: S) {
+        place(Arc::make_mut(&mut self.groups), hash, entry);
+        self.len += 1;
+    }
+
+    pub(super) fn remove(&mut self, hash: u64, is_wanted: impl Fn(&S) -> bool, seed: &Seed) -> Option<S> {
+        let (at, slot) = self.position(hash, is_wanted)?;
+        let group = &mut Arc::make_mut(&mut self.groups)[at];
+        group.tags[slot] = VACANT;
+        let removed = std::mem::replace(&mut group.slots[slot], S::vacant());
+        self.len -= 1;
+        let left_stale_overflow_bits = at != home_index(hash, self.groups.len());
+        if left_stale_overflow_bits || self.len() < (self.groups.len() - 1) * LEAST_LOAD {
+            *self = Self::build(self.iter().cloned().collect(), seed);
+        }
+        Some(removed)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &S> {
+        self.groups.iter().flat_map(|group| bits(!group.tagged(VACANT) & SLOT_BITS).map(|slot| &group.slots[slot]))
+    }
+}
+
+/// Uses the bits between the tag's and those that the branches above take.
+#[inline(always)]
+fn home_index(hash: u64, groups: usize) -> usize {
+    ((u64::from(hash as u32) * groups as u64) >> 32) as usize
+}
+
+fn probe_order(hash: u64, groups: usize) -> impl Iterator<Item = usize> {
+    let home = home_index(hash, groups);
+    (home..groups).chain(0..home)
+}
+
+fn place<S>(groups: &mut [Group<S>], hash: u64, entry: S) {
+    for at in probe_order(hash, groups.len()) {
+        let group = &mut groups[at];
+        if let Some(slot) = bits(group.tagged(VACANT)).next() {
+            group.tags[slot] = tag(hash);
+            group.slots[slot] = entry;
+            return;
+        }
+        group.tags[GROUP_SLOTS] |= overflow_bit(hash);
+    }
+    unreachable!("a page grows before all its slots are taken");
+}

@@ -1,0 +1,306 @@
+//! A hash table made of shared pages.
+//!
+//! The top bits of a hash lead through branches to a [`Page`]. A page that outgrows [`SPLIT_ABOVE`] becomes a
+//! branch of small pages, so no change ever rehashes more than one page.
+
+use super::page::Page;
+use super::{BRANCH_BITS, BRANCHES};
+use crate::cpu::{prefetch, prefetch_for_write};
+use crate::hash::Seed;
+use arrayvec::ArrayVec;
+use std::sync::Arc;
+
+const SPLIT_ABOVE: usize = 400;
+const MERGE_BELOW: usize = 150;
+/// Deeper branches would use hash bits that the pages need.
+const MAX_DEPTH: u32 = 32 / BRANCH_BITS;
+/// A table of more bytes than this does not stay in a core's own caches.
+const CACHED_BYTES: usize = 96 << 10;
+/// How many lookups have their cache misses overlapped.
+const OVERLAP: usize = 64;
+
+/// An entry of a [`Table`]: a key, and whatever is stored with it.
+pub(crate) trait Slot: Clone {
+    /// What fills unused slots. No lookup may ever want it.
+    fn vacant() -> Self;
+    fn hash(&self, seed: &Seed) -> u64;
+}
+
+/// An entry under a number other than zero.
+#[derive(Clone)]
+pub(crate) struct Pair<V> {
+    pub(crate) key: u64,
+    pub(crate) value: V,
+}
+
+impl<V: Clone + Default> Slot for Pair<V> {
+    fn vacant() -> Self {
+        Self { key: 0, value: V::default() }
+    }
+
+    fn hash(&self, seed: &Seed) -> u64 {
+        seed.hash_one(self.key)
+    }
+}
+
+#[derive(Clone)]
+enum Node<S> {
+    Leaf(Page<S>),
+    Branch { children: Arc<[Node<S>; BRANCHES]>, len: usize },
+}
+
+#[derive(Clone)]
+pub(crate) struct Table<S> {
+    root: Option<Node<S>>,
+    seed: Seed,
+}
+
+impl<S> Default for Table<S> {
+    fn default() -> Self {
+        Self { root: None, seed: Seed::default() }
+    }
+}
+
+impl<S: Slot> Table<S> {
+    #[inline(always)]
+    pub(crate) fn seed(&self) -> &Seed {
+        &self.seed
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.root.as_ref().map_or(0, Node::len)
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.root.is_none()
+    }
+
+    #[inline(always)]
+    pub(crate) fn find(&self, hash: u64, is_wanted: impl Fn(&S) -> bool) -> Option<&S> {
+        let root = self.root.as_ref()?;
+        let (slot, found) = root.settle(hash, root.page(hash).home(hash).guess(hash), is_wanted);
+        found.then_some(slot)
+    }
+
+    /// Looks up many keys, in order, telling `report` a slot for each and whether it is the wanted one.
+    ///
+    /// Hits and misses take the same path, so that an unpredictable mix of them costs no mispredictions.
+    #[inline(always)]
+    pub(crate) fn find_each<K>(
+        &self,
+        keys: &[K],
+        hash: impl Fn(&K) -> u64,
+        is_wanted: impl Fn(&K, &S) -> bool,
+        mut report: impl FnMut(&K, &S, bool),
+    ) {
+        let Some(root) = &self.root else { return };
+        let mut finish = |key: &K, hash, guess| {
+            let (slot, found) = root.settle(hash, guess, |slot| is_wanted(key, slot));
+            report(key, slot, found);
+        };
+        if keys.len() < 8 || root.len() * size_of::<S>() <= CACHED_BYTES {
+            for key in keys {
+                let hash = hash(key);
+                finish(key, hash, root.page(hash).home(hash).guess(hash));
+            }
+            return;
+        }
+        for keys in keys.chunks(OVERLAP) {
+            let mut homes = ArrayVec::<_, OVERLAP>::new();
+            for key in keys {
+                let hash = hash(key);
+                let home = root.page(hash).home(hash);
+                prefetch(home);
+                homes.push((hash, home));
+            }
+            let mut guesses = ArrayVec::<_, OVERLAP>::new();
+            for &(hash, home) in &homes {
+                let guess = home.guess(hash);
+                prefetch(guess.0);
+                prefetch(std::ptr::from_ref(guess.0).wrapping_add(1).wrapping_byte_sub(1));
+                guesses.push((hash, guess));
+            }
+            for (key, &(hash, guess)) in keys.iter().zip(&guesses) {
+                finish(key, hash, guess);
+            }
+        }
+    }
+
+    /// Makes `entry` the wanted one, or removes that if `entry` is `None`.
+    pub(crate) fn set(&mut self, hash: u64, is_wanted: impl Fn(&S) -> bool, entry: Option<S>) {
+        let root = self.root.get_or_insert_with(|| Node::build(Vec::new(), 0, &self.seed));
+        root.set(hash, &is_wanted, entry, 0, &self.seed);
+        if root.len() == 0 {
+            self.root = None;
+        }
+    }
+
+    /// Visits every entry, in no particular order.
+    pub(crate) fn for_each<'a>(&'a self, mut visit: impl FnMut(&'a S)) {
+        if let Some(root) = &self.root {
+            root.for_each(&mut visit);
+        }
+    }
+}
+
+impl<V: Clone + Default> Table<Pair<V>> {
+    #[inline]
+    pub(crate) fn get(&self, key: u64) -> Option<&V> {
+        self.find(self.seed.hash_one(key), |pair| pair.key == key).map(|pair| &pair.value)
+    }
+
+    /// Stores a value, or removes the key if it is `None`.
+    pub(crate) fn put(&mut self, key: u64, value: Option<V>) {
+        self.set(self.seed.hash_one(key), |pair| pair.key == key, value.map(|value| Pair { key, value }));
+    }
+}
+
+fn child_index(hash: u64, depth: u32) -> usize {
+    (hash << (depth * BRANCH_BITS) >> (u64::BITS - BRANCH_BITS)) as usize
+}
+
+impl<S: Slot> Node<S> {
+    fn build(entries: Vec<S>, depth: u32, seed: &Seed) -> Self {
+        if entries.len() <= SPLIT_ABOVE || depth == MAX_DEPTH {
+            return Self::Leaf(Page::build(entries, seed));
+        }
+        let (len, mut parts) = (entries.len(), [const { Vec::new() }; BRANCHES]);
+        entries.into_iter().for_each(|entry| parts[child_index(entry.hash(seed), depth)].push(entry));
+        Self::Branch { children: Arc::new(parts.map(|part| Self::build(part, depth + 1, seed))), len }
+    }
+
+    #[inline]
+    fn len(&self) -> usize {
+        match self {
+            Self::Leaf(page) => page.len(),
+            Self::Branch { len, .. } => *len,
+        }
+    }
+
+    #[inline(always)]
+    fn page(&self, mut hash: u64) -> &Page<S> {
+        let mut node = self;
+        loop {
+            match node {
+                Self::Leaf(page) => return page,
+                Self::Branch { children, .. } => {
+                    hash = hash.rotate_left(BRANCH_BITS);
+                    node = &children[hash as usize % BRANCHES];
+                }
+            }
+        }
+    }
+
+    /// Checks a guess, and searches properly in the few cases where that leaves doubt.
+    #[inline(always)]
+    fn settle<'a>(&'a self, hash: u64, guess: (&'a S, bool), is_wanted: impl Fn(&S) -> bool) -> (&'a S, bool) {
+        let (slot, could_be_elsewhere) = guess;
+        let found = is_wanted(slot);
+        if could_be_elsewhere && !found {
+            return self.search(hash, is_wanted).map_or((slot, false), |slot| (slot, true));
+        }
+        (slot, found)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn search(&self, hash: u64, is_wanted: impl Fn(&S) -> bool) -> Option<&S> {
+        self.page(hash).find(hash, is_wanted)
+    }
+
+    fn set(&mut self, hash: u64, is_wanted: &impl Fn(&S) -> bool, entry: Option<S>, depth: u32, seed: &Seed) {
+        match (&mut *self, entry) {
+            (Self::Branch { children, len }, entry) => {
+                let child = &mut unshare(children)[child_index(hash, depth)];
+                *len -= child.len();
+                child.set(hash, is_wanted, entry, depth + 1, seed);
+                *len += child.len();
+                if *len < MERGE_BELOW {
+                    self.rebuild(None, depth, seed);
+                }
+            }
+            (Self::Leaf(page), None) => drop(page.remove(hash, is_wanted, seed)),
+            (Self::Leaf(page), Some(entry)) => {
+                if let Some(slot) = page.find_mut(hash, is_wanted) {
+                    *slot = entry;
+                } else if page.is_full() {
+                    self.rebuild(Some(entry), depth, seed);
+                } else {
+                    page.insert(hash, entry);
+                }
+            }
+        }
+    }
+
+    fn rebuild(&mut self, extra: Option<S>, depth: u32, seed: &Seed) {
+        let mut entries = Vec::with_capacity(self.len() + 1);
+        self.for_each(&mut |entry| entries.push(entry.clone()));
+        entries.extend(extra);
+        *self = Self::build(entries, depth, seed);
+    }
+
+    fn for_each<'a>(&'a self, visit: &mut impl FnMut(&'a S)) {
+        match self {
+            Self::Leaf(page) => page.iter().for_each(visit),
+            Self::Branch { children, .. } => children.iter().for_each(|child| child.for_each(visit)),
+        }
+    }
+}
+
+/// `Arc::make_mut`, with the cache misses on the children's reference counts overlapped.
+fn unshare<S: Slot>(children: &mut Arc<[Node<S>; BRANCHES]>) -> &mut [Node<S>; BRANCHES] {
+    if Arc::strong_count(children) > 1 {
+        for child in children.iter() {
+            let contents = match child {
+                Node::Leaf(page) => page.address(),
+                Node::Branch { children, .. } => Arc::as_ptr(children).cast(),
+            };
+            prefetch_for_write(contents.wrapping_sub(2 * size_of::<usize>()));
+        }
+    }
+    Arc::make_mut(children)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn contents(table: &Table<Pair<u64>>) -> Vec<(u64, u64)> {
+        let mut pairs = Vec::new();
+        table.for_each(|pair| pairs.push((pair.key, pair.value)));
+        pairs.sort();
+        pairs
+    }
+
+    #[test]
+    fn grows_and_shrinks_without_disturbing_a_clone() {
+        const COUNT: u64 = 20_000;
+        let mut table = Table::default();
+        (1..=COUNT).for_each(|key| table.put(key, Some(key * 3)));
+        let before = table.clone();
+        (1..=COUNT).filter(|key| key % 200 != 0).for_each(|key| table.put(key, None));
+        table.put(200, Some(7));
+
+        assert!(contents(&before).into_iter().eq((1..=COUNT).map(|key| (key, key * 3))));
+        assert!((1..=COUNT).all(|key| before.get(key) == Some(&(key * 3))));
+        assert!((1..=COUNT).all(|key| table.get(key).is_some() == (key % 200 == 0)));
+        assert_eq!((table.len(), table.get(200)), (100, Some(&7)));
+        assert!(matches!(table.root, Some(Node::Leaf(_))), "the branches have merged again");
+    }
+
+    #[test]
+    fn overlapped_lookups_agree_with_single_ones() {
+        let mut table = Table::default();
+        (1..30_000).step_by(2).for_each(|key| table.put(key, Some(key + 1)));
+        let (keys, mut answers) = (Vec::from_iter(1..30_000), Vec::new());
+        table.find_each(
+            &keys,
+            |&key| table.seed().hash_one(key),
+            |&key, pair| pair.key == key,
+            |_, pair, found| answers.push(found.then_some(pair.value)),
+        );
+        assert!(answers.into_iter().eq(keys.iter().map(|&key| (key % 2 == 1).then_some(key + 1))));
+    }
+}

@@ -1,0 +1,141 @@
+//! A map from text to small values that keeps short keys inside its slots.
+//!
+//! A lookup then follows no pointer, and copying a page touches no reference count.
+
+use super::{Slot, Table};
+use crate::hash::{Seed, hash_any, pack, same};
+use arrayvec::ArrayVec;
+use std::sync::Arc;
+
+/// Words per key in the two inline tables. The second fits a UUID with a prefix.
+const SHORT: usize = 3;
+const MEDIUM: usize = 7;
+
+#[derive(Clone)]
+struct Inline<V, const N: usize> {
+    key: [u64; N],
+    value: V,
+}
+
+impl<V: Copy + Default, const N: usize> Slot for Inline<V, N> {
+    fn vacant() -> Self {
+        Self { key: [0; N], value: V::default() }
+    }
+
+    fn hash(&self, seed: &Seed) -> u64 {
+        seed.hash(self.key)
+    }
+}
+
+impl<V: Copy + Default, const N: usize> Table<Inline<V, N>> {
+    #[inline(always)]
+    fn get_text(&self, text: &[u8]) -> Option<V> {
+        let key = pack(text);
+        self.find(self.seed().hash(key), |slot| same(&slot.key, &key)).map(|slot| slot.value)
+    }
+
+    #[inline(always)]
+    fn get_packed(&self, keys: &[([u64; N], u8)], report: &mut impl FnMut(u8, V, bool)) {
+        self.find_each(
+            keys,
+            |(key, _)| self.seed().hash(*key),
+            |(key, _), slot| same(&slot.key, key),
+            |(_, number), slot, found| report(*number, slot.value, found),
+        );
+    }
+
+    fn set_text(&mut self, text: &[u8], value: Option<V>) {
+        let key = pack(text);
+        self.set(self.seed().hash(key), |slot| slot.key == key, value.map(|value| Inline { key, value }));
+    }
+}
+
+#[derive(Clone)]
+struct Spilled<V> {
+    hash: u64,
+    key: Option<Arc<[u8]>>,
+    value: V,
+}
+
+impl<V> Spilled<V> {
+    fn holds(&self, hash: u64, text: &[u8]) -> bool {
+        self.hash == hash && self.key.as_deref() == Some(text)
+    }
+}
+
+impl<V: Copy + Default> Slot for Spilled<V> {
+    fn vacant() -> Self {
+        Self { hash: 0, key: None, value: V::default() }
+    }
+
+    fn hash(&self, _: &Seed) -> u64 {
+        self.hash
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct TextMap<V> {
+    short: Table<Inline<V, SHORT>>,
+    medium: Table<Inline<V, MEDIUM>>,
+    long: Table<Spilled<V>>,
+}
+
+impl<V: Copy + Default> TextMap<V> {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.short.is_empty() && self.medium.is_empty() && self.long.is_empty()
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self, text: &[u8]) -> Option<V> {
+        if text.len() < 8 * SHORT { self.short.get_text(text) } else { self.get_longer(text) }
+    }
+
+    fn get_longer(&self, text: &[u8]) -> Option<V> {
+        if text.len() < 8 * MEDIUM {
+            return self.medium.get_text(text);
+        }
+        let hash = hash_any(text);
+        self.long.find(hash, |slot| slot.holds(hash, text)).map(|slot| slot.value)
+    }
+
+    /// Looks up at most `N` numbered texts, in any order. `report` may also be told of misses, with any value.
+    #[inline(always)]
+    pub(crate) fn get_each<'a, const N: usize>(
+        &self,
+        texts: impl Iterator<Item = (u8, &'a [u8])>,
+        mut report: impl FnMut(u8, V, bool),
+    ) {
+        let mut short = ArrayVec::<_, N>::new();
+        let mut medium = ArrayVec::<_, N>::new();
+        let mut long = ArrayVec::<_, N>::new();
+        for (number, text) in texts {
+            match text.len() / 8 {
+                ..SHORT => short.push((pack(text), number)),
+                SHORT..MEDIUM => medium.push((pack(text), number)),
+                MEDIUM.. => long.push((hash_any(text), text, number)),
+            }
+        }
+        self.short.get_packed(&short, &mut report);
+        self.medium.get_packed(&medium, &mut report);
+        self.long.find_each(
+            &long,
+            |&(hash, ..)| hash,
+            |&(hash, text, _), slot| slot.holds(hash, text),
+            |&(.., number), slot, found| report(number, slot.value, found),
+        );
+    }
+
+    /// Stores a value, or removes the text if it is `None`.
+    pub(crate) fn set(&mut self, text: &[u8], value: Option<V>) {
+        match text.len() / 8 {
+            ..SHORT => self.short.set_text(text, value),
+            SHORT..MEDIUM => self.medium.set_text(text, value),
+            MEDIUM.. => {
+                let hash = hash_any(text);
+                let entry = value.map(|value| Spilled { hash, key: Some(text.into()), value });
+                self.long.set(hash, |slot| slot.holds(hash, text), entry);
+            }
+        }
+    }
+}

@@ -1,0 +1,296 @@
+//! Changes to a topology that take effect together.
+
+use super::editor::{Editor, Event};
+use super::ledger::{Details, Ends, Line};
+use super::rules::{self, clean};
+use crate::matching::{Matcher, Target};
+use crate::snapshot::{ExchangeEntry, QueueEntry};
+use crate::{
+    Binding, Destination, Exchange, ExchangeId, ExchangeKind, ExchangeOptions, Headers, Overflow, Queue, QueueId,
+    QueueOptions, Snapshot, Topology, TopologyError, limits,
+};
+use std::{fmt, sync::Arc};
+
+type Result<T> = std::result::Result<T, TopologyError>;
+
+/// A topology in the middle of being changed. See [`Router::edit`](crate::Router::edit).
+///
+/// Each change sees those before it. Nobody else sees any until all are committed. As in RabbitMQ, line breaks in
+/// names are dropped.
+pub struct Edit<'a> {
+    pub(super) editor: &'a mut Editor,
+    pub(super) draft: Arc<Snapshot>,
+    pub(super) events: Vec<Event>,
+}
+
+/// A binding whose names are borrowed.
+struct Link<'a> {
+    source: &'a str,
+    destination: &'a str,
+    to_exchange: bool,
+    key: &'a str,
+    arguments: &'a Headers,
+}
+
+impl<'a> Link<'a> {
+    fn plain(source: &'a str, destination: &'a str, key: &'a str) -> Self {
+        static NONE: Headers = Headers::new();
+        Self { source, destination, to_exchange: false, key, arguments: &NONE }
+    }
+
+    fn of(binding: &'a Binding) -> Self {
+        let Binding { source, destination, key, arguments } = binding;
+        let to_exchange = matches!(destination, Destination::Exchange(_));
+        Self { source, destination: destination.name(), to_exchange, key, arguments }
+    }
+
+    fn with_clean_names<R>(self, then: impl FnOnce(Link) -> R) -> R {
+        then(Link { source: &clean(self.source), destination: &clean(self.destination), ..self })
+    }
+}
+
+impl Edit<'_> {
+    /// Declares an exchange. Declaring it again with the same options does nothing.
+    pub fn declare_exchange(&mut self, name: &str, options: impl Into<ExchangeOptions>) -> Result<ExchangeId> {
+        self.ensure_exchange(&clean(name), options.into())
+    }
+
+    /// Declares a queue with the default options. See [`declare_queue_with`](Self::declare_queue_with).
+    pub fn declare_queue(&mut self, name: &str) -> Result<QueueId> {
+        self.declare_queue_with(name, QueueOptions::default())
+    }
+
+    /// Declares a queue. Declaring it again with the same options does nothing. An empty name is replaced by a
+    /// generated one, which [`Snapshot::queue_name`] tells.
+    pub fn declare_queue_with(&mut self, name: &str, options: QueueOptions) -> Result<QueueId> {
+        let mut name = clean(name);
+        if name.is_empty() {
+            name = rules::generated_queue_name(self.editor.next_generation()).into();
+        } else if self.draft.queue_id(&name).is_none() {
+            rules::check_not_reserved(&name)?;
+        }
+        self.ensure_queue(Queue { name: name.into(), options })
+    }
+
+    /// Binds a queue to an exchange, with no arguments. Binding it again does nothing.
+    pub fn bind(&mut self, exchange: &str, queue: &str, key: &str) -> Result<()> {
+        Link::plain(exchange, queue, key).with_clean_names(|link| self.link(link))
+    }
+
+    /// Removes what [`bind`](Self::bind) made. Succeeds if there is no such binding.
+    pub fn unbind(&mut self, exchange: &str, queue: &str, key: &str) -> Result<()> {
+        Link::plain(exchange, queue, key).with_clean_names(|link| self.unlink(link))
+    }
+
+    /// Adds any binding: one with arguments, or one to an exchange. Adding it again does nothing.
+    pub fn add_binding(&mut self, binding: &Binding) -> Result<()> {
+        Link::of(binding).with_clean_names(|link| self.link(link))
+    }
+
+    /// Removes the identical binding. Succeeds if there is none.
+    pub fn remove_binding(&mut self, binding: &Binding) -> Result<()> {
+        Link::of(binding).with_clean_names(|link| self.unlink(link))
+    }
+
+    /// Deletes an exchange and the bindings from and to it. Succeeds if there is none.
+    pub fn delete_exchange(&mut self, name: &str) -> Result<()> {
+        let name = clean(name);
+        rules::check_not_default(&name).and(rules::check_not_reserved(&name))?;
+        self.destroy_exchanges(Vec::from_iter(self.draft.exchange_id(&name)));
+        Ok(())
+    }
+
+    /// Deletes an exchange, unless a binding leads from it.
+    pub fn delete_exchange_if_unused(&mut self, name: &str) -> Result<()> {
+        let name = clean(name);
+        rules::check_not_reserved(&name)?;
+        match self.draft.exchange_id(&name).and_then(|id| self.editor.ledger.first_from(id.index)) {
+            Some(_) => Err(TopologyError::InUse(name.into())),
+            None => self.delete_exchange(&name),
+        }
+    }
+
+    /// Deletes a queue and its bindings. Succeeds if there is none.
+    pub fn delete_queue(&mut self, name: &str) -> Result<()> {
+        if let Some(id) = self.draft.queue_id(&clean(name)) {
+            self.destroy_queue(id);
+        }
+        Ok(())
+    }
+
+    /// Gives an exchange an alternate as a RabbitMQ policy does, or takes that away. This works on the predeclared
+    /// exchanges too. An alternate that the exchange was declared with wins over it.
+    pub fn set_policy_alternate(&mut self, exchange: &str, alternate: Option<&str>) -> Result<()> {
+        alternate.map_or(Ok(()), limits::check_name)?;
+        let entry = self.draft.entry_named(exchange).ok_or_else(|| TopologyError::UnknownExchange(exchange.into()))?;
+        if entry.declared.policy_alternate.as_deref() != alternate {
+            update_exchange(entry.id.index, &mut self.draft, |entry| {
+                Arc::make_mut(&mut entry.declared).policy_alternate = alternate.map(String::from);
+            });
+        }
+        Ok(())
+    }
+
+    /// Declares and binds everything in a topology, beside what is already here. Names are taken exactly as they
+    /// are, so that the generated queues of an export load too. Of a predeclared exchange, only the policy counts.
+    pub fn load(&mut self, topology: &Topology) -> Result<()> {
+        for exchange in &topology.exchanges {
+            if !exchange.is_predeclared() {
+                self.ensure_exchange(&exchange.name, exchange.options.clone())?;
+            }
+            if let Some(alternate) = &exchange.policy_alternate {
+                self.set_policy_alternate(&exchange.name, Some(alternate))?;
+            }
+        }
+        topology.queues.iter().try_for_each(|queue| self.ensure_queue(queue.clone()).map(drop))?;
+        topology.bindings.iter().try_for_each(|binding| self.link(Link::of(binding)))
+    }
+
+    fn ensure_exchange(&mut self, name: &str, options: ExchangeOptions) -> Result<ExchangeId> {
+        rules::check_not_default(name)?;
+        if let Some(entry) = self.draft.entry_named(name) {
+            return rules::check_same_exchange(name, &entry.declared.options, &options).map(|()| entry.id);
+        }
+        rules::check_not_reserved(name)?;
+        std::iter::once(name).chain(options.alternate.as_deref()).try_for_each(limits::check_name)?;
+        limits::check_headers(&options.arguments)?;
+        Ok(self.create_exchange(name, options))
+    }
+
+    pub(super) fn create_exchange(&mut self, name: &str, options: ExchangeOptions) -> ExchangeId {
+        let draft = Arc::make_mut(&mut self.draft);
+        let id = ExchangeId { index: draft.exchanges.first_vacant() as u32, generation: self.editor.next_generation() };
+        let matcher = Matcher::new(&options.kind, &options.arguments);
+        draft.plugin_count += usize::from(matches!(options.kind, ExchangeKind::Plugin(_)));
+        let declared = Arc::new(Exchange { name: name.into(), options, policy_alternate: None });
+        draft.exchanges.set(id.index(), Some(Arc::new(ExchangeEntry { id, declared, matcher })));
+        draft.exchange_names.set(name.as_bytes(), Some(id.into()));
+        self.events.push(Event::ExchangeDeclared(id));
+        id
+    }
+
+    fn ensure_queue(&mut self, queue: Queue) -> Result<QueueId> {
+        let Queue { name, options } = &queue;
+        if let Some((id, old)) = self.draft.queue_id(name).and_then(|id| Some((id, self.draft.queue(id)?))) {
+            return rules::check_same_queue(name, &old.options, options).map(|()| id);
+        }
+        limits::check_name(name).and(limits::check_headers(&options.arguments))?;
+        if (options.capacity, options.overflow) == (Some(0), Overflow::Block) {
+            return Err(TopologyError::NoCapacity(name.to_string()));
+        }
+        let draft = Arc::make_mut(&mut self.draft);
+        let id = QueueId { index: draft.queues.first_vacant() as u32, generation: self.editor.next_generation() };
+        draft.queue_names.set(name.as_bytes(), Some(id.into()));
+        draft.queues.set(id.index(), Some(Arc::new(QueueEntry { id, declared: queue })));
+        self.events.push(Event::QueueDeclared(id));
+        Ok(id)
+    }
+
+    fn resolve(&self, link: &Link) -> Result<(Ends, Target)> {
+        rules::check_not_default(link.source)?;
+        if link.to_exchange {
+            rules::check_not_default(link.destination)?;
+        }
+        limits::check_name(link.source).and(limits::check_name(link.destination))?;
+        limits::check_binding(link.key, link.arguments)?;
+        let exchange =
+            |name: &str| self.draft.exchange_id(name).ok_or_else(|| TopologyError::UnknownExchange(name.into()));
+        let queue = |name: &str| self.draft.queue_id(name).ok_or_else(|| TopologyError::UnknownQueue(name.into()));
+        let source = exchange(link.source)?.index;
+        let target =
+            if link.to_exchange { exchange(link.destination)?.into() } else { Target::from(queue(link.destination)?) };
+        Ok((Ends { source, destination: target.slot() }, target))
+    }
+
+    fn link(&mut self, link: Link) -> Result<()> {
+        let (ends, target) = self.resolve(&link)?;
+        let arguments = rules::in_order(link.arguments);
+        if let Err(line) = self.editor.ledger.find(ends, link.key, &arguments) {
+            let add = |entry: &mut ExchangeEntry| entry.matcher.add(link.key, &arguments, target);
+            let receipt = update_exchange(ends.source, &mut self.draft, add)?;
+            self.editor.ledger.insert(line, Details::new(link.key, arguments, receipt));
+            Arc::make_mut(&mut self.draft).binding_count += 1;
+        }
+        Ok(())
+    }
+
+    fn unlink(&mut self, link: Link) -> Result<()> {
+        let (ends, target) = match self.resolve(&link) {
+            Err(TopologyError::UnknownExchange(_) | TopologyError::UnknownQueue(_)) => return Ok(()),
+            other => other?,
+        };
+        if let Ok(line) = self.editor.ledger.find(ends, link.key, &rules::in_order(link.arguments)) {
+            let abandoned = self.cut(line, target);
+            self.destroy_exchanges(Vec::from_iter(abandoned));
+        }
+        Ok(())
+    }
+
+    /// Removes a binding. Returns its source if that must now be deleted.
+    fn cut(&mut self, line: Line, target: Target) -> Option<ExchangeId> {
+        let (key, arguments, receipt) = self.editor.ledger.remove(line).parts();
+        let auto_delete = update_exchange(line.ends.source, &mut self.draft, |source| {
+            source.matcher.remove(key, arguments, target, receipt);
+            source.declared.options.auto_delete.then_some(source.id)
+        });
+        Arc::make_mut(&mut self.draft).binding_count -= 1;
+        auto_delete.filter(|source| self.editor.ledger.first_from(source.index).is_none())
+    }
+
+    fn cut_all_to(&mut self, target: Target, abandoned: &mut Vec<ExchangeId>) {
+        while let Some(line) = self.editor.ledger.first_to(target.slot()) {
+            abandoned.extend(self.cut(line, target));
+        }
+    }
+
+    /// Deletes a queue, unless its id is stale.
+    pub(crate) fn destroy_queue(&mut self, id: QueueId) {
+        let Some(name) = self.draft.queue(id).map(|queue| queue.name.clone()) else { return };
+        let mut abandoned = Vec::new();
+        self.cut_all_to(id.into(), &mut abandoned);
+        let draft = Arc::make_mut(&mut self.draft);
+        draft.queues.set(id.index(), None);
+        draft.queue_names.set(name.as_bytes(), None);
+        self.events.push(Event::QueueDeleted(id));
+        self.destroy_exchanges(abandoned);
+    }
+
+    /// Deletes exchanges, and the auto-delete exchanges upstream that this leaves without a binding.
+    fn destroy_exchanges(&mut self, mut doomed: Vec<ExchangeId>) {
+        while let Some(id) = doomed.pop() {
+            let draft = Arc::make_mut(&mut self.draft);
+            let Some(entry) = draft.exchanges.set(id.index(), None) else { continue };
+            draft.exchange_names.set(entry.declared.name.as_bytes(), None);
+            draft.plugin_count -= usize::from(matches!(entry.declared.options.kind, ExchangeKind::Plugin(_)));
+            while let Some(line) = self.editor.ledger.first_from(id.index) {
+                self.editor.ledger.remove(line);
+                draft.binding_count -= 1;
+            }
+            self.cut_all_to(id.into(), &mut doomed);
+            self.events.push(Event::ExchangeDeleted(id));
+        }
+    }
+
+    /// Makes the draft the editor's current snapshot. Returns what came and went, or `None` if nothing changed.
+    pub(crate) fn commit(mut self) -> Option<Vec<Event>> {
+        self.editor.adopt(&mut self.draft).then(|| std::mem::take(&mut self.events))
+    }
+}
+
+fn update_exchange<R>(index: u32, draft: &mut Arc<Snapshot>, change: impl FnOnce(&mut ExchangeEntry) -> R) -> R {
+    let exchanges = &mut Arc::make_mut(draft).exchanges;
+    exchanges.update(index as usize, |entry| change(Arc::make_mut(entry.as_mut().expect("the exchange exists"))))
+}
+
+/// Undoes whatever was not committed, also when the caller's closure panics.
+impl Drop for Edit<'_> {
+    fn drop(&mut self) {
+        self.editor.ledger.roll_back();
+    }
+}
+
+impl fmt::Debug for Edit<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Edit").field("draft", &self.draft).finish_non_exhaustive()
+    }
+}

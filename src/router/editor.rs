@@ -1,0 +1,100 @@
+//! The writer's side of a topology: the newest snapshot, and the ledger that goes with it.
+
+use super::edit::Edit;
+use super::ledger::Ledger;
+use crate::matching::Target;
+use crate::topology::{PREDECLARED, TRACE_EXCHANGE};
+use crate::{Binding, Destination, ExchangeId, ExchangeKind, ExchangeOptions, QueueId, Snapshot, Topology};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// An exchange or queue that a commit made or deleted, in case something else must be kept in step.
+#[derive(Clone, Copy)]
+pub(crate) enum Event {
+    ExchangeDeclared(ExchangeId),
+    ExchangeDeleted(ExchangeId),
+    QueueDeclared(QueueId),
+    QueueDeleted(QueueId),
+}
+
+pub(crate) struct Editor {
+    current: Arc<Snapshot>,
+    pub(super) ledger: Ledger,
+    /// Not rolled back, so that an id from a failed edit never names anything.
+    last_generation: u32,
+}
+
+impl Editor {
+    /// A topology with only the predeclared exchanges.
+    pub(crate) fn new() -> Self {
+        let empty = Snapshot {
+            version: 0,
+            exchanges: Default::default(),
+            exchange_names: Default::default(),
+            queues: Default::default(),
+            queue_names: Default::default(),
+            binding_count: 0,
+            plugin_count: 0,
+        };
+        let mut editor = Self { current: Arc::new(empty), ledger: Ledger::default(), last_generation: 0 };
+        let mut edit = editor.begin();
+        for (name, kind) in PREDECLARED {
+            edit.create_exchange(name, ExchangeOptions { internal: name == TRACE_EXCHANGE, ..kind.into() });
+        }
+        edit.commit();
+        editor
+    }
+
+    pub(crate) fn current(&self) -> &Arc<Snapshot> {
+        &self.current
+    }
+
+    pub(crate) fn begin(&mut self) -> Edit<'_> {
+        Edit { draft: Arc::clone(&self.current), editor: self, events: Vec::new() }
+    }
+
+    pub(super) fn next_generation(&mut self) -> u32 {
+        self.last_generation = self.last_generation.wrapping_add(1);
+        self.last_generation
+    }
+
+    /// Makes a draft current. Returns whether it differs from what was.
+    pub(super) fn adopt(&mut self, draft: &mut Arc<Snapshot>) -> bool {
+        static VERSIONS: AtomicU64 = AtomicU64::new(1);
+        self.ledger.commit();
+        if Arc::ptr_eq(draft, &self.current) {
+            return false;
+        }
+        Arc::make_mut(draft).version = VERSIONS.fetch_add(1, Relaxed);
+        std::mem::swap(&mut self.current, draft);
+        true
+    }
+
+    pub(crate) fn topology(&self) -> Topology {
+        let snapshot = &*self.current;
+        let exchange = |index: usize| &snapshot.exchanges.get(index).expect("a binding's ends exist").declared;
+        let destination = |slot| match Target::parse_slot(slot) {
+            (index, true) => Destination::Exchange(exchange(index).name.clone()),
+            (index, false) => {
+                Destination::Queue(snapshot.queues.get(index).expect("a binding's ends exist").declared.name.clone())
+            }
+        };
+        let mut lines = Vec::from_iter(self.ledger.iter());
+        lines.sort_by_key(|&(ends, details)| {
+            let (key, arguments, receipt) = details.parts();
+            let is_ordered = exchange(ends.source as usize).options.kind == ExchangeKind::ConsistentHash;
+            (ends.source, is_ordered.then_some(receipt), ends.destination, key, arguments)
+        });
+        let bindings = lines.into_iter().map(|(ends, details)| Binding {
+            source: exchange(ends.source as usize).name.clone(),
+            destination: destination(ends.destination),
+            key: details.parts().0.into(),
+            arguments: details.parts().1.clone(),
+        });
+        Topology {
+            exchanges: snapshot.exchanges().map(|(_, exchange)| exchange.clone()).collect(),
+            queues: snapshot.queues().map(|(_, queue)| queue.clone()).collect(),
+            bindings: bindings.collect(),
+        }
+    }
+}

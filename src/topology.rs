@@ -1,0 +1,287 @@
+//! Exchanges, queues and bindings as plain data.
+
+use crate::Headers;
+use std::{fmt, sync::Arc};
+
+/// The exchanges that every topology has. The first is the default exchange.
+pub(crate) const PREDECLARED: [(&str, ExchangeKind); 7] = [
+    ("", ExchangeKind::Direct),
+    ("amq.direct", ExchangeKind::Direct),
+    ("amq.fanout", ExchangeKind::Fanout),
+    ("amq.topic", ExchangeKind::Topic),
+    ("amq.headers", ExchangeKind::Headers),
+    ("amq.match", ExchangeKind::Headers),
+    (TRACE_EXCHANGE, ExchangeKind::Topic),
+];
+pub(crate) const TRACE_EXCHANGE: &str = "amq.rabbitmq.trace";
+
+/// How an exchange chooses among its bindings.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum ExchangeKind {
+    /// Those whose key equals the routing key.
+    Direct,
+    /// All of them.
+    Fanout,
+    /// Those whose pattern matches the routing key: `*` takes one word, `#` any number.
+    Topic,
+    /// Those whose arguments match the message's headers.
+    Headers,
+    /// One of them, by a hash of the routing key or of the header that the `hash-header` argument names.
+    /// A binding's key is its weight.
+    ConsistentHash,
+    /// A RabbitMQ plugin type whose rules are unknown here. A message that reaches it is an error.
+    Plugin(String),
+}
+
+impl ExchangeKind {
+    /// RabbitMQ's name for the type.
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Direct => "direct",
+            Self::Fanout => "fanout",
+            Self::Topic => "topic",
+            Self::Headers => "headers",
+            Self::ConsistentHash => "x-consistent-hash",
+            Self::Plugin(name) => name,
+        }
+    }
+}
+
+impl fmt::Display for ExchangeKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// What an exchange is declared with. A bare [`ExchangeKind`] converts into the defaults.
+///
+/// ```
+/// use leveret::{ExchangeKind, ExchangeOptions, Router};
+///
+/// let router = Router::new();
+/// router.declare_exchange("orders", ExchangeOptions::new(ExchangeKind::Topic).alternate("amq.fanout"))?;
+/// let strays = router.declare_queue("strays")?;
+/// router.bind("amq.fanout", "strays", "")?;
+/// assert_eq!(router.reader().route("orders", "unheard.of", &[])?, [strays]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ExchangeOptions {
+    /// How it routes.
+    pub kind: ExchangeKind,
+    /// Only other exchanges may send to it.
+    pub internal: bool,
+    /// It is deleted with the last binding that leads from it.
+    pub auto_delete: bool,
+    /// Kept for export. Nothing here is written to disk.
+    pub durable: bool,
+    /// The exchange that gets the messages which match no binding.
+    pub alternate: Option<String>,
+    /// The plugin type that routes as `kind`, such as `x-delayed-message`. Kept for export.
+    pub declared_type: Option<String>,
+    /// The other arguments. Only `hash-header` and `hash-property` affect routing.
+    pub arguments: Headers,
+}
+
+impl ExchangeOptions {
+    /// A durable exchange with nothing else set.
+    pub fn new(kind: ExchangeKind) -> Self {
+        Self {
+            kind,
+            internal: false,
+            auto_delete: false,
+            durable: true,
+            alternate: None,
+            declared_type: None,
+            arguments: Headers::new(),
+        }
+    }
+
+    /// Refuses publishes; only other exchanges may send to it.
+    pub fn internal(self) -> Self {
+        Self { internal: true, ..self }
+    }
+
+    /// Deletes it with the last binding that leads from it.
+    pub fn auto_delete(self) -> Self {
+        Self { auto_delete: true, ..self }
+    }
+
+    /// Passes messages that match no binding to this exchange, if it exists at the time.
+    pub fn alternate(self, exchange: impl Into<String>) -> Self {
+        Self { alternate: Some(exchange.into()), ..self }
+    }
+
+    /// Sets the other arguments.
+    pub fn arguments(self, arguments: impl Into<Headers>) -> Self {
+        Self { arguments: arguments.into(), ..self }
+    }
+}
+
+impl From<ExchangeKind> for ExchangeOptions {
+    fn from(kind: ExchangeKind) -> Self {
+        Self::new(kind)
+    }
+}
+
+/// What a full queue does with the next message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Overflow {
+    /// Holds back those who publish to it. Nothing is lost.
+    #[default]
+    Block,
+    /// Drops its oldest message.
+    DropHead,
+    /// Refuses the new message. Other queues keep their copies.
+    RejectPublish,
+}
+
+/// What a queue is declared with. A [`Router`](crate::Router) only records these; an engine acts on them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QueueOptions {
+    /// How many messages fill it; [`DEFAULT_CAPACITY`](Self::DEFAULT_CAPACITY) if `None`.
+    pub capacity: Option<usize>,
+    /// What it does when full.
+    pub overflow: Overflow,
+    /// It is deleted when its consumer leaves.
+    pub auto_delete: bool,
+    /// Kept for export. Nothing here is written to disk.
+    pub durable: bool,
+    /// The other arguments, kept for export.
+    pub arguments: Headers,
+}
+
+impl QueueOptions {
+    /// The capacity of a queue that states none.
+    pub const DEFAULT_CAPACITY: usize = 65_536;
+
+    /// Sets how many messages fill the queue.
+    pub fn capacity(self, messages: usize) -> Self {
+        Self { capacity: Some(messages), ..self }
+    }
+
+    /// Sets what the queue does when full.
+    pub fn overflow(self, overflow: Overflow) -> Self {
+        Self { overflow, ..self }
+    }
+
+    /// Deletes the queue when its consumer leaves.
+    pub fn auto_delete(self) -> Self {
+        Self { auto_delete: true, ..self }
+    }
+
+    /// Sets the other arguments.
+    pub fn arguments(self, arguments: impl Into<Headers>) -> Self {
+        Self { arguments: arguments.into(), ..self }
+    }
+}
+
+impl Default for QueueOptions {
+    fn default() -> Self {
+        Self { capacity: None, overflow: Overflow::Block, auto_delete: false, durable: true, arguments: Headers::new() }
+    }
+}
+
+/// A declared exchange.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Exchange {
+    /// Its name; empty for the default exchange.
+    pub name: Arc<str>,
+    /// What it was declared with.
+    pub options: ExchangeOptions,
+    /// The alternate exchange that a policy gives it.
+    pub policy_alternate: Option<String>,
+}
+
+impl Exchange {
+    /// The alternate exchange in force: the declared one, or else the policy's.
+    pub fn alternate(&self) -> Option<&str> {
+        self.options.alternate.as_deref().or(self.policy_alternate.as_deref())
+    }
+
+    /// Whether this is the default exchange or one of the `amq.*` exchanges that every topology has.
+    pub fn is_predeclared(&self) -> bool {
+        PREDECLARED.iter().any(|(name, _)| **name == *self.name)
+    }
+}
+
+/// A declared queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Queue {
+    /// Its name.
+    pub name: Arc<str>,
+    /// What it was declared with.
+    pub options: QueueOptions,
+}
+
+/// Where a binding leads. A queue and an exchange may share a name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Destination {
+    /// The queue with this name.
+    Queue(Arc<str>),
+    /// The exchange with this name.
+    Exchange(Arc<str>),
+}
+
+impl Destination {
+    /// The queue's or the exchange's name.
+    pub fn name(&self) -> &str {
+        let (Self::Queue(name) | Self::Exchange(name)) = self;
+        name
+    }
+}
+
+/// A binding. All four fields make its identity, except for the order of the arguments.
+///
+/// ```
+/// use leveret::{Binding, Headers, Router};
+///
+/// let router = Router::new();
+/// let reports = router.declare_queue("reports")?;
+/// router.add_binding(&Binding::queue("amq.headers", "reports", "").arguments([("format", "pdf")]))?;
+/// assert_eq!(router.reader().route("amq.headers", "", &Headers::from([("format", "pdf")]))?, [reports]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Binding {
+    /// The exchange that it leads from.
+    pub source: Arc<str>,
+    /// Where it leads.
+    pub destination: Destination,
+    /// The key of a direct exchange, the pattern of a topic exchange or the weight on a consistent hash.
+    pub key: Box<str>,
+    /// What a headers exchange tests.
+    pub arguments: Headers,
+}
+
+impl Binding {
+    /// A binding from an exchange to a queue.
+    pub fn queue(source: impl Into<Arc<str>>, queue: impl Into<Arc<str>>, key: impl Into<Box<str>>) -> Self {
+        Self::new(source.into(), Destination::Queue(queue.into()), key.into())
+    }
+
+    /// A binding from one exchange to another.
+    pub fn exchange(source: impl Into<Arc<str>>, destination: impl Into<Arc<str>>, key: impl Into<Box<str>>) -> Self {
+        Self::new(source.into(), Destination::Exchange(destination.into()), key.into())
+    }
+
+    fn new(source: Arc<str>, destination: Destination, key: Box<str>) -> Self {
+        Self { source, destination, key, arguments: Headers::new() }
+    }
+
+    /// Sets the arguments.
+    pub fn arguments(self, arguments: impl Into<Headers>) -> Self {
+        Self { arguments: arguments.into(), ..self }
+    }
+}
+
+/// Everything in one virtual host.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Topology {
+    /// The exchanges. The predeclared ones may be left out.
+    pub exchanges: Vec<Exchange>,
+    /// The queues.
+    pub queues: Vec<Queue>,
+    /// The bindings. Their order matters only to a consistent-hash exchange.
+    pub bindings: Vec<Binding>,
+}
