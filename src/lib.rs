@@ -2,6 +2,7 @@
 
 #![warn(missing_docs, missing_debug_implementations)]
 
+pub mod explain;
 pub mod limits;
 
 mod cpu;
