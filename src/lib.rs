@@ -2,6 +2,8 @@
 
 #![warn(missing_docs, missing_debug_implementations)]
 
+#[cfg(feature = "definitions")]
+pub mod definitions;
 pub mod explain;
 pub mod limits;
 

@@ -21,6 +21,11 @@ pub(super) struct ConsistentHash {
     bindings_made: u32,
 }
 
+/// How many buckets a binding with this key asks for.
+pub(crate) fn parse_weight(key: &str) -> Result<u32, TopologyError> {
+    key.parse().ok().filter(|&weight| weight > 0).ok_or_else(|| TopologyError::BadWeight(key.into()))
+}
+
 impl ConsistentHash {
     pub(super) fn new(arguments: &Headers) -> Self {
         let input = match arguments.get("hash-header").and_then(Value::as_str) {
@@ -37,8 +42,7 @@ impl ConsistentHash {
 
     /// Returns the binding's place in bind order. A second binding to one destination adds no buckets.
     pub(super) fn add(&mut self, key: &str, target: Target) -> Result<u32, TopologyError> {
-        let weight = key.parse::<u32>().ok().filter(|&weight| weight > 0);
-        let weight = weight.ok_or_else(|| TopologyError::BadWeight(key.into()))?;
+        let weight = parse_weight(key)?;
         if self.owners.iter().all(|&(owner, _)| owner != target) {
             let end = self.buckets() + u64::from(weight);
             Arc::make_mut(&mut self.owners).push((target, end));

@@ -5,7 +5,7 @@
 
 mod buffer;
 mod condition;
-mod consistent_hash;
+pub(crate) mod consistent_hash;
 mod header_tests;
 mod headers;
 mod placement;

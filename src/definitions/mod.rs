@@ -1,0 +1,109 @@
+//! Reads and writes RabbitMQ's `definitions.json`.
+//!
+//! Reading accepts what brokers export and what people type: comments, trailing commas, a byte-order
+//! mark, missing optional fields. Whatever has no plain meaning is refused with its place and cause.
+//! Accounts are skipped unread, so no error or warning can quote a user or a password.
+//!
+//! ```
+//! use leveret::{Router, definitions::Definitions};
+//!
+//! let definitions = Definitions::from_slice(br#"{
+//!     "queues": [{"name": "alarms"}],
+//!     "bindings": [
+//!         {"source": "amq.topic", "destination": "alarms", "destination_type": "queue", "routing_key": "*.fire"},
+//!     ],
+//! }"#)?;
+//! let router = Router::new();
+//! router.load(&definitions.vhosts["/"])?;
+//! assert_eq!(router.reader().route("amq.topic", "kitchen.fire", &[])?.len(), 1);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod document;
+mod entry;
+mod error;
+mod exchange;
+mod export;
+mod json;
+mod loader;
+mod policy;
+mod queue;
+mod text;
+mod vhost;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+
+pub use error::Error;
+pub use policy::{ApplyTo, Policy};
+pub use text::{MAX_FILE_BYTES, read_text};
+
+use crate::Topology;
+
+/// The vhost of whatever does not name one.
+const DEFAULT_VHOST: &str = "/";
+
+/// The routing topology of a whole broker.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Definitions {
+    /// Each vhost's topology, with the policies already applied. One that was read from a file
+    /// loads into a new [`Router`](crate::Router) without error.
+    pub vhosts: BTreeMap<String, Topology>,
+    /// The policies and operator policies, in file order.
+    pub policies: Vec<Policy>,
+    /// What was left out or may not mean what its author thought.
+    pub warnings: Vec<String>,
+}
+
+impl Definitions {
+    /// Reads a file, in time and memory linear in its size.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        Self::parse(text::read_file(path)).map_err(|error| error.in_file(path))
+    }
+
+    /// Reads the contents of a file.
+    ///
+    /// ```
+    /// # use leveret::definitions::Definitions;
+    /// let error = Definitions::from_slice(br#"{"exchanges": [{"name": "logs"}]}"#).unwrap_err();
+    /// assert_eq!(error.to_string(), r#"line 1, column 31: exchanges[0]: exchange "logs": "type" is missing"#);
+    /// ```
+    pub fn from_slice(bytes: &[u8]) -> Result<Self, Error> {
+        Self::parse(read_text(bytes))
+    }
+
+    fn parse(text: io::Result<String>) -> Result<Self, Error> {
+        let loader = document::parse(&text?)?;
+        loader.finish()
+    }
+
+    /// Writes JSON that RabbitMQ imports and that reads back to the same routing, an entry to a line.
+    pub fn write(&self, writer: impl io::Write) -> io::Result<()> {
+        export::write(self, writer)
+    }
+
+    /// What [`write`](Self::write) writes, as a string.
+    ///
+    /// ```
+    /// # use leveret::{Router, definitions::Definitions};
+    /// let router = Router::new();
+    /// router.declare_queue("jobs")?;
+    /// let json = Definitions::from(router.topology()).to_json();
+    /// assert_eq!(&*Definitions::from_slice(json.as_bytes())?.vhosts["/"].queues[0].name, "jobs");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn to_json(&self) -> String {
+        let mut json = Vec::new();
+        self.write(&mut json).expect("writing to memory does not fail");
+        String::from_utf8(json).expect("JSON is UTF-8")
+    }
+}
+
+/// The topology becomes the vhost `/`.
+impl From<Topology> for Definitions {
+    fn from(topology: Topology) -> Self {
+        Self { vhosts: BTreeMap::from([(DEFAULT_VHOST.to_owned(), topology)]), ..Self::default() }
+    }
+}
