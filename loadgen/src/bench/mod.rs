@@ -117,12 +117,18 @@ pub struct Spreads {
 pub fn execute(args: Args) -> Result<ExitCode> {
     let result = measure(&args)?;
     if result.deliveries_per_message == 0.0 {
-        terminal::warn("no message reached a queue, so these are the times of misses; `leveret route --explain` says why");
+        terminal::warn(
+            "no message reached a queue, so these are the times of misses; `leveret route --explain` says why",
+        );
     }
     if result.spread.ns_per_message.is_noisy() || result.spread.ns_per_message_batched.is_noisy() {
         terminal::warn("the passes differ widely; close other programs, or raise --passes and --pass-time");
     }
-    if args.json { terminal::print_json(&result)? } else { terminal::print(&result)? }
+    if args.json {
+        terminal::print_json(&result)?
+    } else {
+        terminal::print(&result)?
+    }
     Ok(ExitCode::SUCCESS)
 }
 
@@ -195,10 +201,12 @@ fn load_routers(source: &Source, traffic: &Traffic) -> Result<BTreeMap<String, R
 /// Each vhost's messages, without those that are refused: timing a refusal says nothing about routing.
 fn accepted_by_vhost(traffic: Traffic, routers: &BTreeMap<String, Router>) -> Result<BTreeMap<String, Traffic>> {
     let mut scratch = Scratch::new();
-    let snapshots: Vec<_> = traffic.targets().iter().map(|target| routers.get(&target.vhost).map(Router::snapshot)).collect();
+    let snapshots: Vec<_> =
+        traffic.targets().iter().map(|target| routers.get(&target.vhost).map(Router::snapshot)).collect();
     let mut admit = |message: Prepared| -> Result<()> {
         let target = &traffic.targets()[message.target];
-        let snapshot = snapshots[message.target].as_ref().ok_or_else(|| anyhow!("no vhost {}", quote(&target.vhost)))?;
+        let snapshot =
+            snapshots[message.target].as_ref().ok_or_else(|| anyhow!("no vhost {}", quote(&target.vhost)))?;
         snapshot.route(&*target.exchange, message.routing_key, message.headers, &mut scratch)?;
         Ok(())
     };
@@ -213,7 +221,10 @@ fn accepted_by_vhost(traffic: Traffic, routers: &BTreeMap<String, Router>) -> Re
         Some(refusal) if accepted.is_empty() => bail!("every message is refused, starting with {refusal}"),
         Some(refusal) => {
             let refused = traffic.len() - accepted.values().map(Vec::len).sum::<usize>();
-            terminal::warn(format_args!("leaving out {}, starting with {refusal}", counted(refused, "refused message")));
+            terminal::warn(format_args!(
+                "leaving out {}, starting with {refusal}",
+                counted(refused, "refused message")
+            ));
         }
         None if accepted.len() == 1 => return Ok([(traffic.targets()[0].vhost.clone(), traffic)].into()),
         None => {}
@@ -242,7 +253,11 @@ impl fmt::Display for BenchResult {
         ] {
             let Some(Spread { p25, median, p75, .. }) = spread else { continue };
             let middle = format!("{} to {}", nanoseconds(p25), nanoseconds(p75));
-            let row = format!("{label:<22}{:>9}   {middle:<22}{:>10}", nanoseconds(median), rate.map(short).unwrap_or_default());
+            let row = format!(
+                "{label:<22}{:>9}   {middle:<22}{:>10}",
+                nanoseconds(median),
+                rate.map(short).unwrap_or_default()
+            );
             writeln!(f, "{}", row.trim_end())?;
         }
         writeln!(f, "\n{:<22}{:>9.2}", "Copies per message", self.deliveries_per_message)?;

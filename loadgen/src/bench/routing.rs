@@ -75,7 +75,8 @@ impl<'a> Subject<'a> {
         let mut tally = Tally::default();
         for start in (0..self.traffic.len()).step_by(BATCH) {
             let messages = self.traffic.range(start..self.traffic.len().min(start + BATCH));
-            let queries = messages.map(|message| Query::new(self.handles[message.target], message.routing_key, message.headers));
+            let queries =
+                messages.map(|message| Query::new(self.handles[message.target], message.routing_key, message.headers));
             for queues in reader.route_batch(queries).iter().flatten() {
                 tally.add(queues);
             }

@@ -47,7 +47,7 @@ enum Odds {
 impl Odds {
     fn new(outcomes: u64, zipf_exponent: Option<f64>) -> Result<Self> {
         let Some(exponent) = zipf_exponent else { return Ok(Self::Even(outcomes)) };
-        Ok(Self::Zipf(Zipf::new(outcomes as f64, exponent)?, outcomes))
+        Ok(Self::Zipf(Zipf::new(outcomes as f64, exponent).map_err(anyhow::Error::msg)?, outcomes))
     }
 
     fn draw(&self, rng: &mut SmallRng) -> u64 {

@@ -52,7 +52,8 @@ fn every_reachable_binding_of_the_corpus_is_hit() {
             reachable.extend(plainly_reachable(topology));
             for (seed, purpose) in [(1, Purpose::Engine), (2, Purpose::Diff)] {
                 let made = from_bindings(topology, seed, purpose);
-                let missed: Vec<_> = (&reachable - &hit(topology, &made)).iter().map(|&place| &topology.bindings[place]).collect();
+                let missed: Vec<_> =
+                    (&reachable - &hit(topology, &made)).iter().map(|&place| &topology.bindings[place]).collect();
                 assert!(missed.is_empty(), "{} for {purpose:?} misses {missed:#?}", case.display());
                 assert_accepted(topology, &made);
             }

@@ -22,7 +22,9 @@ fn the_examples_and_the_manual_load() {
     let package = Path::new(env!("CARGO_MANIFEST_DIR"));
     let manual = fs::read_to_string(package.join("../docs/scenarios.md")).unwrap();
     let mut texts = vec![manual.split("```").find_map(|block| block.strip_prefix("toml")).unwrap().to_owned()];
-    texts.extend(package.join("scenarios").read_dir().unwrap().map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap()));
+    texts.extend(
+        package.join("scenarios").read_dir().unwrap().map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap()),
+    );
     assert!(texts.len() > 3);
     for text in texts {
         scenario(&format!("cycle = 100\n{text}"), SourceArgs::default()).unwrap().given_messages().unwrap();
@@ -81,7 +83,8 @@ fn a_scenario_sets_load_limits_and_traffic() {
 
 #[test]
 fn the_seed_flag_overrides_the_file() {
-    let messages = |seed| scenario(FULL, SourceArgs { seed, ..SourceArgs::default() }).unwrap().given_messages().unwrap();
+    let messages =
+        |seed| scenario(FULL, SourceArgs { seed, ..SourceArgs::default() }).unwrap().given_messages().unwrap();
     assert!(messages(None) == messages(Some(7)));
     assert!(messages(None) != messages(Some(8)));
 }
