@@ -22,6 +22,9 @@ impl Error {
         let cause = message.strip_suffix(&format!(" at line {line} column {column}")).unwrap_or(&message);
         let cause = match error {
             _ if error.is_eof() => "the JSON ends too early; is the file cut short, or a bracket missing?".to_owned(),
+            _ if cause == "expected value" => {
+                "not valid JSON: expected an object, a list, a string in double quotes, a finite number, true, false or null".to_owned()
+            }
             _ if error.is_syntax() => format!("not valid JSON: {cause}"),
             _ => cause.to_owned(),
         };

@@ -63,7 +63,17 @@ pub(super) fn into_table(value: Value<'_>) -> Result<Vec<Header<'_>>, &'static s
 }
 
 pub(super) fn to_headers(fields: Vec<Header<'_>>) -> Headers {
-    fields.into_iter().map(|(name, value)| (name.into_owned(), value.into_owned())).collect()
+    let owned = |(name, value)| match value {
+        Value::Str(text) => (owned_text(name), Value::Str(owned_text(text))),
+        other => (owned_text(name), other.into_owned()),
+    };
+    fields.into_iter().map(owned).collect()
+}
+
+/// Words that recur in most entries of a large file are not worth an allocation each.
+fn owned_text(text: Cow<'_, str>) -> Cow<'static, str> {
+    const COMMON: [&str; 6] = ["x-match", "all", "any", "x-queue-type", "classic", "quorum"];
+    COMMON.into_iter().find(|word| *word == text).map_or_else(|| text.into_owned().into(), Cow::Borrowed)
 }
 
 /// Describes a value without quoting it, since it could be a secret in the wrong place.

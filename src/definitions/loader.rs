@@ -67,6 +67,12 @@ impl Loader {
         if drafts.is_empty() {
             drafts.insert(DEFAULT_VHOST.into(), Draft::default());
         }
+        if drafts.values().any(|draft| draft.listed) {
+            for (name, _) in drafts.iter().filter(|(_, draft)| !draft.listed) {
+                warnings
+                    .add(format_args!(r#"vhost {} is used but not listed under "vhosts"; it is added"#, Quoted(name)));
+            }
+        }
         keep_last_of_each_name(&mut policies);
         let (grouped, deadline) = (policy::by_vhost(&policies), Deadline::start());
         let vhosts = (drafts.into_iter())
@@ -83,7 +89,9 @@ impl Loader {
         let name = self.name(entry, "name")?;
         let mut metadata = Entry { fields: entry.table("metadata")? };
         let queue_type = metadata.text("default_queue_type")?.or(entry.text("default_queue_type")?);
-        self.drafts.entry(name).or_default().queue_type = QueueType::parse(&queue_type.unwrap_or_default());
+        let draft = self.drafts.entry(name).or_default();
+        draft.listed = true;
+        draft.queue_type = QueueType::parse(&queue_type.unwrap_or_default());
         Ok(())
     }
 

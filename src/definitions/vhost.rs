@@ -29,6 +29,8 @@ pub(super) struct Origin {
 
 #[derive(Default)]
 pub(super) struct Draft {
+    /// Whether the file's `vhosts` has it.
+    pub listed: bool,
     /// The type of queues that name none.
     pub queue_type: QueueType,
     topology: Topology,

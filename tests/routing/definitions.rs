@@ -152,6 +152,7 @@ fn what_cannot_work_is_loaded_with_a_warning() {
         (bound("x-random", ""), r#"type "x-random" is not supported"#, Err("unsupported")),
         (bound("topic", ""), r#"no "routing_key""#, queues(&[])),
         (bound("fanout", r#""routingKey": "k""#), r#"write "routing_key""#, queues(&["q"])),
+        (bound("fanout", "").replacen('{', r#"{"vhosts": [{"name": "a"}],"#, 1), "not listed", queues(&["q"])),
         (internal, "has no effect", queues(&["q"])),
         (from(""), "the default exchange", queues(&[])),
         (from("amq.rabbitmq.event"), "the broker's own", queues(&[])),
