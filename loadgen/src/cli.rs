@@ -34,6 +34,10 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Bench(crate::bench::Args),
+    Route(crate::route::Args),
+    Check(crate::check::Args),
+    Diff(crate::diff::Args),
+    Compare(crate::compare::Args),
     /// List the built-in topologies
     Presets,
     /// Print a completion script for a shell
@@ -54,6 +58,10 @@ pub fn main() -> ExitCode {
 fn execute(command: Command) -> Result<ExitCode> {
     match command {
         Command::Bench(args) => crate::bench::execute(args),
+        Command::Route(args) => crate::route::execute(args),
+        Command::Check(args) => crate::check::execute(args),
+        Command::Diff(args) => crate::diff::execute(args),
+        Command::Compare(args) => crate::compare::execute(args),
         Command::Presets => crate::presets::execute(),
         Command::Completions { shell } => print_completions(shell),
     }

@@ -29,6 +29,25 @@ pub fn hint<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> St
     closest(name, candidates).map(|nearest| format!("; did you mean {}?", quote(nearest))).unwrap_or_default()
 }
 
+/// Suggestions for many names. Each one scans every candidate, so they stop after a fixed amount of work: a file
+/// with 100,000 unknown names among 100,000 known ones gets them for its first few.
+#[derive(Default)]
+pub struct Hints {
+    compared: usize,
+}
+
+impl Hints {
+    const MOST_COMPARED: usize = 500_000;
+
+    /// As [`hint`], while the allowance lasts.
+    pub fn hint<'a>(&mut self, name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+        if self.compared >= Self::MOST_COMPARED {
+            return String::new();
+        }
+        hint(name, candidates.into_iter().inspect(|_| self.compared += 1))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

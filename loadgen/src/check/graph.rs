@@ -1,0 +1,177 @@
+//! Mistakes in what leads where: missing alternate exchanges, dead ends, and parts that nothing reaches.
+
+use ahash::{AHashMap, AHashSet};
+use leveret::{Destination, Exchange, ExchangeKind, Queue};
+
+use super::Severity::{Error, Warning};
+use super::arguments::DeadLetters;
+use super::finding::{Finding, rule};
+use crate::suggest::Hints;
+use crate::terminal::quote;
+use crate::vhost::Vhost;
+
+/// What sends messages to an exchange. A dead end is blamed on the greatest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Feeder<'a> {
+    Binding { source: &'a str, alternate: Option<&'a str> },
+    Alternate { of: &'a str },
+    DeadLetters { of: &'a str },
+}
+
+/// The vhost with its bindings reduced to edges.
+#[derive(Default)]
+struct Graph<'a> {
+    feeders: AHashMap<&'a str, Vec<Feeder<'a>>>,
+    with_bindings: AHashSet<&'a str>,
+    /// Exchanges from which some path ends in a queue.
+    fruitful: AHashSet<&'a str>,
+    /// Queues that a binding or dead-lettering by name leads to.
+    fed_queues: AHashSet<&'a str>,
+}
+
+impl<'a> Graph<'a> {
+    fn of(vhost: Vhost<'a>) -> Self {
+        let mut graph = Self::default();
+        let mut edges = AHashSet::new();
+        for binding in &vhost.topology.bindings {
+            let source = &*binding.source;
+            graph.with_bindings.insert(source);
+            match &binding.destination {
+                Destination::Queue(queue) => {
+                    graph.fed_queues.insert(queue);
+                    graph.fruitful.insert(source);
+                }
+                Destination::Exchange(exchange) if **exchange != *source && edges.insert((source, exchange)) => {
+                    let alternate = vhost.exchange(source).and_then(Exchange::alternate);
+                    graph.feed(exchange, Feeder::Binding { source, alternate });
+                }
+                Destination::Exchange(_) => {}
+            }
+        }
+        for (_, exchange) in vhost.snapshot.exchanges() {
+            // A policy with a wide pattern makes the alternate exchange its own, which does no harm.
+            if let Some(alternate) = exchange.alternate().filter(|&name| name != &*exchange.name) {
+                graph.feed(alternate, Feeder::Alternate { of: &exchange.name });
+            }
+            // What a plugin does with a message is not known here.
+            if matches!(exchange.options.kind, ExchangeKind::Plugin(_)) {
+                graph.fruitful.insert(&exchange.name);
+            }
+        }
+        for queue in &vhost.topology.queues {
+            match DeadLetters::of(queue) {
+                Some(DeadLetters { exchange: "", key }) => graph.fed_queues.extend(key),
+                Some(DeadLetters { exchange, .. }) => graph.feed(exchange, Feeder::DeadLetters { of: &queue.name }),
+                None => {}
+            }
+        }
+        graph.spread_fruitfulness();
+        graph
+    }
+
+    fn feed(&mut self, exchange: &'a str, feeder: Feeder<'a>) {
+        self.feeders.entry(exchange).or_default().push(feeder);
+    }
+
+    fn spread_fruitfulness(&mut self) {
+        let mut pending: Vec<&str> = self.fruitful.iter().copied().collect();
+        while let Some(exchange) = pending.pop() {
+            for feeder in self.feeders.get(exchange).into_iter().flatten() {
+                if let Feeder::Binding { source, .. } | Feeder::Alternate { of: source } = *feeder
+                    && self.fruitful.insert(source)
+                {
+                    pending.push(source);
+                }
+            }
+        }
+    }
+}
+
+pub(super) fn inspect(vhost: Vhost<'_>, findings: &mut Vec<Finding>) {
+    let (graph, mut hints) = (Graph::of(vhost), Hints::default());
+    for (_, exchange) in vhost.snapshot.exchanges().filter(|(_, exchange)| !exchange.name.is_empty()) {
+        let found =
+            [missing_alternate(exchange, vhost, &mut hints), dead_end(exchange, &graph), unreachable(exchange, &graph)];
+        findings.extend(found.into_iter().flatten().map(|finding| finding.at_exchange(&exchange.name)));
+    }
+    // With no binding at all, the application evidently addresses its queues by name.
+    if !vhost.topology.bindings.is_empty() {
+        let unfed = vhost.topology.queues.iter().filter(|queue| !graph.fed_queues.contains(&*queue.name));
+        findings.extend(unfed.filter(|queue| !is_delay_queue(queue)).map(unbound_queue));
+    }
+}
+
+fn missing_alternate(exchange: &Exchange, vhost: Vhost<'_>, hints: &mut Hints) -> Option<Finding> {
+    let alternate = exchange.alternate().filter(|name| name.is_empty() || vhost.exchange(name).is_none())?;
+    let by_policy = exchange.options.alternate.is_none();
+    // A policy for every exchange also lands on the predeclared ones, which would only repeat the finding.
+    if by_policy && exchange.is_predeclared() && !vhost.topology.bindings.iter().any(|b| b.source == exchange.name) {
+        return None;
+    }
+    let message = format!(
+        "the alternate exchange of {} is {}{}, which {}, so messages that match no binding are dropped",
+        quote(&exchange.name),
+        quote(alternate),
+        if by_policy { " (set by a policy)" } else { "" },
+        if alternate.is_empty() { "does not deliver by queue name in that role" } else { "does not exist" },
+    );
+    let others = vhost.exchange_names().filter(|&name| name != &*exchange.name);
+    let remedy = format!("name a fanout exchange that has a queue bound to it{}", hints.hint(alternate, others));
+    Some(Finding::new(Error, rule::MISSING_ALTERNATE, message, remedy))
+}
+
+fn dead_end(exchange: &Exchange, graph: &Graph<'_>) -> Option<Finding> {
+    let name = &*exchange.name;
+    if graph.fruitful.contains(name) {
+        return None;
+    }
+    let has_bindings = graph.with_bindings.contains(name);
+    let subject =
+        format!("exchange {} {}", quote(name), if has_bindings { "leads to no queue" } else { "has no bindings" });
+    let is_plain = |feeder: &&Feeder<'_>| matches!(feeder, Feeder::Binding { alternate: None, .. });
+    let feeder = graph.feeders.get(name).and_then(|all| all.iter().max_by_key(|feeder| (!is_plain(feeder), *feeder)));
+
+    let (severity, loss) = match feeder {
+        // The dead end further down is the one to report.
+        None if has_bindings || exchange.is_predeclared() => return None,
+        None => {
+            let message = format!("{subject}, so what is published to it is dropped");
+            let remedy = "bind a queue to it or remove it, unless consumers bind their own queues when they start";
+            return Some(Finding::new(Warning, rule::UNBOUND_EXCHANGE, message, remedy));
+        }
+        Some(Feeder::Binding { source, alternate: None }) => (Warning, format!("what {} sends it", quote(source))),
+        Some(Feeder::Binding { source, alternate: Some(alternate) }) => (
+            Error,
+            format!(
+                "what {} sends it, and the alternate exchange {} never fires for that",
+                quote(source),
+                quote(alternate)
+            ),
+        ),
+        Some(Feeder::Alternate { of }) => (Error, format!("what it gets as the alternate exchange of {}", quote(of))),
+        Some(Feeder::DeadLetters { of }) => (Error, format!("the dead letters of queue {}", quote(of))),
+    };
+    let remedy = format!("bind a queue to {}, or stop sending to it", quote(name));
+    Some(Finding::new(severity, rule::DEAD_END, format!("{subject}, so it swallows {loss}"), remedy))
+}
+
+fn unreachable(exchange: &Exchange, graph: &Graph<'_>) -> Option<Finding> {
+    let name = &*exchange.name;
+    let fed_by_broker = name.starts_with("amq.") || matches!(exchange.options.kind, ExchangeKind::Plugin(_));
+    let cut_off = exchange.options.internal && !fed_by_broker && !graph.feeders.contains_key(name);
+    (cut_off && graph.with_bindings.contains(name)).then(|| {
+        let message = format!("exchange {} is internal and nothing leads to it, so its bindings are idle", quote(name));
+        Finding::new(Warning, rule::UNREACHABLE_EXCHANGE, message, "bind it to another exchange, or clear \"internal\"")
+    })
+}
+
+/// Retry queues hold a message for a while and dead-letter it back. They are published to by name.
+fn is_delay_queue(queue: &Queue) -> bool {
+    queue.options.arguments.get("x-message-ttl").is_some() && DeadLetters::of(queue).is_some()
+}
+
+fn unbound_queue(queue: &Queue) -> Finding {
+    let message = format!("queue {} has no bindings, so only the default exchange reaches it", quote(&queue.name));
+    let remedy = "bind it or remove it, unless publishers address it by name";
+    Finding::new(Warning, rule::UNBOUND_QUEUE, message, remedy).at_queue(&queue.name)
+}

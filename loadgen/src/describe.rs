@@ -1,0 +1,56 @@
+//! Bindings and messages in words, for `route`, `check` and `diff`. Users' text is quoted and escaped.
+
+use std::fmt::{self, Display};
+
+use leveret::{Binding, Destination, ExchangeKind};
+use serde::Serialize;
+
+use crate::messages::Publish;
+use crate::terminal::{escape, quote, thousands};
+
+/// A header value or table as a user would write it.
+pub fn json(value: &impl Serialize) -> String {
+    escape(&serde_json::to_string(value).unwrap_or_default()).into_owned()
+}
+
+/// `queue "audit"` or `exchange "orders"`.
+pub fn destination(destination: &Destination) -> impl Display {
+    let kind = if matches!(destination, Destination::Queue(_)) { "queue" } else { "exchange" };
+    fmt::from_fn(move |f| write!(f, "{kind} {}", quote(destination.name())))
+}
+
+/// What an exchange of this `kind` tests of a binding: its arguments, or else its key.
+pub fn condition(binding: &Binding, kind: &ExchangeKind) -> String {
+    if *kind == ExchangeKind::Headers { json(&binding.arguments) } else { quote(&binding.key).to_string() }
+}
+
+/// `binding "order.#" from "events" to queue "audit"`.
+pub fn binding(binding: &Binding, kind: &ExchangeKind) -> String {
+    let (source, destination) = (quote(&binding.source), destination(&binding.destination));
+    format!("binding {} from {source} to {destination}", condition(binding, kind))
+}
+
+/// `"order.placed" {"region":"eu"} to "events"`, and the vhost if the message names one.
+pub fn message(message: &Publish) -> impl Display {
+    fmt::from_fn(move |f| {
+        write!(f, "{}", quote(&message.routing_key))?;
+        if !message.headers.is_empty() {
+            write!(f, " {}", json(&message.headers))?;
+        }
+        match message.exchange.as_str() {
+            "" => f.write_str(" to the default exchange")?,
+            exchange => write!(f, " to {}", quote(exchange))?,
+        }
+        message.vhost.iter().try_for_each(|vhost| write!(f, " in vhost {}", quote(vhost)))
+    })
+}
+
+/// `"a", "b" and 7 more`: at most `most` of `names`.
+pub fn names(names: &[impl AsRef<str>], most: usize) -> impl Display {
+    fmt::from_fn(move |f| {
+        for (place, name) in names.iter().take(most).enumerate() {
+            write!(f, "{}{}", if place == 0 { "" } else { ", " }, quote(name.as_ref()))?;
+        }
+        if names.len() > most { write!(f, " and {} more", thousands((names.len() - most) as u64)) } else { Ok(()) }
+    })
+}

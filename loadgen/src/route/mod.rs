@@ -1,0 +1,160 @@
+//! `leveret route`: where messages go, and why.
+
+mod json;
+mod text;
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use leveret::explain::{Explainer, Explanation, Step};
+use leveret::{RouteError, Scratch, Snapshot, Topology, Value};
+
+use crate::messages::Publish;
+use crate::source::{Source, SourceArgs};
+use crate::terminal::{self, Palette, quote};
+use crate::{suggest, vhost};
+
+const EXAMPLES: &str = "\
+Examples:
+  leveret route definitions.json -e orders -k order.eu.created
+  leveret route definitions.json -e notify -H channel=sms -H opted_in=true --explain
+  leveret route definitions.json --messages sample.jsonl --json";
+
+/// Show which queues a message reaches, and why
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, mut_arg("source", |source| source.required(true)))]
+pub struct Args {
+    #[command(flatten)]
+    source: SourceArgs,
+    /// Route one message published to this exchange ('' is the default exchange)
+    #[arg(short, long, conflicts_with = "messages")]
+    exchange: Option<String>,
+    /// Its routing key [default: empty]
+    #[arg(short, long, requires = "exchange", conflicts_with = "messages", visible_alias = "routing-key")]
+    key: Option<String>,
+    /// One of its headers; VALUE is JSON if it parses, else a string
+    #[arg(short = 'H', long = "header", value_name = "NAME=VALUE", value_parser = parse_header)]
+    #[arg(requires = "exchange", conflicts_with = "messages")]
+    headers: Vec<(String, Value<'static>)>,
+    /// Show each hop and the bindings that matched, or the nearest that did not
+    #[arg(long)]
+    explain: bool,
+    /// Print a line of JSON for each message
+    #[arg(long)]
+    json: bool,
+}
+
+fn parse_header(text: &str) -> Result<(String, Value<'static>), String> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE, such as region=eu or retries=3")?;
+    if serde_json::from_str::<serde::de::IgnoredAny>(value).is_err() {
+        return Ok((name.into(), value.to_owned().into()));
+    }
+    // It is JSON, so a value past a limit is an error rather than a string.
+    Ok((name.into(), serde_json::from_str(value).map_err(|error| error.to_string())?))
+}
+
+/// What became of one message.
+enum Answer<'a> {
+    /// The sorted queues, and with `--explain` the steps that led there.
+    Routed {
+        queues: Vec<&'a str>,
+        steps: Option<Vec<Step<'a>>>,
+    },
+    Refused {
+        code: &'static str,
+        reason: String,
+    },
+}
+
+pub fn execute(args: Args) -> Result<ExitCode> {
+    let source = args.source.load()?;
+    let messages = messages(&args, &source)?;
+
+    // A vhost is loaded when the first message needs it.
+    let snapshots: Vec<_> = source.definitions.vhosts.iter().map(|vhost| (vhost, OnceCell::new())).collect();
+    let mut routers: BTreeMap<&str, _> = (snapshots.iter())
+        .map(|((name, topology), snapshot)| (name.as_str(), Routing::new(topology, snapshot)))
+        .collect();
+
+    let (mut out, palette) = (terminal::stdout(), Palette::stdout());
+    for message in &messages {
+        let vhost = message.vhost.as_deref().unwrap_or(&source.vhost);
+        let answer = match routers.get_mut(vhost) {
+            Some(routing) => routing.answer(message, args.explain)?,
+            None => Answer::Refused { code: "not_found", reason: format!("no vhost is named {}", quote(vhost)) },
+        };
+        if args.json {
+            json::write(&mut out, &answer, args.explain)?;
+        } else {
+            text::write(&mut out, palette, message, &answer)?;
+        }
+        if out.is_closed() {
+            break;
+        }
+    }
+    out.flush()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn messages(args: &Args, source: &Source) -> Result<Vec<Publish>> {
+    let Some(exchange) = args.exchange.clone() else {
+        return source.given_messages()?.context("nothing to route: give -e EXCHANGE -k KEY, or --messages FILE");
+    };
+    let mut headers = BTreeMap::new();
+    for (name, value) in &args.headers {
+        if headers.insert(name.clone(), value.clone()).is_some() {
+            bail!("header {} is given twice", quote(name));
+        }
+    }
+    let routing_key = args.key.clone().unwrap_or_default();
+    Ok(vec![Publish { vhost: None, exchange, routing_key, headers: headers.into_iter().collect() }])
+}
+
+/// Answers for one vhost.
+struct Routing<'a> {
+    topology: &'a Topology,
+    snapshot: &'a OnceCell<Arc<Snapshot>>,
+    explainer: Option<Explainer<'a>>,
+    scratch: Scratch,
+    hints: suggest::Hints,
+}
+
+impl<'a> Routing<'a> {
+    fn new(topology: &'a Topology, snapshot: &'a OnceCell<Arc<Snapshot>>) -> Self {
+        Self { topology, snapshot, explainer: None, scratch: Scratch::new(), hints: suggest::Hints::default() }
+    }
+
+    fn answer(&mut self, message: &Publish, explain: bool) -> Result<Answer<'a>> {
+        let snapshot: &'a Snapshot = match self.snapshot.get() {
+            Some(snapshot) => snapshot,
+            None => vhost::load(self.topology).map(|loaded| self.snapshot.get_or_init(|| loaded))?,
+        };
+        if explain && self.explainer.is_none() {
+            self.explainer = Some(Explainer::new(snapshot, self.topology)?);
+        }
+
+        let Publish { exchange, routing_key, headers, .. } = message;
+        let routed = match &mut self.explainer {
+            Some(explainer) => (explainer.explain(exchange, routing_key, headers))
+                .map(|Explanation { queues, steps, .. }| Answer::Routed { queues, steps: Some(steps) }),
+            None => snapshot.route(exchange.as_str(), routing_key, headers, &mut self.scratch).map(|queues| {
+                let mut queues: Vec<_> = queues.iter().filter_map(|&queue| snapshot.queue_name(queue)).collect();
+                queues.sort_unstable();
+                Answer::Routed { queues, steps: None }
+            }),
+        };
+        Ok(routed.unwrap_or_else(|error| {
+            let hint = match &error {
+                RouteError::UnknownExchange(name) => {
+                    self.hints.hint(name, snapshot.exchanges().map(|(_, exchange)| &*exchange.name))
+                }
+                _ => String::new(),
+            };
+            Answer::Refused { code: error.code(), reason: format!("{error}{hint}") }
+        }))
+    }
+}

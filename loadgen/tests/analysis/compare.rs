@@ -1,0 +1,78 @@
+use serde_json::{Value, json};
+
+use crate::{File, Ran, leveret, shop};
+
+fn run_result() -> Value {
+    json!({
+        "format_version": 1, "machine": {"cpu": "Some CPU", "cores": 2}, "source": "direct-1k", "rate": 1000.0,
+        "messages_per_second": 1000.0, "deliveries_per_second": 2000.0, "lost": 0, "rate_held": true,
+        "latency_ns": {"p50": 100, "p99": 400, "p999": 900, "max": 5000, "saturated": false},
+    })
+}
+
+fn with(mut result: Value, pointer: &str, value: impl Into<Value>) -> Value {
+    *result.pointer_mut(pointer).unwrap() = value.into();
+    result
+}
+
+fn compare(a: &Value, b: &Value, flags: &[&str]) -> Ran {
+    leveret(&[&["compare", &File::of(a), &File::of(b)], flags].concat())
+}
+
+#[test]
+fn only_a_move_the_wrong_way_past_the_threshold_fails() {
+    for (pointer, value, status) in [
+        ("/messages_per_second", 850, 1),
+        ("/messages_per_second", 950, 0),
+        ("/messages_per_second", 5000, 0),
+        ("/latency_ns/p99", 460, 1),
+        ("/latency_ns/p99", 430, 0),
+        ("/latency_ns/p99", 40, 0),
+        ("/latency_ns/max", 500_000, 0),
+        ("/lost", 1, 1),
+    ] {
+        let ran = compare(&run_result(), &with(run_result(), pointer, value), &[]);
+        assert_eq!((ran.status, &*ran.stderr), (status, ""), "{pointer} {value}: {}", ran.stdout);
+    }
+    let slower = with(run_result(), "/messages_per_second", 850);
+    compare(&run_result(), &slower, &["--threshold", "20%"]).assert_prints(0, &["No regression past 20%", "0.85"]);
+
+    let report = compare(&run_result(), &with(slower, "/latency_ns/p50", 50), &["--json"]).json();
+    assert_eq!(
+        (&report["ratios"]["messages_per_second"], &report["ratios"]["latency_ns.p50"]),
+        (&json!(0.85), &json!(0.5))
+    );
+    assert_eq!(report["regressions"], json!(["messages_per_second"]));
+}
+
+#[test]
+fn latency_flat_out_is_shown_and_not_judged() {
+    let flat_out = with(run_result(), "/latency_ns/saturated", true);
+    compare(&flat_out, &with(flat_out.clone(), "/latency_ns/p99", 4000), &[]).assert_prints(0, &["queueing flat out"]);
+}
+
+#[test]
+fn another_machine_or_workload_is_a_warning() {
+    for (pointer, warning) in [("/machine/cpu", "machines differ"), ("/source", "workloads differ")] {
+        let ran = compare(&run_result(), &with(run_result(), pointer, "other"), &["--json"]);
+        assert!(ran.status == 0 && ran.stderr.contains(warning) && ran.stderr.contains("\"other\""), "{ran:?}");
+        assert_eq!(ran.json()["warnings"].as_array().unwrap().len(), 1);
+    }
+}
+
+#[test]
+fn a_sweep_that_sustains_no_rate_any_more_has_regressed() {
+    let sweep = |rate: Value| json!({"format_version": 1, "points": [], "max_sustained_rate": rate});
+    compare(&sweep(json!(5000)), &sweep(Value::Null), &[]).assert_prints(1, &["none", "regression"]);
+    compare(&sweep(Value::Null), &sweep(json!(5000)), &[]).assert_prints(0, &["better"]);
+}
+
+#[test]
+fn what_is_not_a_comparable_result_is_refused() {
+    compare(&run_result(), &with(run_result(), "/format_version", 99), &[]).assert_refuses("format version 99");
+    compare(&run_result(), &json!([1]), &[]).assert_refuses("no \"format_version\"");
+    compare(&run_result(), &json!({"format_version": 1, "ns_per_message": 5}), &[]).assert_refuses("two of a kind");
+    leveret(&["compare", &shop(), &shop()]).assert_refuses("leveret diff");
+    leveret(&["compare", &File::of("{"), &shop()]).assert_refuses("line 1");
+    leveret(&["compare", "absent.json", &shop()]).assert_refuses("absent.json");
+}
