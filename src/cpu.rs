@@ -7,6 +7,22 @@ pub(crate) use portable::{positions_of, prefetch, prefetch_for_write};
 #[cfg(all(target_arch = "x86_64", not(leveret_portable)))]
 pub(crate) use x86::{positions_of, prefetch, prefetch_for_write};
 
+/// The positions of the bits that are set, lowest first.
+#[inline(always)]
+pub(crate) fn ones(mut bits: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (bits != 0).then(|| bits.trailing_zeros() as usize);
+        bits &= bits.wrapping_sub(1);
+        lowest
+    })
+}
+
+/// Calls `prefetch` on each cache line of `bytes` bytes from `address`, up to four of them.
+#[inline(always)]
+pub(crate) fn each_line(address: *const u8, bytes: usize, prefetch: impl Fn(*const u8)) {
+    (0..bytes.min(256)).step_by(64).for_each(|offset| prefetch(address.wrapping_add(offset)));
+}
+
 #[cfg(all(target_arch = "x86_64", not(leveret_portable)))]
 #[allow(unsafe_code)]
 mod x86 {

@@ -61,6 +61,7 @@ pub(crate) struct Workspace {
 }
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "a box would add a load to every match")]
 enum Index {
     Direct(TextMap<Target>),
     Fanout(Option<Target>),

@@ -43,7 +43,7 @@ pub(super) fn split(key: &[u8], number: impl Fn(&[u8]) -> u64, words: &mut Buffe
     let padded;
     let bytes = match key.len() {
         0 => return,
-        ..=INLINE => {
+        1..=INLINE => {
             padded = read_inline(key).to_le_bytes();
             &padded
         }

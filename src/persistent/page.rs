@@ -5,12 +5,12 @@
 //! so that nearly every miss ends at the first group.
 
 use super::Slot;
-use crate::cpu::positions_of;
+use crate::cpu::{ones, positions_of};
 use crate::hash::Seed;
 use std::sync::Arc;
 
 const GROUP_SLOTS: usize = 15;
-const SLOT_BITS: u32 = (1 << GROUP_SLOTS) - 1;
+const SLOT_BITS: u64 = (1 << GROUP_SLOTS) - 1;
 const VACANT: u8 = 0;
 /// Entries per group: when built, before growing, and before shrinking.
 const FRESH_LOAD: usize = 9;
@@ -35,18 +35,10 @@ fn overflow_bit(hash: u64) -> u8 {
     1 << (hash & 7)
 }
 
-fn bits(mut mask: u32) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let lowest = (mask != 0).then(|| mask.trailing_zeros() as usize);
-        mask &= mask.wrapping_sub(1);
-        lowest
-    })
-}
-
 impl<S> Group<S> {
     #[inline(always)]
-    fn tagged(&self, tag: u8) -> u32 {
-        positions_of(tag, &self.tags) & SLOT_BITS
+    fn tagged(&self, tag: u8) -> u64 {
+        u64::from(positions_of(tag, &self.tags)) & SLOT_BITS
     }
 
     #[inline(always)]
@@ -60,7 +52,7 @@ impl<S> Group<S> {
         let candidates = self.tagged(tag(hash));
         // With no candidate this is slot 0, which lies beside the tags and costs no further cache miss.
         let first = (candidates | 1 << 16).trailing_zeros() as usize & 15;
-        let elsewhere = candidates & candidates.wrapping_sub(1) | u32::from(self.overflowed(hash));
+        let elsewhere = candidates & candidates.wrapping_sub(1) | u64::from(self.overflowed(hash));
         (&self.slots[first], elsewhere != 0)
     }
 }
@@ -102,7 +94,7 @@ impl<S: Slot> Page<S> {
     fn position(&self, hash: u64, is_wanted: impl Fn(&S) -> bool) -> Option<(usize, usize)> {
         for at in probe_order(hash, self.groups.len()) {
             let group = &self.groups[at];
-            if let Some(slot) = bits(group.tagged(tag(hash))).find(|&slot| is_wanted(&group.slots[slot])) {
+            if let Some(slot) = ones(group.tagged(tag(hash))).find(|&slot| is_wanted(&group.slots[slot])) {
                 return Some((at, slot));
             }
             if group.overflowed(hash) == 0 {
@@ -140,7 +132,7 @@ impl<S: Slot> Page<S> {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &S> {
-        self.groups.iter().flat_map(|group| bits(!group.tagged(VACANT) & SLOT_BITS).map(|slot| &group.slots[slot]))
+        self.groups.iter().flat_map(|group| ones(!group.tagged(VACANT) & SLOT_BITS).map(|slot| &group.slots[slot]))
     }
 }
 
@@ -158,7 +150,7 @@ fn probe_order(hash: u64, groups: usize) -> impl Iterator<Item = usize> {
 fn place<S>(groups: &mut [Group<S>], hash: u64, entry: S) {
     for at in probe_order(hash, groups.len()) {
         let group = &mut groups[at];
-        if let Some(slot) = bits(group.tagged(VACANT)).next() {
+        if let Some(slot) = ones(group.tagged(VACANT)).next() {
             group.tags[slot] = tag(hash);
             group.slots[slot] = entry;
             return;

@@ -111,7 +111,7 @@ impl Snapshot {
         self.route_from(entry, key.as_ref(), headers, scratch)
     }
 
-    fn route_from<'s>(
+    pub(crate) fn route_from<'s>(
         &self,
         entry: &ExchangeEntry,
         key: &[u8],

@@ -1,0 +1,229 @@
+//! A message on its way in, at rest, and on its way out.
+
+use crate::cpu::{each_line, prefetch, prefetch_for_write};
+use crate::snapshot::{ExchangeEntry, QueueEntry};
+use crate::sync::{Blank, Shared};
+use crate::{ExchangeId, ExchangeRef, Headers, Query, QueueId};
+use arrayvec::ArrayString;
+use std::{fmt, ops::Deref, sync::Arc};
+
+/// A message to publish. The exchange's name and the key are borrowed, and copied in when it is accepted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Message<'a, T> {
+    /// Where it is published.
+    pub exchange: ExchangeRef<'a>,
+    /// What direct and topic exchanges match.
+    pub routing_key: &'a str,
+    /// What headers exchanges match, and the `CC` and `BCC` lists of further keys.
+    pub headers: Headers,
+    /// Whether it comes back, through [`take_returned`](crate::Publisher::take_returned), if it reaches no queue.
+    pub mandatory: bool,
+    /// Yours. The engine never looks inside.
+    pub payload: T,
+}
+
+impl<'a, T> Message<'a, T> {
+    /// A message with no headers that is not mandatory.
+    #[inline]
+    pub fn new(exchange: impl Into<ExchangeRef<'a>>, routing_key: &'a str, payload: T) -> Self {
+        Self { exchange: exchange.into(), routing_key, headers: Headers::new(), mandatory: false, payload }
+    }
+
+    /// Sets the headers.
+    #[inline]
+    pub fn headers(self, headers: impl Into<Headers>) -> Self {
+        Self { headers: headers.into(), ..self }
+    }
+
+    /// Asks for the message back if it reaches no queue.
+    pub fn mandatory(self) -> Self {
+        Self { mandatory: true, ..self }
+    }
+}
+
+/// Makes the rest of a sealed envelope, reference count included, two cache lines.
+const INLINE_TEXT: usize = 76;
+
+/// The routing key, then the exchange's name.
+enum Text {
+    Inline(ArrayString<INLINE_TEXT>),
+    Boxed(Box<str>),
+}
+
+/// An accepted message. All its copies share this one.
+#[repr(C)]
+pub struct Envelope<T> {
+    headers: Headers,
+    pub(super) exchange_id: ExchangeId,
+    key_len: u16,
+    pub(super) mandatory: bool,
+    has_more_keys: bool,
+    text: Text,
+    payload: T,
+}
+
+pub(super) type Sealed<T> = Shared<Envelope<T>>;
+
+impl<T> Envelope<T> {
+    /// The exchange that it was published to.
+    #[inline]
+    pub fn exchange(&self) -> &str {
+        &self.text()[self.key_len.into()..]
+    }
+
+    /// The key that it was published with.
+    #[inline]
+    pub fn routing_key(&self) -> &str {
+        &self.text()[..self.key_len.into()]
+    }
+
+    /// Its headers, without `BCC`.
+    #[inline]
+    pub fn headers(&self) -> &Headers {
+        &self.headers
+    }
+
+    /// Its payload.
+    #[inline]
+    pub fn payload(&self) -> &T {
+        &self.payload
+    }
+
+    #[inline(always)]
+    fn text(&self) -> &str {
+        match &self.text {
+            Text::Inline(text) => text,
+            Text::Boxed(text) => text,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn query(&self) -> Query<'_> {
+        Query::new(self.exchange_id, &self.text().as_bytes()[..self.key_len.into()], &self.headers)
+    }
+
+    /// Writes a message that has been checked straight into the memory that it will be read from.
+    #[inline(always)]
+    pub(super) fn seal(
+        blank: Blank<Self>,
+        message: Message<T>,
+        exchange: &ExchangeEntry,
+        has_more_keys: bool,
+    ) -> Sealed<T> {
+        let Message { routing_key, headers, mandatory, payload, .. } = message;
+        let (key_len, text) = (routing_key.len() as u16, Text::Inline(ArrayString::new()));
+        let envelope = Self { headers, exchange_id: exchange.id, key_len, mandatory, has_more_keys, text, payload };
+        blank.fill(envelope, |envelope| match (&mut envelope.text, &*exchange.declared.name) {
+            (Text::Inline(text), name) if routing_key.len() + name.len() <= INLINE_TEXT => {
+                text.push_str(routing_key);
+                text.push_str(name);
+            }
+            (text, name) => *text = Text::Boxed([routing_key, name].concat().into()),
+        })
+    }
+
+    /// Removes `BCC` from a message that has been routed and not yet shared.
+    #[inline(always)]
+    pub(super) fn hide_blind_copies(sealed: &mut Sealed<T>) {
+        if sealed.has_more_keys && sealed.headers.get("BCC").is_some() {
+            let headers = &mut sealed.get_mut().expect("not yet shared").headers;
+            *headers = headers.iter().filter(|(name, _)| name != "BCC").cloned().collect();
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch_to_fill(blank: &Blank<Self>) {
+        each_line(blank.address(), size_of::<Self>(), prefetch_for_write);
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch_to_route(sealed: &Sealed<T>) {
+        each_line(sealed.address(), size_of::<Envelope<()>>(), prefetch);
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch_to_receive(sealed: &Sealed<T>) {
+        each_line(sealed.address(), size_of::<Self>(), prefetch);
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Envelope<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Envelope")
+            .field("exchange", &self.exchange())
+            .field("routing_key", &self.routing_key())
+            .field("headers", &self.headers)
+            .field("payload", &self.payload)
+            .finish()
+    }
+}
+
+/// One queue's copy of a message. It lends the [`Envelope`], and the payload is dropped with the last copy.
+pub struct Delivery<T> {
+    pub(super) sealed: Sealed<T>,
+    pub(super) queue: Arc<QueueEntry>,
+}
+
+impl<T> Delivery<T> {
+    /// The queue that it came from.
+    pub fn queue(&self) -> &str {
+        &self.queue.declared.name
+    }
+
+    /// That queue's id.
+    pub fn queue_id(&self) -> QueueId {
+        self.queue.id
+    }
+
+    /// The payload: moved if no other copy is left, and cloned otherwise.
+    pub fn into_payload(self) -> T
+    where
+        T: Clone,
+    {
+        self.try_into_payload().unwrap_or_else(|delivery| delivery.payload.clone())
+    }
+
+    /// The payload, if no other copy is left. That is always so for a message that was routed to one queue.
+    pub fn try_into_payload(self) -> Result<T, Self> {
+        let Self { sealed, queue } = self;
+        sealed.try_unwrap().map(|envelope| envelope.payload).map_err(|sealed| Self { sealed, queue })
+    }
+}
+
+impl<T> Deref for Delivery<T> {
+    type Target = Envelope<T>;
+
+    #[inline]
+    fn deref(&self) -> &Envelope<T> {
+        &self.sealed
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Delivery<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Delivery").field("queue", &self.queue()).field("envelope", &**self).finish()
+    }
+}
+
+/// A mandatory message that reached no queue.
+#[derive(Debug)]
+pub struct Returned<T>(Envelope<T>);
+
+impl<T> Returned<T> {
+    pub(super) fn of(sealed: Sealed<T>) -> Self {
+        Self(sealed.try_unwrap().unwrap_or_else(|_| unreachable!("an unroutable message has no other copy")))
+    }
+
+    /// The payload.
+    pub fn into_payload(self) -> T {
+        self.0.payload
+    }
+}
+
+impl<T> Deref for Returned<T> {
+    type Target = Envelope<T>;
+
+    fn deref(&self) -> &Envelope<T> {
+        &self.0
+    }
+}

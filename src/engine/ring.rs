@@ -1,0 +1,117 @@
+//! The way from one publisher to its worker.
+//!
+//! The topology travels down the ring too, just ahead of the first message that it applies to. So each message is
+//! routed by the topology that was in force when it was published, however far the worker lags.
+
+use super::account::Context;
+use super::message::Sealed;
+
+/// A ring starts this small and grows when it fills, so that quiet publishers cost little.
+const FIRST_SIZE: usize = 32;
+const GROWTH: usize = 8;
+/// Slots that messages leave free: for a context ahead of them, and a farewell and a successor after them.
+const RESERVED: usize = 3;
+
+enum Entry<T> {
+    Message(Sealed<T>),
+    /// The context of the messages that follow. `None` lets go of the last one.
+    Context(Option<Box<Context<T>>>),
+    /// A larger ring takes over.
+    Successor(Box<rtrb::Consumer<Entry<T>>>),
+}
+
+pub(super) struct Inlet<T> {
+    slots: rtrb::Producer<Entry<T>>,
+    size: usize,
+    full_size: usize,
+}
+
+pub(super) struct Outlet<T> {
+    slots: rtrb::Consumer<Entry<T>>,
+    context: Option<Box<Context<T>>>,
+}
+
+pub(super) fn ring<T>(full_size: usize) -> (Inlet<T>, Outlet<T>) {
+    let size = FIRST_SIZE.min(full_size);
+    let (producer, consumer) = rtrb::RingBuffer::new(size + RESERVED);
+    (Inlet { slots: producer, size, full_size }, Outlet { slots: consumer, context: None })
+}
+
+impl<T> Inlet<T> {
+    /// How many of the `wanted` messages can be pushed now.
+    #[inline]
+    pub(super) fn room(&mut self, wanted: usize) -> usize {
+        // This looks at the worker's position only if the last one seen leaves too little.
+        match self.slots.write_chunk_uninit(wanted + RESERVED) {
+            Ok(_) => wanted,
+            Err(rtrb::chunks::ChunkError::TooFewSlots(free)) => self.room_or_grow(free).min(wanted),
+        }
+    }
+
+    #[cold]
+    fn room_or_grow(&mut self, free: usize) -> usize {
+        if free > RESERVED || self.size == self.full_size {
+            return free.saturating_sub(RESERVED);
+        }
+        self.size = (self.size * GROWTH).min(self.full_size);
+        let (producer, consumer) = rtrb::RingBuffer::new(self.size + RESERVED);
+        self.push_reserved(Entry::Successor(Box::new(consumer)));
+        self.slots = producer;
+        self.size
+    }
+
+    fn push_reserved(&mut self, entry: Entry<T>) {
+        assert!(self.slots.push(entry).is_ok(), "messages leave room for this");
+    }
+
+    /// May be called once before each push of messages, and with `None` once after.
+    pub(super) fn push_context(&mut self, context: Option<Context<T>>) {
+        self.push_reserved(Entry::Context(context.map(Box::new)));
+    }
+
+    /// Pushes messages that there is [`room`](Self::room) for, with one write to the shared position.
+    #[inline]
+    pub(super) fn push(&mut self, messages: &mut Vec<Sealed<T>>) {
+        let slots = self.slots.write_chunk_uninit(messages.len()).expect("the room was checked");
+        slots.fill_from_iter(messages.drain(..).map(Entry::Message));
+    }
+}
+
+impl<T> Outlet<T> {
+    /// Takes up to `most` entries and passes on the messages among them, in stretches that share a context.
+    /// Returns how many it took.
+    #[inline]
+    pub(super) fn serve(
+        &mut self,
+        most: usize,
+        messages: &mut Vec<Sealed<T>>,
+        mut dispatch: impl FnMut(&Context<T>, &mut Vec<Sealed<T>>),
+    ) -> usize {
+        let mut dispatch = |context: &Option<Box<_>>, messages: &mut Vec<_>| {
+            if !messages.is_empty() {
+                dispatch(context.as_deref().expect("a context comes before its messages"), messages);
+            }
+        };
+        let (count, mut successor) = (self.slots.slots().min(most), None);
+        // The slots are handed back only after the last dispatch, so that what is in flight never exceeds a ring.
+        let mut entries = self.slots.read_chunk(count).expect("so many are there").into_iter();
+        for entry in &mut entries {
+            match entry {
+                Entry::Message(message) => messages.push(message),
+                Entry::Context(next) => dispatch(&std::mem::replace(&mut self.context, next), messages),
+                Entry::Successor(slots) => successor = Some(*slots),
+            }
+        }
+        dispatch(&self.context, messages);
+        drop(entries);
+        if let Some(slots) = successor {
+            self.slots = slots;
+        }
+        count
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.slots.is_empty()
+    }
+}
