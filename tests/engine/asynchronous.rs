@@ -1,0 +1,105 @@
+//! Futures and streams: on any executor, and safe to cancel.
+
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+
+use futures_lite::StreamExt;
+use futures_lite::future::block_on;
+use leveret::{Message, RecvError, Refusal};
+
+use crate::harness::*;
+
+/// Polls once and cancels, as the losing branch of a `select!` does.
+pub fn poll_and_cancel<F: Future>(future: F) -> Option<F::Output> {
+    match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(output) => Some(output),
+        Poll::Pending => None,
+    }
+}
+
+#[test]
+fn one_thread_can_publish_and_consume_through_a_tiny_queue() {
+    on_every_layout(|builder| {
+        let engine = start(builder, &[("q", holding(2))]);
+        let (mut publisher, consumer) = (engine.publisher(), engine.consume("q")?);
+        let publishing = async {
+            for number in 0..500 {
+                publisher.send_async(Message::new("", "q", number)).await.unwrap();
+            }
+            let mut batch = (500..1_000).map(|number| Message::new("", "q", number)).collect();
+            publisher.send_batch_async(&mut batch).await.unwrap();
+            assert_eq!(publisher.flush_async().await.unwrap().routed, 1_000);
+            engine.shutdown().unwrap();
+        };
+        let receiving = consumer.map(|delivery| delivery.into_payload()).collect::<Vec<_>>();
+        assert_eq!(block_on(futures_lite::future::zip(publishing, receiving)).1, upto(1_000));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_select_that_keeps_cancelling_loses_nothing_on_tokio() {
+    on_every_layout(|builder| {
+        let engine = start(builder, &[("q", holding(4))]);
+        let (mut publisher, mut consumer) = (engine.publisher(), engine.consume("q")?);
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).build()?;
+        runtime.spawn(async move {
+            let mut batch: Vec<_> = (0..2_000).map(|number| Message::new("", "q", number)).collect();
+            while !batch.is_empty() {
+                tokio::select! {
+                    sent = publisher.send_batch_async(&mut batch) => sent.unwrap(),
+                    () = tokio::task::yield_now() => {}
+                }
+            }
+        });
+        let receiving = runtime.spawn(async move {
+            let mut received = Vec::new();
+            while received.len() < 2_000 {
+                tokio::select! {
+                    delivery = consumer.recv_async() => received.push(delivery.unwrap().into_payload()),
+                    () = tokio::task::yield_now() => {}
+                }
+            }
+            received
+        });
+        assert_eq!(runtime.block_on(receiving)?, upto(2_000));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_cancelled_send_publishes_nothing_and_a_cancelled_flush_forgets_nothing() {
+    on_every_layout(|builder| {
+        let engine = start(builder, &[("q", holding(2))]);
+        let (mut publisher, mut consumer) = (engine.publisher(), engine.consume("q")?);
+        let (sent, _) = fill(&mut publisher, "q");
+        assert!(poll_and_cancel(publisher.send_async(Message::new("", "q", usize::MAX))).is_none());
+        assert_eq!(ready(&mut consumer), upto(sent));
+        for _ in 0..100 {
+            publisher.publish("", "nowhere", 0)?;
+            let flushed = poll_and_cancel(publisher.flush_async()).unwrap_or_else(|| publisher.flush())?;
+            assert_eq!((flushed.routed, flushed.unroutable), (0, 1));
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn the_newest_waker_is_the_one_woken() {
+    on_every_layout(|builder| {
+        let engine = start(builder, &[("empty", roomy()), ("full", holding(1))]);
+        let (mut publisher, mut consumer) = (engine.publisher(), engine.consume("empty")?);
+        fill(&mut publisher, "full");
+        let mut sending = pin!(publisher.send_async(Message::new("", "full", 0)));
+        let mut receiving = pin!(consumer.recv_async());
+        assert!(poll_and_cancel(&mut sending).is_none() && poll_and_cancel(&mut receiving).is_none());
+        std::thread::scope(|scope| {
+            let (sent, received) = (scope.spawn(|| block_on(sending)), scope.spawn(|| block_on(receiving)));
+            std::thread::yield_now();
+            engine.shutdown()?;
+            assert!(matches!(sent.join().unwrap().unwrap_err().refusal, Refusal::Closed));
+            assert_eq!(received.join().unwrap().err(), Some(RecvError::Closed));
+            Ok(())
+        })
+    });
+}

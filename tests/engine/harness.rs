@@ -1,0 +1,117 @@
+//! What the engine's tests share.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+use std::{panic, thread};
+
+use leveret::{Builder, Consumer, Engine, Message, Publisher, QueueOptions, Refusal};
+
+pub type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
+
+/// Only a hang takes this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+/// For waits that are meant to time out.
+pub const MOMENT: Duration = Duration::from_millis(5);
+pub const RING: usize = 8;
+
+/// Runs a test on a thread of its own, so that a hang fails it.
+pub fn watched(name: String, patience: Duration, test: impl FnOnce() -> Outcome + Send + 'static) {
+    let (running, finished) = mpsc::channel::<()>();
+    let body = move || {
+        let _running = running;
+        test().unwrap();
+    };
+    let thread = thread::Builder::new().name(name.clone()).spawn(body).unwrap();
+    assert_eq!(finished.recv_timeout(patience), Err(RecvTimeoutError::Disconnected), "hung: {name}");
+    thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
+}
+
+pub fn with_workers(counts: &[usize], test: fn(Builder) -> Outcome) {
+    for &workers in counts {
+        watched(format!("{workers} workers"), PATIENCE, move || test(Builder::new().workers(workers).ring_size(RING)));
+    }
+}
+
+/// Runs a test with routing on the publisher's thread, on one worker and on several.
+pub fn on_every_layout(test: fn(Builder) -> Outcome) {
+    with_workers(&[0, 1, 3], test);
+}
+
+/// An engine with these queues, each bound to `amq.fanout` and reachable by name through `""`.
+pub fn start<T: Send + Sync + 'static>(builder: Builder, queues: &[(&str, QueueOptions)]) -> Engine<T> {
+    let engine = builder.start().unwrap();
+    for (name, options) in queues {
+        engine.declare_queue_with(name, options.clone()).unwrap();
+        engine.bind("amq.fanout", name, "").unwrap();
+    }
+    engine
+}
+
+pub fn roomy() -> QueueOptions {
+    QueueOptions::default()
+}
+
+pub fn holding(capacity: usize) -> QueueOptions {
+    QueueOptions::default().capacity(capacity)
+}
+
+/// Publishes 0, 1, 2… to a queue until it or the engine is full. Returns the count and the refusal.
+pub fn fill(publisher: &mut Publisher<usize>, queue: &str) -> (usize, Refusal) {
+    for sent in 0..100_000 {
+        if let Err(error) = publisher.try_send(Message::new("", queue, sent)) {
+            assert_eq!(error.message.payload, sent);
+            return (sent, error.refusal);
+        }
+        publisher.flush().unwrap();
+    }
+    panic!("queue {queue} never pushed back");
+}
+
+/// The payloads that can be received right now.
+pub fn ready<T: Clone + Send + Sync + 'static>(consumer: &mut Consumer<T>) -> Vec<T> {
+    consumer.try_iter().map(|delivery| delivery.into_payload()).collect()
+}
+
+pub fn upto(count: usize) -> Vec<usize> {
+    (0..count).collect()
+}
+
+#[track_caller]
+pub fn wait_until(mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE / 2;
+    while !condition() {
+        assert!(Instant::now() < deadline, "the condition never came true");
+        thread::yield_now();
+    }
+}
+
+/// Hands out payloads and counts those that are still alive.
+#[derive(Default)]
+pub struct Census(Arc<()>);
+
+impl Census {
+    pub fn payload(&self) -> Arc<()> {
+        self.0.clone()
+    }
+
+    pub fn alive(&self) -> usize {
+        Arc::strong_count(&self.0) - 1
+    }
+}
+
+/// A payload that runs a closure wherever the engine drops it.
+#[derive(Default)]
+pub struct OnDrop(Option<Box<dyn FnOnce() + Send + Sync>>);
+
+impl OnDrop {
+    pub fn run(action: impl FnOnce() + Send + Sync + 'static) -> Self {
+        Self(Some(Box::new(action)))
+    }
+}
+
+impl Drop for OnDrop {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(|action| action());
+    }
+}

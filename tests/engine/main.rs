@@ -1,0 +1,13 @@
+//! The engine's guarantees and its API.
+
+mod asynchronous;
+mod back_pressure;
+mod consuming;
+mod ends;
+mod harness;
+#[path = "../support/heap.rs"]
+mod heap;
+mod ordering;
+mod progress;
+mod publishing;
+mod stress;

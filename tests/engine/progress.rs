@@ -1,0 +1,146 @@
+//! Guarantees 6 and 8: nobody waits on a paused thread, no wake-up is lost, and idleness is free.
+
+use std::sync::{Arc, Barrier, Mutex};
+use std::thread;
+
+use leveret::{Message, Overflow, Wait};
+
+use crate::harness::*;
+
+#[test]
+fn a_lone_message_wakes_everyone_on_its_way() {
+    on_every_layout(|builder| {
+        let engine = start(builder, &[("ping", roomy()), ("pong", roomy())]);
+        let (mut echo, mut pings) = (engine.publisher(), engine.consume("ping")?);
+        let echoing =
+            thread::spawn(move || pings.iter().try_for_each(|ping| echo.publish("", "pong", *ping.payload())));
+        let (mut publisher, mut pongs) = (engine.publisher(), engine.consume("pong")?);
+        for number in 0..2_000_u64 {
+            // A sweep of pauses meets the other threads at each stage of falling asleep.
+            let pause = std::time::Instant::now() + std::time::Duration::from_micros(number % 200);
+            wait_until(|| std::time::Instant::now() >= pause);
+            publisher.publish("", "ping", number)?;
+            assert_eq!(*pongs.recv()?.payload(), number);
+        }
+        engine.shutdown()?;
+        Ok(echoing.join().unwrap()?)
+    });
+}
+
+#[test]
+fn busy_polling_delivers_and_shuts_down() {
+    on_every_layout(|builder| {
+        let engine = start(builder.wait(Wait::BusyPoll), &[("q", holding(16))]);
+        let (mut publisher, mut consumer) = (engine.publisher(), engine.consume("q")?);
+        let receiving =
+            thread::spawn(move || consumer.iter().map(|delivery| delivery.into_payload()).collect::<Vec<_>>());
+        (0..100).try_for_each(|number| publisher.publish("", "q", number))?;
+        engine.shutdown()?;
+        assert_eq!(receiving.join().unwrap(), upto(100));
+        Ok(())
+    });
+}
+
+/// Dropping the oldest message runs the payload's destructor inside a push, which is where this pauses.
+/// The loom models cover the other points.
+#[test]
+fn a_producer_paused_inside_a_push_stops_nobody_else() {
+    with_workers(&[0], |builder| {
+        let engine = start(builder, &[("q", holding(1).overflow(Overflow::DropHead))]);
+        let (mut paused, mut other, gate) = (engine.publisher(), engine.publisher(), Arc::new(Barrier::new(2)));
+        let inside = gate.clone();
+        paused.publish("", "q", OnDrop::run(move || drop([inside.wait(), inside.wait()])))?;
+        let pausing = thread::spawn(move || paused.publish("", "q", OnDrop::default()));
+        gate.wait();
+
+        let mut consumer = engine.consume("q")?;
+        for _ in 0..100 {
+            other.publish("amq.fanout", "other", OnDrop::default())?;
+            other.flush()?;
+            assert!(consumer.try_iter().any(|delivery| delivery.routing_key() == "other"));
+        }
+        gate.wait();
+        Ok(pausing.join().unwrap()?)
+    });
+}
+
+#[test]
+fn messages_flow_while_a_writer_is_paused_inside_an_edit() {
+    on_every_layout(|builder| {
+        let engine = start(builder, &[("q", roomy())]);
+        let (mut publisher, mut consumer) = (engine.publisher(), engine.consume("q")?);
+        engine.edit(|edit| {
+            edit.unbind("amq.fanout", "q", "")?;
+            publisher.publish("amq.fanout", "", 7)?;
+            assert_eq!(*consumer.recv()?.payload(), 7);
+            Ok(())
+        })
+    });
+}
+
+#[test]
+fn the_start_hook_runs_once_on_each_worker() {
+    with_workers(&[3], |builder| {
+        let started = Arc::new(Mutex::new(Vec::new()));
+        let log = started.clone();
+        let hook = move |index| log.lock().unwrap().push((index, thread::current().id()));
+        start::<()>(builder.on_worker_start(hook), &[]).shutdown()?;
+        let (mut indexes, threads): (Vec<_>, std::collections::HashSet<_>) =
+            started.lock().unwrap().iter().copied().unzip();
+        indexes.sort_unstable();
+        assert_eq!((indexes, threads.len()), (upto(3), 3));
+        Ok(())
+    });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn idle_and_held_back_threads_are_never_scheduled() {
+    with_workers(&[2], |builder| {
+        let tasks = Arc::new(Mutex::new(Vec::new()));
+        let log = tasks.clone();
+        let enrol = move || log.lock().unwrap().push(std::fs::canonicalize("/proc/thread-self").unwrap());
+        let hook = enrol.clone();
+        let engine = start(builder.on_worker_start(move |_| hook()), &[("empty", roomy()), ("full", holding(1))]);
+        let (mut publisher, mut consumer) = (engine.publisher(), engine.consume("empty")?);
+        fill(&mut publisher, "full");
+
+        let activity = |task: &std::path::PathBuf| {
+            let status = std::fs::read_to_string(task.join("status")).unwrap();
+            let switches: String = status.lines().filter(|line| line.contains("ctxt_switches")).collect();
+            status.contains("S (sleeping)").then_some(switches)
+        };
+        let asleep =
+            || tasks.lock().unwrap().iter().map(activity).collect::<Option<Vec<_>>>().filter(|all| all.len() == 4);
+        thread::scope(|scope| {
+            scope.spawn(|| (enrol(), publisher.publish("", "full", 0).is_err()));
+            scope.spawn(|| (enrol(), consumer.recv().is_err()));
+            wait_until(|| {
+                let before = asleep();
+                // What is under test is that nothing happens, so there is no condition to wait for.
+                thread::sleep(MOMENT * 50);
+                before.is_some() && before == asleep()
+            });
+            Ok(engine.shutdown()?)
+        })
+    });
+}
+
+#[test]
+fn a_queue_keeps_alive_only_its_own_payloads() {
+    on_every_layout(|builder| {
+        let engine = start(
+            builder,
+            &[("unread", roomy()), ("read", roomy()), ("none", holding(0).overflow(Overflow::DropHead))],
+        );
+        let (mut publisher, mut consumer, census) = (engine.publisher(), engine.consume("read")?, Census::default());
+        let keys = ["unread", "read", "none", "nowhere"].iter().cycle().take(400);
+        publisher.send_batch(&mut keys.map(|key| Message::new("", key, census.payload())).collect())?;
+        publisher.flush()?;
+        assert_eq!(consumer.try_iter().count(), 100);
+        wait_until(|| census.alive() == 100);
+        engine.delete_queue("unread")?;
+        wait_until(|| census.alive() == 0);
+        Ok(())
+    });
+}
