@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::{interrupt, terminal};
+use crate::{interrupt, run, sweep, terminal};
 
 /// The exit status for bad input or usage, as clap has it too.
 const BAD_INPUT: u8 = 2;
@@ -33,6 +33,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Load-test a topology, and account for every copy
+    Run(run::Args),
+    /// Repeat a run over rates, worker counts or sizes
+    Sweep(sweep::Args),
     Bench(crate::bench::Args),
     Route(crate::route::Args),
     Check(crate::check::Args),
@@ -42,7 +46,9 @@ enum Command {
     Presets,
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  leveret completions bash > ~/.local/share/bash-completion/completions/leveret")]
-    Completions { shell: Shell },
+    Completions {
+        shell: Shell,
+    },
 }
 
 /// Runs the command that this process was started with.
@@ -63,6 +69,8 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Diff(args) => crate::diff::execute(args),
         Command::Compare(args) => crate::compare::execute(args),
         Command::Presets => crate::presets::execute(),
+        Command::Run(args) => run::execute(args),
+        Command::Sweep(args) => sweep::execute(args),
         Command::Completions { shell } => print_completions(shell),
     }
 }

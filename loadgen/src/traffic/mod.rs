@@ -49,6 +49,7 @@ struct Entry {
 }
 
 /// A sequence of messages. Its headers are never freed, so that publishing them touches no reference count.
+#[derive(Clone)]
 pub struct Traffic {
     targets: Vec<Target>,
     entries: Vec<Entry>,

@@ -1,0 +1,80 @@
+//! `run` and `sweep`: the driver with faults planted beneath it, and the commands as a user types them.
+
+mod command;
+mod planted;
+mod signals;
+mod sweep;
+
+use std::fs;
+use std::process::{Command, Output};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+/// A folder holding `shop.json` and `seen.jsonl`. Its cycle of four messages makes five copies, and one is unroutable.
+struct Shop(TempDir);
+
+impl Shop {
+    fn new() -> Self {
+        Self::with_audit_arguments(json!({}))
+    }
+
+    fn with_audit_arguments(arguments: Value) -> Self {
+        let binding = |queue: &str, key: &str| json!({"source": "orders", "destination": queue, "destination_type": "queue", "routing_key": key});
+        let definitions = json!({
+            "exchanges": [{"name": "orders", "type": "topic"}],
+            "queues": [{"name": "audit", "arguments": arguments}, {"name": "europe"}, {"name": "asia"}],
+            "bindings": [binding("audit", "order.#"), binding("europe", "order.eu.*"), binding("asia", "order.as.*")],
+        });
+        let keys = ["order.eu.paid", "order.us.paid", "refund.eu", "order.eu.sent"];
+        let shop = Self(tempfile::tempdir().unwrap());
+        shop.write("shop.json", &definitions.to_string());
+        shop.write_messages(keys.map(|key| json!({"exchange": "orders", "routing_key": key})));
+        shop
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        fs::write(self.0.path().join(name), text).unwrap();
+    }
+
+    fn write_messages(&self, messages: impl IntoIterator<Item = Value>) {
+        self.write("seen.jsonl", &messages.into_iter().map(|message| message.to_string() + "\n").collect::<String>());
+    }
+
+    /// `leveret` with these words, where `SHOP` stands for the two files.
+    fn command(&self, words: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_leveret"));
+        command.args(words.replace("SHOP", "shop.json --messages seen.jsonl").split_whitespace());
+        command.current_dir(self.0.path()).env_remove("LEVERET_URI").env_remove("CLICOLOR_FORCE");
+        command
+    }
+
+    /// Standard output and standard error, given the exit status.
+    #[track_caller]
+    fn text(&self, words: &str, status: i32) -> (String, String) {
+        checked(self.command(words).output().unwrap(), status)
+    }
+
+    #[track_caller]
+    fn json(&self, words: &str, status: i32) -> Value {
+        serde_json::from_str(&self.text(&format!("{words} --json"), status).0).unwrap()
+    }
+}
+
+#[track_caller]
+fn checked(output: Output, status: i32) -> (String, String) {
+    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert_eq!(output.status.code(), Some(status), "{out}{err}");
+    (out, err)
+}
+
+/// The whole numbers in these fields.
+#[track_caller]
+fn counts<const N: usize>(result: &Value, fields: [&str; N]) -> [u64; N] {
+    fields.map(|field| result[field].as_u64().unwrap_or_else(|| panic!("no {field} in {result}")))
+}
+
+#[track_caller]
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap()
+}
