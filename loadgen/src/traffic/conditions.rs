@@ -121,9 +121,14 @@ impl<'a> Conditions<'a> {
         }
     }
 
-    /// Whether keys of several lengths meet these conditions.
+    /// Whether a demanded key has a `#`.
     pub fn is_elastic(&self) -> bool {
         self.keys.iter().any(Pattern::is_elastic)
+    }
+
+    /// Whether all messages that meet these conditions have keys of the same lengths.
+    pub fn is_rigid(&self) -> bool {
+        !self.keys.is_empty() && !self.is_elastic()
     }
 
     /// A routing key and headers that meet the conditions, with `stretch` words for each `#`.
@@ -132,7 +137,7 @@ impl<'a> Conditions<'a> {
         let mut keys = self.keys.iter();
         let routing_key = match (!free_key).then(|| keys.next()).flatten() {
             Some(pattern) => pattern.draw(rng, stretch),
-            None => Pattern::topic("#").draw(rng, stretch.max(1)),
+            None => Pattern::topic("#").draw(rng, stretch),
         };
         let extra_keys: Box<[_]> = keys.map(|pattern| Value::from(pattern.draw(rng, stretch))).collect();
         if self.headers.is_empty() && extra_keys.is_empty() {

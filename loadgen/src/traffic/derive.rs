@@ -13,9 +13,11 @@ use crate::messages::Publish;
 
 /// A small topology is gone through again with other words for its wildcards, up to about this many messages.
 const VARIED_CYCLE: usize = 10_000;
-const MOST_ROUNDS: usize = 64;
+const MOST_ROUNDS: usize = 32;
 /// The most messages drawn to find each destination of one hash exchange.
 const MOST_HASH_DRAWS: usize = 1 << 21;
+/// How many messages may fail on the real router before a binding is given up.
+const PATIENCE: usize = 32;
 /// AMQP's limit on a routing key.
 const AMQP_KEY_BYTES: usize = 255;
 
@@ -53,8 +55,17 @@ impl Purpose {
 pub fn from_bindings(topology: &Topology, seed: u64, purpose: Purpose) -> Vec<Publish> {
     let (predeclared, mut rng) = (Router::new().topology().exchanges, SmallRng::seed_from_u64(seed));
     let paths = Paths::search(topology, &predeclared, purpose.licence(), &mut rng);
-    let mut maker =
-        Maker { paths: &paths, purpose, rng, round: 0, made: Vec::new(), taken: AHashSet::new(), walked: vec![] };
+    let mut maker = Maker {
+        paths: &paths,
+        purpose,
+        rng,
+        round: 0,
+        made: Vec::new(),
+        taken: AHashSet::new(),
+        walked: vec![],
+        patience: 0,
+        hopeless: AHashSet::new(),
+    };
     while maker.round < MOST_ROUNDS && maker.made.len() < VARIED_CYCLE {
         let start = maker.made.len();
         maker.make_round();
@@ -81,6 +92,10 @@ struct Maker<'p, 'a> {
     taken: AHashSet<Exit>,
     /// For each approach, whether its exits are all in `taken`.
     walked: Vec<bool>,
+    /// What is left of [`PATIENCE`] for the binding in hand.
+    patience: usize,
+    /// What the first round could not reach through other exchanges, and the later ones do not try.
+    hopeless: AHashSet<Exit>,
 }
 
 impl<'a> Maker<'_, 'a> {
@@ -101,8 +116,11 @@ impl<'a> Maker<'_, 'a> {
         farthest_first.sort_by_key(|node| std::cmp::Reverse(node.approaches[0]));
         for node in farthest_first {
             for &(exit, next) in &node.onward {
-                if !self.taken.contains(&exit) {
-                    self.take_exit(&node.approaches, exit, next);
+                if !self.taken.contains(&exit)
+                    && !self.hopeless.contains(&exit)
+                    && !self.take_exit(&node.approaches, exit, next)
+                {
+                    self.hopeless.insert(exit);
                 }
             }
         }
@@ -117,17 +135,29 @@ impl<'a> Maker<'_, 'a> {
         let approaches = &paths.nodes[node].approaches[..];
         let is_entry = approaches.first().is_some_and(|&first| paths.approaches[first].from.is_none());
         let (direct, indirect) = approaches.split_at(usize::from(is_entry));
+        let exit = Exit::Binding(binding);
+        let indirect = if self.round > 0 && self.hopeless.contains(&exit) { &[] } else { indirect };
         // Each binding starts at another approach, so that all of them get traffic.
         let (early, late) = indirect.split_at((binding + self.round) % indirect.len().max(1));
 
         for licence in Licence::up_to(self.purpose.licence()) {
+            self.patience = PATIENCE;
             let directly = direct.iter().any(|&index| self.meet(index, &demands, licence));
+            if directly {
+                self.patience = PATIENCE / 8;
+            }
             let wanted =
                 if licence == Licence::OneKey { self.purpose.paths_per_binding() } else { usize::from(!directly) };
             let met = late.iter().chain(early).filter(|&&index| self.meet(index, &demands, licence));
-            if met.take(wanted).count() > 0 || directly {
+            if met.take(wanted).count() > 0 {
                 return;
             }
+            if directly {
+                break;
+            }
+        }
+        if self.round == 0 && !indirect.is_empty() {
+            self.hopeless.insert(exit);
         }
     }
 
@@ -145,19 +175,21 @@ impl<'a> Maker<'_, 'a> {
     }
 
     /// Makes a message that leaves by `exit`, and if possible goes on to a queue, so that its loss would show.
-    fn take_exit(&mut self, approaches: &[usize], exit: Exit, next: usize) {
+    fn take_exit(&mut self, approaches: &[usize], exit: Exit, next: usize) -> bool {
         const QUEUE_BINDINGS_TRIED: usize = 64;
         let paths = self.paths;
         for licence in Licence::up_to(self.purpose.licence()) {
+            self.patience = PATIENCE;
             for longer in approaches.iter().flat_map(|&index| paths.extend(index, exit, next, licence)) {
                 let onward = paths.nodes[next].to_queues.iter().take(QUEUE_BINDINGS_TRIED);
                 let demands = onward.flat_map(|&binding| paths.demands(next, binding));
-                let to_a_queue = demands.filter_map(|demand| paths.leave(&longer, &demand, Licence::OneKey)).take(4);
+                let to_a_queue = demands.filter_map(|demand| paths.leave(&longer, &demand, Licence::OneKey)).take(2);
                 if to_a_queue.chain([longer.conditions.clone()]).any(|conditions| self.make(&longer, &conditions)) {
-                    return;
+                    return true;
                 }
             }
         }
+        false
     }
 
     /// Sends a hash exchange a message for each binding, wherever it falls. The first round goes on drawing until
@@ -192,12 +224,18 @@ impl<'a> Maker<'_, 'a> {
 
     /// Makes a message that follows `approach` and meets `conditions`; for a diff, with `#` as 0, 1 and 2 words.
     fn make(&mut self, approach: &Approach, conditions: &Conditions) -> bool {
+        if self.patience == 0 && !approach.is_certain() {
+            return false;
+        }
         let in_all_shapes = self.purpose == Purpose::Diff && conditions.is_elastic();
         let stretches: &[_] = if in_all_shapes { &[Some(1), Some(0), Some(2)] } else { &[None, Some(0)] };
         let before = self.made.len();
         for &stretch in stretches {
-            let drawn = self.paths.draw(approach, conditions, stretch, &mut self.rng);
-            if let Some(publish) = drawn.filter(|publish| self.purpose.allows(publish)) {
+            let Some(publish) = self.paths.draw(approach, conditions, stretch, &mut self.rng) else {
+                self.patience = self.patience.saturating_sub(1);
+                break;
+            };
+            if self.purpose.allows(&publish) {
                 self.keep(approach, publish);
                 if !in_all_shapes {
                     break;

@@ -20,9 +20,12 @@ use crate::messages::Publish;
 /// Merges that the search may spend, shared out among the bindings.
 const MERGE_BUDGET: usize = 4_000_000;
 /// Messages drawn in the hope that one misses every binding of an exchange.
-const ATTEMPTS: usize = 16;
+const ATTEMPTS: usize = 6;
 /// The most that are drawn for a path through a hash exchange.
 const MOST_ATTEMPTS: usize = 4096;
+
+/// How many roundabout paths that depend on chance are tried for each exchange.
+const GAMBLES: usize = 8;
 
 /// A way out of an exchange.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -118,6 +121,7 @@ impl<'a> Paths<'a> {
         let share = (MERGE_BUDGET / self.topology.bindings.len().max(1)).clamp(4, 256);
         let room = share.min(MERGE_BUDGET / 64 / self.nodes.len()).max(2) * (licence as usize + 1);
         let mut waiting: VecDeque<_> = (0..self.approaches.len()).collect();
+        let mut gambles = vec![0; self.nodes.len()];
         while let Some(index) = waiting.pop_front() {
             let source = self.approaches[index].node;
             for (exit, node) in self.nodes[source].onward.clone() {
@@ -130,9 +134,14 @@ impl<'a> Paths<'a> {
                 for longer in self.extend(index, exit, node, licence) {
                     // Paths that leave nothing to chance are interchangeable; others depend on where they began.
                     let origin = if longer.is_certain() { usize::MAX } else { longer.entry };
-                    if seen.insert((node, origin, longer.conditions.clone()))
-                        && (longer.is_certain() || self.draw(&longer, &longer.conditions, None, rng).is_some())
+                    let is_gamble = !longer.is_certain() && self.approaches[index].from.is_some();
+                    if (is_gamble && gambles[node] == GAMBLES)
+                        || !seen.insert((node, origin, longer.conditions.clone()))
                     {
+                        continue;
+                    }
+                    gambles[node] += usize::from(is_gamble);
+                    if longer.is_certain() || self.draw(&longer, &longer.conditions, None, rng).is_some() {
                         waiting.push_back(self.keep(longer));
                     }
                 }
@@ -159,7 +168,8 @@ impl<'a> Paths<'a> {
             Exit::Alternate(_) => (vec![Demand::Nothing], approach.attempts.or(Some(ATTEMPTS))),
             Exit::Binding(binding) if source.is_hash() => {
                 let odds = source.buckets.div_ceil(weight(&self.topology.bindings[binding]));
-                let attempts = approach.attempts.unwrap_or(2 * ATTEMPTS).saturating_mul(odds).min(MOST_ATTEMPTS);
+                let attempts =
+                    approach.attempts.unwrap_or(ATTEMPTS).saturating_mul(odds.saturating_mul(6)).min(MOST_ATTEMPTS);
                 (vec![Demand::Nothing], Some(attempts))
             }
             Exit::Binding(binding) => (self.demands(approach.node, binding), approach.attempts),
@@ -195,11 +205,13 @@ impl<'a> Paths<'a> {
         if approach.is_certain() && !self.has_plugins {
             return Some(first);
         }
-        let attempts = approach.attempts.unwrap_or(4);
+        // Short of a hash, only a key's length decides what it matches.
+        let attempts = approach.attempts.unwrap_or(ATTEMPTS);
+        let attempts = if attempts <= ATTEMPTS && conditions.is_rigid() { 0 } else { attempts };
         let others = (0..attempts).map(|attempt| {
             // A hash reads the routing key alone, so as a last resort the demanded keys move to CC.
             let free_key = attempts > ATTEMPTS && attempt >= attempts / 2;
-            self.draw_blindly(approach, conditions, attempt % 8, free_key, rng)
+            self.draw_blindly(approach, conditions, attempt % ATTEMPTS, free_key, rng)
         });
         std::iter::once(first).chain(others).find(|publish| self.follows(approach, publish))
     }

@@ -130,7 +130,8 @@ impl<'a> Intersection<'a> {
             }
             [word, rest @ ..] => self.extend(&elastic[1..], other) || self.extend_after(*word, elastic, rest),
         };
-        if !found {
+        // With less than two words so far, the failure may be that of the lone empty word and not of this place.
+        if !found && self.shared.len() > 1 {
             self.dead_ends.get_or_insert_default().insert(state);
         }
         found
