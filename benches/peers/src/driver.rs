@@ -1,0 +1,37 @@
+//! Leveret's side of the end-to-end comparisons: the driver of `leveret run`, with its checks.
+
+use anyhow::{Result, ensure};
+use leveret_loadgen::run::plan::Plan;
+use leveret_loadgen::run::result::RunResult;
+use leveret_loadgen::run::settings::EngineSettings;
+use leveret_loadgen::run::{self, Settings};
+use leveret_loadgen::source::Source;
+use leveret_loadgen::traffic::Traffic;
+
+use crate::baseline::pacing::Schedule;
+
+pub const LEVERET: &str = "Leveret";
+pub const INLINE: &str = "Leveret, 0 workers";
+
+/// As `--workers 0`.
+pub fn inline() -> Settings {
+    Settings { engine: EngineSettings { workers: Some(0), ..EngineSettings::default() }, ..Settings::default() }
+}
+
+pub struct Driver<'a> {
+    plan: Plan<'a>,
+    settings: Settings,
+}
+
+impl<'a> Driver<'a> {
+    pub fn new(source: &'a Source, traffic: &'a Traffic, settings: Settings) -> Result<Self> {
+        Ok(Self { plan: Plan::new(source, traffic, &settings)?, settings })
+    }
+
+    pub fn run(&self, Schedule { warmup, length, rate }: Schedule) -> Result<RunResult> {
+        let settings = Settings { warmup, duration: Some(length), rate, ..self.settings.clone() };
+        let result = run::follow(&self.plan, &settings)?.result;
+        ensure!(result.failures.is_empty(), "{}", result.failures.join("; "));
+        Ok(result)
+    }
+}

@@ -1,0 +1,149 @@
+//! One publisher and one consumer on an engine, through each of the library's interfaces, with nothing else going on.
+
+use std::hint::black_box;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use leveret::{Batch, Consumer, Engine, ExchangeId, Headers, Message, Publisher};
+
+use crate::baseline::pacing::Payload;
+use crate::workload::{Expectation, Workload};
+
+const BATCH: usize = 1024;
+/// The queue whose one message ends a run.
+const END: &str = "end";
+/// Where a payload says that it is the last.
+const IS_END: usize = 0;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Interface {
+    Single,
+    Batch,
+    SingleAsync,
+    BatchAsync,
+}
+
+pub struct Flow<'a> {
+    pub engine: Engine<Payload>,
+    workload: &'a Workload,
+    expectation: Expectation,
+    exchange: ExchangeId,
+    publisher: Publisher<Payload>,
+    consumer: Consumer<Payload>,
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Builder::new_current_thread().build()?.block_on(work)
+}
+
+impl<'a> Flow<'a> {
+    pub fn start(workload: &'a Workload) -> Result<Self> {
+        let engine = Engine::start()?;
+        engine.load(&workload.topology)?;
+        engine.declare_queue(END)?;
+        let mut consumer = engine.consume(END)?;
+        workload.topology.queues.iter().try_for_each(|queue| consumer.join(&queue.name).map(drop))?;
+        let exchange = engine.exchange_id(&workload.traffic.targets()[0].exchange).context("no entry exchange")?;
+        Ok(Self {
+            workload,
+            expectation: workload.expectation()?,
+            exchange,
+            publisher: engine.publisher(),
+            consumer,
+            engine,
+        })
+    }
+
+    /// Messages a second, from the first publish to the last delivery.
+    pub fn rate(&mut self, interface: Interface, length: Duration) -> Result<f64> {
+        let Self { workload, exchange, publisher, consumer, .. } = self;
+        let messages = workload.traffic.iter().cycle().map(|message| {
+            let payload = black_box([0, 1, 1, 1, 1, 1, 1, 1]);
+            Message::new(*exchange, message.routing_key, payload).headers(Headers::from_static(message.headers))
+        });
+        let start = Instant::now();
+        let (published, received) = thread::scope(|scope| {
+            let receiving = scope.spawn(|| block_on(receive(consumer, interface)));
+            let published = block_on(publish(publisher, messages, interface, start + length));
+            if published.is_err() {
+                let _ = self.engine.shutdown();
+            }
+            (published, receiving.join().expect("the consumer does not panic"))
+        });
+        let (seconds, published) = (start.elapsed().as_secs_f64(), published?);
+        self.expectation.check(published, received?)?;
+        Ok(published as f64 / seconds)
+    }
+}
+
+async fn publish<'a>(
+    publisher: &mut Publisher<Payload>,
+    mut messages: impl Iterator<Item = Message<'a, Payload>>,
+    interface: Interface,
+    until: Instant,
+) -> Result<u64> {
+    let (mut published, mut batch) = (0, Vec::with_capacity(BATCH));
+    while Instant::now() < until {
+        let next = messages.by_ref().take(BATCH);
+        match interface {
+            Interface::Single => {
+                for message in next {
+                    publisher.send(message).map_err(|error| error.refusal)?;
+                }
+            }
+            Interface::SingleAsync => {
+                for message in next {
+                    publisher.send_async(message).await.map_err(|error| error.refusal)?;
+                }
+            }
+            Interface::Batch => {
+                batch.extend(next);
+                publisher.send_batch(&mut batch)?;
+            }
+            Interface::BatchAsync => {
+                batch.extend(next);
+                publisher.send_batch_async(&mut batch).await?;
+            }
+        }
+        published += BATCH as u64;
+    }
+    publisher.flush()?;
+    publisher.publish("", END, [1, 0, 0, 0, 0, 0, 0, 0]).map_err(|error| anyhow!(error.refusal))?;
+    Ok(published)
+}
+
+#[derive(Default)]
+struct Reading {
+    received: u64,
+    ended: u64,
+}
+
+impl Reading {
+    #[inline]
+    fn read(&mut self, payload: &Payload) {
+        self.received += payload[7];
+        self.ended |= payload[IS_END];
+    }
+
+    fn read_all(&mut self, batch: &Batch<Payload>) {
+        batch.groups().for_each(|group| group.iter().for_each(|envelope| self.read(envelope.payload())));
+    }
+}
+
+async fn receive(consumer: &mut Consumer<Payload>, interface: Interface) -> Result<u64> {
+    let mut reading = Reading::default();
+    while reading.ended == 0 {
+        match interface {
+            Interface::Single => reading.read(consumer.recv()?.payload()),
+            Interface::SingleAsync => reading.read(consumer.recv_async().await?.payload()),
+            Interface::Batch => reading.read_all(&consumer.recv_batch(4 * BATCH)?),
+            Interface::BatchAsync => reading.read_all(&consumer.recv_batch_async(4 * BATCH).await?),
+        }
+    }
+    // The end came after a flush, so all that is left can be received now.
+    while let Ok(batch) = consumer.try_recv_batch(4 * BATCH) {
+        reading.read_all(&batch);
+    }
+    Ok(reading.received)
+}

@@ -1,0 +1,31 @@
+//! The sections, in the order of the front page.
+
+mod changes;
+mod cliffs;
+mod commands;
+mod idle;
+pub mod interfaces;
+mod latency;
+mod matching;
+mod threads;
+mod throughput;
+
+use anyhow::Result;
+
+use crate::Bench;
+use crate::page::Page;
+
+/// Gives no page if the section cannot be measured here.
+type Measure = fn(&Bench) -> Result<Option<Page>>;
+
+pub(crate) const SECTIONS: [(&str, Measure); 9] = [
+    ("matching", |bench| matching::measure(bench).map(Some)),
+    ("throughput", |bench| throughput::measure(bench).map(Some)),
+    ("latency", |bench| latency::measure(bench).map(Some)),
+    ("threads", |bench| threads::measure(bench).map(Some)),
+    ("changes", |bench| changes::measure(bench).map(Some)),
+    ("cliffs", |bench| cliffs::measure(bench).map(Some)),
+    ("idle", |bench| idle::measure(bench).map(Some)),
+    ("interfaces", |bench| interfaces::measure(bench).map(Some)),
+    ("commands", |bench| commands::measure(bench).map(Some)),
+];

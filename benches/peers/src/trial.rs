@@ -1,0 +1,84 @@
+//! Interleaved measurement. A host's speed drifts, so only figures taken in turn can be compared.
+
+use anyhow::{Context, Result};
+use leveret_loadgen::bench::Spread;
+
+/// A contender: each call measures it once.
+pub struct Trial<'a> {
+    name: String,
+    measure: Box<dyn FnMut() -> Result<f64> + 'a>,
+}
+
+impl<'a> Trial<'a> {
+    pub fn new(name: impl Into<String>, measure: impl FnMut() -> Result<f64> + 'a) -> Self {
+        Self { name: name.into(), measure: Box::new(measure) }
+    }
+}
+
+/// Every contender's samples, by name.
+#[derive(Default)]
+pub struct Samples(Vec<(String, Vec<f64>)>);
+
+impl Samples {
+    pub fn add(&mut self, name: &str, sample: f64) {
+        match self.0.iter_mut().find(|(known, _)| known == name) {
+            Some((_, samples)) => samples.push(sample),
+            None => self.0.push((name.to_owned(), vec![sample])),
+        }
+    }
+
+    pub fn spread(&self, name: &str) -> Option<Spread> {
+        Spread::of(self.0.iter().find(|(known, _)| known == name)?.1.clone())
+    }
+
+    pub fn get(&self, name: &str) -> Option<f64> {
+        self.spread(name).map(|spread| spread.median)
+    }
+
+    /// The median of a contender that was measured.
+    pub fn median(&self, name: &str) -> f64 {
+        self.get(name).unwrap_or_else(|| panic!("{name} was not measured"))
+    }
+
+    pub fn medians(&self) -> impl Iterator<Item = (&str, f64)> {
+        self.0.iter().map(|(name, _)| (&**name, self.median(name)))
+    }
+
+    /// The median, and half the distance between the quartiles: `12.3 ±4%`. Empty if there is no such contender.
+    pub fn cell(&self, name: &str, show: impl Fn(f64) -> String) -> String {
+        let cell = |Spread { p25, median, p75, .. }| format!("{} ±{:.0}%", show(median), 50.0 * (p75 - p25) / median);
+        self.spread(name).map(cell).unwrap_or_default()
+    }
+}
+
+/// The order in which `count` contenders go in a round. Each round starts with the next one.
+pub fn turns(round: usize, count: usize) -> impl Iterator<Item = usize> {
+    (0..count).map(move |turn| (round + turn) % count)
+}
+
+pub fn interleave<'a>(rounds: usize, trials: impl IntoIterator<Item = Trial<'a>>) -> Result<Samples> {
+    let (mut trials, mut samples) = (Vec::from_iter(trials), Samples::default());
+    for round in 0..rounds {
+        for turn in turns(round, trials.len()) {
+            let Trial { name, measure } = &mut trials[turn];
+            samples.add(name, measure().with_context(|| name.clone())?);
+        }
+    }
+    Ok(samples)
+}
+
+pub fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
+    Spread::of(samples.into_iter().collect()).map_or(f64::NAN, |spread| spread.median)
+}
+
+pub fn geometric_mean(ratios: &[f64]) -> f64 {
+    (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp()
+}
+
+pub fn least(values: impl IntoIterator<Item = f64>) -> f64 {
+    values.into_iter().fold(f64::NAN, f64::min)
+}
+
+pub fn greatest(values: impl IntoIterator<Item = f64>) -> f64 {
+    values.into_iter().fold(f64::NAN, f64::max)
+}
