@@ -7,6 +7,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
+use crate::provenance::without_credentials;
 use crate::{interrupt, run, sweep, terminal};
 
 /// The exit status for bad input or usage, as clap has it too.
@@ -53,12 +54,20 @@ enum Command {
 
 /// Runs the command that this process was started with.
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command = parse().command;
     let status = interrupt::install().and_then(|()| execute(command)).unwrap_or_else(|error| {
         terminal::error(format_args!("{error:#}"));
         ExitCode::from(BAD_INPUT)
     });
     if interrupt::requested() { ExitCode::from(interrupt::STATUS) } else { status }
+}
+
+/// As `Cli::parse`, but an error that quotes a misplaced URI leaves out its password.
+fn parse() -> Cli {
+    Cli::try_parse().unwrap_or_else(|error| {
+        let words = std::env::args_os().map(|word| without_credentials(&word.to_string_lossy()));
+        Cli::try_parse_from(words).err().unwrap_or(error).exit()
+    })
 }
 
 fn execute(command: Command) -> Result<ExitCode> {

@@ -1,4 +1,7 @@
 //! The `leveret` command: load tests, benchmarks and checks for RabbitMQ topologies.
+
+#[cfg(feature = "amqp")]
+pub mod amqp;
 pub mod bench;
 pub mod cli;
 pub mod heap;
@@ -13,6 +16,7 @@ pub mod describe;
 pub mod diff;
 pub mod messages;
 pub mod presets;
+pub mod report;
 pub mod route;
 pub mod scenario;
 pub mod source;

@@ -44,6 +44,8 @@ impl SourceArgs {
 
     /// Loads `name` in place of `SOURCE`. Warnings about the file go to standard error.
     pub fn load_named(&self, name: &str) -> Result<Source> {
+        // Naming it in the error, as a missing file, would show its password.
+        anyhow::ensure!(!name.contains("://"), "SOURCE is a file or a preset; a broker's URI goes after --uri");
         let path = Path::new(name);
         let is_scenario = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
         let source = if is_scenario { self.load_scenario(name)? } else { self.load_topology(name, Path::new(""))? };

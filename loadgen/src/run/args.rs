@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::settings::{DEFAULT_DURATION, EngineSettings, Settings};
 use crate::scenario::{Load, Pace, Scenario, SlowConsumer};
+use crate::traffic::Purpose;
 use crate::units::{parse_count, parse_duration, parse_quantity};
 
 #[derive(clap::Args, Clone, Debug)]
@@ -70,6 +71,10 @@ pub struct LoadArgs {
     /// Poll in place of sleeping; wants a core for every thread
     #[arg(long, help_heading = "Engine")]
     busy_poll: bool,
+
+    #[cfg(feature = "amqp")]
+    #[command(flatten)]
+    broker: crate::amqp::BrokerArgs,
 }
 
 impl LoadArgs {
@@ -83,7 +88,7 @@ impl LoadArgs {
             .find(|&ends| ends != (None, None))
             .unwrap_or((Some(defaults.duration), None));
         let slow_consumers = scenario.iter().flat_map(|scenario| &scenario.consumers).chain(&self.consumer_delay);
-        let settings = Settings {
+        let mut settings = Settings {
             duration,
             count,
             warmup: self.warmup.or(load.warmup).unwrap_or(defaults.warmup),
@@ -98,9 +103,15 @@ impl LoadArgs {
             queue_capacity: self.queue_capacity,
             max_p99: self.max_p99.or(load.max_p99),
             min_rate: self.min_rate.or(load.min_rate),
-            engine: EngineSettings { workers: self.workers.or(load.workers), busy_poll: self.busy_poll },
+            engine: EngineSettings { workers: self.workers, busy_poll: self.busy_poll },
+            #[cfg(feature = "amqp")]
+            broker: crate::amqp::Cluster::from_args(&self.broker)?.map(Into::into),
             progress: true,
         };
+        // The same scenario serves a broker, which has no workers to set.
+        if settings.purpose() == Purpose::Engine {
+            settings.engine.workers = self.workers.or(load.workers);
+        }
         settings.check()?;
         Ok(settings)
     }

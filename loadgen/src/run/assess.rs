@@ -22,8 +22,8 @@ use crate::terminal::quote;
 pub struct Outcome {
     pub result: RunResult,
     pub latency: Histogram,
-    /// For each vhost of the run, how many messages matched each of its bindings, in the topology's order.
-    pub binding_hits: Vec<(String, Vec<u64>)>,
+    /// How often each message of the plan's cycle was published.
+    pub times_sent: Vec<u64>,
 }
 
 pub fn assess(findings: Findings, description: &Description, plan: &Plan, settings: &Settings) -> Result<Outcome> {
@@ -83,8 +83,7 @@ pub fn assess(findings: Findings, description: &Description, plan: &Plan, settin
     result.failures = verdict::failures(&result, &findings, settings);
     result.warnings = verdict::warnings(&result, &findings);
     result.warnings.extend(plan.warnings.iter().chain(&description.warnings).cloned());
-    let binding_hits = plan.vhosts.iter().map(|vhost| vhost.name.to_owned()).zip(binding_hits).collect();
-    Ok(Outcome { result, latency: findings.latency, binding_hits })
+    Ok(Outcome { result, latency: findings.latency, times_sent })
 }
 
 /// Whether a publisher ended within a fiftieth of the run of its schedule, or within a scheduler's hiccup.

@@ -39,9 +39,10 @@ use self::plan::Plan;
 pub use self::settings::Settings;
 use self::summary::Summary;
 use crate::output::OutputFile;
+use crate::report;
 use crate::source::{Source, SourceArgs};
 use crate::terminal::{self, Palette};
-use crate::traffic::{Purpose, Traffic};
+use crate::traffic::Traffic;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -49,6 +50,7 @@ Examples:
   leveret run definitions.json -r 100k -z 30s          Latency at a fixed rate
   leveret run definitions.json --messages seen.jsonl   Your own messages
   leveret run definitions.json --consumer-delay audit=1ms --html report.html
+  leveret run definitions.json -r 5k --uri amqp://localhost
   leveret run scenario.toml --max-p99 1ms --json > result.json";
 
 #[derive(clap::Args, Debug)]
@@ -65,21 +67,31 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     hgrm: Option<PathBuf>,
 
+    /// Write a report that opens offline in a browser
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+
     #[command(flatten)]
     load: LoadArgs,
 }
 
 pub fn execute(args: Args) -> Result<ExitCode> {
     let hgrm = args.hgrm.as_deref().map(OutputFile::check).transpose()?;
+    let html = args.html.as_deref().map(OutputFile::check).transpose()?;
     let source = args.source.load()?;
     let settings = args.load.settings(source.scenario.as_ref(), Defaults::RUN)?;
-    let outcome = measure(&source, &source.traffic(Purpose::Engine)?, &settings)?;
+    let traffic = source.traffic(settings.purpose())?;
+    let plan = Plan::new(&source, &traffic, &settings)?;
+    let outcome = follow(&plan, &settings)?;
 
     let result = &outcome.result;
     let summary = Summary { result, palette: Palette::stdout() };
     let status = print(args.json, result, [&result.warnings, &result.failures], summary)?;
     if let Some(file) = hgrm {
         file.write(latency::hgrm(&outcome.latency))?;
+    }
+    if let Some(file) = html {
+        file.write(report::run_page(&plan, &outcome)?)?;
     }
     Ok(status)
 }
@@ -92,6 +104,10 @@ pub fn measure(source: &Source, traffic: &Traffic, settings: &Settings) -> Resul
 /// Runs a plan on a fresh backend. One plan serves any rate, length, and number of threads.
 pub fn follow(plan: &Plan, settings: &Settings) -> Result<Outcome> {
     settings.check()?;
+    #[cfg(feature = "amqp")]
+    if let Some(cluster) = &settings.broker {
+        return driver::drive(&&crate::amqp::Broker::set_up(cluster, plan)?, plan, settings);
+    }
     if plan.sizes().all(|size| size <= size_of::<Inline>()) {
         driver::drive(&Engines::<Inline>::start(plan, settings.engine)?, plan, settings)
     } else {

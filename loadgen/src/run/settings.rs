@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 
 use crate::scenario::{Arrival, MAX_PAYLOAD_BYTES, SlowConsumer};
 use crate::terminal::thousands;
+use crate::traffic::Purpose;
 
 /// How long a run lasts if nothing says otherwise.
 pub const DEFAULT_DURATION: Duration = Duration::from_secs(3);
@@ -37,6 +38,9 @@ pub struct Settings {
     pub max_p99: Option<Duration>,
     pub min_rate: Option<f64>,
     pub engine: EngineSettings,
+    /// Takes the place of the engine.
+    #[cfg(feature = "amqp")]
+    pub broker: Option<std::sync::Arc<crate::amqp::Cluster>>,
     /// Whether to show live progress if standard error is a terminal.
     pub progress: bool,
 }
@@ -66,12 +70,23 @@ impl Default for Settings {
             max_p99: None,
             min_rate: None,
             engine: EngineSettings::default(),
+            #[cfg(feature = "amqp")]
+            broker: None,
             progress: false,
         }
     }
 }
 
 impl Settings {
+    /// What made-up traffic will be sent through.
+    pub fn purpose(&self) -> Purpose {
+        #[cfg(feature = "amqp")]
+        if self.broker.is_some() {
+            return Purpose::Broker;
+        }
+        Purpose::Engine
+    }
+
     /// Refuses what lies outside the stated limits.
     pub fn check(&self) -> Result<()> {
         let wide = |number: usize| number as u64;
@@ -87,6 +102,11 @@ impl Settings {
             let allowed = value.is_none_or(|value| (least..=most).contains(&value));
             ensure!(allowed, "--{flag} must be from {least} to {}", thousands(most));
         }
+        let tunes_engine = self.engine.workers.is_some() || self.engine.busy_poll;
+        ensure!(
+            !tunes_engine || self.purpose() == Purpose::Engine,
+            "--workers and --busy-poll are the engine's, and this run is against a broker (--uri or LEVERET_URI)"
+        );
         let rates = 0.001..=1e10;
         ensure!(self.rate.is_none_or(|rate| rates.contains(&rate)), "--rate must be from 0.001 to 10G");
         ensure!(self.churn == 0.0 || rates.contains(&self.churn), "--churn must be 0, or from 0.001 to 10G");

@@ -3,6 +3,7 @@
 mod search;
 mod table;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::thread;
 
@@ -10,7 +11,10 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use self::table::Table;
+pub use self::table::remark;
+use crate::output::OutputFile;
 use crate::provenance::Provenance;
+use crate::report;
 use crate::run::args::{Defaults, LoadArgs};
 use crate::run::plan::Plan;
 use crate::run::result::RunResult;
@@ -18,7 +22,6 @@ use crate::run::settings::EngineSettings;
 use crate::run::{self, Settings};
 use crate::source::{Source, SourceArgs};
 use crate::terminal::Palette;
-use crate::traffic::Purpose;
 use crate::units::{nanoseconds, parse_quantity, short};
 
 const EXAMPLES: &str = "\
@@ -48,6 +51,10 @@ pub struct Args {
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
+
+    /// Write a report that opens offline in a browser
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
 
     #[command(flatten)]
     load: LoadArgs,
@@ -92,11 +99,16 @@ pub fn is_sustained(point: &RunResult) -> bool {
 }
 
 pub fn execute(args: Args) -> Result<ExitCode> {
+    let html = args.html.as_deref().map(OutputFile::check).transpose()?;
     let source = args.source.load()?;
     let settings = args.load.settings(source.scenario.as_ref(), Defaults::SWEEP)?;
     let result = sweep(&source, &settings, &args)?;
     let table = Table { result: &result, palette: Palette::stdout() };
-    run::print(args.json, &result, [&result.warnings, &result.failures], table)
+    let status = run::print(args.json, &result, [&result.warnings, &result.failures], table)?;
+    if let Some(file) = html {
+        file.write(report::sweep_page(&result))?;
+    }
+    Ok(status)
 }
 
 fn sweep(source: &Source, settings: &Settings, args: &Args) -> Result<SweepResult> {
@@ -138,7 +150,7 @@ impl SweepResult {
         // The least rate is a limit on the sweep's answer, not on each point.
         let at = |rate| Settings { rate, min_rate: None, ..settings.clone() };
         rates.iter().try_for_each(|&rate| at(Some(rate)).check())?;
-        let traffic = source.traffic(Purpose::Engine)?;
+        let traffic = source.traffic(settings.purpose())?;
         let plan = Plan::new(source, &traffic, settings)?;
         if !rates.is_empty() {
             return rates.iter().try_for_each(|&rate| self.add(rate, || run::follow(&plan, &at(Some(rate)))).map(drop));
@@ -162,7 +174,7 @@ impl SweepResult {
         let with =
             |count| Settings { engine: EngineSettings { workers: Some(count), ..settings.engine }, ..settings.clone() };
         counts.iter().try_for_each(|&count| with(count).check())?;
-        let traffic = source.traffic(Purpose::Engine)?;
+        let traffic = source.traffic(settings.purpose())?;
         let plan = Plan::new(source, &traffic, settings)?;
         counts.into_iter().try_for_each(|count| self.add(count as f64, || run::follow(&plan, &with(count))).map(drop))
     }
@@ -174,7 +186,7 @@ impl SweepResult {
         for size in sizes {
             self.add(size as f64, || {
                 let source = source.resized(size)?;
-                run::measure(&source, &source.traffic(Purpose::Engine)?, settings)
+                run::measure(&source, &source.traffic(settings.purpose())?, settings)
             })?;
         }
         Ok(())

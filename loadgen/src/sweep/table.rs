@@ -58,7 +58,7 @@ fn bar(point: &RunResult) -> String {
 }
 
 /// Why a point was not sustained.
-fn remark(point: &RunResult) -> &'static str {
+pub fn remark(point: &RunResult) -> &'static str {
     match point {
         RunResult { partial: true, .. } => "partial",
         _ if point.copies.fault_count() > 0 => "faults",

@@ -1,7 +1,9 @@
 //! `run` and `sweep`: the driver with faults planted beneath it, and the commands as a user types them.
 
+mod broker;
 mod command;
 mod planted;
+mod report;
 mod signals;
 mod sweep;
 
@@ -17,6 +19,16 @@ struct Shop(TempDir);
 impl Shop {
     fn new() -> Self {
         Self::with_audit_arguments(json!({}))
+    }
+
+    /// With the two files of a folder of test data in place of its own.
+    fn from_case(case: &str) -> Self {
+        let shop = Self(tempfile::tempdir().unwrap());
+        for (from, to) in [("definitions.json", "shop.json"), ("messages.jsonl", "seen.jsonl")] {
+            let from = format!("{}/../tests/data/{case}/{from}", env!("CARGO_MANIFEST_DIR"));
+            fs::copy(from, shop.0.path().join(to)).unwrap();
+        }
+        shop
     }
 
     fn with_audit_arguments(arguments: Value) -> Self {

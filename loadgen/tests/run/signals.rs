@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::{Shop, checked, number};
 
 /// Starts `leveret`, and returns once it has a publisher's thread.
-fn running(shop: &Shop, words: &str) -> Child {
+pub fn running(shop: &Shop, words: &str) -> Child {
     let mut child = shop.command(words).arg("--json").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let deadline = Instant::now() + Duration::from_secs(60);
     let is_publisher = |task: fs::DirEntry| fs::read(task.path().join("comm")).is_ok_and(|name| name == b"publisher\n");
@@ -22,12 +22,12 @@ fn running(shop: &Shop, words: &str) -> Child {
     child
 }
 
-fn signal(child: &Child, name: &str) {
+pub fn signal(child: &Child, name: &str) {
     let kill = format!("kill -{name} {}", child.id());
     assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
 }
 
-fn result(child: Child, status: i32) -> Value {
+pub fn result(child: Child, status: i32) -> Value {
     serde_json::from_str(&checked(child.wait_with_output().unwrap(), status).0).unwrap()
 }
 

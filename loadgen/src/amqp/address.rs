@@ -1,0 +1,119 @@
+//! Brokers' URIs, held so that no message or debug print can show a password.
+
+use std::fmt;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use lapin::uri::{AMQPScheme, AMQPUri};
+
+/// A `--uri` as typed. Taking one cannot fail, because the argument parser would quote it in its error.
+#[derive(Clone)]
+pub struct SecretUri(String);
+
+impl From<&str> for SecretUri {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl fmt::Debug for SecretUri {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("SecretUri(..)")
+    }
+}
+
+/// One node. It displays as scheme, host and port.
+#[derive(Debug)]
+pub struct Address(AMQPUri);
+
+impl Address {
+    /// Reads each URI; one value may hold several, with white space between. A blank value holds none.
+    pub fn parse_all(values: &[SecretUri]) -> Result<Vec<Self>> {
+        let uris = values.iter().flat_map(|value| value.0.split_whitespace());
+        (1..)
+            .zip(uris)
+            .map(|(place, uri)| {
+                Self::parse(uri).with_context(|| {
+                    format!(
+                        "broker URI {place} is not like amqp://user:password@host:5672/vhost \
+                         (percent-encode spaces and / ? # @ within its parts)"
+                    )
+                })
+            })
+            .collect()
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let (scheme, rest) = text.split_once("://").unwrap_or_default();
+        let known = ["amqp", "amqps"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
+        ensure!(known, "it starts with neither amqp:// nor amqps://");
+        // Read as written, `user:12/34@host` names the host `user` and puts half the password in the vhost.
+        let after_host = rest.find(['/', '?', '#']).map_or("", |end| &rest[end..]);
+        ensure!(!after_host.contains('@'), "it has an @ after a /, ? or #");
+
+        let mut uri: AMQPUri = text.parse().map_err(|cause: String| anyhow!(cause))?;
+        // Strictly, a trailing slash names the vhost "". People who type one mean the default.
+        if uri.vhost.is_empty() {
+            uri.vhost = "/".into();
+        }
+        Ok(Self(uri))
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.0.scheme == AMQPScheme::AMQPS
+    }
+
+    pub fn vhost(&self) -> &str {
+        &self.0.vhost
+    }
+
+    /// For the client alone: its `Display` shows the password.
+    pub fn with_credentials(&self) -> AMQPUri {
+        self.0.clone()
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (scheme, host, port) = (&self.0.scheme, &self.0.authority.host, self.0.authority.port);
+        if host.contains(':') { write!(f, "{scheme}://[{host}]:{port}") } else { write!(f, "{scheme}://{host}:{port}") }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_shows_no_credentials() {
+        for (uri, shown, vhost) in [
+            ("amqp://ann:hunter2@localhost", "amqp://localhost:5672", "/"),
+            ("amqps://ann:hun@ter2@localhost/", "amqps://localhost:5671", "/"),
+            (" AMQP://[::1]:1234/a%2Fb\r\n", "amqp://[::1]:1234", "a/b"),
+        ] {
+            let address = Address::parse_all(&[uri.into()]).unwrap().remove(0);
+            assert_eq!((address.to_string().as_str(), address.vhost()), (shown, vhost));
+        }
+    }
+
+    #[test]
+    fn one_value_may_hold_several_uris_or_none() {
+        let values = ["amqp://localhost:1 amqp://localhost:2", "", "amqp://localhost:3"].map(SecretUri::from);
+        assert_eq!(Address::parse_all(&values).unwrap().len(), 3);
+    }
+
+    #[test]
+    fn a_malformed_uri_is_refused_without_being_quoted() {
+        for uri in [
+            "ann:hunter2@localhost",
+            "hunter2://localhost",
+            "amqp://ann:hunter2",
+            "amqp://localhost:12/hunter2@localhost",
+            "amqp://ann:hunter2#@localhost",
+            "amqp://ann:hunter2 x@localhost",
+            "amqp://ann:hunter2@localhost:99999",
+        ] {
+            let message = format!("{:#}", Address::parse_all(&[uri.into()]).err().expect(uri));
+            assert!(message.starts_with("broker URI 1 is not like") && !message.contains("hunter2"), "{message}");
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! `--html`: a result as one file that opens offline.
+//!
+//! A page is markup, one style sheet and inline SVG. It has no script and fetches nothing, and its content security
+//! policy holds it to that. The templates escape whatever they are given, so users' names stay text.
+
+mod chart;
+mod page;
+mod run;
+mod sweep;
+mod topology;
+
+pub use self::run::run_page;
+pub use self::sweep::sweep_page;

@@ -1,0 +1,112 @@
+//! The drawing of a topology, with a run's traffic on its edges and the findings of `check` marked.
+//!
+//! [`flow`] works out what went where, [`graph`] picks what is worth showing, [`layout`] places it and [`drawing`]
+//! writes the SVG.
+
+mod drawing;
+mod flow;
+mod graph;
+mod layout;
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+use maud::{Markup, html};
+
+use self::flow::Flow;
+use self::graph::Graph;
+use super::page::name;
+use crate::check::{self, Finding, Severity};
+use crate::messages::Publish;
+use crate::run::plan::Plan;
+use crate::terminal::{clip, counted, thousands};
+use crate::vhost;
+
+const VHOSTS_DRAWN: usize = 3;
+const FINDINGS_PER_RULE: usize = 4;
+const LONGEST_FINDING: usize = 600;
+
+/// A drawing and a list of findings for each of the busiest vhosts.
+pub fn sections(plan: &Plan, times_sent: &[u64]) -> Result<Markup> {
+    let mut sent: Vec<_> = (0..plan.vhosts.len()).map(|vhost| (vhost, Vec::new())).collect();
+    for (position, &times) in times_sent.iter().enumerate().filter(|&(_, &times)| times > 0) {
+        sent[plan.message(position).vhost].1.push((position, times));
+    }
+    sent.sort_by_cached_key(|(_, sent)| Reverse(sent.iter().map(|&(_, times)| times).sum::<u64>()));
+    Ok(html! {
+        @for (vhost, sent) in sent.iter().take(VHOSTS_DRAWN) { (section(plan, *vhost, sent)?) }
+        @if sent.len() > VHOSTS_DRAWN {
+            p.faint { "Not drawn: " (counted(sent.len() - VHOSTS_DRAWN, "quieter vhost")) "." }
+        }
+    })
+}
+
+/// `sent` holds positions in the plan's cycle, and how often each was published.
+fn section(plan: &Plan, vhost: usize, sent: &[(usize, u64)]) -> Result<Markup> {
+    let (source, vhost_name) = (plan.source, plan.vhosts[vhost].name);
+    // The plan's own topology has the run's additions, such as the queue for churn.
+    let topology = &source.definitions.vhosts[vhost_name];
+    let snapshot = &vhost::load(topology)?;
+
+    // Traffic made from the bindings says nothing about what applications send.
+    let real = if source.messages.is_some() { sent } else { &[] };
+    let sample = real.iter().map(|&(position, _)| plan.message(position)).map(|message| {
+        Publish::new(message.exchange, message.routing_key).headers(leveret::Headers::from_static(message.headers))
+    });
+    let sample: Vec<_> = sample.collect();
+    let findings = check::inspect_with(topology, snapshot, &sample.iter().collect::<Vec<_>>())?;
+    let by_rule = findings.chunk_by(|a, b| (a.severity, a.rule) == (b.severity, b.rule));
+    let listed: Vec<&Finding> = by_rule.flat_map(|alike| alike.iter().take(FINDINGS_PER_RULE)).collect();
+
+    let flow = Flow::trace(snapshot, plan, sent)?;
+    let graph = Graph::new(topology, snapshot, &flow, &listed);
+    let anchor = format!("finding-{vhost}");
+    Ok(html! {
+        section.card.topology {
+            h2 { "Topology" @if plan.vhosts.len() > 1 { " of " (name(vhost_name)) } }
+            p {
+                "Messages along each edge"
+                @if flow.estimated { ", estimated from a sample" }
+                @if graph.abridged { ". Only the busiest are drawn" }
+                " " span.key.flowing { "binding" }
+                " " span.key.alternate { "alternate exchange" }
+                " " span.key.idle { "no traffic" }
+            }
+            div.scroll tabindex="0" { (drawing::draw(&graph, &anchor)) }
+        }
+        (list(&listed, findings.len(), &anchor))
+    })
+}
+
+fn list(listed: &[&Finding], total: usize, anchor: &str) -> Markup {
+    html! {
+        section.card.findings {
+            h2 { "Findings" }
+            p {
+                @if total == 0 { "No mistakes in the topology, according to " }
+                @else if total == listed.len() { "Mistakes in the topology, from " }
+                @else { (listed.len()) " of " (thousands(total as u64)) " mistakes in the topology. For all of them, run " }
+                code { "leveret check" }
+            }
+            ol {
+                @for (number, finding) in (1..).zip(listed) {
+                    li.(tone(finding.severity)) id={ (anchor) "-" (number) } {
+                        span.badge { (number) }
+                        div {
+                            h3 { (tone(finding.severity)) " · " (finding.rule) }
+                            p { (clip(&finding.message, LONGEST_FINDING)) }
+                            p.faint { (clip(&finding.remedy, LONGEST_FINDING)) }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn tone(severity: Severity) -> &'static str {
+    match severity {
+        Severity::Error => "error",
+        Severity::Warning => "warning",
+    }
+}

@@ -1,0 +1,149 @@
+//! `--html`. The tests that open a report in Chromium are ignored by default; `CHROMIUM` may name the program.
+
+use std::process::Command;
+use std::{env, fs};
+
+use maud::{PreEscaped, html};
+use serde_json::{Value, json};
+
+use crate::{Shop, checked, number};
+
+const HOSTILE: &str = "<img src=x onerror=a>\"";
+
+/// The page that these words write.
+#[track_caller]
+fn report(shop: &Shop, words: &str, status: i32) -> String {
+    shop.text(&format!("{words} --html report.html"), status);
+    fs::read_to_string(shop.0.path().join("report.html")).unwrap()
+}
+
+/// Markup and a terminal escape wherever a user's text can go.
+fn hostile_report() -> String {
+    let (shop, exchange) = (Shop::new(), "</title></svg><script>a</script>\u{1b}[2J");
+    let binding = |key: String| json!({"source": exchange, "destination": HOSTILE, "destination_type": "queue", "routing_key": key});
+    let definitions = json!({
+        "exchanges": [{"name": exchange, "type": "direct"}],
+        "queues": [{"name": HOSTILE}],
+        "bindings": [binding(HOSTILE.into()), binding(format!("{HOSTILE}.*"))],
+    });
+    shop.write("<img>.json", &definitions.to_string());
+    shop.write_messages([HOSTILE, exchange].map(|key| json!({"exchange": exchange, "routing_key": key})));
+    report(&shop, "run <img>.json --messages seen.jsonl -C 100", 0)
+}
+
+#[test]
+fn edges_carry_the_messages_that_took_them() {
+    let page = report(&Shop::new(), "run SHOP -C 4000", 0);
+    for text in [
+        "4,000 published to orders",
+        "orders → audit\n3,000 messages by 1 binding\n&quot;order.#&quot;",
+        "orders → europe\n2,000 messages",
+        "orders → asia\n0 messages",
+        "4,000 in, 1,000 unmatched",
+        "Every copy accounted for",
+        "do not predict a broker",
+    ] {
+        assert!(page.contains(text), "no {text:?} in {page}");
+    }
+}
+
+#[test]
+fn names_stay_text() {
+    let page = hostile_report();
+    assert!(page.contains("&lt;img src=x onerror=a&gt;&quot;"));
+    assert!(["<img", "<script", "\u{1b}"].iter().all(|active| !page.contains(active)), "{page}");
+}
+
+#[test]
+fn a_large_topology_is_abridged() {
+    let shop = Shop::new();
+    let names = |prefix: &str, count: usize| (0..count).map(|n| format!("{prefix}{n}")).collect::<Vec<_>>();
+    let (exchanges, queues) = (names("x", 200), names("q", 5000));
+    let bindings = (0..100_000).map(|n| {
+        let (source, queue) = (&exchanges[n / 500], &queues[n % 5000]);
+        // Each of these is a finding.
+        json!({"source": source, "destination": queue, "destination_type": "queue", "routing_key": format!("k{n}.*")})
+    });
+    let definitions = json!({
+        "exchanges": exchanges.iter().map(|name| json!({"name": name, "type": "direct"})).collect::<Value>(),
+        "queues": queues.iter().map(|name| json!({"name": name})).collect::<Value>(),
+        "bindings": bindings.collect::<Value>(),
+    });
+    shop.write("large.json", &definitions.to_string());
+    let page = report(&shop, "run large.json -C 2000", 0);
+    assert!(
+        page.contains("184 more exchanges") && page.contains("more queues") && page.contains("of 100,000 mistakes")
+    );
+    assert!(page.matches("class=\"name\"").count() < 60 && page.matches("<path").count() < 250);
+}
+
+#[test]
+fn a_failed_run_still_writes_its_page_and_a_bad_path_fails_first() {
+    let shop = Shop::new();
+    assert!(report(&shop, "run SHOP -C 100 --max-p99 1ns", 1).contains("above the limit of 1 ns"));
+    for command in ["run", "sweep"] {
+        assert!(shop.text(&format!("{command} SHOP -z 5m --html absent/report.html"), 2).1.contains("cannot write"));
+    }
+}
+
+/// What `probe.js` finds in `page`, in a window this wide.
+fn view(page: &str, width: u32, dark: bool) -> Value {
+    let folder = tempfile::tempdir().unwrap();
+    let harness = html! {
+        meta charset="utf-8";
+        script { (PreEscaped(include_str!("probe.js"))) }
+        iframe srcdoc=(page) width=(width) height="900" {}
+    };
+    fs::write(folder.path().join("harness.html"), harness.into_string()).unwrap();
+    let output = Command::new(env::var("CHROMIUM").unwrap_or("chromium".into()))
+        // Its sandbox does not start as root, which is how containers run tests.
+        .args(["--headless", "--no-sandbox", "--dump-dom", "--host-resolver-rules=MAP * ~NOTFOUND"])
+        .arg(format!("--blink-settings=preferredColorScheme={}", u8::from(!dark)))
+        .arg(format!("--user-data-dir={}", folder.path().join("profile").display()))
+        .arg(folder.path().join("harness.html"))
+        .output();
+    let document = checked(output.expect("Chromium should be installed"), 0).0;
+    let bytes = document.rsplit_once("<body>").unwrap().1.split([' ', '<']).map_while(|byte| byte.parse().ok());
+    serde_json::from_slice(&bytes.collect::<Vec<u8>>()).unwrap()
+}
+
+#[track_caller]
+fn assert_readable(seen: &Value, charts: usize) {
+    for fault in ["sidewaysScroll", "brokenLinks", "active"] {
+        assert_eq!(seen[fault], 0, "{fault} in {seen}");
+    }
+    assert_eq!(seen["collisions"], json!([]));
+    let lines = seen["lines"].as_array().unwrap();
+    assert!(lines.len() == charts && lines.iter().all(|width| number(width) > 50.0), "{seen}");
+    assert!(number(&seen["smallestName"]) >= 10.0, "{seen}");
+    assert!((number(&seen["ink"]) - number(&seen["background"])).abs() > 150.0, "{seen}");
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_browser_shows_the_shop_wide_and_narrow_in_light_and_dark() {
+    let page = report(&Shop::from_case("definitions/shop"), "run SHOP -r 2000 -z 1s", 0);
+    for (width, dark) in [(1280, false), (360, true)] {
+        let seen = view(&page, width, dark);
+        assert_readable(&seen, 3);
+        assert_eq!(number(&seen["background"]) < 128.0, dark);
+        assert!(seen["names"].as_array().unwrap().len() >= 12 + 40 && number(&seen["marks"]) >= 11.0, "{seen}");
+    }
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_browser_shows_a_sweep() {
+    assert_readable(&view(&report(&Shop::new(), "sweep SHOP --values 200,2000 -z 300ms", 0), 360, false), 1);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_browser_runs_no_markup_from_names() {
+    let seen = view(&hostile_report(), 360, false);
+    assert!(seen["active"] == 0 && seen["sidewaysScroll"] == 0, "{seen}");
+    assert!(
+        seen["names"].as_array().unwrap().iter().any(|name| name.as_str().unwrap().starts_with("<img src=x")),
+        "{seen}"
+    );
+}
