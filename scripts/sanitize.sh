@@ -38,5 +38,5 @@ fi
 
 export RUSTC_BOOTSTRAP=1
 export RUSTFLAGS="-Zsanitizer=$sanitizer ${RUSTFLAGS:-}"
-export CARGO_PROFILE_DEV_OPT_LEVEL=1 CARGO_PROFILE_DEV_DEBUG=line-tables-only
+export CARGO_PROFILE_DEV_DEBUG=line-tables-only
 exec cargo test --locked -p leveret --no-default-features --test engine "${cargo_flags[@]}" -- "$@"

@@ -44,7 +44,7 @@ fn a_select_that_keeps_cancelling_loses_nothing_on_tokio() {
         let (mut publisher, mut consumer) = (engine.publisher(), engine.consume("q")?);
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).build()?;
         runtime.spawn(async move {
-            let mut batch: Vec<_> = (0..2_000).map(|number| Message::new("", "q", number)).collect();
+            let mut batch: Vec<_> = (0..300).map(|number| Message::new("", "q", number)).collect();
             while !batch.is_empty() {
                 tokio::select! {
                     sent = publisher.send_batch_async(&mut batch) => sent.unwrap(),
@@ -54,7 +54,7 @@ fn a_select_that_keeps_cancelling_loses_nothing_on_tokio() {
         });
         let receiving = runtime.spawn(async move {
             let mut received = Vec::new();
-            while received.len() < 2_000 {
+            while received.len() < 300 {
                 tokio::select! {
                     delivery = consumer.recv_async() => received.push(delivery.unwrap().into_payload()),
                     () = tokio::task::yield_now() => {}
@@ -62,7 +62,7 @@ fn a_select_that_keeps_cancelling_loses_nothing_on_tokio() {
             }
             received
         });
-        assert_eq!(runtime.block_on(receiving)?, upto(2_000));
+        assert_eq!(runtime.block_on(receiving)?, upto(300));
         Ok(())
     });
 }

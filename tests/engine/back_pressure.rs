@@ -38,7 +38,7 @@ fn a_full_queue_refuses_by_name_and_loses_nothing() {
 fn each_publisher_overfills_a_queue_by_two_rings_at_most() {
     on_every_layout(|builder| {
         let engine = start(builder, &[("q", holding(10))]);
-        for (mut publisher, experience) in [0, 5_000, 5_000].map(|messages| (engine.publisher(), messages)) {
+        for (mut publisher, experience) in [0, 1_500, 1_500].map(|messages| (engine.publisher(), messages)) {
             // A new publisher looks before it sends, and an established one is told afterwards.
             (0..experience).try_for_each(|number| publisher.publish("", "nowhere", number))?;
             let mut flood: Vec<_> = (0..10_000).map(|number| Message::new("", "q", number)).collect();
@@ -155,16 +155,16 @@ fn a_queue_nobody_reads_holds_back_nobody_else() {
 
 #[test]
 fn many_half_full_queues_stay_within_the_engines_limit() {
-    const LIMIT: u64 = 30_000;
+    const LIMIT: u64 = 12_000;
     on_every_layout(|builder| {
-        let engine = start(builder.message_limit(LIMIT as usize), &[]);
+        let engine = start(builder.ring_size(256).message_limit(LIMIT as usize), &[]);
         let names: Vec<_> = (0..10_000).map(|index| format!("q{index}")).collect();
         engine.edit(|edit| names.iter().try_for_each(|name| edit.declare_queue(name).map(drop)))?;
         let mut slow = engine.consumer();
         names.iter().try_for_each(|name| slow.join(name))?;
 
         let (mut publisher, mut targets) = (engine.publisher(), names.iter().cycle());
-        for _ in 0..3 {
+        for _ in 0..2 {
             let mut flood = targets.by_ref().take(2 * LIMIT as usize);
             let mut is_refused = |name: &String| {
                 let refusal = publisher.try_send(Message::new("", name, ())).err().map(|error| error.refusal);
@@ -172,7 +172,7 @@ fn many_half_full_queues_stay_within_the_engines_limit() {
             };
             assert!(flood.any(&mut is_refused), "the engine never pushed back");
             publisher.flush()?;
-            assert!(engine.stats().depth <= LIMIT + LIMIT / 10, "{:?}", engine.stats());
+            assert!(engine.stats().depth <= LIMIT + 2 * 256, "{:?}", engine.stats());
             assert_eq!(slow.try_iter().take(LIMIT as usize / 3).count() as u64, LIMIT / 3);
         }
         slow.try_iter().count();

@@ -49,7 +49,7 @@ fn a_producer_paused_inside_a_push_stops_nobody_else() {
         let engine = start(builder, &[("q", holding(1).overflow(Overflow::DropHead))]);
         let (mut paused, mut other, gate) = (engine.publisher(), engine.publisher(), Arc::new(Barrier::new(2)));
         let inside = gate.clone();
-        paused.publish("", "q", OnDrop::run(move || drop([inside.wait(), inside.wait()])))?;
+        paused.publish("", "q", OnDrop::run(move || (0..2).for_each(|_| _ = inside.wait())))?;
         let pausing = thread::spawn(move || paused.publish("", "q", OnDrop::default()));
         gate.wait();
 

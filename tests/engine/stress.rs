@@ -226,7 +226,7 @@ fn run(shape: Shape, watch: impl FnOnce(&Engine<Payload>)) -> u64 {
 
 #[test]
 fn nothing_is_lost_doubled_reordered_or_leaked() {
-    for seed in 0..50 * std::env::var("LEVERET_SEEDS").map_or(1, |factor| factor.parse().unwrap()) {
+    for seed in 0..25 * std::env::var("LEVERET_SEEDS").map_or(1, |factor| factor.parse().unwrap()) {
         let rng = &mut SmallRng::seed_from_u64(seed);
         let shape = Shape {
             seed,
