@@ -1,7 +1,7 @@
 //! Bindings that deliver nothing beyond what another between the same two ends does.
 
 use ahash::AHashMap;
-use leveret::{Binding, ExchangeKind, Header, HeaderTests, Headers, MatchMode, Value};
+use leveret::{Binding, ExchangeId, ExchangeKind, Header, HeaderTests, Headers, MatchMode, Value};
 
 use super::Severity::Warning;
 use super::bindings::is_wildcard;
@@ -52,13 +52,20 @@ fn redundant(binding: &Binding, rival: &Binding, kind: &ExchangeKind) -> Finding
         .at_binding(binding)
 }
 
+/// How many siblings have each argument.
+type Frequency<'a> = AHashMap<&'a Header<'static>, usize>;
+
 /// Finds the siblings that could cover a binding without trying them all.
 enum Rivals<'a> {
     First(usize),
     /// Where each key first occurs.
     ByKey(AHashMap<&'a str, usize>),
     /// Whatever covers a binding matches its witness.
-    Matching(Box<Watched>, leveret::ExchangeId),
+    Matching {
+        watched: Box<Watched>,
+        exchange: ExchangeId,
+        frequency: Frequency<'a>,
+    },
 }
 
 impl<'a> Rivals<'a> {
@@ -74,7 +81,11 @@ impl<'a> Rivals<'a> {
             && let Some(exchange) = vhost.snapshot.exchange_id(&siblings[0].source)
             && let Ok(watched) = Watched::new(vhost.snapshot, siblings.iter().copied().cloned())
         {
-            return Self::Matching(Box::new(watched), exchange);
+            let mut frequency = Frequency::new();
+            for argument in siblings.iter().flat_map(|binding| binding.arguments.iter()) {
+                *frequency.entry(argument).or_default() += 1;
+            }
+            return Self::Matching { watched: Box::new(watched), exchange, frequency };
         }
         Self::First(1)
     }
@@ -83,16 +94,22 @@ impl<'a> Rivals<'a> {
         match self {
             Self::First(count) => (0..*count).collect(),
             Self::ByKey(first) => vec![first[&*binding.key]],
-            Self::Matching(watched, exchange) => watched.matching(*exchange, &witness(binding, kind)),
+            Self::Matching { watched, exchange, frequency } => {
+                watched.matching(*exchange, &witness(binding, kind, frequency))
+            }
         }
     }
 }
 
 /// A message that `binding` matches and that as few others as possible do.
-fn witness(binding: &Binding, kind: &ExchangeKind) -> Publish {
+fn witness(binding: &Binding, kind: &ExchangeKind, frequency: &Frequency<'_>) -> Publish {
     let headers = match HeaderTests::of(&binding.arguments) {
-        Ok(HeaderTests { tests, .. }) if *kind == ExchangeKind::Headers => {
-            tests.into_iter().filter(|(name, _)| name != "CC" && name != "BCC").cloned().collect()
+        Ok(HeaderTests { mode, tests }) if *kind == ExchangeKind::Headers => {
+            let tests = tests.into_iter().filter(|(name, _)| name != "CC" && name != "BCC");
+            match mode {
+                MatchMode::All => tests.cloned().collect(),
+                MatchMode::Any => tests.min_by_key(|test| frequency.get(test)).into_iter().cloned().collect(),
+            }
         }
         _ => Headers::default(),
     };
@@ -181,7 +198,10 @@ mod tests {
                 let truly = wide_keys.iter().zip(narrow_keys).all(|(&wide, &narrow)| wide || !narrow);
                 if pattern_covers(&wide.key, &narrow.key) {
                     assert!(truly, "{wide:?} {narrow:?}");
-                    assert!(matches(wide, &witness(narrow, &ExchangeKind::Topic).routing_key), "{wide:?} {narrow:?}");
+                    assert!(
+                        matches(wide, &witness(narrow, &ExchangeKind::Topic, &Frequency::new()).routing_key),
+                        "{wide:?} {narrow:?}"
+                    );
                 } else {
                     let oddity = wide.key.contains('*') && wide.key.contains('#') && narrow.key.contains('#');
                     assert!(!truly || oddity, "{wide:?} {narrow:?}");

@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, LazyLock};
 
-use ahash::AHashSet;
 use anyhow::Result;
 use leveret::{QueueId, RouteError, Scratch, Snapshot, Topology};
 use serde::Serialize;
@@ -11,11 +10,7 @@ use super::Report;
 use super::causes::Edits;
 use crate::messages::Publish;
 use crate::source::Source;
-use crate::traffic::{self, Purpose};
 use crate::vhost::{self, Vhost};
-
-/// A key that hardly any binding matches, which shows where an exchange sends the rest.
-const STRAY_KEY: &str = "no-binding-matches-this";
 
 static NOTHING: LazyLock<Topology> = LazyLock::new(Topology::default);
 
@@ -58,16 +53,6 @@ impl<'a> Side<'a> {
         Vhost { topology: self.topology.unwrap_or(&NOTHING), snapshot: &self.snapshot }
     }
 
-    /// Messages for every binding, for no binding at each exchange, and by name for each queue that `other` lacks.
-    pub(super) fn telling_messages(&self, other: &Side<'_>, seed: u64) -> impl Iterator<Item = Publish> {
-        let Vhost { topology, snapshot } = self.vhost();
-        let open = snapshot.exchanges().filter(|(_, exchange)| self.exists() && !exchange.options.internal);
-        let strays = open.map(|(_, exchange)| Publish::new(&*exchange.name, STRAY_KEY));
-        let own_queues = topology.queues.iter().filter(|queue| other.snapshot.queue_id(&queue.name).is_none());
-        let by_name = own_queues.map(|queue| Publish::new("", &*queue.name));
-        traffic::from_bindings(topology, seed, Purpose::Diff).into_iter().chain(strays).chain(by_name)
-    }
-
     /// The queues that `message` reaches, or the code of its refusal.
     fn route<'s>(&'s self, message: &Publish, scratch: &'s mut Scratch) -> (&'s [QueueId], Option<&'static str>) {
         if !self.exists() {
@@ -93,7 +78,6 @@ pub(super) struct Comparison<'a> {
     marks: Vec<usize>,
     /// Worked out when the first change needs them.
     edits: Option<Edits<'a>>,
-    reported: AHashSet<Publish>,
 }
 
 impl<'a> Comparison<'a> {
@@ -103,19 +87,19 @@ impl<'a> Comparison<'a> {
             successors[id.index()] = new.snapshot.queue_id(&queue.name).map(|id| id.index());
         }
         let marks = vec![0; new.snapshot.queue_slots()];
-        Self { old, new, successors, marks, edits: None, reported: AHashSet::new() }
+        Self { old, new, successors, marks, edits: None }
     }
 
-    /// Adds to `report` each of `messages` whose fate differs, once.
-    pub(super) fn try_all(&mut self, messages: impl IntoIterator<Item = Publish>, report: &mut Report) -> Result<()> {
+    /// Reports each of `messages` whose fate differs.
+    pub(super) fn try_all(mut self, messages: impl IntoIterator<Item = Publish>) -> Result<Report> {
+        let mut report = Report::default();
         let (mut old_scratch, mut new_scratch) = (Scratch::new(), Scratch::new());
         for message in messages {
             report.messages_tried += 1;
             let (before, old_error) = self.old.route(&message, &mut old_scratch);
             let (after, new_error) = self.new.route(&message, &mut new_scratch);
             let (gained, lost) = self.difference(before, after, report.messages_tried);
-            let alike = gained.is_empty() && lost.is_empty() && old_error.is_some() == new_error.is_some();
-            if alike || !self.reported.insert(message.clone()) {
+            if gained.is_empty() && lost.is_empty() && old_error.is_some() == new_error.is_some() {
                 continue;
             }
             let stranded = after.is_empty();
@@ -127,7 +111,7 @@ impl<'a> Comparison<'a> {
             change.causes = edits.behind(&change);
             report.changes.push(change);
         }
-        Ok(())
+        Ok(report)
     }
 
     /// The queues gained and lost, in time linear in the queues reached. `mark` is new for each call, and not zero.

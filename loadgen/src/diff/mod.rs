@@ -3,11 +3,14 @@
 mod causes;
 mod comparison;
 mod text;
+mod trial;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::{panic, thread};
 
+use ahash::AHashSet;
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
@@ -59,11 +62,22 @@ struct Report {
     note: Option<&'static str>,
 }
 
+impl Report {
+    /// Adds the `parts` of one vhost. A message that changed in several is listed once.
+    fn add(&mut self, parts: impl IntoIterator<Item = Self>) {
+        let mut listed = AHashSet::new();
+        for part in parts {
+            self.messages_tried += part.messages_tried;
+            self.changes.extend(part.changes.into_iter().filter(|change| listed.insert(change.message.clone())));
+        }
+    }
+}
+
 const NOT_PROOF: &str = "This is evidence, not proof: a message that was not tried could still be routed differently.";
 
 pub fn execute(args: Args) -> Result<ExitCode> {
     let given = SourceArgs { source: None, messages: args.messages, vhost: args.vhost, seed: args.seed };
-    let (old, new) = (given.load_named(&args.old)?, given.load_named(&args.new)?);
+    let [old, new] = on_both([&args.old, &args.new], |name| given.load_named(name))?;
     if let Some(vhost) = &given.vhost
         && let (Err(error), Err(_)) = (old.topology(), new.topology())
     {
@@ -90,6 +104,14 @@ pub fn execute(args: Args) -> Result<ExitCode> {
     Ok(if report.changes.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+/// Does `work` for the old and the new side at once.
+fn on_both<T: Send, R: Send>([old, new]: [T; 2], work: impl Fn(T) -> Result<R> + Sync) -> Result<[R; 2]> {
+    thread::scope(|scope| {
+        let new = scope.spawn(|| work(new));
+        Ok([work(old)?, new.join().unwrap_or_else(|payload| panic::resume_unwind(payload))?])
+    })
+}
+
 fn is_single(source: &Source) -> bool {
     source.definitions.vhosts.len() == 1
 }
@@ -102,8 +124,8 @@ fn replay(old: &Source, new: &Source, messages: Vec<Publish>) -> Result<Report> 
     }
     let mut report = Report::default();
     for (vhost, messages) in by_vhost {
-        let (old, new) = (Side::of(old, vhost.as_deref())?, Side::of(new, vhost.as_deref())?);
-        Comparison::new(&old, &new).try_all(messages, &mut report)?;
+        let [old, new] = on_both([old, new], |source| Side::of(source, vhost.as_deref()))?;
+        report.add([Comparison::new(&old, &new).try_all(messages)?]);
     }
     Ok(report)
 }
@@ -121,13 +143,12 @@ fn explore(old: &Source, new: &Source, chosen: bool) -> Result<Report> {
 
     let mut report = Report::default();
     for vhost in vhosts {
-        let (before, after) = (Side::of(old, vhost)?, Side::of(new, vhost)?);
-        let mut comparison = Comparison::new(&before, &after);
-        for (side, other) in [(&before, &after), (&after, &before)] {
-            let messages = side.telling_messages(other, old.seed);
+        let [before, after] = &on_both([old, new], |source| Side::of(source, vhost))?;
+        report.add(on_both([(before, after), (after, before)], |(side, other)| {
+            let messages = trial::messages(side.vhost(), other.vhost(), old.seed);
             let messages = messages.map(|message| Publish { vhost: vhost.map(Into::into), ..message });
-            comparison.try_all(messages, &mut report)?;
-        }
+            Comparison::new(before, after).try_all(messages)
+        })?);
     }
     Ok(report)
 }

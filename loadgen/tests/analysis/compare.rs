@@ -76,3 +76,18 @@ fn what_is_not_a_comparable_result_is_refused() {
     leveret(&["compare", &File::of("{"), &shop()]).assert_refuses("line 1");
     leveret(&["compare", "absent.json", &shop()]).assert_refuses("absent.json");
 }
+
+#[test]
+fn what_the_commands_print_compares() {
+    for (command, figure, worse) in [
+        (&["run", "-C", "2000", "--warmup", "0s"][..], "/messages_per_second", json!(0.001)),
+        (&["bench", "--passes", "1", "--pass-time", "1ms"], "/ns_per_message", json!(1e12)),
+        (&["sweep", "--values", "500", "-C", "20", "--warmup", "0s"], "/points/0/messages_per_second", json!(0.001)),
+    ] {
+        let result = leveret(&[command, &[&shop(), "--json"]].concat()).json();
+        let same = compare(&result, &result, &["--json"]);
+        assert_eq!((same.status, &*same.stderr), (0, ""));
+        assert!(same.json()["ratios"].as_object().unwrap().values().all(|ratio| *ratio == 1.0));
+        compare(&result, &with(result.clone(), figure, worse), &[]).assert_prints(1, &["1 regression"]);
+    }
+}

@@ -120,6 +120,15 @@ fn every_vhost_is_compared_unless_one_is_chosen() {
 }
 
 #[test]
+fn queues_that_share_a_condition_share_their_messages() {
+    let crowd = |size| (0..size).fold(sketch(), |all, n| all.bind("amq.fanout", &format!("q{n}"), "")).file();
+    let report = leveret(&["diff", &crowd(2000), &crowd(1999), "--json"]).json();
+    assert!(report["messages_tried"].as_u64().unwrap() < 50, "{report}");
+    assert_eq!(report["changes"][0]["message"]["exchange"], "amq.fanout");
+    assert_eq!(report["changes"][0]["lost"], json!(["q1999"]));
+}
+
+#[test]
 fn many_changes_are_summarised() {
     let keyed = |prefix| (0..600).fold(sketch(), |all, n| all.bind("amq.direct", "q", format!("{prefix}{n}"))).file();
     let ran = leveret(&["diff", &keyed("a"), &keyed("b")]);
