@@ -30,17 +30,23 @@ pub fn binding(binding: &Binding, kind: &ExchangeKind) -> String {
     format!("binding {} from {source} to {destination}", condition(binding, kind))
 }
 
-/// `"order.placed" {"region":"eu"} to "events"`, and the vhost if the message names one.
+/// `"events"`, or `the default exchange`.
+pub fn exchange(name: &str) -> impl Display {
+    fmt::from_fn(move |f| if name.is_empty() { f.write_str("the default exchange") } else { quote(name).fmt(f) })
+}
+
+/// `"order.placed" {"region":"eu"}`: the key of a message, and its headers if it has any.
+pub fn label(message: &Publish) -> impl Display {
+    fmt::from_fn(move |f| {
+        quote(&message.routing_key).fmt(f)?;
+        if message.headers.is_empty() { Ok(()) } else { write!(f, " {}", json(&message.headers)) }
+    })
+}
+
+/// `"order.placed" to "events"`, with its headers and vhost if the message has them.
 pub fn message(message: &Publish) -> impl Display {
     fmt::from_fn(move |f| {
-        write!(f, "{}", quote(&message.routing_key))?;
-        if !message.headers.is_empty() {
-            write!(f, " {}", json(&message.headers))?;
-        }
-        match message.exchange.as_str() {
-            "" => f.write_str(" to the default exchange")?,
-            exchange => write!(f, " to {}", quote(exchange))?,
-        }
+        write!(f, "{} to {}", label(message), exchange(&message.exchange))?;
         message.vhost.iter().try_for_each(|vhost| write!(f, " in vhost {}", quote(vhost)))
     })
 }

@@ -33,10 +33,11 @@ impl<'a> Evidence<'a> {
         }
     }
 
-    fn keys(&self) -> String {
-        let mut keys: Vec<_> = self.first.iter().map(|message| &message.routing_key).collect();
-        keys.dedup();
-        describe::names(&keys, QUOTED).to_string()
+    /// The first few, each as `show` puts it.
+    fn examples(&self, show: impl Fn(&Publish) -> String) -> String {
+        let mut examples: Vec<_> = self.first.iter().map(|message| show(message)).collect();
+        examples.dedup();
+        examples.join(", ")
     }
 }
 
@@ -102,8 +103,8 @@ pub(super) fn unknown_vhost(name: &str, messages: usize) -> Finding {
 }
 
 fn unroutable_at(exchange: &str, evidence: &Evidence<'_>) -> Finding {
-    let (count, keys) = (counted(evidence.count, "message"), evidence.keys());
-    let message = format!("{count} to {} reached no queue, such as {keys}", quote(exchange));
+    let (count, examples) = (counted(evidence.count, "message"), evidence.examples(|m| describe::label(m).to_string()));
+    let message = format!("{count} to {} reached no queue, such as {examples}", describe::exchange(exchange));
     let remedy = match exchange {
         "" => "declare the queue that the key names, or correct the publisher",
         _ => "bind those keys or add an alternate exchange; `leveret route --explain` shows the nearest bindings",
@@ -159,7 +160,7 @@ impl<'a> ShortPatterns<'a> {
                 describe::binding(binding, &ExchangeKind::Topic),
                 missed.count,
                 counted(missed.count + received, "message"),
-                missed.keys(),
+                missed.examples(|message| quote(&message.routing_key).to_string()),
             );
             let wider = widen(&binding.key, "#").unwrap_or_default();
             let remedy = format!("bind {}, which takes any number of words", quote(&wider));

@@ -3,6 +3,7 @@
 mod check;
 mod compare;
 mod diff;
+mod guide;
 mod route;
 mod safety;
 
