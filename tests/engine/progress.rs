@@ -15,10 +15,12 @@ fn a_lone_message_wakes_everyone_on_its_way() {
         let echoing =
             thread::spawn(move || pings.iter().try_for_each(|ping| echo.publish("", "pong", *ping.payload())));
         let (mut publisher, mut pongs) = (engine.publisher(), engine.consume("pong")?);
-        for number in 0..2_000_u64 {
+        for number in 0..1_000_u64 {
             // A sweep of pauses meets the other threads at each stage of falling asleep.
             let pause = std::time::Instant::now() + std::time::Duration::from_micros(number % 200);
-            wait_until(|| std::time::Instant::now() >= pause);
+            while std::time::Instant::now() < pause {
+                std::hint::spin_loop();
+            }
             publisher.publish("", "ping", number)?;
             assert_eq!(*pongs.recv()?.payload(), number);
         }

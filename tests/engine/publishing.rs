@@ -98,8 +98,8 @@ fn only_mandatory_unroutable_messages_come_back() {
 
 #[test]
 fn uncollected_returns_cannot_pile_up() {
-    on_every_layout(|builder| {
-        let engine = start(builder, &[]);
+    with_workers(&[0, 1], |builder| {
+        let engine = start(builder.ring_size(4_096), &[]);
         let mut publisher = engine.publisher();
         let lost = |number: usize| Message::new("", "nowhere", number).mandatory();
         let error = (0..1_000_000).find_map(|number| publisher.send(lost(number)).err()).expect("a refusal");

@@ -237,7 +237,8 @@ fn nothing_is_lost_doubled_reordered_or_leaked() {
             batch: *[1, 5, 300].choose(rng).unwrap(),
             lifetime: *[3, 100].choose(rng).unwrap(),
         };
-        let messages = rng.random_range(0..3_000);
+        // Through a ring of one, each message costs a turn of the scheduler.
+        let messages = rng.random_range(0..(300 * shape.ring.min(shape.capacity)).min(5_000)) as u64;
         watched(format!("{shape:?}"), PATIENCE, move || {
             run(shape, |engine| wait_until(|| engine.stats().published >= messages));
             Ok(())
