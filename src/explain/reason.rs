@@ -290,6 +290,10 @@ fn headers_gap(binding: &Binding, headers: &[Header<'_>]) -> Option<Gap> {
 
 /// Whether `header` passes one test of `binding`.
 fn passes(binding: &Binding, name: &str, expected: &Value<'static>, header: &Header<'_>) -> bool {
+    // Asking the matcher means building one, which a plain value compared with another does not need.
+    if !matches!(expected, Value::Void | Value::Array(_) | Value::Table(_)) {
+        return header.1 == *expected;
+    }
     let arguments = [("x-match".to_owned(), Value::from("all-with-x")), (name.to_owned(), expected.clone())];
     let alone = Binding { arguments: arguments.into_iter().collect(), ..binding.clone() };
     alone.matches(&ExchangeKind::Headers, b"", slice::from_ref(header))

@@ -99,6 +99,9 @@ struct Located<'a> {
 pub fn execute(args: Args) -> Result<ExitCode> {
     let source = args.source.load()?;
     let messages = source.given_messages()?.unwrap_or_default();
+    if messages.is_empty() && source.messages.is_some() {
+        terminal::warn("the messages file is empty, so only the topology is checked");
+    }
     let report = report(&args, &source, &messages)?;
     if args.json {
         terminal::print_json(&report)?;

@@ -65,7 +65,7 @@ impl Saved {
         let json: Value = serde_json::from_str(&text).with_context(|| format!("{name} is not {EXPECTED}"))?;
 
         match json.get("format_version") {
-            Some(version) if *version == FORMAT_VERSION => {}
+            Some(version) if version.as_f64() == Some(FORMAT_VERSION.into()) => {}
             Some(version) => bail!(
                 "{name} has format version {}, and this Leveret reads version {FORMAT_VERSION}; \
                  measure again, or compare with the Leveret that wrote it",

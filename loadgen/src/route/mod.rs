@@ -73,6 +73,9 @@ enum Answer<'a> {
 pub fn execute(args: Args) -> Result<ExitCode> {
     let source = args.source.load()?;
     let messages = messages(&args, &source)?;
+    if messages.is_empty() {
+        terminal::warn("the messages file is empty");
+    }
 
     // A vhost is loaded when the first message needs it.
     let snapshots: Vec<_> = source.definitions.vhosts.iter().map(|vhost| (vhost, OnceCell::new())).collect();
@@ -111,7 +114,9 @@ fn messages(args: &Args, source: &Source) -> Result<Vec<Publish>> {
         }
     }
     let routing_key = args.key.clone().unwrap_or_default();
-    Ok(vec![Publish { vhost: None, exchange, routing_key, headers: headers.into_iter().collect() }])
+    let message = Publish { vhost: None, exchange, routing_key, headers: headers.into_iter().collect() };
+    message.check_limits()?;
+    Ok(vec![message])
 }
 
 /// Answers for one vhost.
@@ -149,6 +154,8 @@ impl<'a> Routing<'a> {
         };
         Ok(routed.unwrap_or_else(|error| {
             let hint = match &error {
+                // The management plugin's name for it.
+                RouteError::UnknownExchange(name) if name == "amq.default" => "; the default exchange is \"\"".into(),
                 RouteError::UnknownExchange(name) => {
                     self.hints.hint(name, snapshot.exchanges().map(|(_, exchange)| &*exchange.name))
                 }

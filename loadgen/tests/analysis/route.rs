@@ -81,6 +81,7 @@ fn bad_usage_is_refused() {
     leveret(&["route", &shop(), "-k", "a"]).assert_refuses("--exchange");
     leveret(&["route", &shop(), "-e", "x", "-H", "novalue"]).assert_refuses("NAME=VALUE");
     leveret(&["route", &shop(), "-e", "x", "-H", "a=1", "-H", "a=2"]).assert_refuses("twice");
+    leveret(&["route", &shop(), "-e", "x", "-k", &"k".repeat(5000)]).assert_refuses("the limit is 4096");
 }
 
 #[test]
