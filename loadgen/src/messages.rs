@@ -68,6 +68,9 @@ impl Line {
     fn into_publish(self, ignored: &mut Vec<String>) -> Result<Publish> {
         const REPORTED: usize = 5;
         let given = [self.exchange.is_some(), self.routing_key.is_some(), self.headers.is_some(), self.vhost.is_some()];
+        let is_definitions =
+            self.exchange.is_none() && ["exchanges", "bindings"].iter().any(|&name| self.others.contains_key(name));
+        ensure!(!is_definitions, "this looks like a definitions file; give it as SOURCE");
         for name in self.others.into_keys() {
             let missing = FIELDS.into_iter().zip(given).filter(|&(_, given)| !given).map(|(field, _)| field);
             let alias = (name == "key" && self.routing_key.is_none()).then_some("routing_key");
@@ -101,6 +104,9 @@ pub fn read(path: &Path) -> Result<Vec<Publish>> {
         publishes.push(publish);
         Ok(())
     })?;
+    if publishes.is_empty() {
+        terminal::warn(format_args!("{} holds no messages", label(path)));
+    }
     Ok(publishes)
 }
 
@@ -126,16 +132,15 @@ pub fn for_each(path: &Path, take: impl FnMut(Publish) -> Result<()>) -> Result<
 }
 
 /// Hands each message in `text` to `take`, and returns the first few fields that were ignored.
-/// Blank lines, objects spread over several lines and a JSON array of them are all read alike.
+/// Objects spread over several lines, and a JSON array of them, are read alike.
 pub fn parse(text: &str, mut take: impl FnMut(Publish) -> Result<()>) -> Result<Vec<String>> {
-    let separator = |c: char| c.is_whitespace() || matches!(c, ',' | '\u{feff}');
     let line_of = |rest: &str| text[..text.len() - rest.len()].matches('\n').count() + 1;
     let mut ignored = Vec::new();
-    let mut rest = text.trim_start_matches(separator);
+    let mut rest = skip_filler(text);
     let mut in_array = rest.starts_with('[');
     rest = &rest[usize::from(in_array)..];
     loop {
-        rest = rest.trim_start_matches(separator);
+        rest = skip_filler(rest);
         if in_array && let Some(after) = rest.strip_prefix(']') {
             (rest, in_array) = (after, false);
             continue;
@@ -150,11 +155,25 @@ pub fn parse(text: &str, mut take: impl FnMut(Publish) -> Result<()>) -> Result<
     Ok(ignored)
 }
 
+/// Skips what may stand between messages: space, commas, comment lines and Markdown fences.
+fn skip_filler(mut text: &str) -> &str {
+    loop {
+        text = text.trim_start_matches(|c: char| c.is_whitespace() || matches!(c, ',' | '\u{feff}'));
+        if !["#", "//", "```"].iter().any(|mark| text.starts_with(mark)) {
+            return text;
+        }
+        text = text.trim_start_matches(|c| !matches!(c, '\n' | '\r'));
+    }
+}
+
 /// Restates an error in the message that starts on `first_line`, as its own position counts from there.
 fn locate(error: &serde_json::Error, first_line: usize) -> anyhow::Error {
     let text = error.to_string();
     let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
     match error.line() {
+        _ if cause == "expected value" && error.column() == 1 && error.line() == 1 => {
+            anyhow!("line {first_line}: expected a message, as a JSON object")
+        }
         _ if error.is_eof() => anyhow!("line {first_line}: the file ends in the middle of this message"),
         0 | 1 => anyhow!("line {first_line}, column {}: {cause}", error.column()),
         line => anyhow!("line {first_line}: {cause} (on line {})", first_line + line - 1),
@@ -181,6 +200,7 @@ mod tests {
         assert_eq!(lines[1], r#"{"exchange":"","routing_key":""}"#);
         for text in [
             lines.join("\n"),
+            format!("```json\n# first\n{} // second\n{}\n```", lines[0], lines[1]),
             format!("\r\n{}\r\n\r\n", lines.join(" \r\n")),
             serde_json::to_string_pretty(&expected).unwrap(),
             format!("{}\n{}", lines[0], r#"{"exchange": "", "headers": null, "payload": [1]}"#),
@@ -198,6 +218,8 @@ mod tests {
             (r#"{"exchange": 5}"#, "column 14: invalid type: integer `5`, expected a string"),
             (r#"{"exchange": "a""#, "ends in the middle"),
             ("{\"exchange\": \"a\"\n{}", "(on line 4)"),
+            (r#"{"exchanges": []}"#, "a definitions file"),
+            ("exchange,key", "as a JSON object"),
             ("7", "expected a message such as"),
             (&long_key, "the limit is 4096"),
         ] {

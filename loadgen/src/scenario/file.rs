@@ -137,16 +137,19 @@ pub struct ScenarioFile {
 fn error_at(path: &Path, text: &str, span: Range<usize>, cause: impl Display) -> anyhow::Error {
     let number = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
     let line = clip(text.lines().nth(number).unwrap_or_default().trim(), 100);
-    anyhow!("{}: line {}: {cause}\n{line}", path.display(), number + 1)
+    let aside = if line.contains('\u{a0}') { " (the line has a no-break space)" } else { "" };
+    anyhow!("{}: line {}: {cause}{aside}\n{line}", path.display(), number + 1)
 }
 
-/// Adds a suggestion to serde's "unknown field `a`, expected one of `b`, `c`", and its like for variants.
-fn with_suggestion(message: &str) -> String {
+/// Adds a suggestion to serde's "unknown field `a`, expected one of `b`, `c`", and its like for variants,
+/// and puts Rust's type names in plain words.
+fn reworded(message: &str) -> String {
+    const INTEGER_TYPES: [&str; 3] = ["expected i64", "expected u64", "expected usize"];
     let mut names = message.split('`').skip(1).step_by(2);
     let meant = names.next().filter(|_| message.starts_with("unknown ")).map(|typed| suggest::hint(typed, names));
     match (meant, message.split_once(", expected")) {
         (Some(hint), Some((unknown, _))) if !hint.is_empty() => format!("{unknown}{hint}"),
-        _ => message.to_owned(),
+        _ => INTEGER_TYPES.iter().fold(message.to_owned(), |text, name| text.replace(name, "expected a whole number")),
     }
 }
 
@@ -160,7 +163,7 @@ impl ScenarioFile {
     pub fn parse(path: &Path, text: String) -> Result<Self> {
         ensure!(text.len() <= MAX_FILE_BYTES, "{}: a scenario is limited to {MAX_FILE_BYTES} bytes", path.display());
         let explain = |error: toml::de::Error| match error.span().filter(|span| span.end > 0) {
-            Some(span) => error_at(path, &text, span, with_suggestion(error.message())),
+            Some(span) => error_at(path, &text, span, reworded(error.message())),
             None => anyhow!("{}: {}", path.display(), error.message()),
         };
         let Versioned { version } = toml::from_str(&text).map_err(explain)?;

@@ -1,5 +1,7 @@
 //! Traffic made from the bindings: messages that between them hit every binding that can be hit.
 
+use std::cmp::Reverse;
+
 use ahash::AHashSet;
 use leveret::{Router, Topology, routing_keys};
 use rand::SeedableRng;
@@ -7,7 +9,7 @@ use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 
 use super::conditions::{Conditions, Demand, Licence};
-use super::paths::{Approach, Exit, Paths};
+use super::paths::{Approach, Exit, Node, Paths};
 use super::pattern::has_literal_star;
 use crate::messages::Publish;
 
@@ -18,6 +20,8 @@ const MOST_ROUNDS: usize = 32;
 const MOST_HASH_DRAWS: usize = 1 << 21;
 /// How many messages may fail on the real router before a binding is given up.
 const PATIENCE: usize = 32;
+/// How far to look for a queue beyond each exit, besides what is spare.
+const MERGES_PER_EXIT: usize = 128;
 /// AMQP's limit on a routing key.
 const AMQP_KEY_BYTES: usize = 255;
 
@@ -64,6 +68,7 @@ pub fn from_bindings(topology: &Topology, seed: u64, purpose: Purpose) -> Vec<Pu
         taken: AHashSet::new(),
         walked: vec![],
         patience: 0,
+        spare_merges: 0,
         hopeless: AHashSet::new(),
     };
     while maker.round < MOST_ROUNDS && maker.made.len() < VARIED_CYCLE {
@@ -94,6 +99,8 @@ struct Maker<'p, 'a> {
     walked: Vec<bool>,
     /// What is left of [`PATIENCE`] for the binding in hand.
     patience: usize,
+    /// Shared by the round's searches for a queue, so that a few of them can be long.
+    spare_merges: usize,
     /// What the first round could not reach through other exchanges, and the later ones do not try.
     hopeless: AHashSet<Exit>,
 }
@@ -111,10 +118,13 @@ impl<'a> Maker<'_, 'a> {
                 node.to_queues.iter().for_each(|&binding| self.hit_queue_binding(index, binding));
             }
         }
-        // The farthest exchanges come first, as their messages take the exits before them too.
-        let mut farthest_first: Vec<_> = paths.nodes.iter().filter(|node| !node.approaches.is_empty()).collect();
-        farthest_first.sort_by_key(|node| std::cmp::Reverse(node.approaches[0]));
-        for node in farthest_first {
+        // A message takes other exits on its way. So internal exchanges go farthest first, to cover the hops before
+        // them, and then exchanges that nothing leads to, to cover the hops after them.
+        let mut in_order: Vec<_> = paths.nodes.iter().filter(|node| !node.approaches.is_empty()).collect();
+        let is_midway = |node: &Node| !node.exchange.options.internal && node.approaches.len() > 1;
+        in_order.sort_by_key(|node| (is_midway(node), Reverse(node.approaches[0])));
+        self.spare_merges = 4 * paths.topology.bindings.len();
+        for node in in_order {
             for &(exit, next) in &node.onward {
                 if !self.taken.contains(&exit)
                     && !self.hopeless.contains(&exit)
@@ -176,15 +186,20 @@ impl<'a> Maker<'_, 'a> {
 
     /// Makes a message that leaves by `exit`, and if possible goes on to a queue, so that its loss would show.
     fn take_exit(&mut self, approaches: &[usize], exit: Exit, next: usize) -> bool {
-        const QUEUE_BINDINGS_TRIED: usize = 64;
         let paths = self.paths;
         for licence in Licence::up_to(self.purpose.licence()) {
             self.patience = PATIENCE;
             for longer in approaches.iter().flat_map(|&index| paths.extend(index, exit, next, licence)) {
-                let onward = paths.nodes[next].to_queues.iter().take(QUEUE_BINDINGS_TRIED);
-                let demands = onward.flat_map(|&binding| paths.demands(next, binding));
-                let to_a_queue = demands.filter_map(|demand| paths.leave(&longer, &demand, Licence::OneKey)).take(2);
-                if to_a_queue.chain([longer.conditions.clone()]).any(|conditions| self.make(&longer, &conditions)) {
+                let mut merges = self.spare_merges + MERGES_PER_EXIT;
+                let onward = paths.on_to_a_queue(&longer, &mut merges);
+                self.spare_merges = self.spare_merges.min(merges);
+                if let Some((conditions, exits)) = onward
+                    && self.make(&longer, &conditions)
+                {
+                    self.taken.extend(exits);
+                    return true;
+                }
+                if self.make(&longer, &longer.conditions) {
                     return true;
                 }
             }

@@ -179,6 +179,38 @@ impl<'a> Paths<'a> {
         merged.map(|conditions| Approach { entry: approach.entry, node, conditions, from, attempts }).collect()
     }
 
+    /// The nearest way on from `approach` to a queue: all that it demands, and the exits that it takes.
+    /// Each binding that is tried takes one of the `merges`.
+    pub fn on_to_a_queue(&self, approach: &Approach<'a>, merges: &mut usize) -> Option<(Conditions<'a>, Vec<Exit>)> {
+        let mut merge = |step: &Approach<'a>, binding| {
+            *merges = merges.checked_sub(1)?;
+            Some(self.demands(step.node, binding).iter().find_map(|demand| self.leave(step, demand, Licence::OneKey)))
+        };
+        // Here `from` is an index into `steps`.
+        let (mut steps, mut visited) =
+            (vec![Approach { from: None, ..approach.clone() }], AHashSet::from([approach.node]));
+        let mut index = 0;
+        while let Some(step) = steps.get(index).cloned() {
+            let node = &self.nodes[step.node];
+            for &binding in &node.to_queues {
+                if let Some(conditions) = merge(&step, binding)? {
+                    let hops = std::iter::successors(step.from, |&(earlier, _)| steps[earlier].from);
+                    return Some((conditions, hops.map(|(_, exit)| exit).collect()));
+                }
+            }
+            for &(exit, next) in if node.is_hash() { &[][..] } else { &node.onward } {
+                if let Exit::Binding(binding) = exit
+                    && let Some(conditions) = merge(&step, binding)?
+                    && visited.insert(next)
+                {
+                    steps.push(Approach { node: next, conditions, from: Some((index, exit)), ..step });
+                }
+            }
+            index += 1;
+        }
+        None
+    }
+
     pub fn demands(&self, node: usize, binding: usize) -> Vec<Demand<'a>> {
         Demand::of(&self.topology.bindings[binding], &self.nodes[node].exchange.options.kind)
     }

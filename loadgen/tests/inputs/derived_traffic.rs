@@ -141,6 +141,16 @@ fn one_message_serves_a_long_chain() {
 }
 
 #[test]
+fn a_message_for_an_exchange_binding_goes_on_to_a_queue() {
+    let name = |link: usize| format!("link{link}");
+    let exchanges = (0..2000).map(|link| (name(link), ExchangeKind::Topic.into()));
+    let mut bindings: Vec<_> = (1..2000).map(|link| Binding::exchange(name(link - 1), name(link), "#")).collect();
+    bindings.push(Binding::queue(name(1999), "q", "far"));
+    let made = from_bindings(&topology(exchanges, &bindings), 1, Purpose::Diff);
+    assert!(made.contains(&Publish::new("link0", "far")) && made.len() < 10, "{}", made.len());
+}
+
+#[test]
 fn queues_without_bindings_get_messages_by_name() {
     let unbound = topology([("idle", ExchangeKind::Topic.into())], &[]);
     assert_eq!(from_bindings(&unbound, 1, Purpose::Engine), [Publish::new("", "q")]);
