@@ -46,7 +46,10 @@ impl Samples {
 
     /// The median, and half the distance between the quartiles: `12.3 ±4%`. Empty if there is no such contender.
     pub fn cell(&self, name: &str, show: impl Fn(f64) -> String) -> String {
-        let cell = |Spread { p25, median, p75, .. }| format!("{} ±{:.0}%", show(median), 50.0 * (p75 - p25) / median);
+        let cell = |Spread { min, p25, median, p75, max }| {
+            let was_repeated = min < max;
+            if was_repeated { format!("{} ±{:.0}%", show(median), 50.0 * (p75 - p25) / median) } else { show(median) }
+        };
         self.spread(name).map(cell).unwrap_or_default()
     }
 }

@@ -80,7 +80,9 @@ fn sustained(bench: &Bench, page: &mut Page) -> Result<()> {
         }
         let rates = highest_rates(bench, &contenders).context(name)?;
         let (default, inline, usual) = (rates[0], rates[1], greatest(rates[2..].iter().copied()));
-        page.at_least(format_args!("Highest rate with p99 under 1 ms, {name}"), default / usual, 2.0, times);
+        let measured = if usual > 0.0 { times(default / usual) } else { "no baseline held any rate".to_owned() };
+        let measure = format_args!("Highest rate with p99 under 1 ms, {name}");
+        page.target(measure, "at least 2.00×", measured, usual > 0.0 && default >= 2.0 * usual);
         if usual > default {
             page.loss(format_args!(
                 "Rate within 1 ms on {name}: a usual pipeline holds {}; Leveret {}.",

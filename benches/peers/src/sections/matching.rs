@@ -96,7 +96,7 @@ fn time_workload(bench: &Bench, name: &'static str, is_reference: bool) -> Resul
         fresh.copies += copies / slices as f64;
     }
 
-    let few = Traffic::new("/", workload.endless.iter().take(256))?;
+    let few = Traffic::new("/", workload.endless.iter().take(64))?;
     let few = Input::new(workload, &few)?;
     if let Some(scanning) = Contender::scanning(workload, &few) {
         let name = scanning.name;
@@ -133,7 +133,7 @@ pub fn measure(bench: &Bench) -> Result<Page> {
         (
             "A cycle of 200,000 messages",
             &reference,
-            "zenoh-keyexpr and a-tree scan much of their tables for each message, so they get only the first 256, which \
+            "zenoh-keyexpr and a-tree scan much of their tables for each message, so they get only the first 64, which \
              stay in cache. hermes-broker-core cannot express the `#` in the middle of topic-logs-1k's patterns.",
         ),
         ("2,000,000 fresh messages, passed once", &fresh, "The median of ten slices that no matcher has seen before."),
