@@ -35,7 +35,8 @@ impl Axis {
     }
 
     fn stepped(high: f64, step: f64, label: fn(f64) -> String) -> Self {
-        let steps = (high / step + 1e-9) as u32;
+        // A run of three seconds ends a hair before or after that tick.
+        let steps = (1.002 * high / step) as u32;
         let ticks = (0..=steps).map(|n| f64::from(n) * step).map(|at| (at, trim_zeros(&label(at)))).collect();
         Self { low: 0.0, high, logarithmic: false, ticks }
     }
@@ -52,9 +53,9 @@ impl Axis {
 
     /// For percentiles given as [`nines`], which spreads out the tail.
     pub fn percentiles(most_nines: f64) -> Self {
-        let high = most_nines.ceil().max(2.0);
+        let high = most_nines.max(2.0);
         let label = |nines: i32| format!("{:.*}%", (nines - 2).max(0) as usize, 100.0 - 10f64.powi(2 - nines));
-        let ticks = (0..=high as i32).step_by((high / (MOST_STEPS - 1.0)).ceil() as usize);
+        let ticks = (0..=high as i32).step_by((high.floor() / (MOST_STEPS - 1.0)).ceil() as usize);
         Self { low: 0.0, high, logarithmic: false, ticks: ticks.map(|n| (f64::from(n), label(n))).collect() }
     }
 
@@ -185,7 +186,7 @@ impl Chart {
                 }
                 polyline points=(path) {}
             }
-            @if self.shape == Shape::Points || series.points.len() == 1 {
+            @if self.shape == Shape::Points {
                 @for &(x, y) in &series.points { circle cx=(self.across(x)) cy=(self.down(y)) r="3.5" {} }
             }
         }
@@ -227,7 +228,7 @@ mod tests {
             (Axis::up_to(3.2e9, nanoseconds), "0 ns, 1 s, 2 s, 3 s"),
             (Axis::logarithmic([1500.0, 2e5], nanoseconds), "1 µs, 10 µs, 100 µs, 1 ms"),
             (Axis::logarithmic([0.0, 5e9], nanoseconds), "1 ns, 100 ns, 10 µs, 1 ms, 100 ms, 10 s"),
-            (Axis::percentiles(nines(99.98)), "0%, 90%, 99%, 99.9%, 99.99%"),
+            (Axis::percentiles(nines(99.995)), "0%, 90%, 99%, 99.9%, 99.99%"),
         ] {
             assert_eq!(labels(axis), expected);
         }

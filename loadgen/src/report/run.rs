@@ -51,15 +51,16 @@ fn tiles(result: &RunResult) -> Markup {
     let per_message = |count: u64| count as f64 / result.published.max(1) as f64;
     let sent = format!("{} in {}", short(result.published as f64), seconds(result.seconds));
     let fan_out = format!("{:.2} copies a message", per_message(result.copies.expected));
-    let load = result.rate.map_or("queueing under saturation".into(), |rate| format!("at {} a second", short(rate)));
-    let unroutable = format!("{:.1}% of messages unroutable", 100.0 * per_message(result.unroutable));
+    let load = result.rate.map_or("saturated: queueing".into(), |rate| format!("at {} a second", short(rate)));
+    let unroutable = format!("{:.1}%", 100.0 * per_message(result.unroutable));
     html! {
         dl.tiles {
             (tile("Messages a second", &short(result.messages_per_second), &sent))
             (tile("Deliveries a second", &short(result.deliveries_per_second), &fan_out))
             (tile("Median latency", &timed(latency.p50), &load))
             (tile("99th percentile", &timed(latency.p99), &format!("slowest {}", timed(latency.max))))
-            (tile("Bindings hit", &format!("{} / {}", short(result.bindings_hit as f64), short(result.bindings as f64)), &unroutable))
+            (tile("Unroutable", &unroutable, &counted(result.unroutable as usize, "message")))
+            (tile("Bindings hit", &thousands(result.bindings_hit), &format!("of {}", thousands(result.bindings))))
         }
     }
 }
@@ -69,7 +70,9 @@ fn seconds(seconds: f64) -> String {
 }
 
 fn over_time(timeline: &[Interval], name: &'static str, value: fn(&Interval) -> f64) -> Series {
-    Series { name, points: timeline.iter().map(|interval| (interval.seconds, value(interval))).collect() }
+    // The first interval's rates hold from the start, when the queues were empty.
+    let start = timeline.first().map(|&first| Interval { seconds: 0.0, depth: 0, ..first });
+    Series { name, points: start.iter().chain(timeline).map(|at| (at.seconds, value(at))).collect() }
 }
 
 fn time_axis(timeline: &[Interval]) -> Axis {

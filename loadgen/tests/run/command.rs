@@ -149,7 +149,10 @@ fn vhosts_are_kept_apart_and_refused_messages_left_out() {
 #[test]
 fn flags_override_a_scenario() {
     let shop = Shop::new();
-    shop.write("load.toml", "topology = \"shop.json\"\n[load]\nduration = \"1ms\"\nrate = 5000\npublishers = 2\nsize = 100\n");
+    shop.write(
+        "load.toml",
+        "topology = \"shop.json\"\n[load]\nduration = \"1ms\"\nrate = 5000\npublishers = 2\nsize = 100\n",
+    );
     let result = shop.json("run load.toml -C 200 -x 3", 0);
     assert_eq!(counts(&result, ["published", "publishers", "size"]), [200, 3, 100]);
     assert_eq!(result["rate"], 5000.0);

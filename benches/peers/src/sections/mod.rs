@@ -1,5 +1,6 @@
 //! The sections, in the order of the front page.
 
+mod broker;
 mod changes;
 mod cliffs;
 mod commands;
@@ -18,7 +19,7 @@ use crate::page::Page;
 /// Gives no page if the section cannot be measured here.
 type Measure = fn(&Bench) -> Result<Option<Page>>;
 
-pub(crate) const SECTIONS: [(&str, Measure); 9] = [
+pub(crate) const SECTIONS: [(&str, Measure); 10] = [
     ("matching", |bench| matching::measure(bench).map(Some)),
     ("throughput", |bench| throughput::measure(bench).map(Some)),
     ("latency", |bench| latency::measure(bench).map(Some)),
@@ -28,4 +29,5 @@ pub(crate) const SECTIONS: [(&str, Measure); 9] = [
     ("idle", |bench| idle::measure(bench).map(Some)),
     ("interfaces", |bench| interfaces::measure(bench).map(Some)),
     ("commands", |bench| commands::measure(bench).map(Some)),
+    ("broker", broker::measure),
 ];

@@ -14,17 +14,21 @@ const WIDTH: f64 = 1120.0;
 const TOP: f64 = 30.0;
 const ROW: f64 = 21.0;
 /// Room on the left for what publishers send.
-const INLET: f64 = 64.0;
-const BOX: (f64, f64) = (152.0, 38.0);
-const COLUMN_GAP: f64 = 60.0;
+const INLET: f64 = 76.0;
+const BOX: (f64, f64) = (148.0, 38.0);
+const COLUMN_GAP: f64 = 76.0;
+/// How far from the middle of a box's side an edge meets it, where there are two.
+const PORT_OFFSET: f64 = 9.0;
+const CORNER: f64 = 8.0;
+const SHORTEST_TRUNK: f64 = 40.0;
 /// The width of the queues' column: names, marks, bars and counts.
-const QUEUES: f64 = 330.0;
-const BAR: f64 = 70.0;
+const QUEUES: f64 = 310.0;
+const BAR: f64 = 56.0;
 const THICKEST_EDGE: f64 = 12.0;
 const BADGE: f64 = 18.0;
 const MOST_BADGES: usize = 3;
 /// Names are set in a fixed-width font, and these many characters fit.
-const EXCHANGE_NAME: usize = 19;
+const EXCHANGE_NAME: usize = 18;
 const QUEUE_NAME: usize = 26;
 const CHARACTER: f64 = 7.25;
 /// Where a name or a condition is cut in a tooltip.
@@ -70,11 +74,14 @@ impl Drawing<'_> {
                 @for (index, exchange) in self.graph.exchanges.iter().enumerate() {
                     g.source {
                         (self.inlet(index, exchange))
-                        @for &(_, to, edge, main) in edges.iter().filter(|it| it.0 == index) { (self.edge(index, to, edge, main)) }
+                        @for &(_, to, edge, main) in edges.iter().filter(|it| it.0 == index) {
+                            (self.edge(index, to, edge, main))
+                        }
+                        (self.trunk(index))
                         (self.exchange(index, exchange))
                     }
                 }
-                @for &(_, to, edge, _) in edges.iter().filter(|it| it.3 && it.2.messages > 0) { (self.label(to, edge)) }
+                @for index in 0..self.graph.exchanges.len() { (self.passed_in(index)) }
                 @for (index, queue) in self.graph.queues.iter().enumerate() { (self.queue(index, queue)) }
             }
         }
@@ -102,44 +109,68 @@ impl Drawing<'_> {
 
     /// By the square root, so that an edge with a hundredth of the traffic still shows.
     fn thickness(&self, messages: u64) -> String {
-        format!("{:.1}", (THICKEST_EDGE * (messages as f64 / self.heaviest as f64).sqrt()).max(1.0))
+        format!("{:.1}", (THICKEST_EDGE * (messages as f64 / self.heaviest as f64).sqrt()).clamp(1.0, THICKEST_EDGE))
     }
 
+    /// Where publishers' messages enter an exchange. Past the first column, that is above the other exchanges' edges.
     fn inlet(&self, index: usize, exchange: &ExchangeNode) -> Markup {
         let ((x, y), published) = (self.entrance(index), exchange.traffic.published);
+        let y = if x > left_of(0) { y - PORT_OFFSET } else { y };
         html! {
             @if published > 0 {
                 path.inlet d=(format!("M0 {y}H{x}")) stroke-width=(self.thickness(published)) {
                     title { (thousands(published)) " published to " (clip(&exchange.name, TIP_TEXT)) }
                 }
-                text.count y=(y - 10.0) { (short(published as f64)) }
+                text.count y=(y - 9.0) { (short(published as f64)) }
             }
         }
     }
 
-    fn edge(&self, from: usize, to: End, edge: &Edge, main: bool) -> Markup {
-        let (left, y) = self.entrance(from);
-        let right = left + BOX.0;
-        let bend = |start: f64, end: f64, level: f64| {
-            let middle = start.midpoint(end);
-            format!("M{right} {y}H{start}C{middle} {y} {middle} {level} {end} {level}")
+    /// Where the edges to queues part from their exchange's trunk.
+    fn fork(&self) -> f64 {
+        left_of(self.layout.columns - 1) + BOX.0 + SHORTEST_TRUNK
+    }
+
+    /// All of an exchange's edges to queues as one line, until they are clear of the other exchanges.
+    fn trunk(&self, from: usize) -> Markup {
+        let to_queues = self.graph.edges.range((from, End::Queue(0))..(from, End::Exchange(0)));
+        let Some(copies) = to_queues.map(|(_, edge)| edge.messages).reduce(u64::saturating_add) else {
+            return html! {};
         };
+        let (x, y) = self.entrance(from);
+        let path = format!("M{} {y}H{}", x + BOX.0, self.fork());
+        html! {
+            path.flowing.idle[copies == 0] d=(path) stroke-width=(self.thickness(copies)) {
+                title { (thousands(copies)) " sent on to queues" }
+            }
+            @if copies > 0 { text.count x=(self.fork() - 4.0) y=(y - 10.0) text-anchor="end" { (short(copies as f64)) } }
+        }
+    }
+
+    /// From one exchange to another: along its own band, up or down the gap before the other's column, and in.
+    fn elbow(&self, from: usize, to: usize) -> String {
+        let ((left, y), (x, level)) = (self.entrance(from), self.entrance(to));
+        let (y, level) = (if from == to { y - PORT_OFFSET } else { y + PORT_OFFSET }, level + PORT_OFFSET);
+        // Neighbouring sources keep to different lanes, so that their edges can be told apart.
+        let lane = x - COLUMN_GAP + 18.0 + 9.0 * (from % 3) as f64;
+        let (start, across) = if x > left { (left + BOX.0, CORNER) } else { (left, -CORNER) };
+        let down = CORNER.copysign(level - y);
+        format!(
+            "M{start} {y}H{}q{across} 0 {across} {down}V{}q0 {down} {CORNER} {down}H{x}",
+            lane - across,
+            level - down
+        )
+    }
+
+    fn edge(&self, from: usize, to: End, edge: &Edge, main: bool) -> Markup {
         let (path, target) = match to {
             End::Queue(queue) => {
-                let (start, end) = (left_of(self.layout.columns - 1) + BOX.0, WIDTH - QUEUES);
-                let path = bend(start, end - 44.0, level_of(self.layout.queues[queue]));
-                (format!("{path}H{end}"), &self.graph.queues[queue].name)
+                let (start, y) = (self.fork(), self.entrance(from).1);
+                let (end, level) = (WIDTH - QUEUES, level_of(self.layout.queues[queue]));
+                let middle = start.midpoint(end);
+                (format!("M{start} {y}C{middle} {y} {middle} {level} {end} {level}"), &self.graph.queues[queue].name)
             }
-            End::Exchange(exchange) | End::Alternate(exchange) => {
-                let (x, level) = self.entrance(exchange);
-                let turn = x - 0.7 * COLUMN_GAP;
-                let path = match x > left {
-                    true => bend(x - COLUMN_GAP, x, level),
-                    false if exchange == from => format!("M{x} {}c-30 0 -30 -24 0 -24", y + 12.0),
-                    false => format!("M{left} {}H{x}C{turn} {0} {turn} {level} {x} {level}", y + 10.0),
-                };
-                (path, &self.graph.exchanges[exchange].name)
-            }
+            End::Exchange(to) | End::Alternate(to) => (self.elbow(from, to), &self.graph.exchanges[to].name),
         };
         let class = match (edge.marked, to) {
             (Some(severity), _) => tone(severity),
@@ -147,7 +178,7 @@ impl Drawing<'_> {
             (None, _) => "flowing",
         };
         html! {
-            path.edge.(class).idle[edge.messages == 0].minor[!main] d=(path) stroke-width=(self.thickness(edge.messages)) {
+            path.(class).idle[edge.messages == 0].minor[!main] d=(path) stroke-width=(self.thickness(edge.messages)) {
                 title {
                     (clip(&self.graph.exchanges[from].name, TIP_TEXT)) " → " (clip(target, TIP_TEXT)) "\n"
                     (counted(edge.messages as usize, "message"))
@@ -159,16 +190,16 @@ impl Drawing<'_> {
         }
     }
 
-    /// An edge's count, just before the node that it enters.
-    fn label(&self, to: End, edge: &Edge) -> Markup {
-        let (x, y) = match to {
-            End::Queue(queue) => (WIDTH - QUEUES - 6.0, level_of(self.layout.queues[queue]) + 3.5),
-            End::Exchange(exchange) | End::Alternate(exchange) => {
-                let (x, y) = self.entrance(exchange);
-                (x - 8.0, y + 18.0)
+    /// The count where edges from other exchanges enter this one together.
+    fn passed_in(&self, exchange: usize) -> Markup {
+        let entries = [End::Exchange(exchange), End::Alternate(exchange)];
+        let edges = self.graph.edges.iter().filter(|((_, to), _)| entries.contains(to));
+        let (messages, (x, y)) = (edges.map(|(_, edge)| edge.messages).sum::<u64>(), self.entrance(exchange));
+        html! {
+            @if messages > 0 {
+                text.count x=(x - 5.0) y=(y + PORT_OFFSET + 16.0) text-anchor="end" { (short(messages as f64)) }
             }
-        };
-        html! { text.count x=(x) y=(y) text-anchor="end" { (short(edge.messages as f64)) } }
+        }
     }
 
     fn exchange(&self, index: usize, exchange: &ExchangeNode) -> Markup {
@@ -177,20 +208,25 @@ impl Drawing<'_> {
             g.exchange.group[exchange.kind.is_none()] transform=(format!("translate({x} {y})")) {
                 title {
                     (clip(&exchange.name, TIP_TEXT))
-                    @if exchange.kind.is_some() { "\n" (thousands(traffic.arrived)) " in, " (thousands(traffic.unmatched)) " unmatched" }
+                    @if exchange.kind.is_some() {
+                        "\n" (thousands(traffic.arrived)) " in, " (thousands(traffic.unmatched)) " unmatched"
+                    }
                 }
                 rect y=(-BOX.1 / 2.0) width=(BOX.0) height=(BOX.1) rx="7" {}
                 // An inner picture cuts off what is wider than counting characters foresaw.
                 svg y=(-BOX.1 / 2.0) width=(BOX.0 - 3.0) height=(BOX.1) {
-                    text.name x="10" y=(if exchange.kind.is_some() { 16 } else { 23 }) { (clip(&exchange.name, EXCHANGE_NAME)) }
+                    @let baseline = if exchange.kind.is_some() { 16 } else { 23 };
+                    text.name x="10" y=(baseline) { (clip(&exchange.name, EXCHANGE_NAME)) }
                     @if let Some(kind) = &exchange.kind {
                         text.kind x="10" y="30" {
                             (clip(kind, EXCHANGE_NAME))
-                            @if traffic.unmatched > 0 { " · " tspan.fault { (short(traffic.unmatched as f64)) " unmatched" } }
+                            @if traffic.unmatched > 0 {
+                                " · " tspan.fault { (short(traffic.unmatched as f64)) " unmatched" }
+                            }
                         }
                     }
                 }
-                (self.badges(&exchange.marks, (BOX.0 - 4.0, 2.0 - BOX.1 / 2.0), -BADGE))
+                (self.badges(&exchange.marks, (BOX.0 - 4.0, -BOX.1 / 2.0), -BADGE))
             }
         }
     }

@@ -23,7 +23,9 @@ use crate::terminal::{clip, counted, thousands};
 use crate::vhost;
 
 const VHOSTS_DRAWN: usize = 3;
-const FINDINGS_PER_RULE: usize = 4;
+/// If there are more findings than this, only the first few of each rule are listed.
+const MOST_FINDINGS: usize = 24;
+const FINDINGS_PER_RULE: usize = 3;
 const LONGEST_FINDING: usize = 600;
 
 /// A drawing and a list of findings for each of the busiest vhosts.
@@ -56,7 +58,8 @@ fn section(plan: &Plan, vhost: usize, sent: &[(usize, u64)]) -> Result<Markup> {
     let sample: Vec<_> = sample.collect();
     let findings = check::inspect_with(topology, snapshot, &sample.iter().collect::<Vec<_>>())?;
     let by_rule = findings.chunk_by(|a, b| (a.severity, a.rule) == (b.severity, b.rule));
-    let listed: Vec<&Finding> = by_rule.flat_map(|alike| alike.iter().take(FINDINGS_PER_RULE)).collect();
+    let per_rule = if findings.len() > MOST_FINDINGS { FINDINGS_PER_RULE } else { MOST_FINDINGS };
+    let listed: Vec<&Finding> = by_rule.flat_map(|alike| alike.iter().take(per_rule)).collect();
 
     let flow = Flow::trace(snapshot, plan, sent)?;
     let graph = Graph::new(topology, snapshot, &flow, &listed);
@@ -72,6 +75,7 @@ fn section(plan: &Plan, vhost: usize, sent: &[(usize, u64)]) -> Result<Markup> {
                 " " span.key.alternate { "alternate exchange" }
                 " " span.key.idle { "no traffic" }
             }
+            p.when-narrow { "Scroll sideways for the queues →" }
             div.scroll tabindex="0" { (drawing::draw(&graph, &anchor)) }
         }
         (list(&listed, findings.len(), &anchor))

@@ -40,8 +40,10 @@ impl Node {
 
     /// The exchanges and queues that runs have left.
     fn leftovers(&self) -> Vec<String> {
-        let listings = ["list_exchanges", "list_queues"].map(|list| self.ctl(&[list, "name"])).concat();
-        listings.lines().filter(|name| name.starts_with("leveret-")).map(String::from).collect()
+        // One call where `list_exchanges` and `list_queues` would be two, each of which starts an Erlang VM.
+        let all = "[io:format(\"~ts~n\", [Name]) \
+                   || {resource, _, _, Name} <- rabbit_exchange:list_names() ++ rabbit_amqqueue:list_names()], ok.";
+        self.ctl(&["eval", all]).lines().filter(|name| name.starts_with("leveret-")).map(String::from).collect()
     }
 
     #[track_caller]
@@ -52,8 +54,10 @@ impl Node {
     #[track_caller]
     fn await_clean(&self) {
         let deadline = Instant::now() + Duration::from_secs(90);
-        while !self.leftovers().is_empty() && Instant::now() < deadline {}
-        self.assert_clean();
+        while let left @ [_, ..] = &self.leftovers()[..] {
+            assert!(Instant::now() < deadline, "{left:?}");
+            std::thread::sleep(Duration::from_secs(1));
+        }
     }
 }
 
