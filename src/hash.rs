@@ -24,8 +24,18 @@ impl Seed {
     #[inline(always)]
     pub(crate) fn hash<const N: usize>(&self, words: [u64; N]) -> u64 {
         const { assert!(N >= 3, "one multiplication alone mixes too little") };
-        let [first, second, later] = self.0;
-        words[2..].iter().fold(fold(words[0] ^ first, words[1] ^ second), |hash, word| fold(hash, word ^ later))
+        words[2..].iter().fold(self.start(words[0], words[1]), |hash, word| fold(hash, word ^ self.0[2]))
+    }
+
+    /// Half a hash of two words. Any mix of such halves needs [`finish`](Self::finish).
+    #[inline(always)]
+    pub(crate) fn start(&self, first: u64, second: u64) -> u64 {
+        fold(first ^ self.0[0], second ^ self.0[1])
+    }
+
+    #[inline(always)]
+    pub(crate) fn finish(&self, half: u64) -> u64 {
+        fold(half, self.0[2])
     }
 
     #[inline(always)]
@@ -79,6 +89,21 @@ pub(crate) fn pack<const N: usize>(text: &[u8]) -> [u64; N] {
 #[inline(always)]
 pub(crate) fn same<const N: usize>(a: &[u64; N], b: &[u64; N]) -> bool {
     a.iter().zip(b).fold(0, |difference, (a, b)| difference | (a ^ b)) == 0
+}
+
+/// `a == b`, without a call for short texts.
+#[inline(always)]
+pub(crate) fn same_text(a: &[u8], b: &[u8]) -> bool {
+    fn same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        (a.first_chunk::<N>() == b.first_chunk()) & (a.last_chunk::<N>() == b.last_chunk())
+    }
+    match a.len() {
+        len if len != b.len() => false,
+        _ if a.as_ptr() == b.as_ptr() => true,
+        4..8 => same_ends::<4>(a, b),
+        8..=16 => same_ends::<8>(a, b),
+        _ => a == b,
+    }
 }
 
 #[cfg(test)]

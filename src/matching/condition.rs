@@ -12,6 +12,7 @@ const INLINE: usize = 12;
 #[repr(u8)]
 enum Kind {
     Present = INLINE as u8 + 1,
+    Void,
     Bool,
     Int,
     Float,
@@ -44,7 +45,7 @@ pub(super) fn equality(column: u32, value: &Value, spare: &mut Vec<u8>, number: 
     let (kind, value) = match value {
         Value::Str(text) if text.len() <= INLINE => (text.len() as u8, inline(text.as_bytes())),
         Value::Str(text) => (Kind::LongString as u8, number(text.as_bytes()).into()),
-        Value::Void => return presence(column),
+        Value::Void => (Kind::Void as u8, 0),
         Value::Bool(flag) => (Kind::Bool as u8, u128::from(*flag)),
         Value::Int(number) => (Kind::Int as u8, u128::from(*number as u64)),
         Value::Float(number) => (Kind::Float as u8, number.to_bits().into()),

@@ -11,12 +11,14 @@ use super::buffer::Buffer;
 use super::condition::{self, COLUMNS};
 use super::header_tests::{HeaderTests, MatchMode};
 use super::targets::{Change, Target};
-use super::trie::{Cursor, Frontier, Step, Trie};
+use super::trie::{Cursor, Node, Probe, Step, Trie};
 use super::word::{Dictionary, Word};
-use super::{Hit, Workspace};
-use crate::Header;
+use super::{Hit, Input, Workspace};
+use crate::cpu::ones;
+use crate::hash::same_text;
 use crate::limits::{LimitError, MAX_TESTED_NAMES};
 use crate::persistent::{Pair, Table, TextMap};
+use crate::{Header, Value};
 
 const CLASSES: usize = 8;
 const ENDINGS: u32 = 0xaaaa;
@@ -30,16 +32,40 @@ struct Column {
     variety: u32,
 }
 
-/// The conditions that one message meets.
+/// The conditions that a list of header names gives rise to. Neighbouring messages mostly share one.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Met {
-    /// For each class, the index of its latest condition, or zero.
-    latest: [u32; CLASSES],
+struct Shape {
+    /// Its range of [`Conditions::fields`].
+    first: usize,
+    end: usize,
+    /// For each class, the number of its last field, counting from one, or zero.
+    last: [u16; CLASSES],
     labels: u32,
 }
 
-/// A condition that a message meets, and the index of the one before it in the same class.
-pub(super) type Linked = (Word, u32);
+/// One condition of a [`Shape`].
+#[derive(Clone, Copy, Default)]
+struct Field {
+    column: u32,
+    header: u16,
+    /// The number of the field before it in the same class, or zero.
+    previous: u16,
+    is_presence: bool,
+}
+
+/// The conditions that a chunk of messages meets.
+#[derive(Default)]
+pub(super) struct Conditions {
+    shapes: Buffer<Shape>,
+    fields: Buffer<Field>,
+    /// For each message, a word for each field of its shape.
+    words: Buffer<Word>,
+    encoded: Vec<u8>,
+}
+
+// Above its message, a cursor holds the number of its shape and the index of its first word.
+const SHAPE_SHIFT: u32 = 8;
+const WORDS_SHIFT: u32 = 32;
 
 #[derive(Clone, Default)]
 pub(super) struct HeaderIndex {
@@ -92,11 +118,12 @@ impl HeaderIndex {
     /// Counts a use more or less of a test's name and value, and returns its condition.
     fn count_condition(&mut self, change: Change, (name, value): &Header) -> Word {
         let mut column = self.columns.get(name.as_bytes()).unwrap_or_else(|| self.new_column());
-        let word =
-            condition::equality(column.number, value, &mut Vec::new(), |text| self.long_values.apply(change, text));
-        if word == condition::presence(column.number) {
+        let word = if *value == Value::Void {
             column.presence_tests = change.count(column.presence_tests).unwrap_or(0);
-        }
+            condition::presence(column.number)
+        } else {
+            condition::equality(column.number, value, &mut Vec::new(), |text| self.long_values.apply(change, text))
+        };
         column.variety |= 1 << (self.numbers_in_use.seed().hash([word.low, word.high, 0]) % 32);
         let remaining = change.count(column.tests).map(|tests| Column { tests, ..column });
         if remaining.is_none() {
@@ -116,76 +143,86 @@ impl HeaderIndex {
         }
     }
 
-    #[inline(always)]
-    pub(super) fn find<'a>(
-        &self,
-        messages: impl Iterator<Item = (u8, &'a [Header<'a>])>,
-        workspace: &mut Workspace,
-        hits: &mut Buffer<Hit>,
-    ) {
-        let Workspace { frontier, met, conditions, encoded, .. } = workspace;
-        met.clear();
-        conditions.clear();
-        conditions.push(Linked::default());
-        for (message, headers) in messages {
-            frontier.reached.push((self.trie.root(), (met.len() as Cursor) << 8 | Cursor::from(message)));
-            met.push(self.read(headers, conditions, encoded));
-            if let Some(target) = self.every_message {
-                hits.push(Hit { target, message });
-            }
+    pub(super) fn find(&self, inputs: &[Input], workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
+        self.read(inputs, workspace);
+        if let Some(target) = self.every_message {
+            inputs.iter().for_each(|input| hits.push(Hit { target, message: input.message }));
         }
-        self.search(met, conditions, frontier, hits);
+        let Conditions { shapes, fields, words, .. } = &workspace.conditions;
+        let (shapes, fields, words) = (&**shapes, &**fields, &**words);
+        let expand = |node: Node, cursor: Cursor, probes: &mut Buffer<Probe>| {
+            let shape = &shapes[(cursor >> SHAPE_SHIFT) as usize % 256];
+            let mut probes = probes.append(2 * (shape.end - shape.first));
+            for label in ones((node.labels() & shape.labels).into()) {
+                let mut number = usize::from(shape.last[label / 2 % CLASSES]);
+                while let Some(at) = number.checked_sub(1) {
+                    probes
+                        .push_if(true, node.probe(label as u32, words[(cursor >> WORDS_SHIFT) as usize + at], cursor));
+                    number = fields[shape.first + at].previous.into();
+                }
+            }
+        };
+        self.trie.search::<ENDINGS>(&mut workspace.frontier, expand, hits);
     }
 
-    fn read(&self, headers: &[Header], conditions: &mut Buffer<Linked>, encoded: &mut Vec<u8>) -> Met {
-        let mut met = Met::default();
-        for (name, value) in headers {
-            let Some(column) = self.columns.get(name.as_bytes()) else { continue };
-            let class = column.number as usize % CLASSES;
-            let latest = &mut met.latest[class];
-            let repeated = chain(conditions, *latest).any(|word| condition::column_of(word) == column.number);
-            if repeated || name == "BCC" {
+    /// Works out each message's conditions, and puts it at the root.
+    #[inline(never)]
+    fn read(&self, inputs: &[Input], workspace: &mut Workspace) {
+        let Conditions { shapes, fields, words, encoded } = &mut workspace.conditions;
+        shapes.clear();
+        fields.clear();
+        words.clear();
+        let mut reached = workspace.frontier.reached.append(inputs.len());
+        for alike in inputs.chunk_by(|a, b| have_same_names(a.headers, b.headers)) {
+            let (shape, mut cursor) =
+                (self.shape_of(alike[0].headers, fields), (shapes.len() as Cursor) << SHAPE_SHIFT);
+            shapes.push(shape);
+            cursor |= (words.len() as Cursor) << WORDS_SHIFT;
+            let fields = &fields[shape.first..];
+            let mut words = words.append(alike.len() * fields.len());
+            for input in alike {
+                reached.push_if(true, (self.trie.root(), cursor | Cursor::from(input.message)));
+                cursor += (fields.len() as Cursor) << WORDS_SHIFT;
+                for &Field { column, header, is_presence, .. } in fields {
+                    let (_, value) = &input.headers[usize::from(header)];
+                    let word = match is_presence {
+                        true => condition::presence(column),
+                        false => condition::equality(column, value, encoded, |text| self.long_values.number(text)),
+                    };
+                    words.push_if(true, word);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn shape_of(&self, headers: &[Header], all_fields: &mut Buffer<Field>) -> Shape {
+        let mut shape = Shape { first: all_fields.len(), ..Shape::default() };
+        for (header, (name, _)) in (0..).zip(headers) {
+            let Some(Column { number: column, presence_tests, .. }) = self.columns.get(name.as_bytes()) else {
+                continue;
+            };
+            let class = column as usize % CLASSES;
+            let is_repeat =
+                shape.last[class] != 0 && all_fields[shape.first..].iter().any(|field| field.column == column);
+            if is_repeat || name == "BCC" {
                 continue;
             }
-            let mut add = |word| {
-                let before = std::mem::replace(latest, conditions.len() as u32);
-                conditions.push((word, before));
+            let mut add = |is_presence| {
+                all_fields.push(Field { column, header, previous: shape.last[class], is_presence });
+                shape.last[class] = (all_fields.len() - shape.first) as u16;
             };
-            let word = condition::equality(column.number, value, encoded, |text| self.long_values.number(text));
-            add(word);
-            if column.presence_tests > 0 && word != condition::presence(column.number) {
-                add(condition::presence(column.number));
+            add(false);
+            if presence_tests > 0 {
+                add(true);
             }
-            met.labels |= 0b11 << (2 * class);
+            shape.labels |= 0b11 << (2 * class);
         }
-        met
-    }
-
-    fn search(&self, met: &[Met], conditions: &[Linked], frontier: &mut Frontier, hits: &mut Buffer<Hit>) {
-        self.trie.search::<ENDINGS>(
-            frontier,
-            |node, cursor, probes| {
-                let met = &met[cursor as usize >> 8];
-                let mut labels = node.labels() & met.labels;
-                while labels != 0 {
-                    let label = labels.trailing_zeros();
-                    labels &= labels - 1;
-                    for word in chain(conditions, met.latest[label as usize / 2 % CLASSES]) {
-                        probes.push(node.probe(label, word, cursor));
-                    }
-                }
-            },
-            hits,
-        );
+        Shape { end: all_fields.len(), ..shape }
     }
 }
 
-/// The conditions of one class, from the one at `at` back.
 #[inline(always)]
-fn chain(conditions: &[Linked], mut at: u32) -> impl Iterator<Item = Word> {
-    std::iter::from_fn(move || {
-        let word;
-        (word, at) = *(at != 0).then(|| &conditions[at as usize])?;
-        Some(word)
-    })
+fn have_same_names(a: &[Header], b: &[Header]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|((a, _), (b, _))| same_text(a.as_bytes(), b.as_bytes()))
 }

@@ -8,10 +8,12 @@ mod condition;
 pub(crate) mod consistent_hash;
 mod header_tests;
 mod headers;
+mod layouts;
 mod placement;
 mod split;
 mod targets;
 mod topic;
+mod topic_trie;
 mod trie;
 mod word;
 
@@ -53,11 +55,10 @@ pub(crate) struct Receipt(u32);
 #[derive(Default)]
 pub(crate) struct Workspace {
     frontier: trie::Frontier,
-    words: Buffer<word::Word>,
-    floated: topic::Floated,
-    met: Buffer<headers::Met>,
-    conditions: Buffer<headers::Linked>,
-    encoded: Vec<u8>,
+    words: split::Words,
+    attempts: Buffer<layouts::Attempt>,
+    floated: topic_trie::Floated,
+    conditions: headers::Conditions,
 }
 
 #[derive(Clone)]
@@ -149,10 +150,8 @@ impl Matcher {
         match &self.index {
             Index::Direct(keys) => find_exact(keys, inputs, hits),
             Index::Fanout(all) => find_singly(inputs, |_| *all, hits),
-            Index::Topic(topic) => topic.find(inputs.iter().map(|input| (input.message, input.key)), workspace, hits),
-            Index::Headers(index) => {
-                index.find(inputs.iter().map(|input| (input.message, input.headers)), workspace, hits)
-            }
+            Index::Topic(topic) => topic.find(inputs, workspace, hits),
+            Index::Headers(index) => index.find(inputs, workspace, hits),
             Index::ConsistentHash(buckets) => find_singly(inputs, |input| buckets.find(input.key, input.headers), hits),
             Index::Unknown => {}
         }

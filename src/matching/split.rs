@@ -1,9 +1,13 @@
-//! Cutting a routing key into [`Word`]s, sixteen bytes at a time and without copying it.
+//! Cutting routing keys into [`Word`]s.
+//!
+//! The keys are first copied side by side, with padding behind them. Then dots can be found, and words read, in
+//! pieces of a fixed size, whatever the lengths.
 
+use super::Input;
 use super::buffer::Buffer;
 use super::word::Word;
-use crate::cpu::positions_of;
-use crate::hash::{read_short, window};
+use crate::cpu::{ones, positions_of};
+use crate::hash::{Seed, window};
 
 /// The longest word that is its own [`Word`]. Its kind is its length.
 const INLINE: usize = 15;
@@ -13,6 +17,8 @@ pub(super) const ANY_WORD: Word = Word::new(NUMBERED + 1, 0);
 
 /// One bit of a `u64` for each byte.
 const BLOCK: usize = 64;
+/// A block, and room to read sixteen bytes from anywhere in it.
+const PADDING: usize = BLOCK + 16;
 
 const FIRST_BYTES: [u128; INLINE + 1] = {
     let (mut masks, mut len) = ([0; INLINE + 1], 0);
@@ -23,66 +29,126 @@ const FIRST_BYTES: [u128; INLINE + 1] = {
     masks
 };
 
+/// How many entries of [`Words::all`] may be read from the start of any sentence.
+pub(super) const REACH: usize = 32;
+
+/// Where one key's words are.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Sentence {
+    pub(super) first: u32,
+    pub(super) count: u16,
+    pub(super) message: u8,
+}
+
+/// The words of a chunk of keys.
+#[derive(Default)]
+pub(super) struct Words {
+    text: Vec<u8>,
+    /// [`ANY_WORD`], then each word with half its hash, then leftovers that serve as padding.
+    pub(super) all: Vec<(Word, u64)>,
+    pub(super) sentences: Buffer<Sentence>,
+}
+
 /// One word by itself. `number` is asked if it is long.
 pub(super) fn word_of(text: &[u8], number: impl FnOnce(&[u8]) -> u64) -> Word {
+    let mut padded = [0; 16];
     match text.len() {
-        len @ ..=INLINE => Word::new(len as u8, read_inline(text)),
+        len @ ..=INLINE => {
+            padded[..len].copy_from_slice(text);
+            Word::new(len as u8, u128::from_le_bytes(padded))
+        }
         _ => Word::new(NUMBERED, number(text).into()),
     }
 }
 
-#[inline(always)]
-fn read_inline(text: &[u8]) -> u128 {
-    let (low, high) = text.split_at(text.len().min(8));
-    u128::from(read_short(low)) | u128::from(read_short(high)) << 64
-}
+impl Words {
+    /// Replaces the words with those of these keys. The empty key has none.
+    #[inline(always)]
+    pub(super) fn split(&mut self, inputs: &[Input], seed: &Seed, number: impl Fn(&[u8]) -> u64) {
+        let bytes: usize = inputs.iter().map(|input| input.key.len()).sum();
+        if self.text.len() < bytes + PADDING || self.all.len() < 1 + bytes + inputs.len() + REACH {
+            self.grow(bytes + inputs.len());
+        }
+        let (text, all) = (&mut self.text[..], &mut self.all[..]);
+        let mut at = 0;
+        for input in inputs {
+            copy(input.key, &mut text[at..]);
+            at += input.key.len();
+        }
 
-/// Appends the words of a key. The empty key has none.
-#[inline(always)]
-pub(super) fn split(key: &[u8], number: impl Fn(&[u8]) -> u64, words: &mut Buffer<Word>) {
-    let padded;
-    let bytes = match key.len() {
-        0 => return,
-        1..=INLINE => {
-            padded = read_inline(key).to_le_bytes();
-            &padded
-        }
-        _ => key,
-    };
-    let last_window = bytes.len() - 16;
-    let mut words = words.append(key.len() + 1);
-    let mut start = 0;
-    for block in (0..=key.len()).step_by(BLOCK) {
-        // The end of the key ends a word as a dot does.
-        let mut ends = dots(bytes, block) | 1_u64.checked_shl((key.len() - block) as u32).unwrap_or(0);
-        while ends != 0 {
-            let end = block + ends.trailing_zeros() as usize;
-            ends &= ends - 1;
-            let word = match FIRST_BYTES.get(end - start) {
-                Some(mask) => {
-                    // Near the end, the window starts before the word, so that it stays inside the key.
-                    let from = start.min(last_window);
-                    let text = u128::from_le_bytes(*window(bytes, from)).wrapping_shr(8 * (start - from) as u32);
-                    Word::new((end - start) as u8, text & mask)
-                }
-                None => word_of(&key[start..end], &number),
+        self.sentences.clear();
+        let mut sentences = self.sentences.append(inputs.len());
+        let (mut rest, mut next) = (&*text, 1);
+        for &Input { key, message, .. } in inputs {
+            let first = next;
+            let mut keep = |word: Word| {
+                all[next] = (word, word.hash(seed));
+                next += 1;
             };
-            words.push_if(true, word);
-            start = end + 1;
+            if key.len() < BLOCK {
+                let block = window(rest, 0);
+                let end = 1 << key.len();
+                cut_block(block, dots(block) & (end - 1) | end & !1, &number, &mut keep);
+            } else {
+                cut_long(rest, key.len(), &number, &mut keep);
+            }
+            sentences.push_if(true, Sentence { first: first as u32, count: (next - first) as u16, message });
+            rest = &rest[key.len()..];
         }
+    }
+
+    #[cold]
+    fn grow(&mut self, size: usize) {
+        self.text.resize(self.text.len().max(2 * size + PADDING), 0);
+        self.all.resize(self.all.len().max(2 * size + 1 + REACH), (ANY_WORD, 0));
     }
 }
 
-/// A bit for each dot in the block that starts at `block`. There must be sixteen bytes in all.
 #[inline(always)]
-fn dots(bytes: &[u8], block: usize) -> u64 {
-    let first = block.min(bytes.len().saturating_sub(BLOCK));
-    let rest = &bytes[first..];
-    let dots = (0..BLOCK / 16).fold(0, |dots, quarter| {
-        let from = (16 * quarter).min(rest.len() - 16);
-        dots | u64::from(positions_of(b'.', window(rest, from))) << from
-    });
-    dots.checked_shr((block - first) as u32).unwrap_or(0)
+fn copy(key: &[u8], to: &mut [u8]) {
+    match (key.len(), to.first_chunk_mut::<BLOCK>()) {
+        // Overlapping windows, where `memcpy` would branch on the length.
+        (len @ 16..=BLOCK, Some(to)) => {
+            for from in [0, 16, 32, 48].map(|from: usize| from.min(len - 16)) {
+                to[from..from + 16].copy_from_slice(window::<16>(key, from));
+            }
+        }
+        (len, _) => to[..len].copy_from_slice(key),
+    }
+}
+
+/// A bit for each dot in a block.
+#[inline(always)]
+fn dots(block: &[u8; PADDING]) -> u64 {
+    (0..BLOCK).step_by(16).fold(0, |dots, from| dots | u64::from(positions_of(b'.', window(block, from))) << from)
+}
+
+/// Cuts the words that end where `ends` has bits, and returns where the next would start.
+#[inline(always)]
+fn cut_block(block: &[u8; PADDING], ends: u64, number: &impl Fn(&[u8]) -> u64, keep: &mut impl FnMut(Word)) -> usize {
+    ones(ends).fold(0, |start, end| {
+        keep(match FIRST_BYTES.get(end - start) {
+            Some(mask) => Word::new((end - start) as u8, u128::from_le_bytes(*window(block, start)) & mask),
+            None => Word::new(NUMBERED, number(&block[start..end]).into()),
+        });
+        end + 1
+    })
+}
+
+/// Cuts the first `len` bytes of padded text, with each block starting at a word.
+#[inline(always)]
+fn cut_long(mut text: &[u8], mut len: usize, number: &impl Fn(&[u8]) -> u64, keep: &mut impl FnMut(Word)) {
+    loop {
+        let block = window(text, 0);
+        let ends = if len < BLOCK { dots(block) & ((1 << len) - 1) | 1 << len } else { dots(block) };
+        let mut used = cut_block(block, ends, number, keep);
+        if used == 0 {
+            used = 1 + text[..len].iter().position(|&byte| byte == b'.').unwrap_or(len);
+            keep(Word::new(NUMBERED, number(&text[..used - 1]).into()));
+        }
+        let Some(left) = len.checked_sub(used) else { return };
+        (text, len) = (&text[used..], left);
+    }
 }
 
 #[cfg(test)]
@@ -91,14 +157,15 @@ mod tests {
 
     #[test]
     fn agrees_with_the_standard_library_at_every_length() {
-        let number = |text: &[u8]| crate::hash::hash_any(text);
+        let (number, mut words) = (|text: &[u8]| crate::hash::hash_any(text), Words::default());
         for len in 1..200_usize {
-            for period in [1, 2, 3, 7, 16, 17, 63, 64, 65, 300] {
-                let key: Vec<u8> = (1..=len).map(|at| if at % period == 0 { b'.' } else { at as u8 | 0x40 }).collect();
-                let mut words = Buffer::default();
-                split(&key, number, &mut words);
-                let expected = key.split(|&byte| byte == b'.').map(|text| word_of(text, number));
-                assert!(words.iter().copied().eq(expected), "{len} bytes, a dot every {period}");
+            let key =
+                |period| Vec::from_iter((1..=len).map(|at| if at % period == 0 { b'.' } else { at as u8 | 0x40 }));
+            let keys = [1, 2, 3, 7, 16, 17, 63, 64, 65, 300].map(key);
+            words.split(&keys.each_ref().map(|key| Input { message: 0, key, headers: &[] }), &Seed::default(), number);
+            for (key, sentence) in keys.iter().zip(words.sentences.iter()) {
+                let found = words.all[sentence.first as usize..][..sentence.count.into()].iter().map(|&(word, _)| word);
+                assert!(found.eq(key.split(|&byte| byte == b'.').map(|text| word_of(text, number))), "{key:?}");
             }
         }
     }

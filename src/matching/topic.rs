@@ -1,67 +1,21 @@
-//! Topic patterns as paths in a [`Trie`].
-//!
-//! Wildcards get no nodes of their own. They become the label of the next literal word, which says how that word is
-//! reached (after so many `*`, or anywhere after a `#`) and what follows it (more words, nothing, or a final `#`).
-//! So `*.orders.*.paid.#` is two edges.
+//! A topic exchange: patterns with common [layouts](super::layouts) in front, and a [trie](super::topic_trie) for
+//! the rest. Each pattern is in exactly one of the two.
 
 use super::buffer::Buffer;
-use super::split::{ANY_WORD, split, word_of};
+use super::layouts::{Layouts, Token};
+use super::split::word_of;
 use super::targets::{Change, Target};
-use super::trie::{Cursor, Frontier, Node, Probe, Step, Trie};
-use super::word::{Dictionary, Word};
-use super::{Hit, Workspace};
-use ahash::AHashSet;
-
-// A label is how the word is reached plus what follows it.
-const MORE: u32 = 0;
-const END: u32 = 1;
-const REST: u32 = 2;
-const FOLLOWERS: u32 = 3;
-
-/// The most `*` that a label can skip.
-const MAX_GAP: u32 = 2;
-/// A `*` that no label can absorb is an edge whose word is [`ANY_WORD`].
-const STAR: u32 = (MAX_GAP + 1) * FOLLOWERS;
-const FLOATING: u32 = STAR + FOLLOWERS;
-const UNUSED: u32 = FLOATING + FOLLOWERS;
-
-const FLOATING_LABELS: u32 = 0b111 << FLOATING;
-const ENDINGS: u32 = 0b110_110_110_110_110;
-
-/// How many words each label skips.
-const GAPS: [u8; 16] = [0, 0, 0, 1, 1, 1, 2, 2, 2, 0, 0, 0, 0, 0, 0, 0];
-
-/// The labels, floating ones aside, that can match when so many words are left. More words change nothing.
-const POSSIBLE: [u32; MAX_GAP as usize + 3] = {
-    let (mut possible, mut left) = ([0; MAX_GAP as usize + 3], 0);
-    while left < possible.len() {
-        let mut label = 0;
-        while label < FLOATING {
-            let needed = GAPS[label as usize] as usize + 1;
-            let fits = match label % FOLLOWERS {
-                MORE => left > needed,
-                END => left == needed,
-                _ => left >= needed,
-            };
-            possible[left] |= (fits as u32) << label;
-            label += 1;
-        }
-        left += 1;
-    }
-    possible
-};
-
-// Above its message, a cursor holds whether the path has passed a `#`, the words left and the next word's index.
-const PASSED_HASH: Cursor = 1 << 8;
-const LEFT_SHIFT: u32 = 16;
-const NEXT_SHIFT: u32 = 32;
-const ONE_WORD: Cursor = (1 << NEXT_SHIFT) - (1 << LEFT_SHIFT);
+use super::topic_trie;
+use super::trie::Trie;
+use super::word::Dictionary;
+use super::{Hit, Input, Workspace};
 
 #[derive(Clone, Default)]
 pub(super) struct Topic {
+    layouts: Layouts,
     trie: Trie,
     long_words: Dictionary,
-    /// The two patterns with no edge: `#` and the empty one.
+    /// The two patterns that take no word: `#` and the empty one.
     every_key: Option<Target>,
     empty_key: Option<Target>,
 }
@@ -77,112 +31,50 @@ impl Topic {
             self.empty_key = apply(self.empty_key);
             return;
         }
-        match &*compile(pattern, |text| self.long_words.apply(change, text)) {
-            [] => self.every_key = apply(self.every_key),
-            path => self.trie.update(path, apply),
+        let tokens = tokens(pattern, |text| self.long_words.apply(change, text));
+        let path = topic_trie::path(&tokens);
+        if path.is_empty() {
+            self.every_key = apply(self.every_key);
+        } else if self.trie.contains(&path) {
+            self.trie.update(&path, apply);
+        } else if let Err(apply) = self.layouts.update(&tokens, apply) {
+            self.trie.update(&path, apply);
         }
     }
 
-    #[inline(always)]
-    pub(super) fn find<'a>(
-        &self,
-        keys: impl Iterator<Item = (u8, &'a [u8])>,
-        workspace: &mut Workspace,
-        hits: &mut Buffer<Hit>,
-    ) {
-        let Workspace { words, frontier, floated, .. } = workspace;
-        words.clear();
-        words.push(ANY_WORD);
-        for (message, key) in keys {
-            let first = words.len() as Cursor;
-            split(key, |text| self.long_words.number(text), words);
-            let count = words.len() as Cursor - first;
-            frontier
-                .reached
-                .push((self.trie.root(), first << NEXT_SHIFT | count << LEFT_SHIFT | Cursor::from(message)));
-            if let Some(target) = self.every_key {
-                hits.push(Hit { target, message });
-            }
-            if let Some(target) = self.empty_key.filter(|_| key.is_empty()) {
-                hits.push(Hit { target, message });
-            }
+    pub(super) fn find(&self, inputs: &[Input], workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
+        let Workspace { words, attempts, frontier, floated, .. } = workspace;
+        words.split(inputs, self.layouts.seed(), |text| self.long_words.number(text));
+        if let Some(target) = self.every_key {
+            inputs.iter().for_each(|input| hits.push(Hit { target, message: input.message }));
         }
-        self.search(words, frontier, floated, hits);
-    }
-
-    fn search(&self, words: &[Word], frontier: &mut Frontier, floated: &mut Floated, hits: &mut Buffer<Hit>) {
-        self.trie.search::<ENDINGS>(
-            frontier,
-            |node, cursor, probes| expand(node, cursor, words, floated, probes),
-            hits,
-        );
-        if !floated.is_empty() {
-            floated.clear();
+        if let Some(target) = self.empty_key {
+            inputs
+                .iter()
+                .filter(|input| input.key.is_empty())
+                .for_each(|input| hits.push(Hit { target, message: input.message }));
+        }
+        if !self.layouts.is_empty() {
+            self.layouts.find(words, attempts, hits);
+        }
+        if !self.trie.is_empty() {
+            topic_trie::search(&self.trie, words, frontier, floated, hits);
         }
     }
 }
 
-/// The nodes below one `#` from which a message has already followed another.
-pub(super) type Floated = AHashSet<(Node, u8)>;
-
-#[inline(always)]
-fn expand(node: Node, cursor: Cursor, words: &[Word], floated: &mut Floated, probes: &mut Buffer<Probe>) {
-    let (next, left) = ((cursor >> NEXT_SHIFT) as usize, usize::from((cursor >> LEFT_SHIFT) as u16));
-    let mut labels = node.labels() & POSSIBLE[left.min(POSSIBLE.len() - 1)];
-    let mut probes = probes.append(UNUSED as usize + 2 * left);
-    let mut probe_lowest = |labels: &mut u32| {
-        let label = (*labels | 1 << UNUSED).trailing_zeros() & 15;
-        let gap = usize::from(GAPS[label as usize]);
-        let word = words[std::hint::select_unpredictable(label < STAR, next + gap, 0)];
-        probes.push_if(*labels != 0, node.probe(label, word, cursor + (gap as Cursor + 1) * ONE_WORD));
-        *labels &= labels.wrapping_sub(1);
-    };
-    // Most nodes have one or two labels. Doing two regardless is cheaper than mispredicting which.
-    probe_lowest(&mut labels);
-    probe_lowest(&mut labels);
-    while labels != 0 {
-        probe_lowest(&mut labels);
-    }
-
-    // A node is reached at its earliest word first, and floating from there covers every later arrival.
-    // Skipping those is what keeps `#.a.#.a.#.a` from taking exponential time.
-    if node.labels() & FLOATING_LABELS != 0 && (cursor & PASSED_HASH == 0 || floated.insert((node, cursor as u8))) {
-        let has = |follower| node.labels() >> (FLOATING + follower) & 1 == 1;
-        let Some((&last, earlier)) = words[next..next + left].split_last() else { return };
-        let mut cursor = cursor | PASSED_HASH;
-        probes.push_if(has(END), node.probe(FLOATING + END, last, cursor));
-        probes.push_if(has(REST), node.probe(FLOATING + REST, last, cursor));
-        if has(MORE) || has(REST) {
-            for &word in earlier {
-                cursor += ONE_WORD;
-                probes.push_if(has(MORE), node.probe(FLOATING + MORE, word, cursor));
-                probes.push_if(has(REST), node.probe(FLOATING + REST, word, cursor));
-            }
-        }
-    }
-}
-
-/// The path of a pattern that is not empty. Between two literal words only the number of `*` and the presence of a
-/// `#` matter, so patterns that differ in nothing else share a path.
-fn compile(pattern: &str, mut number: impl FnMut(&[u8]) -> u64) -> Vec<Step> {
-    let star_edges = |count: u32| std::iter::repeat_n(Step { label: STAR, word: ANY_WORD }, count as usize);
-    let (mut path, mut stars, mut hash) = (Vec::with_capacity(8), 0, false);
+/// The words of a pattern that is not empty. Between two literal words only the number of `*` and the presence of a
+/// `#` matter, so each such stretch becomes its `*` followed by one `#` at most.
+fn tokens(pattern: &str, mut number: impl FnMut(&[u8]) -> u64) -> Vec<Token> {
+    let mut tokens = Vec::with_capacity(8);
     for text in pattern.split('.') {
+        let follows_hash = tokens.last() == Some(&Token::Hash);
         match text {
-            "*" => stars += 1,
-            "#" => hash = true,
-            _ => {
-                let gap = if hash { 0 } else { stars.min(MAX_GAP) };
-                path.extend(star_edges(stars - gap));
-                let label = if hash { FLOATING } else { gap * FOLLOWERS };
-                path.push(Step { label, word: word_of(text.as_bytes(), &mut number) });
-                (stars, hash) = (0, false);
-            }
+            "#" if follows_hash => {}
+            "#" => tokens.push(Token::Hash),
+            "*" => tokens.insert(tokens.len() - usize::from(follows_hash), Token::Star),
+            _ => tokens.push(Token::Literal(word_of(text.as_bytes(), &mut number))),
         }
     }
-    path.extend(star_edges(stars));
-    if let Some(last) = path.last_mut() {
-        last.label += if hash { REST } else { END };
-    }
-    path
+    tokens
 }

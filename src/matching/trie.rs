@@ -102,6 +102,15 @@ impl Trie {
         self.root
     }
 
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.edges.is_empty()
+    }
+
+    pub(super) fn contains(&self, path: &[Step]) -> bool {
+        path.iter().try_fold(self.root.0, |node, step| self.follow(Node(node), step)).is_some()
+    }
+
     /// Follows edges from the nodes in `frontier.reached` until none is left.
     ///
     /// `expand` says which edges to try from a node. `ENDINGS` has a bit for each label that ends a path.

@@ -1,6 +1,7 @@
 //! Sixteen-byte labels for the edges of a [`Trie`](super::trie::Trie).
 
 use super::targets::Change;
+use crate::hash::Seed;
 use crate::persistent::TextMap;
 
 /// A word of a routing key, or a header with its value. Two of them are equal exactly when what they stand for is.
@@ -17,6 +18,11 @@ impl Word {
     #[inline(always)]
     pub(super) const fn new(kind: u8, payload: u128) -> Self {
         Self { low: payload as u64, high: (payload >> 64) as u64 | (kind as u64) << 56 }
+    }
+
+    #[inline(always)]
+    pub(super) fn hash(self, seed: &Seed) -> u64 {
+        seed.start(self.low, self.high)
     }
 }
 

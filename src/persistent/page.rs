@@ -30,11 +30,6 @@ fn tag(hash: u64) -> u8 {
     (hash as u8).max(VACANT + 1)
 }
 
-#[inline(always)]
-fn overflow_bit(hash: u64) -> u8 {
-    1 << (hash & 7)
-}
-
 impl<S> Group<S> {
     #[inline(always)]
     fn tagged(&self, tag: u8) -> u64 {
@@ -42,8 +37,8 @@ impl<S> Group<S> {
     }
 
     #[inline(always)]
-    fn overflowed(&self, hash: u64) -> u8 {
-        self.tags[GROUP_SLOTS] & overflow_bit(hash)
+    fn overflowed(&self, hash: u64) -> u64 {
+        u64::from(self.tags[GROUP_SLOTS]) >> (hash & 7) & 1
     }
 
     /// The slot most likely to hold `hash`, and whether the entry could be anywhere else. Does not branch.
@@ -52,7 +47,7 @@ impl<S> Group<S> {
         let candidates = self.tagged(tag(hash));
         // With no candidate this is slot 0, which lies beside the tags and costs no further cache miss.
         let first = (candidates | 1 << 16).trailing_zeros() as usize & 15;
-        let elsewhere = candidates & candidates.wrapping_sub(1) | u64::from(self.overflowed(hash));
+        let elsewhere = candidates & candidates.wrapping_sub(1) | self.overflowed(hash);
         (&self.slots[first], elsewhere != 0)
     }
 }
@@ -155,7 +150,7 @@ fn place<S>(groups: &mut [Group<S>], hash: u64, entry: S) {
             group.slots[slot] = entry;
             return;
         }
-        group.tags[GROUP_SLOTS] |= overflow_bit(hash);
+        group.tags[GROUP_SLOTS] |= 1 << (hash & 7);
     }
     unreachable!("a page grows before all its slots are taken");
 }

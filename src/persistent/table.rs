@@ -77,6 +77,12 @@ impl<S: Slot> Table<S> {
         self.root.is_none()
     }
 
+    /// Whether lookups can expect no cache misses.
+    #[inline]
+    pub(crate) fn fits_cache(&self) -> bool {
+        self.len() * size_of::<S>() <= CACHED_BYTES
+    }
+
     #[inline(always)]
     pub(crate) fn find(&self, hash: u64, is_wanted: impl Fn(&S) -> bool) -> Option<&S> {
         let root = self.root.as_ref()?;
@@ -88,19 +94,19 @@ impl<S: Slot> Table<S> {
     ///
     /// Hits and misses take the same path, so that an unpredictable mix of them costs no mispredictions.
     #[inline(always)]
-    pub(crate) fn find_each<K>(
-        &self,
+    pub(crate) fn find_each<'t, K>(
+        &'t self,
         keys: &[K],
         hash: impl Fn(&K) -> u64,
         is_wanted: impl Fn(&K, &S) -> bool,
-        mut report: impl FnMut(&K, &S, bool),
+        mut report: impl FnMut(&K, &'t S, bool),
     ) {
         let Some(root) = &self.root else { return };
         let mut finish = |key: &K, hash, guess| {
             let (slot, found) = root.settle(hash, guess, |slot| is_wanted(key, slot));
             report(key, slot, found);
         };
-        if keys.len() < 8 || root.len() * size_of::<S>() <= CACHED_BYTES {
+        if keys.len() < 8 || self.fits_cache() {
             for key in keys {
                 let hash = hash(key);
                 finish(key, hash, root.page(hash).home(hash).guess(hash));
@@ -196,12 +202,12 @@ impl<S: Slot> Node<S> {
     /// Checks a guess, and searches properly in the few cases where that leaves doubt.
     #[inline(always)]
     fn settle<'a>(&'a self, hash: u64, guess: (&'a S, bool), is_wanted: impl Fn(&S) -> bool) -> (&'a S, bool) {
-        let (slot, could_be_elsewhere) = guess;
-        let found = is_wanted(slot);
-        if could_be_elsewhere && !found {
-            return self.search(hash, is_wanted).map_or((slot, false), |slot| (slot, true));
+        let (mut slot, could_be_elsewhere) = guess;
+        // Asking first whether the guess is right would be a branch that cannot be predicted.
+        if could_be_elsewhere {
+            slot = self.search(hash, &is_wanted).unwrap_or(slot);
         }
-        (slot, found)
+        (slot, is_wanted(slot))
     }
 
     #[cold]

@@ -1,0 +1,325 @@
+//! Topic patterns that are matched with one lookup for all that have their wildcards in the same places.
+//!
+//! `*.orders.#` and `*.stock.#` share a *layout*: two words at least, of which the second is literal. A key's words
+//! at a layout's literal places are hashed and looked up, however many patterns have that layout. The lookups do not
+//! depend on each other as the steps through a trie do. But every layout costs one, so only the first few are
+//! admitted here, which for most exchanges is all of them.
+
+use super::Hit;
+use super::buffer::Buffer;
+use super::split::{REACH, Sentence, Words};
+use super::targets::Target;
+use super::word::Word;
+use crate::cpu::prefetch;
+use crate::hash::Seed;
+use crate::persistent::{Slot, Table};
+use arrayvec::ArrayVec;
+use std::sync::Arc;
+
+/// The most lookups that the layouts may cost a message. A search of the trie costs about as much.
+const MAX_COST: usize = 16;
+/// A layout with words between two `#` needs a lookup for each place where they could stand.
+const SLIDING_COST: usize = 3;
+/// How many attempts are looked up before their words are compared.
+const CANDIDATES: usize = 128;
+
+/// One word of a pattern.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Token {
+    Literal(Word),
+    Star,
+    Hash,
+}
+
+/// Where a pattern's literal words stand when each `#` takes nothing.
+#[derive(Clone, Default, PartialEq)]
+struct Layout {
+    /// Before the first `#`, between the two, and after the last.
+    head: ArrayVec<u8, REACH>,
+    middle: ArrayVec<u8, REACH>,
+    tail: ArrayVec<u8, REACH>,
+    words: usize,
+    /// How many more words a key may have: none, or any number.
+    most_spare: usize,
+}
+
+impl Layout {
+    /// A pattern's layout and its literal words (head, tail, middle), unless it is too long or has too many `#`.
+    fn of(pattern: &[Token]) -> Option<(Self, Vec<Word>)> {
+        let hashes = pattern.iter().filter(|&&token| token == Token::Hash).count();
+        if hashes > 2 || pattern.len() > REACH {
+            return None;
+        }
+        let mut layout = Self { most_spare: if hashes > 0 { usize::MAX / 2 } else { 0 }, ..Self::default() };
+        let (mut literals, mut passed) = (Vec::new(), 0);
+        for &token in pattern {
+            if let Token::Literal(word) = token {
+                let places = match passed {
+                    0 => &mut layout.head,
+                    _ if passed == hashes => &mut layout.tail,
+                    _ => &mut layout.middle,
+                };
+                places.push(layout.words as u8);
+                literals.push(word);
+            }
+            passed += usize::from(token == Token::Hash);
+            layout.words += usize::from(token != Token::Hash);
+        }
+        literals[layout.head.len()..].rotate_left(layout.middle.len());
+        Some((layout, literals))
+    }
+
+    /// How many words of a key are left for the `#`. It wraps around if the key is too short.
+    #[inline(always)]
+    fn spare(&self, sentence: Sentence) -> usize {
+        usize::from(sentence.count).wrapping_sub(self.words)
+    }
+
+    fn cost(&self) -> usize {
+        if self.middle.is_empty() { 1 } else { SLIDING_COST }
+    }
+}
+
+#[derive(Clone)]
+struct Admitted {
+    layout: Layout,
+    /// Starts every hash, and so tells the layouts' patterns apart in the one table. Never used again.
+    salt: u64,
+    patterns: usize,
+}
+
+#[derive(Clone)]
+struct Pattern {
+    hash: u64,
+    /// The layout's salt, then the literal words.
+    words: Option<Arc<[Word]>>,
+    target: Target,
+}
+
+impl Slot for Pattern {
+    fn vacant() -> Self {
+        Self { hash: 0, words: None, target: Target::default() }
+    }
+
+    fn hash(&self, _: &Seed) -> u64 {
+        self.hash
+    }
+}
+
+/// One way to lay a layout over a key.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Attempt {
+    hash: u64,
+    /// A byte each for the numbers of the sentence and the layout, then how many words the first `#` takes.
+    what: usize,
+}
+
+const LAYOUT_SHIFT: u32 = 8;
+const SLIDE_SHIFT: u32 = 16;
+
+#[derive(Clone, Default)]
+pub(super) struct Layouts {
+    admitted: Arc<Vec<Admitted>>,
+    patterns: Table<Pattern>,
+    layouts_made: u64,
+}
+
+#[inline(always)]
+fn mix(hash: u64, word_hash: u64) -> u64 {
+    hash.rotate_left(23) ^ word_hash
+}
+
+impl Layouts {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.patterns.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn seed(&self) -> &Seed {
+        self.patterns.seed()
+    }
+
+    /// Replaces what a pattern leads to. Hands `change` back if the pattern is not here and cannot be.
+    pub(super) fn update<F: FnOnce(Option<Target>) -> Option<Target>>(
+        &mut self,
+        pattern: &[Token],
+        change: F,
+    ) -> Result<(), F> {
+        let Some((layout, literals)) = Layout::of(pattern) else { return Err(change) };
+        let known = self.admitted.iter().position(|admitted| admitted.layout == layout);
+        let cost: usize = self.admitted.iter().map(|admitted| admitted.layout.cost()).sum();
+        if known.is_none() && cost + layout.cost() > MAX_COST {
+            return Err(change);
+        }
+        let seed = self.patterns.seed();
+        let salt = known.map_or(self.layouts_made + 1, |at| self.admitted[at].salt);
+        let hash = seed.finish(literals.iter().fold(salt, |hash, word| mix(hash, word.hash(seed))));
+        let words: Arc<[Word]> = std::iter::once(Word::new(0, salt.into())).chain(literals).collect();
+        let before = self.patterns.find(hash, |other| other.hash == hash);
+        if before.is_some_and(|other| other.words.as_ref() != Some(&words)) {
+            return Err(change);
+        }
+        let before = before.map(|pattern| pattern.target);
+        let after = change(before);
+        let entry = after.map(|target| Pattern { hash, words: Some(words), target });
+        self.patterns.set(hash, |other| other.hash == hash, entry);
+
+        let admitted = Arc::make_mut(&mut self.admitted);
+        let at = known.unwrap_or_else(|| {
+            self.layouts_made = salt;
+            admitted.push(Admitted { layout, salt, patterns: 0 });
+            admitted.len() - 1
+        });
+        admitted[at].patterns = admitted[at].patterns + usize::from(after.is_some()) - usize::from(before.is_some());
+        admitted.retain(|admitted| admitted.patterns > 0);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn find(&self, words: &Words, attempts: &mut Buffer<Attempt>, hits: &mut Buffer<Hit>) {
+        if let [sentence] = *words.sentences {
+            return self.find_one(sentence, words, hits);
+        }
+        attempts.clear();
+        for (number, admitted) in self.admitted.iter().enumerate() {
+            admitted.attempt_all(number << LAYOUT_SHIFT, words, self.seed(), attempts);
+        }
+        attempts.chunks(CANDIDATES).for_each(|attempts| self.look_up(attempts, words, hits));
+    }
+
+    #[inline(always)]
+    fn find_one(&self, sentence: Sentence, words: &Words, hits: &mut Buffer<Hit>) {
+        for admitted in self.admitted.iter() {
+            admitted.for_each_hash(sentence, words, self.seed(), |hash, slide| {
+                if let Some(pattern) = self.patterns.find(hash, |pattern| pattern.hash == hash) {
+                    hits.append(1).push_if(admitted.confirms(pattern, sentence, slide, words), pattern.hit(sentence));
+                }
+            });
+        }
+    }
+
+    #[inline(never)]
+    fn look_up(&self, attempts: &[Attempt], words: &Words, hits: &mut Buffer<Hit>) {
+        let (mut patterns, mut whats, mut count) = ([None; CANDIDATES], [0; CANDIDATES], 0);
+        self.patterns.find_each(
+            attempts,
+            |attempt| attempt.hash,
+            |attempt, pattern| attempt.hash == pattern.hash,
+            |attempt, pattern, found| {
+                (patterns[count % CANDIDATES], whats[count % CANDIDATES]) = (Some(pattern), attempt.what);
+                count += usize::from(found);
+            },
+        );
+        let candidates = patterns[..count].iter().flatten();
+        if !self.patterns.fits_cache() {
+            for words in candidates.clone().filter_map(|pattern| pattern.words.as_deref()) {
+                prefetch(words);
+                prefetch(words.as_ptr_range().end.wrapping_sub(1));
+            }
+        }
+        let (mut hits, sentences) = (hits.append(count), &*words.sentences);
+        for (pattern, what) in candidates.zip(whats) {
+            let (sentence, admitted) = (sentences[what % 256], &self.admitted[(what >> LAYOUT_SHIFT) % 256]);
+            hits.push_if(admitted.confirms(pattern, sentence, what >> SLIDE_SHIFT, words), pattern.hit(sentence));
+        }
+    }
+}
+
+impl Pattern {
+    #[inline(always)]
+    fn hit(&self, sentence: Sentence) -> Hit {
+        Hit { target: self.target, message: sentence.message }
+    }
+}
+
+/// The words that a layout can reach from one start.
+#[inline(always)]
+fn reach(words: &Words, start: usize) -> &[(Word, u64); REACH] {
+    words.all[start..].first_chunk().expect("the words are padded")
+}
+
+#[inline(always)]
+fn mix_in(hash: u64, places: &[u8], words: &[(Word, u64); REACH]) -> u64 {
+    places.iter().fold(hash, |hash, &place| mix(hash, words[usize::from(place) % REACH].1))
+}
+
+impl Admitted {
+    /// Passes on the hash of each way to lay this layout over a key, and how many words the first `#` then takes.
+    #[inline(always)]
+    fn for_each_hash(&self, sentence: Sentence, words: &Words, seed: &Seed, mut visit: impl FnMut(u64, usize)) {
+        let Layout { head, middle, tail, .. } = &self.layout;
+        let (first, spare) = (sentence.first as usize, self.layout.spare(sentence));
+        if spare > self.layout.most_spare {
+            return;
+        }
+        let mut ends = mix_in(self.salt, head, reach(words, first));
+        if !tail.is_empty() {
+            ends = mix_in(ends, tail, reach(words, first + spare));
+        }
+        if middle.is_empty() {
+            return visit(seed.finish(ends), 0);
+        }
+        (0..spare + 1).for_each(|slide| visit(seed.finish(mix_in(ends, middle, reach(words, first + slide))), slide));
+    }
+
+    #[inline(never)]
+    fn attempt_all(&self, what: usize, words: &Words, seed: &Seed, attempts: &mut Buffer<Attempt>) {
+        let Layout { head, middle, tail, .. } = &self.layout;
+        match (&head[..], middle.len() + tail.len()) {
+            (&[a], 0) => self.attempt_head([a], what, words, seed, attempts),
+            (&[a, b], 0) => self.attempt_head([a, b], what, words, seed, attempts),
+            (&[a, b, c], 0) => self.attempt_head([a, b, c], what, words, seed, attempts),
+            (&[a, b, c, d], 0) => self.attempt_head([a, b, c, d], what, words, seed, attempts),
+            (head, 0) => self.attempt_head(head, what, words, seed, attempts),
+            _ => {
+                let mut attempts =
+                    attempts.append(words.sentences.iter().map(|sentence| usize::from(sentence.count)).sum());
+                for (what, &sentence) in (what..).zip(words.sentences.iter()) {
+                    self.for_each_hash(sentence, words, seed, |hash, slide| {
+                        attempts.push_if(true, Attempt { hash, what: what | slide << SLIDE_SHIFT });
+                    });
+                }
+            }
+        }
+    }
+
+    /// The usual case, with no literal word after a `#`, as a loop with no branch in it.
+    #[inline(always)]
+    fn attempt_head(
+        &self,
+        head: impl AsRef<[u8]>,
+        what: usize,
+        words: &Words,
+        seed: &Seed,
+        attempts: &mut Buffer<Attempt>,
+    ) {
+        let mut attempts = attempts.append(words.sentences.len());
+        for (what, &sentence) in (what..).zip(words.sentences.iter()) {
+            let hash = seed.finish(mix_in(self.salt, head.as_ref(), reach(words, sentence.first as usize)));
+            attempts.push_if(self.layout.spare(sentence) <= self.layout.most_spare, Attempt { hash, what });
+        }
+    }
+
+    /// Compares the words themselves, since equal hashes prove nothing.
+    #[inline(always)]
+    fn confirms(&self, pattern: &Pattern, sentence: Sentence, slide: usize, words: &Words) -> bool {
+        let Some((salt, mut stored)) = pattern.words.as_deref().and_then(<[_]>::split_first) else { return false };
+        let mut difference = salt.low ^ self.salt;
+        let Layout { head, middle, tail, .. } = &self.layout;
+        let mut compare = |places: &[u8], shift: usize| {
+            let words = reach(words, sentence.first as usize + shift);
+            for (&place, expected) in places.iter().zip(stored) {
+                let (word, _) = &words[usize::from(place) % REACH];
+                difference |= (word.low ^ expected.low) | (word.high ^ expected.high);
+            }
+            stored = stored.get(places.len()..).unwrap_or_default();
+        };
+        compare(head, 0);
+        if middle.len() + tail.len() > 0 {
+            compare(tail, self.layout.spare(sentence));
+            compare(middle, slide);
+        }
+        difference == 0
+    }
+}

@@ -1,0 +1,141 @@
+//! Topic patterns as paths in a [`Trie`].
+//!
+//! Wildcards get no nodes of their own. They become the label of the next literal word, which says how that word is
+//! reached (after so many `*`, or anywhere after a `#`) and what follows it (more words, nothing, or a final `#`).
+//! So `*.orders.*.paid.#` is two edges.
+
+use super::Hit;
+use super::buffer::Buffer;
+use super::layouts::Token;
+use super::split::{ANY_WORD, Sentence, Words};
+use super::trie::{Cursor, Frontier, Node, Probe, Step, Trie};
+use super::word::Word;
+use ahash::AHashSet;
+
+// A label is how the word is reached plus what follows it.
+const MORE: u32 = 0;
+const END: u32 = 1;
+const REST: u32 = 2;
+const FOLLOWERS: u32 = 3;
+
+/// The most `*` that a label can skip.
+const MAX_GAP: u32 = 2;
+/// A `*` that no label can absorb is an edge whose word is [`ANY_WORD`].
+const STAR: u32 = (MAX_GAP + 1) * FOLLOWERS;
+const FLOATING: u32 = STAR + FOLLOWERS;
+const UNUSED: u32 = FLOATING + FOLLOWERS;
+
+const FLOATING_LABELS: u32 = 0b111 << FLOATING;
+const ENDINGS: u32 = 0b110_110_110_110_110;
+
+/// How many words each label skips.
+const GAPS: [u8; 16] = [0, 0, 0, 1, 1, 1, 2, 2, 2, 0, 0, 0, 0, 0, 0, 0];
+
+/// The labels, floating ones aside, that can match when so many words are left. More words change nothing.
+const POSSIBLE: [u32; MAX_GAP as usize + 3] = {
+    let (mut possible, mut left) = ([0; MAX_GAP as usize + 3], 0);
+    while left < possible.len() {
+        let mut label = 0;
+        while label < FLOATING {
+            let needed = GAPS[label as usize] as usize + 1;
+            let fits = match label % FOLLOWERS {
+                MORE => left > needed,
+                END => left == needed,
+                _ => left >= needed,
+            };
+            possible[left] |= (fits as u32) << label;
+            label += 1;
+        }
+        left += 1;
+    }
+    possible
+};
+
+// Above its message, a cursor holds whether the path has passed a `#`, the words left and the next word's index.
+const PASSED_HASH: Cursor = 1 << 8;
+const LEFT_SHIFT: u32 = 16;
+const NEXT_SHIFT: u32 = 32;
+const ONE_WORD: Cursor = (1 << NEXT_SHIFT) - (1 << LEFT_SHIFT);
+
+#[inline(never)]
+pub(super) fn search(
+    trie: &Trie,
+    words: &Words,
+    frontier: &mut Frontier,
+    floated: &mut Floated,
+    hits: &mut Buffer<Hit>,
+) {
+    for &Sentence { first, count, message } in words.sentences.iter() {
+        let cursor = Cursor::from(first) << NEXT_SHIFT | Cursor::from(count) << LEFT_SHIFT | Cursor::from(message);
+        frontier.reached.push((trie.root(), cursor));
+    }
+    let words = &words.all[..];
+    trie.search::<ENDINGS>(frontier, |node, cursor, probes| expand(node, cursor, words, floated, probes), hits);
+    if !floated.is_empty() {
+        floated.clear();
+    }
+}
+
+/// The nodes below one `#` from which a message has already followed another.
+pub(super) type Floated = AHashSet<(Node, u8)>;
+
+#[inline(always)]
+fn expand(node: Node, cursor: Cursor, words: &[(Word, u64)], floated: &mut Floated, probes: &mut Buffer<Probe>) {
+    let (next, left) = ((cursor >> NEXT_SHIFT) as usize, usize::from((cursor >> LEFT_SHIFT) as u16));
+    let mut labels = node.labels() & POSSIBLE[left.min(POSSIBLE.len() - 1)];
+    let mut probes = probes.append(UNUSED as usize + 2 * left);
+    let mut probe_lowest = |labels: &mut u32| {
+        let label = (*labels | 1 << UNUSED).trailing_zeros() & 15;
+        let gap = usize::from(GAPS[label as usize]);
+        let word = words[std::hint::select_unpredictable(label < STAR, next + gap, 0)].0;
+        probes.push_if(*labels != 0, node.probe(label, word, cursor + (gap as Cursor + 1) * ONE_WORD));
+        *labels &= labels.wrapping_sub(1);
+    };
+    // Most nodes have one or two labels. Doing two regardless is cheaper than mispredicting which.
+    probe_lowest(&mut labels);
+    probe_lowest(&mut labels);
+    while labels != 0 {
+        probe_lowest(&mut labels);
+    }
+
+    // A node is reached at its earliest word first, and floating from there covers every later arrival.
+    // Skipping those is what keeps `#.a.#.a.#.a` from taking exponential time.
+    if node.labels() & FLOATING_LABELS != 0 && (cursor & PASSED_HASH == 0 || floated.insert((node, cursor as u8))) {
+        let has = |follower| node.labels() >> (FLOATING + follower) & 1 == 1;
+        let Some((&(last, _), earlier)) = words[next..next + left].split_last() else { return };
+        let mut cursor = cursor | PASSED_HASH;
+        probes.push_if(has(END), node.probe(FLOATING + END, last, cursor));
+        probes.push_if(has(REST), node.probe(FLOATING + REST, last, cursor));
+        if has(MORE) || has(REST) {
+            for &(word, _) in earlier {
+                cursor += ONE_WORD;
+                probes.push_if(has(MORE), node.probe(FLOATING + MORE, word, cursor));
+                probes.push_if(has(REST), node.probe(FLOATING + REST, word, cursor));
+            }
+        }
+    }
+}
+
+/// The path of a pattern. That of a lone `#` is empty.
+pub(super) fn path(pattern: &[Token]) -> Vec<Step> {
+    let star_edges = |count: u32| std::iter::repeat_n(Step { label: STAR, word: ANY_WORD }, count as usize);
+    let (mut path, mut stars, mut hash) = (Vec::with_capacity(8), 0, false);
+    for &token in pattern {
+        match token {
+            Token::Star => stars += 1,
+            Token::Hash => hash = true,
+            Token::Literal(word) => {
+                let gap = if hash { 0 } else { stars.min(MAX_GAP) };
+                path.extend(star_edges(stars - gap));
+                let label = if hash { FLOATING } else { gap * FOLLOWERS };
+                path.push(Step { label, word });
+                (stars, hash) = (0, false);
+            }
+        }
+    }
+    path.extend(star_edges(stars));
+    if let Some(last) = path.last_mut() {
+        last.label += if hash { REST } else { END };
+    }
+    path
+}
