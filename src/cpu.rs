@@ -3,9 +3,9 @@
 //! `--cfg leveret_portable` selects the twins on x86-64 too. What the instructions gain is in `results/unsafe.md`.
 
 #[cfg(not(all(target_arch = "x86_64", not(leveret_portable))))]
-pub(crate) use portable::{positions_of, prefetch, prefetch_for_write};
+pub(crate) use portable::{positions_of, positions_of_tag, prefetch, prefetch_for_write};
 #[cfg(all(target_arch = "x86_64", not(leveret_portable)))]
-pub(crate) use x86::{positions_of, prefetch, prefetch_for_write};
+pub(crate) use x86::{positions_of, positions_of_tag, prefetch, prefetch_for_write};
 
 /// The positions of the bits that are set, lowest first.
 #[inline(always)]
@@ -26,9 +26,7 @@ pub(crate) fn each_line(address: *const u8, bytes: usize, prefetch: impl Fn(*con
 #[cfg(all(target_arch = "x86_64", not(leveret_portable)))]
 #[allow(unsafe_code)]
 mod x86 {
-    use std::arch::x86_64::{
-        _MM_HINT_T0, _mm_cmpeq_epi8, _mm_loadu_si128, _mm_movemask_epi8, _mm_prefetch, _mm_set1_epi8,
-    };
+    use std::arch::x86_64::*;
 
     /// A bit for each of the bytes that equals `wanted`.
     #[inline(always)]
@@ -37,6 +35,17 @@ mod x86 {
         unsafe {
             let equal = _mm_cmpeq_epi8(_mm_loadu_si128(bytes.as_ptr().cast()), _mm_set1_epi8(wanted as i8));
             _mm_movemask_epi8(equal) as u32
+        }
+    }
+
+    /// A bit for each of the tags that equals `wanted`.
+    #[inline(always)]
+    pub(crate) fn positions_of_tag(wanted: u16, tags: &[u16; 16]) -> u32 {
+        // SAFETY: every x86-64 has SSE2, and the two unaligned loads read exactly the borrowed tags.
+        unsafe {
+            let equal =
+                |half: &[u16]| _mm_cmpeq_epi16(_mm_loadu_si128(half.as_ptr().cast()), _mm_set1_epi16(wanted as i16));
+            _mm_movemask_epi8(_mm_packs_epi16(equal(&tags[..8]), equal(&tags[8..]))) as u32
         }
     }
 
@@ -75,6 +84,12 @@ mod portable {
     }
 
     #[inline(always)]
+    pub(crate) fn positions_of_tag(wanted: u16, tags: &[u16; 16]) -> u32 {
+        // The compiler makes a vector comparison of the first step, on any processor that has one.
+        positions_of(1, &tags.map(|tag| u8::from(tag == wanted)))
+    }
+
+    #[inline(always)]
     pub(crate) fn prefetch<T: ?Sized>(_: *const T) {}
 
     #[inline(always)]
@@ -90,6 +105,9 @@ mod tests {
                 let bytes = std::array::from_fn(|at| if positions >> at & 1 == 1 { wanted } else { other });
                 assert_eq!(super::positions_of(wanted, &bytes), positions);
                 assert_eq!(super::portable::positions_of(wanted, &bytes), positions);
+                let (wanted, tags) = (u16::from(wanted) * 3, bytes.map(|byte| u16::from(byte) * 3));
+                assert_eq!(super::positions_of_tag(wanted, &tags), positions);
+                assert_eq!(super::portable::positions_of_tag(wanted, &tags), positions);
             }
         }
     }

@@ -99,7 +99,6 @@ pub(crate) fn same_text(a: &[u8], b: &[u8]) -> bool {
     }
     match a.len() {
         len if len != b.len() => false,
-        _ if a.as_ptr() == b.as_ptr() => true,
         4..8 => same_ends::<4>(a, b),
         8..=16 => same_ends::<8>(a, b),
         _ => a == b,

@@ -41,6 +41,11 @@ impl Headers {
     pub fn get(&self, name: &str) -> Option<&Value<'static>> {
         find(self, name)
     }
+
+    #[inline]
+    pub(crate) fn is_shared(&self) -> bool {
+        matches!(self.0, Storage::Shared(_))
+    }
 }
 
 pub(crate) fn find<'h, 'a>(headers: &'h [Header<'a>], wanted: &str) -> Option<&'h Value<'a>> {

@@ -1,5 +1,13 @@
 //! Handles to exchanges and queues.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// A number above zero that this process has not had before.
+pub(crate) fn unique_number() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Relaxed)
+}
+
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*

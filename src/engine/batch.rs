@@ -39,7 +39,7 @@ impl<'a, T> Batch<'a, T> {
         self.collector
             .parcels
             .iter()
-            .map(|(seat, parcel)| Group { queue: self.queue_at(*seat), messages: parcel.messages() })
+            .map(|(seat, parcel)| Group { queue: self.queue_at(*seat), messages: parcel.newest_first() })
     }
 
     /// Every message, whatever its queue.
@@ -54,7 +54,10 @@ impl<'a, T> Batch<'a, T> {
         std::iter::from_fn(move || {
             self.collector.parcels.pop().map(|(seat, parcel)| (Arc::clone(self.queue_at(seat)), parcel))
         })
-        .flat_map(|(queue, parcel)| parcel.map(move |sealed| Delivery { sealed, queue: Arc::clone(&queue) }))
+        .flat_map(|(queue, mut parcel)| {
+            std::iter::from_fn(move || parcel.take_oldest())
+                .map(move |sealed| Delivery { sealed, queue: Arc::clone(&queue) })
+        })
     }
 
     #[inline]
@@ -102,7 +105,7 @@ impl<'a, T> Group<'a, T> {
     /// The messages, oldest first.
     #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &'a Envelope<T>> + use<'a, T> {
-        self.messages.iter().map(|sealed| &**sealed)
+        self.messages.iter().rev().map(|sealed| &**sealed)
     }
 }
 

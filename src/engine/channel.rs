@@ -4,9 +4,10 @@
 //! takes it only to drop messages, and if that is held, leaves the dropping to the holder.
 
 use super::QueueStats;
-use super::message::Sealed;
-use super::parcel::Parcel;
-use crate::cpu::prefetch_for_write;
+use super::message::{Envelope, Sealed};
+use super::parcel::{Contents, Parcel};
+use super::spares::Spare;
+use crate::cpu::{each_line, prefetch_for_write};
 use crate::snapshot::QueueEntry;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicBool, AtomicU64};
@@ -17,14 +18,19 @@ use std::sync::Arc;
 /// Messages that a queue has dropped. They are carried out of the claim, so that no destructor runs inside it.
 pub(super) type Discarded<T> = Vec<Parcel<T>>;
 
+#[inline]
+pub(super) fn count_messages<T>(parcels: &[Parcel<T>]) -> u64 {
+    parcels.iter().map(|parcel| parcel.len() as u64).sum()
+}
+
 #[repr(C)]
 pub(super) struct Channel<T> {
-    inbox: Stack<Parcel<T>>,
+    inbox: Stack<Contents<T>>,
     /// Messages accepted. They are counted just before they are pushed.
     entered: AtomicU64,
     /// Messages received or dropped. Only the holder of the claim writes it.
     left: AtomicU64,
-    outlet: Claim<Chain<Parcel<T>>>,
+    outlet: Claim<Chain<Contents<T>>>,
     pub(super) bell: Bell,
     capacity: u64,
     overflow: Overflow,
@@ -39,29 +45,28 @@ pub(super) struct Channel<T> {
 
 /// The consumer's end, while it is claimed.
 pub(super) struct Outlet<'a, T> {
-    inbox: &'a Stack<Parcel<T>>,
-    oldest: &'a mut Chain<Parcel<T>>,
+    inbox: &'a Stack<Contents<T>>,
+    oldest: &'a mut Chain<Contents<T>>,
     taken: usize,
 }
 
 impl<T> Outlet<'_, T> {
     #[inline]
-    fn front(&mut self) -> Option<&mut Parcel<T>> {
+    fn front(&mut self) -> Option<&mut Contents<T>> {
         if self.oldest.is_empty() {
             *self.oldest = self.inbox.take_all();
         }
         self.oldest.front()
     }
 
+    /// The oldest message, and its parcel if that is now empty.
     #[inline]
-    pub(super) fn take_one(&mut self) -> Option<Sealed<T>> {
+    pub(super) fn take_one(&mut self) -> Option<(Sealed<T>, Option<Parcel<T>>)> {
         let parcel = self.front()?;
-        let message = parcel.next();
-        if parcel.len() == 0 {
-            self.oldest.next();
-        }
+        parcel.newest_first().iter().rev().take(4).for_each(Envelope::prefetch_to_receive);
+        let (message, is_last) = (parcel.take_oldest()?, parcel.len() == 0);
         self.taken += 1;
-        message
+        Some((message, is_last.then(|| self.oldest.next_link()).flatten()))
     }
 
     #[inline]
@@ -70,7 +75,7 @@ impl<T> Outlet<'_, T> {
             && let Some(front) = self.front()
         {
             let parcel =
-                if front.len() > most { front.split_front(most) } else { self.oldest.next().expect("the front") };
+                if front.len() > most { front.split_oldest(most) } else { self.oldest.next_link().expect("the front") };
             most -= parcel.len();
             self.taken += parcel.len();
             keep(parcel);
@@ -114,7 +119,7 @@ impl<T> Channel<T> {
 
     #[inline]
     pub(super) fn prefetch_inbox(&self) {
-        self.inbox.prefetch_newest();
+        each_line(self.inbox.newest_address(), Parcel::<T>::BYTES, prefetch_for_write);
     }
 
     #[inline]
@@ -145,11 +150,11 @@ impl<T> Channel<T> {
         let accepted = self.admit(parcel.len());
         if accepted < parcel.len() {
             self.rejected.fetch_add((parcel.len() - accepted) as u64, Relaxed);
-            let front = parcel.split_front(accepted);
+            let front = parcel.split_oldest(accepted);
             refused.push(std::mem::replace(&mut parcel, front));
         }
         if accepted > 0 {
-            self.inbox.push(parcel);
+            self.inbox.push_link(parcel);
             // Its fence also pairs with the one in `delete`: either that sees this parcel, or we see the flag.
             self.bell.ring();
             if self.excess() > 0 {

@@ -10,13 +10,15 @@ use super::hub::Hub;
 use super::membership::{Desk, Request, Subscription};
 use super::message::{Delivery, Envelope};
 use super::parcel::Parcel;
-use super::spares::Spares;
+use super::spares::Recycler;
 use crate::sync::Roster;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 /// How many messages a queue gives before the next one's turn, unless a batch has room for more from each.
-const TURN: usize = 64;
+const TURN: usize = 256;
+/// A larger batch would leave a core's own caches before it is read.
+const MOST_LENT: usize = 1024;
 const PREFETCH_AHEAD: usize = 4;
 
 pub(super) struct Collector<T> {
@@ -26,7 +28,7 @@ pub(super) struct Collector<T> {
     taken_this_turn: usize,
     /// The current batch: each parcel, with its queue's seat.
     pub(super) parcels: Vec<(usize, Parcel<T>)>,
-    spares: Spares<T>,
+    recycler: Recycler<T>,
     tab: Tab,
 }
 
@@ -35,7 +37,15 @@ impl<T> Collector<T> {
         let desk = Arc::new(Desk::new());
         hub.consumers.add(&desk.board);
         let queues = Roster::new(Arc::clone(&desk.board));
-        Self { hub, desk, queues, taken_this_turn: 0, parcels: Vec::new(), spares: Spares::new(), tab: Tab::default() }
+        Self {
+            hub,
+            desk,
+            queues,
+            taken_this_turn: 0,
+            parcels: Vec::new(),
+            recycler: Recycler::new(),
+            tab: Tab::default(),
+        }
     }
 
     #[inline]
@@ -83,33 +93,36 @@ impl<T> Collector<T> {
 
     #[inline]
     pub(super) fn take_one(&mut self) -> Option<Delivery<T>> {
-        let mut delivery = None;
-        while delivery.is_none() && self.queues.start_round() > 0 {
+        let mut taken = None;
+        while taken.is_none() && self.queues.start_round() > 0 {
             self.visit_current(TURN, |_, channel, outlet, _| {
-                delivery = outlet.take_one().map(|sealed| Delivery { sealed, queue: Arc::clone(&channel.queue) });
+                taken = outlet
+                    .take_one()
+                    .map(|(sealed, empty)| (Delivery { sealed, queue: Arc::clone(&channel.queue) }, empty));
             });
         }
-        delivery
+        let (delivery, empty) = taken?;
+        empty.into_iter().for_each(|parcel| self.recycler.parcel(parcel, &self.hub.depots));
+        Some(delivery)
     }
 
     /// Fills `self.parcels` with up to `most` messages, and returns how many.
     pub(super) fn take_many(&mut self, most: usize) -> Option<usize> {
         self.release_parcels();
+        let most = most.min(MOST_LENT);
         let (mut count, mut prefetched) = (0, std::ptr::null());
         // One round at most once something is taken, so that no seat in `parcels` can be given up meanwhile.
         while count == 0 && self.queues.start_round() > 0 {
             let share = (most / self.queues.start_round()).max(TURN);
             while count < most && self.queues.current().is_some() {
-                self.queues.upcoming(2 * PREFETCH_AHEAD).into_iter().for_each(|later| later.channel.prefetch());
-                self.queues.upcoming(PREFETCH_AHEAD).into_iter().for_each(|soon| soon.channel.prefetch_inbox());
                 let (wanted, first) = (share.min(most - count), self.parcels.len());
                 count += self.visit_current(0, |seat, _, outlet, parcels| {
                     outlet.take_many(wanted, |parcel| parcels.push((seat, parcel)))
                 });
-                for messages in self.parcels[first..].iter().map(|(_, parcel)| parcel.messages()) {
+                for messages in self.parcels[first..].iter().map(|(_, parcel)| parcel.newest_first()) {
                     // The queues of a fanout give the same messages one after another.
                     if std::mem::replace(&mut prefetched, messages.as_ptr()) != messages.as_ptr() {
-                        messages.iter().for_each(Envelope::prefetch_to_receive);
+                        messages.iter().rev().for_each(Envelope::prefetch_to_receive);
                     }
                 }
             }
@@ -125,6 +138,10 @@ impl<T> Collector<T> {
         turn: usize,
         take: impl FnOnce(usize, &Channel<T>, &mut Outlet<T>, &mut Vec<(usize, Parcel<T>)>),
     ) -> usize {
+        if self.taken_this_turn == 0 {
+            self.queues.upcoming(2 * PREFETCH_AHEAD).into_iter().for_each(|later| later.channel.prefetch());
+            self.queues.upcoming(PREFETCH_AHEAD).into_iter().for_each(|soon| soon.channel.prefetch_inbox());
+        }
         let Some((seat, Subscription { channel, .. })) = self.queues.current() else { return 0 };
         let visit = self
             .hub
@@ -147,7 +164,7 @@ impl<T> Collector<T> {
     #[inline]
     pub(super) fn release_parcels(&mut self) {
         for (_, parcel) in self.parcels.drain(..) {
-            parcel.dismantle(|message| self.spares.recycle(message, &self.hub.depot));
+            self.recycler.parcel(parcel, &self.hub.depots);
         }
     }
 }

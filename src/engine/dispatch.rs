@@ -1,152 +1,122 @@
-//! Routing accepted messages and pushing them into their queues. A worker does this, or with none, the publisher.
+//! Routing accepted messages and seeing them into their queues. A worker does this, or with none, the publisher.
 
 use super::account::{Context, Flushed};
 use super::budget::Tab;
-use super::channel::{Channel, Discarded};
+use super::channel::count_messages;
+use super::courier::{Courier, MOST_SORTED, Receipts};
 use super::hub::Hub;
-use super::message::{Envelope, Returned, Sealed};
-use super::parcel::Parcel;
-use super::sorter::Sorter;
-use super::spares::Spares;
+use super::message::{Blank, Envelope, Returned};
 use crate::{QueueId, Routes, Scratch};
-use smallvec::smallvec;
-use std::sync::Arc;
+use std::collections::VecDeque;
 
-/// The most messages routed in one call: they are prefetched together, and should stay in the first-level cache.
-const MOST_ROUTED: usize = 128;
-/// Sorted copies are delivered once there are so many, which bounds the working space under wide fan-out.
-const MOST_SORTED: usize = 1 << 15;
+/// The most messages routed in one call. They should stay in a core's own caches until they are sorted.
+const MOST_ROUTED: usize = 256;
 /// Fewer messages than this are not worth sharing as a run.
 const LEAST_RUN: usize = 8;
-const PREFETCH_AHEAD: usize = 8;
+const PREFETCH_AHEAD: usize = 24;
+
+/// Messages that one publisher sent, in order.
+pub(super) struct Load<T> {
+    pub(super) messages: Vec<Blank<T>>,
+    /// Stretches that the publisher has routed already, each with the place where it starts.
+    routed: VecDeque<(usize, Routes)>,
+}
+
+impl<T> Load<T> {
+    pub(super) fn new() -> Self {
+        Self { messages: Vec::new(), routed: VecDeque::new() }
+    }
+
+    /// Adds the routes of the last messages, unless some of those went with an earlier load.
+    pub(super) fn attach(&mut self, routes: Routes) {
+        self.routed.extend(self.messages.len().checked_sub(routes.len()).map(|start| (start, routes)));
+    }
+}
 
 pub(super) struct Dispatcher<T> {
     stripe: usize,
     scratch: Scratch,
     /// How many messages to route at once, going by the fan-out of the last ones.
     stride: usize,
-    sorter: Sorter<T>,
-    /// Messages that are no longer needed. They wait for [`clean_up`](Self::clean_up).
-    unwanted: Discarded<T>,
-    unroutable: Vec<Sealed<T>>,
-    spares: Spares<T>,
+    courier: Courier<T>,
+    unroutable: Vec<Blank<T>>,
     tab: Tab,
-}
-
-/// Pushes parcels, and keeps count.
-struct Courier<'a, T> {
-    context: &'a Context<T>,
-    discarded: &'a mut Discarded<T>,
-    refused: Discarded<T>,
-    enqueued: u64,
-    filled: Vec<QueueId>,
-}
-
-impl<T> Courier<'_, T> {
-    #[inline]
-    fn push(&mut self, queue: QueueId, channel: &Channel<T>, parcel: Parcel<T>) {
-        self.enqueued += channel.push(parcel, self.discarded, &mut self.refused) as u64;
-        if channel.holds_back() {
-            self.filled.push(queue);
-        }
-    }
-
-    /// Pushes a parcel into each of `count` queues.
-    fn push_each(&mut self, count: usize, queue: impl Fn(usize) -> QueueId, parcels: impl Iterator<Item = Parcel<T>>) {
-        let view = &*self.context.view;
-        (0..count.min(PREFETCH_AHEAD)).for_each(|at| view.channel(queue(at)).prefetch());
-        for (at, parcel) in parcels.take(count).enumerate() {
-            if at + PREFETCH_AHEAD < count {
-                view.channel(queue(at + PREFETCH_AHEAD)).prefetch();
-            }
-            self.push(queue(at), view.channel(queue(at)), parcel);
-        }
-    }
-
-    fn push_sorted(&mut self, sorter: &mut Sorter<T>) {
-        sorter.drain(|queues, parcels| self.push_each(queues.len(), |at| queues[at].0, parcels));
-    }
 }
 
 impl<T> Dispatcher<T> {
     pub(super) fn new(stripe: usize) -> Self {
-        Self {
-            stripe,
-            scratch: Scratch::new(),
-            stride: LEAST_RUN,
-            sorter: Sorter::new(),
-            unwanted: Discarded::new(),
-            unroutable: Vec::new(),
-            spares: Spares::new(),
-            tab: Tab::default(),
-        }
+        let (scratch, unroutable, tab) = Default::default();
+        Self { stripe, scratch, stride: LEAST_RUN, courier: Courier::new(), unroutable, tab }
     }
 
-    /// Delivers all of `messages`, which one publisher sent in this order. Never waits.
-    /// [`clean_up`](Self::clean_up) must follow.
-    pub(super) fn dispatch(&mut self, hub: &Hub<T>, context: &Context<T>, messages: &mut Vec<Sealed<T>>) -> Flushed {
-        let Self { stripe, scratch, stride, sorter, unwanted, unroutable, .. } = self;
-        let mut courier =
-            Courier { context, discarded: unwanted, refused: Vec::new(), enqueued: 0, filled: Vec::new() };
-        let (total, mut missed) = (messages.len(), 0);
-        let mut messages = messages.drain(..);
-        messages.as_slice().iter().take(*stride).for_each(Envelope::prefetch_to_route);
+    /// Delivers the whole load, and never waits. [`clean_up`](Self::clean_up) must follow.
+    pub(super) fn dispatch(&mut self, hub: &Hub<T>, context: &Context<T>, load: &mut Load<T>) -> Flushed {
+        let Self { stripe, scratch, stride, courier, unroutable, tab } = self;
+        let (view, depots) = (&*context.view, &hub.depots);
+        let (total, mut missed) = (load.messages.len(), 0);
+        load.messages.iter().take(PREFETCH_AHEAD).for_each(Envelope::prefetch_to_route);
+        let mut messages = load.messages.drain(..);
         while messages.len() > 0 {
-            let (now, later) = messages.as_slice().split_at(messages.len().min(*stride));
-            later.iter().take(*stride).for_each(Envelope::prefetch_to_route);
-            let routes = context.view.snapshot.route_batch(now.iter().map(|message| message.query()), scratch);
-            let copies = count(context, *stripe, now, routes, &mut missed);
-            *stride = (MOST_SORTED * now.len() / (copies + 1)).clamp(LEAST_RUN, MOST_ROUTED);
+            let (rest, done) = (messages.as_slice(), total - messages.len());
+            let mut later = rest.iter().skip(PREFETCH_AHEAD);
+            let given = load.routed.pop_front_if(|(start, _)| *start == done);
+            let routes = match &given {
+                Some((_, routes)) => {
+                    later.take(routes.len()).for_each(Envelope::prefetch_to_sort);
+                    routes
+                }
+                None => {
+                    let unrouted = load.routed.front().map_or(total, |&(start, _)| start) - done;
+                    let queries = rest[..unrouted.min(*stride)].iter().map(|message| {
+                        later.next().into_iter().for_each(Envelope::prefetch_to_route);
+                        message.query()
+                    });
+                    view.snapshot.route_batch(queries, scratch)
+                }
+            };
+            let copies = count(context, *stripe, &rest[..routes.len()], routes, &mut missed);
+            *stride = (MOST_SORTED * routes.len() / (copies + 1)).clamp(LEAST_RUN, MOST_ROUTED);
 
-            let routed = messages.by_ref().take(routes.len()).map(|mut message| {
-                Envelope::hide_blind_copies(&mut message);
-                message
-            });
+            let routed = messages.by_ref().take(routes.len()).map(Envelope::without_blind_copies);
             if let Some(queues) = common_queues(routes) {
-                courier.push_sorted(sorter);
-                let run = Arc::new(Vec::from_iter(routed));
-                let parcels = std::iter::repeat_n(run, queues.len()).map(|run| Parcel::Run(run, 0..routes.len()));
-                courier.push_each(queues.len(), |at| queues[at], parcels);
+                courier.push_run(routed, queues, view, depots);
                 continue;
             }
             for (message, queues) in routed.zip(routes.iter().map(queues_of)) {
                 match queues {
                     [] if message.mandatory => context.account.hand_back(Returned::of(message)),
                     [] => unroutable.push(message),
-                    _ if total == 1 => message.distribute(queues, |&queue, copy| {
-                        courier.push(queue, context.view.channel(queue), Parcel::own(smallvec![copy]));
-                    }),
-                    _ => message.distribute(queues, |&queue, copy| sorter.add(queue, copy)),
+                    _ if total == 1 => courier.push_one(message, queues, view, depots),
+                    _ => courier.sort(message, queues),
                 }
             }
-            if sorter.len() >= MOST_SORTED {
-                courier.push_sorted(sorter);
-            }
+            courier.push_sorted(MOST_SORTED, view, depots);
         }
-        if sorter.len() > 0 {
-            courier.push_sorted(sorter);
-        }
+        courier.push_sorted(1, view, depots);
 
-        let Courier { refused, enqueued, filled, .. } = courier;
-        let size = |parcels: &Discarded<T>| parcels.iter().map(|parcel| parcel.len() as u64).sum::<u64>();
-        let outcome = Flushed { routed: total as u64 - missed, unroutable: missed, rejected: size(&refused) };
-        let dropped = size(&self.unwanted);
-        hub.messages.add(self.stripe, [outcome.routed, outcome.unroutable]);
-        hub.copies.add(self.stripe, [enqueued, outcome.rejected, dropped]);
-        self.tab.add(enqueued as i64 - dropped as i64, &hub.budget);
+        let Receipts { enqueued, dropped, refused, filled } = &mut courier.receipts;
+        let (enqueued, dropped) = (std::mem::take(enqueued), count_messages(dropped));
+        let outcome = Flushed { routed: total as u64 - missed, unroutable: missed, rejected: count_messages(refused) };
+        hub.messages.add(*stripe, [outcome.routed, outcome.unroutable]);
+        hub.copies.add(*stripe, [enqueued, outcome.rejected, dropped]);
+        tab.add(enqueued as i64 - dropped as i64, &hub.budget);
         if !filled.is_empty() {
-            context.account.filled.push(filled);
+            context.account.filled.push(std::mem::take(filled));
         }
-        self.unwanted.extend(refused);
         outcome
     }
 
-    /// Drops the messages that no queue wanted. This is the only step that runs the user's code.
+    /// Drops the messages that no queue wanted. This is the only step that runs payloads' destructors.
     #[inline]
     pub(super) fn clean_up(&mut self, hub: &Hub<T>) {
-        let mut recycle = |message| self.spares.recycle(message, &hub.depot);
-        self.unroutable.drain(..).for_each(&mut recycle);
-        self.unwanted.drain(..).for_each(|parcel| parcel.dismantle(&mut recycle));
+        let Courier { recycler, receipts, .. } = &mut self.courier;
+        if self.unroutable.len() + receipts.dropped.len() + receipts.refused.len() > 0 {
+            // All three are being drained before any destructor runs, so a panic leaves nothing to be counted twice.
+            let (unroutable, parcels) =
+                (self.unroutable.drain(..), receipts.dropped.drain(..).chain(receipts.refused.drain(..)));
+            unroutable.for_each(|message| recycler.envelope(message, &hub.depots));
+            parcels.for_each(|parcel| recycler.parcel(parcel, &hub.depots));
+        }
     }
 
     /// Reports to the engine's limit what is still unreported.
@@ -166,7 +136,7 @@ fn queues_of<E>(route: Result<&[QueueId], E>) -> &[QueueId] {
 fn count<T>(
     context: &Context<T>,
     stripe: usize,
-    messages: &[Sealed<T>],
+    messages: &[Blank<T>],
     routes: &Routes,
     unroutable: &mut u64,
 ) -> usize {

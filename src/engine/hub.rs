@@ -4,11 +4,11 @@
 //! workers empty their rings and exit. *Ended*: all that was accepted is in the queues.
 
 use super::budget::Budget;
-use super::channel::{Channel, Discarded};
+use super::channel::{Channel, Discarded, count_messages};
 use super::lane::{Gate, Lane};
 use super::registry::Registry;
 use super::shard::Shard;
-use super::spares::Depot;
+use super::spares::Depots;
 use super::stats::{CopyMeter, MessageMeter};
 use super::view::View;
 use super::{EngineError, Settings};
@@ -35,7 +35,7 @@ pub(super) struct Hub<T> {
     /// The lanes of dropped publishers, some with messages still in them.
     pub(super) idle_lanes: Pool<Lane<T>>,
     lanes_made: AtomicUsize,
-    pub(super) depot: Depot<T>,
+    pub(super) depots: Depots<T>,
     pub(super) budget: Budget,
     pub(super) messages: MessageMeter,
     pub(super) copies: CopyMeter,
@@ -67,7 +67,7 @@ impl<T> Hub<T> {
             shards: (0..settings.workers).map(|_| Shard::new()).collect(),
             idle_lanes: Pool::new(IDLE_LANES),
             lanes_made: AtomicUsize::new(0),
-            depot: Depot::new(),
+            depots: Depots::new(),
             budget: Budget::new(settings.message_limit),
             messages: MessageMeter::new(settings.stripes()),
             copies: CopyMeter::new(settings.stripes() + 1),
@@ -117,8 +117,8 @@ impl<T> Hub<T> {
         let mut discarded = Discarded::new();
         let output = operation(&mut discarded);
         if !discarded.is_empty() {
-            let dropped: usize = discarded.iter().map(|parcel| parcel.len()).sum();
-            self.copies.add(self.settings.stripes(), [0, 0, dropped as u64]);
+            let dropped = count_messages(&discarded);
+            self.copies.add(self.settings.stripes(), [0, 0, dropped]);
             self.budget.report(-(dropped as i64));
         }
         output

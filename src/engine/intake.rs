@@ -7,7 +7,7 @@
 use super::account::{Account, Context, Flushed};
 use super::hub::Hub;
 use super::lane::{Gate, Lane};
-use super::message::{Envelope, Message, Returned};
+use super::message::{Message, Returned};
 use super::offer::Offer;
 use super::view::View;
 use super::{EngineError, Refusal};
@@ -72,7 +72,7 @@ impl<T> Intake<T> {
         self.refresh_view();
         let must_vet = self.must_vet();
         let (hub, context) = (&*self.hub, &self.context);
-        let Lane { gate, way, sealed, spares, scratch } = self.lane.as_mut().expect("present until dropped");
+        let Lane { gate, way, load, spares, scratch } = self.lane.as_mut().expect("present until dropped");
         let inside = gate.enter(hub).ok_or(Refusal::Closed)?;
         let (room, when_full) = if hub.budget.is_spent() {
             (0, Refusal::EngineFull)
@@ -96,18 +96,20 @@ impl<T> Intake<T> {
                 if must_vet {
                     vet(&context.view, exchange, message, scratch.get_or_insert_default())?;
                 }
-                if sealed.len() == room {
+                if load.messages.len() == room {
                     return Err(when_full);
                 }
-                sealed.push(Envelope::seal(spares.take(&hub.depot), offer.pop_front(), exchange, has_more_keys));
+                let mut envelope = spares.take(&hub.depots.envelopes);
+                envelope.fill(offer.pop_front(), exchange, has_more_keys);
+                load.messages.push(envelope);
             }
             Ok(())
         })();
-        if sealed.is_empty() {
+        if load.messages.is_empty() {
             return outcome;
         }
-        self.accepted += sealed.len() as u64;
-        way.forward(sealed, inside, hub, context, std::mem::take(&mut self.is_new_context));
+        self.accepted += load.messages.len() as u64;
+        way.forward(load, inside, hub, context, std::mem::take(&mut self.is_new_context));
         Ok(())
     }
 

@@ -4,9 +4,10 @@
 //! one for each message fills the same ring as any other.
 
 use super::account::Context;
-use super::dispatch::Dispatcher;
+use super::assistant::Assistant;
+use super::dispatch::{Dispatcher, Load};
 use super::hub::Hub;
-use super::message::Sealed;
+use super::message::Blank;
 use super::ring::{self, Inlet};
 use super::shard::Feed;
 use super::spares::Spares;
@@ -67,7 +68,7 @@ impl Drop for Inside<'_> {
 }
 
 pub(super) enum Way<T> {
-    Ring(Inlet<T>),
+    Ring(Inlet<T>, Assistant),
     Direct(Box<Dispatcher<T>>),
 }
 
@@ -76,7 +77,7 @@ impl<T> Way<T> {
     #[inline]
     pub(super) fn room(&mut self, hub: &Hub<T>, wanted: usize) -> usize {
         match self {
-            Self::Ring(inlet) => inlet.room(wanted),
+            Self::Ring(inlet, _) => inlet.room(wanted),
             Self::Direct(_) => wanted.min(hub.settings.ring_size),
         }
     }
@@ -85,7 +86,7 @@ impl<T> Way<T> {
     #[inline]
     pub(super) fn forward(
         &mut self,
-        messages: &mut Vec<Sealed<T>>,
+        load: &mut Load<T>,
         inside: Inside,
         hub: &Hub<T>,
         context: &Context<T>,
@@ -93,16 +94,17 @@ impl<T> Way<T> {
     ) {
         let gate = inside.0;
         match self {
-            Self::Ring(inlet) => {
+            Self::Ring(inlet, assistant) => {
+                let routes = assistant.route_if(|| inlet.is_backed_up(), &load.messages, &context.view.snapshot);
                 if is_new_context {
                     inlet.push_context(Some(context.clone()));
                 }
-                inlet.push(messages);
+                inlet.push(&mut load.messages, routes);
                 drop(inside);
                 gate.bell.ring();
             }
             Self::Direct(dispatcher) => {
-                context.account.settle(dispatcher.dispatch(hub, context, messages));
+                context.account.settle(dispatcher.dispatch(hub, context, load));
                 drop(inside);
                 dispatcher.clean_up(hub);
             }
@@ -113,9 +115,9 @@ impl<T> Way<T> {
 pub(super) struct Lane<T> {
     pub(super) gate: Arc<Gate>,
     pub(super) way: Way<T>,
-    /// Messages that have been checked and sealed, and are about to be forwarded.
-    pub(super) sealed: Vec<Sealed<T>>,
-    pub(super) spares: Spares<T>,
+    /// Messages that have been checked and copied in, and are about to be forwarded.
+    pub(super) load: Load<T>,
+    pub(super) spares: Spares<Blank<T>>,
     /// For a publisher that must know where a message goes before it is accepted.
     pub(super) scratch: Option<Box<Scratch>>,
 }
@@ -129,22 +131,22 @@ impl<T> Lane<T> {
                 Some(shard) => {
                     let (inlet, outlet) = ring::ring(hub.settings.ring_size);
                     shard.welcome(Feed { outlet, gate: Arc::clone(&gate) });
-                    Way::Ring(inlet)
+                    Way::Ring(inlet, Assistant::default())
                 }
                 None => Way::Direct(Box::new(Dispatcher::new(stripe))),
             };
-            Self { gate, way, sealed: Vec::new(), spares: Spares::new(), scratch: None }
+            Self { gate, way, load: Load::new(), spares: Spares::default(), scratch: None }
         })
     }
 
     /// Leaves the lane for the next publisher.
     pub(super) fn close(mut self, hub: &Hub<T>, was_used: bool) {
         match &mut self.way {
-            Way::Ring(inlet) if was_used => {
+            Way::Ring(inlet, _) if was_used => {
                 inlet.push_context(None);
                 self.gate.bell.ring();
             }
-            Way::Ring(_) => {}
+            Way::Ring(..) => {}
             Way::Direct(dispatcher) => dispatcher.settle_budget(hub),
         }
         hub.idle_lanes.put(self);

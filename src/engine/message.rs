@@ -1,8 +1,9 @@
 //! A message on its way in, at rest, and on its way out.
 
+use super::spares::Spare;
 use crate::cpu::{each_line, prefetch, prefetch_for_write};
 use crate::snapshot::{ExchangeEntry, QueueEntry};
-use crate::sync::{Blank, Shared};
+use crate::sync::{Shared, Unique};
 use crate::{ExchangeId, ExchangeRef, Headers, Query, QueueId};
 use arrayvec::ArrayString;
 use std::{fmt, ops::Deref, sync::Arc};
@@ -41,8 +42,8 @@ impl<'a, T> Message<'a, T> {
     }
 }
 
-/// Makes the rest of a sealed envelope, reference count included, two cache lines.
-const INLINE_TEXT: usize = 76;
+/// Makes an envelope with its reference count two cache lines, not counting the payload.
+const INLINE_TEXT: usize = 68;
 
 /// The routing key, then the exchange's name.
 enum Text {
@@ -59,10 +60,35 @@ pub struct Envelope<T> {
     pub(super) mandatory: bool,
     has_more_keys: bool,
     text: Text,
-    payload: T,
+    /// Absent only while the envelope is a spare.
+    payload: Option<T>,
 }
 
+/// An envelope that is being filled or routed, or is a spare.
+pub(super) type Blank<T> = Unique<Envelope<T>>;
+/// One queue's copy.
 pub(super) type Sealed<T> = Shared<Envelope<T>>;
+
+impl<T> Spare for Blank<T> {
+    const BYTES: usize = size_of::<Envelope<T>>();
+
+    fn allocate() -> Self {
+        Unique::new(Envelope {
+            headers: Headers::new(),
+            exchange_id: ExchangeId { index: 0, generation: 0 },
+            key_len: 0,
+            mandatory: false,
+            has_more_keys: false,
+            text: Text::Inline(ArrayString::new()),
+            payload: None,
+        })
+    }
+
+    #[inline(always)]
+    fn prefetch(&self) {
+        each_line(self.address(), Self::BYTES, prefetch_for_write);
+    }
+}
 
 impl<T> Envelope<T> {
     /// The exchange that it was published to.
@@ -86,7 +112,7 @@ impl<T> Envelope<T> {
     /// Its payload.
     #[inline]
     pub fn payload(&self) -> &T {
-        &self.payload
+        self.payload.as_ref().expect("a delivered envelope has its payload")
     }
 
     #[inline(always)]
@@ -104,41 +130,57 @@ impl<T> Envelope<T> {
 
     /// Writes a message that has been checked straight into the memory that it will be read from.
     #[inline(always)]
-    pub(super) fn seal(
-        blank: Blank<Self>,
-        message: Message<T>,
-        exchange: &ExchangeEntry,
-        has_more_keys: bool,
-    ) -> Sealed<T> {
-        let Message { routing_key, headers, mandatory, payload, .. } = message;
-        let (key_len, text) = (routing_key.len() as u16, Text::Inline(ArrayString::new()));
-        let envelope = Self { headers, exchange_id: exchange.id, key_len, mandatory, has_more_keys, text, payload };
-        blank.fill(envelope, |envelope| match (&mut envelope.text, &*exchange.declared.name) {
-            (Text::Inline(text), name) if routing_key.len() + name.len() <= INLINE_TEXT => {
-                text.push_str(routing_key);
+    pub(super) fn fill(&mut self, message: Message<T>, exchange: &ExchangeEntry, has_more_keys: bool) {
+        let (key, name) = (message.routing_key, &*exchange.declared.name);
+        self.payload = Some(message.payload);
+        self.headers = message.headers;
+        self.exchange_id = exchange.id;
+        (self.key_len, self.mandatory, self.has_more_keys) = (key.len() as u16, message.mandatory, has_more_keys);
+        match &mut self.text {
+            Text::Inline(text) if key.len() + name.len() <= INLINE_TEXT => {
+                text.clear();
+                text.push_str(key);
                 text.push_str(name);
             }
-            (text, name) => *text = Text::Boxed([routing_key, name].concat().into()),
-        })
-    }
-
-    /// Removes `BCC` from a message that has been routed and not yet shared.
-    #[inline(always)]
-    pub(super) fn hide_blind_copies(sealed: &mut Sealed<T>) {
-        if sealed.has_more_keys && sealed.headers.get("BCC").is_some() {
-            let headers = &mut sealed.get_mut().expect("not yet shared").headers;
-            *headers = headers.iter().filter(|(name, _)| name != "BCC").cloned().collect();
+            text => *text = Text::Boxed([key, name].concat().into()),
         }
     }
 
+    /// Drops whatever has a destructor. Writing the rest would only make this core take the cache lines.
     #[inline(always)]
-    pub(super) fn prefetch_to_fill(blank: &Blank<Self>) {
-        each_line(blank.address(), size_of::<Self>(), prefetch_for_write);
+    pub(super) fn empty(&mut self) {
+        if matches!(self.text, Text::Boxed(_)) {
+            self.text = Text::Inline(ArrayString::new());
+        }
+        if self.headers.is_shared() {
+            self.headers = Headers::new();
+        }
+        if std::mem::needs_drop::<T>() {
+            self.payload = None;
+        }
+    }
+
+    fn take_payload(&mut self) -> T {
+        self.payload.take().expect("a delivered envelope has its payload")
+    }
+
+    /// Removes `BCC` from a message that has been routed.
+    #[inline(always)]
+    pub(super) fn without_blind_copies(mut message: Blank<T>) -> Blank<T> {
+        if message.has_more_keys && message.headers.get("BCC").is_some() {
+            message.headers = message.headers.iter().filter(|(name, _)| name != "BCC").cloned().collect();
+        }
+        message
     }
 
     #[inline(always)]
-    pub(super) fn prefetch_to_route(sealed: &Sealed<T>) {
-        each_line(sealed.address(), size_of::<Envelope<()>>(), prefetch);
+    pub(super) fn prefetch_to_route(message: &Blank<T>) {
+        each_line(message.address(), size_of::<Envelope<()>>(), prefetch);
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch_to_sort(message: &Blank<T>) {
+        prefetch(message.address());
     }
 
     #[inline(always)]
@@ -153,7 +195,7 @@ impl<T: fmt::Debug> fmt::Debug for Envelope<T> {
             .field("exchange", &self.exchange())
             .field("routing_key", &self.routing_key())
             .field("headers", &self.headers)
-            .field("payload", &self.payload)
+            .field("payload", self.payload())
             .finish()
     }
 }
@@ -180,13 +222,13 @@ impl<T> Delivery<T> {
     where
         T: Clone,
     {
-        self.try_into_payload().unwrap_or_else(|delivery| delivery.payload.clone())
+        self.try_into_payload().unwrap_or_else(|delivery| delivery.payload().clone())
     }
 
     /// The payload, if no other copy is left. That is always so for a message that was routed to one queue.
     pub fn try_into_payload(self) -> Result<T, Self> {
         let Self { sealed, queue } = self;
-        sealed.try_unwrap().map(|envelope| envelope.payload).map_err(|sealed| Self { sealed, queue })
+        sealed.try_unique().map(|mut envelope| envelope.take_payload()).map_err(|sealed| Self { sealed, queue })
     }
 }
 
@@ -206,17 +248,22 @@ impl<T: fmt::Debug> fmt::Debug for Delivery<T> {
 }
 
 /// A mandatory message that reached no queue.
-#[derive(Debug)]
-pub struct Returned<T>(Envelope<T>);
+pub struct Returned<T>(Blank<T>);
 
 impl<T> Returned<T> {
-    pub(super) fn of(sealed: Sealed<T>) -> Self {
-        Self(sealed.try_unwrap().unwrap_or_else(|_| unreachable!("an unroutable message has no other copy")))
+    pub(super) fn of(message: Blank<T>) -> Self {
+        Self(message)
     }
 
     /// The payload.
-    pub fn into_payload(self) -> T {
-        self.0.payload
+    pub fn into_payload(mut self) -> T {
+        self.0.take_payload()
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Returned<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Returned").field(&**self).finish()
     }
 }
 

@@ -1,12 +1,14 @@
 //! Rings, workers, queues and consumers around a topology. `docs/design.md` follows a message through them.
 
 mod account;
+mod assistant;
 mod batch;
 mod budget;
 mod builder;
 mod channel;
 mod collector;
 mod consumer;
+mod courier;
 mod dispatch;
 mod error;
 mod hub;

@@ -4,18 +4,22 @@
 //! routed by the topology that was in force when it was published, however far the worker lags.
 
 use super::account::Context;
-use super::message::Sealed;
+use super::dispatch::Load;
+use super::message::Blank;
+use crate::Routes;
 
 /// A ring starts this small and grows when it fills, so that quiet publishers cost little.
 const FIRST_SIZE: usize = 32;
 const GROWTH: usize = 8;
-/// Slots that messages leave free: for a context ahead of them, and a farewell and a successor after them.
-const RESERVED: usize = 3;
+/// Slots that messages leave free: for a context ahead of them, and for routes, a farewell and a successor after them.
+const RESERVED: usize = 4;
 
 enum Entry<T> {
-    Message(Sealed<T>),
+    Message(Blank<T>),
     /// The context of the messages that follow. `None` lets go of the last one.
     Context(Option<Box<Context<T>>>),
+    /// Where the messages just before go.
+    Routes(Box<Routes>),
     /// A larger ring takes over.
     Successor(Box<rtrb::Consumer<Entry<T>>>),
 }
@@ -60,6 +64,11 @@ impl<T> Inlet<T> {
         self.size
     }
 
+    /// Whether the worker is a quarter of a full-sized ring behind.
+    pub(super) fn is_backed_up(&self) -> bool {
+        self.size == self.full_size && self.slots.slots() < self.size - self.size / 4
+    }
+
     fn push_reserved(&mut self, entry: Entry<T>) {
         assert!(self.slots.push(entry).is_ok(), "messages leave room for this");
     }
@@ -71,9 +80,14 @@ impl<T> Inlet<T> {
 
     /// Pushes messages that there is [`room`](Self::room) for, with one write to the shared position.
     #[inline]
-    pub(super) fn push(&mut self, messages: &mut Vec<Sealed<T>>) {
-        let slots = self.slots.write_chunk_uninit(messages.len()).expect("the room was checked");
-        slots.fill_from_iter(messages.drain(..).map(Entry::Message));
+    pub(super) fn push(&mut self, messages: &mut Vec<Blank<T>>, routes: Option<Routes>) {
+        let slots = self
+            .slots
+            .write_chunk_uninit(messages.len() + usize::from(routes.is_some()))
+            .expect("the room was checked");
+        slots.fill_from_iter(
+            messages.drain(..).map(Entry::Message).chain(routes.map(|routes| Entry::Routes(routes.into()))),
+        );
     }
 }
 
@@ -84,12 +98,12 @@ impl<T> Outlet<T> {
     pub(super) fn serve(
         &mut self,
         most: usize,
-        messages: &mut Vec<Sealed<T>>,
-        mut dispatch: impl FnMut(&Context<T>, &mut Vec<Sealed<T>>),
+        load: &mut Load<T>,
+        mut dispatch: impl FnMut(&Context<T>, &mut Load<T>),
     ) -> usize {
-        let mut dispatch = |context: &Option<Box<_>>, messages: &mut Vec<_>| {
-            if !messages.is_empty() {
-                dispatch(context.as_deref().expect("a context comes before its messages"), messages);
+        let mut dispatch = |context: &Option<Box<_>>, load: &mut Load<T>| {
+            if !load.messages.is_empty() {
+                dispatch(context.as_deref().expect("a context comes before its messages"), load);
             }
         };
         let (count, mut successor) = (self.slots.slots().min(most), None);
@@ -97,12 +111,13 @@ impl<T> Outlet<T> {
         let mut entries = self.slots.read_chunk(count).expect("so many are there").into_iter();
         for entry in &mut entries {
             match entry {
-                Entry::Message(message) => messages.push(message),
-                Entry::Context(next) => dispatch(&std::mem::replace(&mut self.context, next), messages),
+                Entry::Message(message) => load.messages.push(message),
+                Entry::Routes(routes) => load.attach(*routes),
+                Entry::Context(next) => dispatch(&std::mem::replace(&mut self.context, next), load),
                 Entry::Successor(slots) => successor = Some(*slots),
             }
         }
-        dispatch(&self.context, messages);
+        dispatch(&self.context, load);
         drop(entries);
         if let Some(slots) = successor {
             self.slots = slots;

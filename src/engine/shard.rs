@@ -4,10 +4,9 @@
 //! nobody else on the shard, and no message is ever half delivered.
 
 use super::EngineError;
-use super::dispatch::Dispatcher;
+use super::dispatch::{Dispatcher, Load};
 use super::hub::Hub;
 use super::lane::Gate;
-use super::message::Sealed;
 use super::ring::Outlet;
 use crate::sync::{Bell, Board, Roster, Stack};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -46,7 +45,7 @@ impl<T> Shard<T> {
 pub(super) fn work<T>(hub: &Hub<T>, index: usize, on_start: impl FnOnce()) {
     let shard = &hub.shards[index];
     let feeds = Roster::new(Arc::clone(&shard.board));
-    let mut worker = Worker { hub, shard, feeds, dispatcher: Dispatcher::new(index), messages: Vec::new() };
+    let mut worker = Worker { hub, shard, feeds, dispatcher: Dispatcher::new(index), load: Load::new() };
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         on_start();
         worker.run();
@@ -68,7 +67,7 @@ struct Worker<'a, T> {
     shard: &'a Shard<T>,
     feeds: Roster<Feed<T>>,
     dispatcher: Dispatcher<T>,
-    messages: Vec<Sealed<T>>,
+    load: Load<T>,
 }
 
 impl<T> Worker<'_, T> {
@@ -88,15 +87,15 @@ impl<T> Worker<'_, T> {
 
     /// Gives each ring that may have entries a turn. Returns whether there was any.
     fn serve_round(&mut self) -> bool {
-        let Self { hub, dispatcher, messages, .. } = self;
+        let Self { hub, dispatcher, load, .. } = self;
         self.shard.newcomers.take_all().for_each(|feed| self.feeds.add(feed));
         let has_turns = self.feeds.start_round() > 0;
         // Half a ring, so that the publisher can fill the other half meanwhile.
         let most = hub.settings.ring_size.div_ceil(2);
         while let Some((seat, feed)) = self.feeds.current() {
             let is_retired = feed.gate.is_retired();
-            feed.outlet.serve(most, messages, |context, messages| {
-                let outcome = dispatcher.dispatch(hub, context, messages);
+            feed.outlet.serve(most, load, |context, load| {
+                let outcome = dispatcher.dispatch(hub, context, load);
                 dispatcher.clean_up(hub);
                 context.account.settle(outcome);
             });

@@ -1,21 +1,21 @@
 //! Grouping the copies of many messages by queue, so that each queue is touched once.
 
-use super::message::Sealed;
-use super::parcel::{Copies, Parcel};
+use super::message::{Blank, Sealed};
+use super::parcel::Parcel;
 use crate::QueueId;
 
-/// A counting sort: copies are counted as they come, so each parcel is allocated once, at its final size.
+/// A counting sort. The copies are counted before any is placed, so no parcel has to grow.
 pub(super) struct Sorter<T> {
-    /// For each queue's index, one more than its place in `queues`, or zero.
-    places: Vec<u32>,
-    queues: Vec<(QueueId, usize)>,
-    copies: Vec<(u32, Sealed<T>)>,
-    parcels: Vec<Copies<T>>,
+    /// By queue index: how many copies there are, and then, while they are placed, the number of their parcel.
+    counts: Vec<u32>,
+    copies: Vec<(QueueId, Sealed<T>)>,
+    queues: Vec<QueueId>,
+    parcels: Vec<Parcel<T>>,
 }
 
 impl<T> Sorter<T> {
     pub(super) fn new() -> Self {
-        Self { places: Vec::new(), queues: Vec::new(), copies: Vec::new(), parcels: Vec::new() }
+        Self { counts: Vec::new(), copies: Vec::new(), queues: Vec::new(), parcels: Vec::new() }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -23,32 +23,40 @@ impl<T> Sorter<T> {
     }
 
     #[inline(always)]
-    pub(super) fn add(&mut self, queue: QueueId, copy: Sealed<T>) {
-        let place = match self.places.get(queue.index()) {
-            Some(&place) if place != 0 => place - 1,
-            _ => self.open(queue),
-        };
-        self.queues[place as usize].1 += 1;
-        self.copies.push((place, copy));
+    pub(super) fn add(&mut self, message: Blank<T>, queues: &[QueueId]) {
+        message.distribute(queues, |&queue, copy| self.copies.push((queue, copy)));
     }
 
-    #[inline]
-    fn open(&mut self, queue: QueueId) -> u32 {
-        if queue.index() >= self.places.len() {
-            self.places.resize(queue.index() + 1, 0);
+    /// Returns the queues, and a parcel for each in the same order. Every index must be below `queue_slots`.
+    pub(super) fn sort(
+        &mut self,
+        queue_slots: usize,
+        mut spare: impl FnMut() -> Parcel<T>,
+    ) -> (&[QueueId], impl Iterator<Item = Parcel<T>>) {
+        let Self { counts, copies, queues, parcels } = self;
+        if counts.len() < queue_slots {
+            // Fresh zeroed memory costs nothing until it is touched.
+            *counts = vec![0; queue_slots.next_power_of_two()];
         }
-        self.queues.push((queue, 0));
-        self.places[queue.index()] = self.queues.len() as u32;
-        self.queues.len() as u32 - 1
-    }
+        queues.clear();
+        queues.extend(copies.iter().map(|&(queue, _)| queue));
+        let (mut distinct, counts) = (0, &mut counts[..]);
+        for at in 0..queues.len() {
+            let count = &mut counts[queues[at].index()];
+            queues[distinct] = queues[at];
+            distinct += usize::from(*count == 0);
+            *count += 1;
+        }
+        queues.truncate(distinct);
 
-    /// Passes on the queues, and a parcel for each in the same order. Leaves the sorter empty.
-    #[inline]
-    pub(super) fn drain(&mut self, deliver: impl FnOnce(&[(QueueId, usize)], &mut dyn Iterator<Item = Parcel<T>>)) {
-        self.queues.iter().for_each(|(queue, _)| self.places[queue.index()] = 0);
-        self.parcels.extend(self.queues.iter().map(|&(_, count)| Copies::with_capacity(count)));
-        self.copies.drain(..).for_each(|(place, copy)| self.parcels[place as usize].push(copy));
-        deliver(&self.queues, &mut self.parcels.drain(..).map(Parcel::own));
-        self.queues.clear();
+        parcels.extend((0..).zip(&*queues).map(|(number, queue)| {
+            let mut parcel = spare();
+            parcel.own().reserve_exact(std::mem::replace(&mut counts[queue.index()], number) as usize);
+            parcel
+        }));
+        let places = &mut parcels[..];
+        copies.drain(..).rev().for_each(|(queue, copy)| places[counts[queue.index()] as usize].own().push(copy));
+        queues.iter().for_each(|queue| counts[queue.index()] = 0);
+        (queues, parcels.drain(..))
     }
 }

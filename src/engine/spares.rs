@@ -1,74 +1,115 @@
-//! Used envelopes, on their way back from consumers to publishers.
+//! Used envelopes and parcels, on their way back to the threads that fill them.
 //!
 //! Allocators are slow to take back memory on another thread than the one that asked for it. Here it returns in
-//! bundles, at one atomic operation for each.
+//! bundles, at one atomic operation for each, and can be prefetched before it is written.
 
-use super::message::{Envelope, Sealed};
-use crate::sync::{Blank, Pool};
+use super::message::{Blank, Sealed};
+use super::parcel::Parcel;
+use crate::sync::Pool;
 
-/// The most memory that an engine keeps in spare envelopes.
+/// The most memory that an engine keeps in spares of each kind.
 const DEPOT_BYTES: usize = 8 << 20;
 const BUNDLE_BYTES: usize = 32 << 10;
-/// A publisher sends this many before it takes a bundle, so that quiet ones hoard none.
-const QUIET_MESSAGES: usize = 64;
-const PREFETCH_AHEAD: usize = 8;
+/// A thread allocates this many before it takes a bundle, so that quiet ones hoard none.
+const QUIET_USES: usize = 64;
+const PREFETCH_AHEAD: usize = 16;
 
-type Bundle<T> = Vec<Blank<Envelope<T>>>;
+/// A box that can be used again.
+pub(super) trait Spare {
+    const BYTES: usize;
+    const BUNDLE: usize = BUNDLE_BYTES.div_ceil(Self::BYTES);
+    fn allocate() -> Self;
+    fn prefetch(&self);
+}
 
-pub(super) struct Depot<T>(Pool<Bundle<T>>);
+pub(super) struct Depot<S>(Pool<Vec<S>>);
 
-impl<T> Depot<T> {
-    const BUNDLE: usize = BUNDLE_BYTES.div_ceil(size_of::<Envelope<T>>());
-
-    pub(super) fn new() -> Self {
-        Self(Pool::new(if cfg!(leveret_loom) { 1 } else { DEPOT_BYTES / (Self::BUNDLE * size_of::<Envelope<T>>()) }))
+impl<S: Spare> Default for Depot<S> {
+    fn default() -> Self {
+        Self(Pool::new(if cfg!(leveret_loom) { 1 } else { DEPOT_BYTES / (S::BUNDLE * S::BYTES) }))
     }
 }
 
 /// One thread's bundle.
-pub(super) struct Spares<T> {
-    bundle: Bundle<T>,
+pub(super) struct Spares<S> {
+    bundle: Vec<S>,
     /// How many to allocate before asking the depot again.
     until_restock: usize,
 }
 
-impl<T> Spares<T> {
-    pub(super) fn new() -> Self {
-        Self { bundle: Vec::new(), until_restock: QUIET_MESSAGES }
+impl<S> Default for Spares<S> {
+    fn default() -> Self {
+        Self { bundle: Vec::new(), until_restock: QUIET_USES }
     }
+}
 
+impl<S: Spare> Spares<S> {
     #[inline(always)]
-    pub(super) fn take(&mut self, depot: &Depot<T>) -> Blank<Envelope<T>> {
+    pub(super) fn take(&mut self, depot: &Depot<S>) -> S {
         if let Some(later) = self.bundle.len().checked_sub(PREFETCH_AHEAD + 1) {
-            Envelope::prefetch_to_fill(&self.bundle[later]);
+            self.bundle[later].prefetch();
         }
         self.bundle.pop().unwrap_or_else(|| self.restock(depot))
     }
 
     #[inline(never)]
-    fn restock(&mut self, depot: &Depot<T>) -> Blank<Envelope<T>> {
+    fn restock(&mut self, depot: &Depot<S>) -> S {
         if self.until_restock > 0 {
             self.until_restock -= 1;
         } else if let Some(bundle) = depot.0.take() {
             self.bundle = bundle;
-            self.bundle.iter().rev().take(PREFETCH_AHEAD + 1).for_each(Envelope::prefetch_to_fill);
+            self.bundle.iter().rev().take(PREFETCH_AHEAD + 1).for_each(S::prefetch);
         } else {
-            self.until_restock = Depot::<T>::BUNDLE;
+            self.until_restock = S::BUNDLE;
         }
-        self.bundle.pop().unwrap_or_else(Blank::new)
+        self.bundle.pop().unwrap_or_else(S::allocate)
     }
 
-    /// Drops a copy of a message, and keeps the envelope if it was the last.
     #[inline(always)]
-    pub(super) fn recycle(&mut self, sealed: Sealed<T>, depot: &Depot<T>) {
-        self.bundle.extend(sealed.recycle());
-        if self.bundle.len() >= Depot::<T>::BUNDLE {
+    fn put(&mut self, spare: S, depot: &Depot<S>) {
+        if self.bundle.len() == S::BUNDLE {
             self.hand_in(depot);
         }
+        self.bundle.push(spare);
     }
 
     #[cold]
-    fn hand_in(&mut self, depot: &Depot<T>) {
-        depot.0.put(std::mem::replace(&mut self.bundle, Vec::with_capacity(Depot::<T>::BUNDLE)));
+    fn hand_in(&mut self, depot: &Depot<S>) {
+        depot.0.put(std::mem::replace(&mut self.bundle, Vec::with_capacity(S::BUNDLE)));
+    }
+}
+
+pub(super) struct Depots<T> {
+    pub(super) envelopes: Depot<Blank<T>>,
+    pub(super) parcels: Depot<Parcel<T>>,
+}
+
+impl<T> Depots<T> {
+    pub(super) fn new() -> Self {
+        Self { envelopes: Depot::default(), parcels: Depot::default() }
+    }
+}
+
+/// Drops messages, and keeps their boxes.
+pub(super) struct Recycler<T> {
+    envelopes: Spares<Blank<T>>,
+    pub(super) parcels: Spares<Parcel<T>>,
+}
+
+impl<T> Recycler<T> {
+    pub(super) fn new() -> Self {
+        Self { envelopes: Spares::default(), parcels: Spares::default() }
+    }
+
+    #[inline(always)]
+    pub(super) fn envelope(&mut self, mut envelope: Blank<T>, depots: &Depots<T>) {
+        envelope.empty();
+        self.envelopes.put(envelope, &depots.envelopes);
+    }
+
+    #[inline]
+    pub(super) fn parcel(&mut self, mut parcel: Parcel<T>, depots: &Depots<T>) {
+        parcel.empty(|copy: Sealed<T>| copy.release().into_iter().for_each(|last| self.envelope(last, depots)));
+        self.parcels.put(parcel, &depots.parcels);
     }
 }

@@ -9,6 +9,8 @@ use std::sync::Arc;
 
 pub(super) struct View<T> {
     pub(super) snapshot: Arc<Snapshot>,
+    /// The snapshot's, kept at hand.
+    pub(super) queue_slots: usize,
     channels: Slab<Arc<Channel<T>>>,
     meters: Slab<Arc<MessageMeter>>,
 }
@@ -16,7 +18,8 @@ pub(super) struct View<T> {
 impl<T> View<T> {
     /// The view of a snapshot that has exchanges only.
     pub(super) fn new(snapshot: &Arc<Snapshot>, stripes: usize) -> Self {
-        let empty = Self { snapshot: Arc::clone(snapshot), channels: Slab::default(), meters: Slab::default() };
+        let empty =
+            Self { snapshot: Arc::clone(snapshot), queue_slots: 0, channels: Slab::default(), meters: Slab::default() };
         let events = snapshot.exchanges().map(|(id, _)| Event::ExchangeDeclared(id));
         empty.after(snapshot, events, stripes, &mut Vec::new())
     }
@@ -42,7 +45,7 @@ impl<T> View<T> {
                 Event::QueueDeleted(id) => deleted.extend(channels.set(id.index(), None)),
             }
         }
-        Self { snapshot: Arc::clone(snapshot), channels, meters }
+        Self { snapshot: Arc::clone(snapshot), queue_slots: snapshot.queue_slots(), channels, meters }
     }
 
     /// The channel of a queue that this view's snapshot named.

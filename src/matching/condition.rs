@@ -1,6 +1,7 @@
 //! A header and its value as one [`Word`].
 //!
-//! From the lowest byte up: twelve bytes of value, three that number the header's name, and the kind of value.
+//! From the lowest byte up: twelve bytes of value, three for the *column*, which numbers the header's name from one,
+//! and the kind of value.
 
 use super::word::Word;
 use crate::Value;
@@ -21,7 +22,10 @@ enum Kind {
 }
 
 /// How many header names a word can tell apart.
-pub(super) const COLUMNS: u32 = 1 << 24;
+const COLUMNS: u32 = 1 << 24;
+/// The first columns have two slots each, one for their value and one for their presence, in which a message's
+/// condition is found without a search.
+pub(super) const SLOTS: usize = 64;
 
 #[inline(always)]
 fn word(column: u32, kind: u8, value: u128) -> Word {
@@ -31,6 +35,15 @@ fn word(column: u32, kind: u8, value: u128) -> Word {
 #[inline(always)]
 pub(super) fn column_of(word: Word) -> u32 {
     (word.high >> 32) as u32 % COLUMNS
+}
+
+#[inline(always)]
+pub(super) fn slot(column: u32, is_presence: bool) -> Option<u8> {
+    (column < SLOTS as u32 / 2).then(|| 2 * column as u8 + u8::from(is_presence))
+}
+
+pub(super) fn slot_of(word: Word) -> Option<u8> {
+    slot(column_of(word), word == presence(column_of(word)))
 }
 
 /// The condition that a header is there, whatever its value.

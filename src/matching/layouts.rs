@@ -10,7 +10,7 @@ use super::buffer::Buffer;
 use super::split::{REACH, Sentence, Words};
 use super::targets::Target;
 use super::word::Word;
-use crate::cpu::prefetch;
+use crate::cpu::{each_line, prefetch};
 use crate::hash::Seed;
 use crate::persistent::{Slot, Table};
 use arrayvec::ArrayVec;
@@ -20,6 +20,8 @@ use std::sync::Arc;
 const MAX_COST: usize = 16;
 /// A layout with words between two `#` needs a lookup for each place where they could stand.
 const SLIDING_COST: usize = 3;
+/// If the layouts run out with no more patterns than this, most later ones would not fit either.
+const SCATTERED_PATTERNS: usize = 3 * MAX_COST;
 /// How many attempts are looked up before their words are compared.
 const CANDIDATES: usize = 128;
 
@@ -41,6 +43,8 @@ struct Layout {
     words: usize,
     /// How many more words a key may have: none, or any number.
     most_spare: usize,
+    /// The pattern with its literal words left blank.
+    outline: Box<[Token]>,
 }
 
 impl Layout {
@@ -65,8 +69,21 @@ impl Layout {
             passed += usize::from(token == Token::Hash);
             layout.words += usize::from(token != Token::Hash);
         }
+        let blank = |token| if let Token::Literal(_) = token { Token::Literal(Word::default()) } else { token };
+        layout.outline = pattern.iter().copied().map(blank).collect();
         literals[layout.head.len()..].rotate_left(layout.middle.len());
         Some((layout, literals))
+    }
+
+    /// The inverse of [`of`](Self::of).
+    fn pattern(&self, literals: &[Word]) -> Vec<Token> {
+        let mut literals = literals.to_vec();
+        literals[self.head.len()..].rotate_right(self.middle.len());
+        let mut literals = literals.into_iter().map(Token::Literal);
+        self.outline
+            .iter()
+            .filter_map(|&token| if let Token::Literal(_) = token { literals.next() } else { Some(token) })
+            .collect()
     }
 
     /// How many words of a key are left for the `#`. It wraps around if the key is too short.
@@ -122,6 +139,8 @@ pub(super) struct Layouts {
     admitted: Arc<Vec<Admitted>>,
     patterns: Table<Pattern>,
     layouts_made: u64,
+    /// The patterns have turned out to share no layouts, so none is admitted.
+    is_closed: bool,
 }
 
 #[inline(always)]
@@ -140,6 +159,24 @@ impl Layouts {
         self.patterns.seed()
     }
 
+    /// Hands over every pattern if the layouts have stopped paying for their lookups.
+    pub(super) fn evict_if_closed(&mut self, mut adopt: impl FnMut(&[Token], Target)) {
+        if !self.is_closed {
+            return;
+        }
+        let admitted = std::mem::take(&mut self.admitted);
+        std::mem::take(&mut self.patterns).for_each(|pattern| {
+            let (salt, literals) =
+                pattern.words.as_deref().and_then(<[_]>::split_first).expect("a pattern has its salt");
+            let owner = admitted.iter().find(|admitted| admitted.salt == salt.low).expect("a pattern has its layout");
+            adopt(&owner.layout.pattern(literals), pattern.target);
+        });
+    }
+
+    pub(super) fn reopen(&mut self) {
+        self.is_closed = false;
+    }
+
     /// Replaces what a pattern leads to. Hands `change` back if the pattern is not here and cannot be.
     pub(super) fn update<F: FnOnce(Option<Target>) -> Option<Target>>(
         &mut self,
@@ -149,7 +186,8 @@ impl Layouts {
         let Some((layout, literals)) = Layout::of(pattern) else { return Err(change) };
         let known = self.admitted.iter().position(|admitted| admitted.layout == layout);
         let cost: usize = self.admitted.iter().map(|admitted| admitted.layout.cost()).sum();
-        if known.is_none() && cost + layout.cost() > MAX_COST {
+        if known.is_none() && (self.is_closed || cost + layout.cost() > MAX_COST) {
+            self.is_closed |= self.patterns.len() <= SCATTERED_PATTERNS;
             return Err(change);
         }
         let seed = self.patterns.seed();
@@ -201,28 +239,18 @@ impl Layouts {
 
     #[inline(never)]
     fn look_up(&self, attempts: &[Attempt], words: &Words, hits: &mut Buffer<Hit>) {
-        let (mut patterns, mut whats, mut count) = ([None; CANDIDATES], [0; CANDIDATES], 0);
-        self.patterns.find_each(
+        let (mut hits, sentences) = (hits.append(attempts.len()), &*words.sentences);
+        self.patterns.filter::<_, CANDIDATES>(
             attempts,
             |attempt| attempt.hash,
             |attempt, pattern| attempt.hash == pattern.hash,
-            |attempt, pattern, found| {
-                (patterns[count % CANDIDATES], whats[count % CANDIDATES]) = (Some(pattern), attempt.what);
-                count += usize::from(found);
+            |pattern| pattern.words.iter().for_each(|words| each_line(words.as_ptr().cast(), 128, prefetch)),
+            #[inline(always)]
+            |&Attempt { what, .. }, pattern| {
+                let (sentence, admitted) = (sentences[what % 256], &self.admitted[(what >> LAYOUT_SHIFT) % 256]);
+                hits.push_if(admitted.confirms(pattern, sentence, what >> SLIDE_SHIFT, words), pattern.hit(sentence));
             },
         );
-        let candidates = patterns[..count].iter().flatten();
-        if !self.patterns.fits_cache() {
-            for words in candidates.clone().filter_map(|pattern| pattern.words.as_deref()) {
-                prefetch(words);
-                prefetch(words.as_ptr_range().end.wrapping_sub(1));
-            }
-        }
-        let (mut hits, sentences) = (hits.append(count), &*words.sentences);
-        for (pattern, what) in candidates.zip(whats) {
-            let (sentence, admitted) = (sentences[what % 256], &self.admitted[(what >> LAYOUT_SHIFT) % 256]);
-            hits.push_if(admitted.confirms(pattern, sentence, what >> SLIDE_SHIFT, words), pattern.hit(sentence));
-        }
     }
 }
 

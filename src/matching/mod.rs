@@ -3,6 +3,7 @@
 //! All of this is single-threaded code on [persistent](crate::persistent) tables. It knows nothing of other
 //! exchanges, and it does not check that a binding is new or that one being removed exists.
 
+mod anchors;
 mod buffer;
 mod condition;
 pub(crate) mod consistent_hash;
@@ -10,6 +11,7 @@ mod header_tests;
 mod headers;
 mod layouts;
 mod placement;
+mod shape;
 mod split;
 mod targets;
 mod topic;
@@ -58,7 +60,8 @@ pub(crate) struct Workspace {
     words: split::Words,
     attempts: Buffer<layouts::Attempt>,
     floated: topic_trie::Floated,
-    conditions: headers::Conditions,
+    conditions: shape::Conditions,
+    lookups: Buffer<anchors::Lookup>,
 }
 
 #[derive(Clone)]
@@ -95,7 +98,7 @@ impl Matcher {
     /// Changes nothing if it fails.
     pub(crate) fn add(&mut self, key: &str, arguments: &Headers, target: Target) -> Result<Receipt, TopologyError> {
         let receipt = Receipt(match &mut self.index {
-            Index::Headers(index) => index.choose_first(&HeaderTests::of(arguments)?)?,
+            Index::Headers(index) => index.choose_anchor(&HeaderTests::of(arguments)?)?,
             Index::ConsistentHash(buckets) => buckets.add(key, target)?,
             _ => 0,
         });
@@ -118,7 +121,7 @@ impl Matcher {
             Index::Topic(topic) => topic.update(change, key, apply),
             Index::Headers(index) => {
                 let tests = HeaderTests::of(arguments).expect("checked when the binding was added");
-                index.update(change, &tests, receipt.0, apply);
+                index.update(change, &tests, receipt.0, target, &mut self.lists);
             }
             Index::ConsistentHash(_) | Index::Unknown => {}
         }
@@ -128,6 +131,12 @@ impl Matcher {
     #[inline]
     pub(crate) fn lists(&self) -> &Lists {
         &self.lists
+    }
+
+    /// The keys of a direct exchange, which can be looked up faster than [`find`](Self::find) does.
+    #[inline(always)]
+    pub(crate) fn exact_keys(&self) -> Option<&TextMap<Target>> {
+        if let Index::Direct(keys) = &self.index { Some(keys) } else { None }
     }
 
     /// Whether the keys in `CC` and `BCC` are matched too.
@@ -145,10 +154,9 @@ impl Matcher {
     }
 
     /// Appends the hits of at most [`CHUNK`] messages, in no particular order.
-    #[inline(always)]
     pub(crate) fn find(&self, inputs: &[Input], workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
         match &self.index {
-            Index::Direct(keys) => find_exact(keys, inputs, hits),
+            Index::Direct(keys) => find_singly(inputs, |input| keys.get(input.key), hits),
             Index::Fanout(all) => find_singly(inputs, |_| *all, hits),
             Index::Topic(topic) => topic.find(inputs, workspace, hits),
             Index::Headers(index) => index.find(inputs, workspace, hits),
@@ -156,17 +164,6 @@ impl Matcher {
             Index::Unknown => {}
         }
     }
-}
-
-/// Matches as a direct exchange with these keys.
-#[inline(always)]
-pub(crate) fn find_exact(keys: &TextMap<Target>, inputs: &[Input], hits: &mut Buffer<Hit>) {
-    if inputs.len() == 1 {
-        return find_singly(inputs, |input| keys.get(input.key), hits);
-    }
-    let mut hits = hits.append(inputs.len());
-    let texts = inputs.iter().map(|input| (input.message, input.key));
-    keys.get_each::<CHUNK>(texts, |message, target, found| hits.push_if(found, Hit { target, message }));
 }
 
 #[inline(always)]

@@ -37,8 +37,13 @@ impl Topic {
             self.every_key = apply(self.every_key);
         } else if self.trie.contains(&path) {
             self.trie.update(&path, apply);
+            if self.trie.is_empty() {
+                self.layouts.reopen();
+            }
         } else if let Err(apply) = self.layouts.update(&tokens, apply) {
             self.trie.update(&path, apply);
+            self.layouts
+                .evict_if_closed(|pattern, target| self.trie.update(&topic_trie::path(pattern), |_| Some(target)));
         }
     }
 

@@ -1,16 +1,24 @@
 //! Sixteen-byte labels for the edges of a [`Trie`](super::trie::Trie).
 
 use super::targets::Change;
-use crate::hash::Seed;
+use crate::hash::{Seed, same};
 use crate::persistent::TextMap;
 
 /// A word of a routing key, or a header with its value. Two of them are equal exactly when what they stand for is.
 ///
 /// The top byte tells the kind. Text that does not fit is replaced by its number in a [`Dictionary`].
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, Eq)]
 pub(super) struct Word {
     pub(super) low: u64,
     pub(super) high: u64,
+}
+
+/// Unlike the derived comparison, this has no branch between the halves.
+impl PartialEq for Word {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        same(&[self.low, self.high], &[other.low, other.high])
+    }
 }
 
 impl Word {

@@ -1,44 +1,44 @@
 //! A leaf of a [`Table`](super::Table): a small open-addressed hash table.
 //!
-//! Slots come in groups, each with a byte of every entry's hash up front, so that one vector comparison finds
+//! Slots come in groups, each with two bytes of every entry's hash up front, so that one vector comparison finds
 //! the candidate. As in Boost's `unordered_flat_map`, a group remembers which hashes have overflowed from it,
 //! so that nearly every miss ends at the first group.
 
 use super::Slot;
-use crate::cpu::{ones, positions_of};
+use crate::cpu::{ones, positions_of_tag};
 use crate::hash::Seed;
 use std::sync::Arc;
 
-const GROUP_SLOTS: usize = 15;
+const GROUP_SLOTS: usize = 14;
 const SLOT_BITS: u64 = (1 << GROUP_SLOTS) - 1;
-const VACANT: u8 = 0;
+const VACANT: u16 = 0;
 /// Entries per group: when built, before growing, and before shrinking.
-const FRESH_LOAD: usize = 9;
-const MOST_LOAD: usize = 12;
+const FRESH_LOAD: usize = 8;
+const MOST_LOAD: usize = 11;
 const LEAST_LOAD: usize = 4;
 
 #[derive(Clone)]
 #[repr(C)]
 pub(super) struct Group<S> {
-    /// A tag for each slot, then the overflow bits.
-    tags: [u8; GROUP_SLOTS + 1],
+    /// A tag for each slot, then 32 overflow bits.
+    tags: [u16; 16],
     slots: [S; GROUP_SLOTS],
 }
 
 #[inline(always)]
-fn tag(hash: u64) -> u8 {
-    (hash as u8).max(VACANT + 1)
+fn tag(hash: u64) -> u16 {
+    hash as u16 | 1 << 15
 }
 
 impl<S> Group<S> {
     #[inline(always)]
-    fn tagged(&self, tag: u8) -> u64 {
-        u64::from(positions_of(tag, &self.tags)) & SLOT_BITS
+    fn tagged(&self, tag: u16) -> u64 {
+        u64::from(positions_of_tag(tag, &self.tags)) & SLOT_BITS
     }
 
     #[inline(always)]
     fn overflowed(&self, hash: u64) -> u64 {
-        u64::from(self.tags[GROUP_SLOTS]) >> (hash & 7) & 1
+        u64::from((u32::from(self.tags[GROUP_SLOTS]) | u32::from(self.tags[GROUP_SLOTS + 1]) << 16) >> (hash % 32) & 1)
     }
 
     /// The slot most likely to hold `hash`, and whether the entry could be anywhere else. Does not branch.
@@ -60,7 +60,7 @@ pub(super) struct Page<S> {
 
 impl<S: Slot> Page<S> {
     pub(super) fn build(entries: Vec<S>, seed: &Seed) -> Self {
-        let vacant = || Group { tags: [VACANT; GROUP_SLOTS + 1], slots: std::array::from_fn(|_| S::vacant()) };
+        let vacant = || Group { tags: [VACANT; 16], slots: std::array::from_fn(|_| S::vacant()) };
         let groups = (0..entries.len().div_ceil(FRESH_LOAD).max(1)).map(|_| vacant()).collect();
         let mut page = Self { groups, len: entries.len() as u32 };
         let groups = Arc::make_mut(&mut page.groups);
@@ -150,7 +150,7 @@ fn place<S>(groups: &mut [Group<S>], hash: u64, entry: S) {
             group.slots[slot] = entry;
             return;
         }
-        group.tags[GROUP_SLOTS] |= 1 << (hash & 7);
+        group.tags[GROUP_SLOTS + (hash / 16 % 2) as usize] |= 1 << (hash % 16);
     }
     unreachable!("a page grows before all its slots are taken");
 }

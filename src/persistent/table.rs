@@ -3,11 +3,10 @@
 //! The top bits of a hash lead through branches to a [`Page`]. A page that outgrows [`SPLIT_ABOVE`] becomes a
 //! branch of small pages, so no change ever rehashes more than one page.
 
-use super::page::Page;
+use super::page::{Group, Page};
 use super::{BRANCH_BITS, BRANCHES};
 use crate::cpu::{prefetch, prefetch_for_write};
 use crate::hash::Seed;
-use arrayvec::ArrayVec;
 use std::sync::Arc;
 
 const SPLIT_ABOVE: usize = 400;
@@ -18,6 +17,8 @@ const MAX_DEPTH: u32 = 32 / BRANCH_BITS;
 const CACHED_BYTES: usize = 96 << 10;
 /// How many lookups have their cache misses overlapped.
 const OVERLAP: usize = 64;
+/// Fewer lookups than this gain nothing from being done in passes.
+const FEW_KEYS: usize = 12;
 
 /// An entry of a [`Table`]: a key, and whatever is stored with it.
 pub(crate) trait Slot: Clone {
@@ -79,15 +80,13 @@ impl<S: Slot> Table<S> {
 
     /// Whether lookups can expect no cache misses.
     #[inline]
-    pub(crate) fn fits_cache(&self) -> bool {
+    fn fits_cache(&self) -> bool {
         self.len() * size_of::<S>() <= CACHED_BYTES
     }
 
     #[inline(always)]
     pub(crate) fn find(&self, hash: u64, is_wanted: impl Fn(&S) -> bool) -> Option<&S> {
-        let root = self.root.as_ref()?;
-        let (slot, found) = root.settle(hash, root.page(hash).home(hash).guess(hash), is_wanted);
-        found.then_some(slot)
+        Some(self.root.as_ref()?.likeliest(hash, &is_wanted)).filter(|slot| is_wanted(slot))
     }
 
     /// Looks up many keys, in order, telling `report` a slot for each and whether it is the wanted one.
@@ -96,42 +95,66 @@ impl<S: Slot> Table<S> {
     #[inline(always)]
     pub(crate) fn find_each<'t, K>(
         &'t self,
-        keys: &[K],
+        keys: &'t [K],
         hash: impl Fn(&K) -> u64,
         is_wanted: impl Fn(&K, &S) -> bool,
-        mut report: impl FnMut(&K, &'t S, bool),
+        mut report: impl FnMut(&'t K, &'t S, bool),
     ) {
         let Some(root) = &self.root else { return };
-        let mut finish = |key: &K, hash, guess| {
-            let (slot, found) = root.settle(hash, guess, |slot| is_wanted(key, slot));
-            report(key, slot, found);
-        };
-        if keys.len() < 8 || self.fits_cache() {
+        if keys.len() < FEW_KEYS {
             for key in keys {
-                let hash = hash(key);
-                finish(key, hash, root.page(hash).home(hash).guess(hash));
+                let slot = root.likeliest(hash(key), |slot| is_wanted(key, slot));
+                report(key, slot, is_wanted(key, slot));
             }
             return;
         }
+        // In three short passes, the processor works on many lookups at once, and each pass prefetches for the next.
+        let any = root.page(0).home(0);
+        let (mut homes, mut slots) = ([(0, any); OVERLAP], [any.guess(0).0; OVERLAP]);
         for keys in keys.chunks(OVERLAP) {
-            let mut homes = ArrayVec::<_, OVERLAP>::new();
-            for key in keys {
+            for (key, home) in keys.iter().zip(&mut homes) {
                 let hash = hash(key);
-                let home = root.page(hash).home(hash);
-                prefetch(home);
-                homes.push((hash, home));
+                *home = (hash, root.page(hash).home(hash));
+                prefetch(home.1);
             }
-            let mut guesses = ArrayVec::<_, OVERLAP>::new();
-            for &(hash, home) in &homes {
-                let guess = home.guess(hash);
-                prefetch(guess.0);
-                prefetch(std::ptr::from_ref(guess.0).wrapping_add(1).wrapping_byte_sub(1));
-                guesses.push((hash, guess));
+            for ((key, &(hash, home)), slot) in keys.iter().zip(&homes).zip(&mut slots) {
+                *slot = root.settle(hash, home, |slot| is_wanted(key, slot));
+                prefetch(*slot);
+                prefetch(std::ptr::from_ref(*slot).wrapping_add(1).wrapping_byte_sub(1));
             }
-            for (key, &(hash, guess)) in keys.iter().zip(&guesses) {
-                finish(key, hash, guess);
+            for (key, slot) in keys.iter().zip(&slots) {
+                report(key, slot, is_wanted(key, slot));
             }
         }
+    }
+
+    /// Looks up at most `N` keys, then visits those that are there. In between, if the table is large,
+    /// `start_loading` may prefetch what the entries point to.
+    #[inline(always)]
+    pub(crate) fn filter<K, const N: usize>(
+        &self,
+        keys: &[K],
+        hash: impl Fn(&K) -> u64,
+        is_wanted: impl Fn(&K, &S) -> bool,
+        start_loading: impl Fn(&S),
+        mut visit: impl FnMut(&K, &S),
+    ) {
+        if keys.len() < FEW_KEYS {
+            return keys.iter().for_each(|key| {
+                self.find(hash(key), |slot| is_wanted(key, slot)).into_iter().for_each(|slot| visit(key, slot))
+            });
+        }
+        assert!(keys.len() <= N);
+        let (mut found, mut count) = ([None; N], 0);
+        self.find_each(keys, hash, is_wanted, |key, slot, is_it| {
+            found[count % N] = Some((key, slot));
+            count += usize::from(is_it);
+        });
+        let found = found[..count].iter().flatten();
+        if !self.fits_cache() {
+            found.clone().for_each(|(_, slot)| start_loading(slot));
+        }
+        found.for_each(|(key, slot)| visit(key, slot));
     }
 
     /// Makes `entry` the wanted one, or removes that if `entry` is `None`.
@@ -199,15 +222,19 @@ impl<S: Slot> Node<S> {
         }
     }
 
-    /// Checks a guess, and searches properly in the few cases where that leaves doubt.
+    /// The wanted slot if there is one, or else any other.
     #[inline(always)]
-    fn settle<'a>(&'a self, hash: u64, guess: (&'a S, bool), is_wanted: impl Fn(&S) -> bool) -> (&'a S, bool) {
-        let (mut slot, could_be_elsewhere) = guess;
+    fn likeliest(&self, hash: u64, is_wanted: impl Fn(&S) -> bool) -> &S {
+        self.settle(hash, self.page(hash).home(hash), is_wanted)
+    }
+
+    #[inline(always)]
+    fn settle<'a>(&'a self, hash: u64, home: &'a Group<S>, is_wanted: impl Fn(&S) -> bool) -> &'a S {
         // Asking first whether the guess is right would be a branch that cannot be predicted.
-        if could_be_elsewhere {
-            slot = self.search(hash, &is_wanted).unwrap_or(slot);
+        match home.guess(hash) {
+            (slot, true) => self.search(hash, is_wanted).unwrap_or(slot),
+            (slot, false) => slot,
         }
-        (slot, is_wanted(slot))
     }
 
     #[cold]

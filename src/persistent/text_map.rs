@@ -35,7 +35,7 @@ impl<V: Copy + Default, const N: usize> Table<Inline<V, N>> {
     }
 
     #[inline(always)]
-    fn get_packed(&self, keys: &[([u64; N], u8)], report: &mut impl FnMut(u8, V, bool)) {
+    fn get_packed(&self, keys: &[([u64; N], usize)], report: &mut impl FnMut(usize, V, bool)) {
         self.find_each(
             keys,
             |(key, _)| self.seed().hash(*key),
@@ -99,21 +99,22 @@ impl<V: Copy + Default> TextMap<V> {
         self.long.find(hash, |slot| slot.holds(hash, text)).map(|slot| slot.value)
     }
 
-    /// Looks up at most `N` numbered texts, in any order. `report` may also be told of misses, with any value.
+    /// Looks up at most `N` texts, in any order. `report` is told each one's number, a value, and whether that is its value.
     #[inline(always)]
     pub(crate) fn get_each<'a, const N: usize>(
         &self,
-        texts: impl Iterator<Item = (u8, &'a [u8])>,
-        mut report: impl FnMut(u8, V, bool),
+        texts: impl Iterator<Item = &'a [u8]>,
+        mut report: impl FnMut(usize, V, bool),
     ) {
         let mut short = ArrayVec::<_, N>::new();
         let mut medium = ArrayVec::<_, N>::new();
         let mut long = ArrayVec::<_, N>::new();
-        for (number, text) in texts {
+        for (number, text) in texts.enumerate() {
             match text.len() / 8 {
-                ..SHORT => short.push((pack(text), number)),
-                SHORT..MEDIUM => medium.push((pack(text), number)),
-                MEDIUM.. => long.push((hash_any(text), text, number)),
+                ..SHORT if !self.short.is_empty() => short.push((pack(text), number)),
+                SHORT..MEDIUM if !self.medium.is_empty() => medium.push((pack(text), number)),
+                MEDIUM.. if !self.long.is_empty() => long.push((hash_any(text), text, number)),
+                _ => report(number, V::default(), false),
             }
         }
         self.short.get_packed(&short, &mut report);

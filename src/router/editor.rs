@@ -6,7 +6,6 @@ use crate::matching::Target;
 use crate::topology::{PREDECLARED, TRACE_EXCHANGE};
 use crate::{Binding, Destination, ExchangeId, ExchangeKind, ExchangeOptions, QueueId, Snapshot, Topology};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// An exchange or queue that a commit made or deleted, in case something else must be kept in step.
 #[derive(Clone, Copy)]
@@ -60,12 +59,11 @@ impl Editor {
 
     /// Makes a draft current. Returns whether it differs from what was.
     pub(super) fn adopt(&mut self, draft: &mut Arc<Snapshot>) -> bool {
-        static VERSIONS: AtomicU64 = AtomicU64::new(1);
         self.ledger.commit();
         if Arc::ptr_eq(draft, &self.current) {
             return false;
         }
-        Arc::make_mut(draft).version = VERSIONS.fetch_add(1, Relaxed);
+        Arc::make_mut(draft).version = crate::id::unique_number();
         std::mem::swap(&mut self.current, draft);
         true
     }

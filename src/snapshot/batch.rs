@@ -9,8 +9,10 @@ use super::routes::Span;
 use super::walk::{DependsOn, Subject};
 use super::{ExchangeEntry, Routes, Scratch, Snapshot};
 use crate::matching::{CHUNK, Hit, Input, Target};
+use crate::persistent::TextMap;
 use crate::{ExchangeId, ExchangeKind, Header};
 use arrayvec::ArrayVec;
+use std::hint::select_unpredictable;
 
 /// Fewer messages than this are routed faster one by one.
 const LEAST_CHUNK: usize = 4;
@@ -102,12 +104,31 @@ impl Snapshot {
             return self.route_singly(entry, chunk, scratch);
         }
         let first = scratch.routes.spans.len();
+        if let Some(span) = self.route_as_one(entry, chunk[0], scratch) {
+            return scratch.routes.spans.resize(first + chunk.len(), span);
+        }
         scratch.routes.spans.resize(first + chunk.len(), Span::default());
         if entry.is_worth_caching() && scratch.cache.is_awake_for(self.version, chunk.len()) {
             self.route_through_cache(entry, chunk, first, scratch);
         } else {
             self.route_together(entry, chunk, first, scratch);
         }
+    }
+
+    /// The answer for every message, if this is a fanout exchange that leads to queues only.
+    fn route_as_one(
+        &self,
+        entry: &ExchangeEntry,
+        Input { key, headers, .. }: Input,
+        scratch: &mut Scratch,
+    ) -> Option<Span> {
+        if !matches!(entry.declared.options.kind, ExchangeKind::Fanout) {
+            return None;
+        }
+        let Scratch { walk, routes, .. } = scratch;
+        let (start, subject) = (routes.queues.len(), Subject { key, headers, has_more_keys: false });
+        (walk.run(self, entry, &subject, &mut routes.queues, &mut ()) == Ok(DependsOn::FirstHits))
+            .then(|| routes.since(start))
     }
 
     fn route_singly(&self, entry: &ExchangeEntry, chunk: &[Input], scratch: &mut Scratch) {
@@ -162,12 +183,18 @@ impl Snapshot {
     /// read its headers.
     fn route_together(&self, entry: &ExchangeEntry, inputs: &[Input], first: usize, scratch: &mut Scratch) -> u64 {
         let Scratch { walk, chunk_hits, routes, .. } = scratch;
-        chunk_hits.clear();
-        self.find_first(entry, inputs, &mut walk.workspace, chunk_hits);
-        let mut unfinished = sort_hits(inputs, chunk_hits, self.first_alternate(entry).is_some(), first, routes);
+        let has_alternate = self.first_alternate(entry).is_some();
+        let mut unfinished = match self.exact_keys(entry) {
+            Some(keys) => look_up_keys(keys, inputs, has_alternate, first, routes),
+            None => {
+                chunk_hits.clear();
+                entry.matcher.find(inputs, &mut walk.workspace, chunk_hits);
+                sort_hits(inputs, chunk_hits, has_alternate, first, routes)
+            }
+        };
 
         let mut read_headers = 0;
-        // A fanout gives every message the same hit, and so one range of queues can serve them all.
+        // Neighbours often have one and the same hit, and then one range of queues can serve them all.
         let mut reusable = None;
         while unfinished != 0 {
             let Input { message, key, headers } = inputs[unfinished.trailing_zeros() as usize];
@@ -194,6 +221,26 @@ impl Snapshot {
         }
         read_headers
     }
+}
+
+/// As [`sort_hits`], for a direct exchange and a whole chunk. With one hit at most, each message has a fixed place.
+#[inline(never)]
+fn look_up_keys(
+    keys: &TextMap<Target>,
+    chunk: &[Input],
+    has_alternate: bool,
+    first: usize,
+    routes: &mut Routes,
+) -> u64 {
+    let (base, mut unfinished) = (routes.queues.len(), 0);
+    let (mut hits, spans) = ([Target::default().as_queue(); CHUNK], &mut routes.spans[first..]);
+    keys.get_each::<CHUNK>(chunk.iter().map(|input| input.key), |message, target, found| {
+        hits[message % CHUNK] = target.as_queue();
+        spans[message] = Span { start: base + message, end: base + message + usize::from(found) };
+        unfinished |= u64::from(select_unpredictable(found, !target.is_queue(), has_alternate)) << message;
+    });
+    routes.queues.extend_from_slice(&hits[..chunk.len()]);
+    unfinished
 }
 
 /// Appends the hits to `routes.queues`, message by message, and points each message's span at its own.

@@ -10,7 +10,7 @@ pub(super) struct Span {
 }
 
 /// The queues of each message in a batch, in the order of the messages.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Routes {
     /// Messages with the same queues may share a range, and parts may belong to no message.
     pub(super) queues: Vec<QueueId>,
@@ -48,6 +48,11 @@ impl Routes {
     #[inline(always)]
     pub(super) fn resolve(&self, span: Span) -> Result<&[QueueId], &RouteError> {
         self.queues.get(span.start..span.end).ok_or_else(|| &self.errors[span.start])
+    }
+
+    /// How many queue ids it stores.
+    pub(crate) fn size(&self) -> usize {
+        self.queues.len()
     }
 
     pub(super) fn clear(&mut self) {

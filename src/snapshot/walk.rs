@@ -5,7 +5,8 @@
 
 use super::marks::Marks;
 use super::{ExchangeEntry, Snapshot, routing_keys};
-use crate::matching::{Buffer, Hit, Input, Target, Workspace, find_exact};
+use crate::matching::{Buffer, Hit, Input, Target, Workspace};
+use crate::persistent::TextMap;
 use crate::{ExchangeId, ExchangeKind, Header, QueueId, RouteError};
 
 /// A message that has been checked.
@@ -41,20 +42,11 @@ pub(super) struct Walk {
 }
 
 impl Snapshot {
-    /// Matches messages that are published to `entry`. Only then does the default exchange know queues by name.
+    /// The keys that a message published to `entry` must equal, if that is how it routes. Only for such a message
+    /// does the default exchange know queues by name.
     #[inline(always)]
-    pub(super) fn find_first(
-        &self,
-        entry: &ExchangeEntry,
-        inputs: &[Input],
-        space: &mut Workspace,
-        hits: &mut Buffer<Hit>,
-    ) {
-        if entry.is_default() {
-            find_exact(&self.queue_names, inputs, hits)
-        } else {
-            entry.matcher.find(inputs, space, hits)
-        }
+    pub(super) fn exact_keys<'a>(&'a self, entry: &'a ExchangeEntry) -> Option<&'a TextMap<Target>> {
+        if entry.is_default() { Some(&self.queue_names) } else { entry.matcher.exact_keys() }
     }
 
     /// The exchange that gets what is published to `entry` and matches nothing there.
@@ -80,7 +72,7 @@ impl Walk {
         queues: &mut Vec<QueueId>,
         observer: &mut impl Observer,
     ) -> Result<DependsOn, RouteError> {
-        self.visit(first, message, |inputs, space, hits| snapshot.find_first(first, inputs, space, hits))?;
+        self.visit(first, snapshot.exact_keys(first), message)?;
         self.finish(snapshot, first, message, queues, observer)
     }
 
@@ -104,15 +96,21 @@ impl Walk {
     fn visit(
         &mut self,
         entry: &ExchangeEntry,
+        exact_keys: Option<&TextMap<Target>>,
         message: &Subject,
-        find: impl Fn(&[Input], &mut Workspace, &mut Buffer<Hit>),
     ) -> Result<(), RouteError> {
         if let ExchangeKind::Plugin(kind) = &entry.declared.options.kind {
             return Err(RouteError::Unsupported { exchange: entry.declared.name.to_string(), kind: kind.clone() });
         }
         self.hits.clear();
-        let mut find =
-            |key| find(&[Input { message: 0, key, headers: message.headers }], &mut self.workspace, &mut self.hits);
+        let mut find = |key| match exact_keys {
+            Some(keys) => keys.get(key).into_iter().for_each(|target| self.hits.push(Hit { target, message: 0 })),
+            None => entry.matcher.find(
+                &[Input { message: 0, key, headers: message.headers }],
+                &mut self.workspace,
+                &mut self.hits,
+            ),
+        };
         if message.has_more_keys && entry.matcher.reads_every_key() {
             routing_keys(message.key, message.headers).for_each(&mut find as &mut dyn FnMut(_));
         } else {
@@ -130,6 +128,13 @@ impl Walk {
         queues: &mut Vec<QueueId>,
         observer: &mut impl Observer,
     ) -> Result<DependsOn, RouteError> {
+        if let [only] = *self.hits
+            && only.target.is_queue()
+        {
+            observer.visited(first, &self.hits, None);
+            queues.push(only.target.as_queue());
+            return Ok(DependsOn::FirstHits);
+        }
         let start = queues.len();
         let mut depends_on = DependsOn::FirstHits;
         self.follow_hits(first, first.id, || snapshot.first_alternate(first), queues, observer);
@@ -161,7 +166,7 @@ impl Walk {
             if entry.matcher.reads_headers() {
                 depends_on = DependsOn::Headers;
             }
-            self.visit(entry, message, |inputs, space, hits| entry.matcher.find(inputs, space, hits))?;
+            self.visit(entry, entry.matcher.exact_keys(), message)?;
             self.follow_hits(entry, first, || snapshot.alternate(entry), queues, observer);
         }
         Ok(depends_on)

@@ -1,45 +1,71 @@
 //! A reference-counted box for messages.
 //!
 //! Unlike `Arc`, it is split into all its copies with one plain store, a sole copy is dropped without a
-//! read-modify-write, and its memory can be used again without a trip through the allocator.
+//! read-modify-write, and the last copy can be had back for reuse. `results/unsafe.md` has the gain.
 
 #![allow(unsafe_code)]
 
 use super::UnsafeCell;
 use super::atomic::AtomicUsize;
 use super::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::mem::{ManuallyDrop, MaybeUninit};
-use std::{marker::PhantomData, ops::Deref, ptr::NonNull};
+use std::ops::{Deref, DerefMut};
+use std::{marker::PhantomData, mem::ManuallyDrop, ptr::NonNull};
 
 #[repr(C)]
 struct Inner<T> {
     copies: AtomicUsize,
-    value: UnsafeCell<MaybeUninit<T>>,
+    value: UnsafeCell<T>,
 }
 
-/// The memory for a [`Shared`], with nothing in it. Its count is one.
-pub(crate) struct Blank<T>(Box<Inner<T>>);
+/// A value that has one owner, and room for a count. The count is one.
+pub(crate) struct Unique<T>(Box<Inner<T>>);
 
-// SAFETY: it holds no `T`.
-unsafe impl<T> Send for Blank<T> {}
-// SAFETY: as above.
-unsafe impl<T> Sync for Blank<T> {}
+// SAFETY: `&Unique` gives out nothing but `&T`.
+unsafe impl<T: Sync> Sync for Unique<T> {}
 
-impl<T> Blank<T> {
-    pub(crate) fn new() -> Self {
-        Self(Box::new(Inner { copies: AtomicUsize::new(1), value: UnsafeCell::new(MaybeUninit::uninit()) }))
+impl<T> Unique<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(Box::new(Inner { copies: AtomicUsize::new(1), value: UnsafeCell::new(value) }))
     }
 
+    #[inline(always)]
     pub(crate) fn address(&self) -> *const u8 {
         std::ptr::from_ref(&*self.0).cast()
     }
 
-    /// Stores a value, and lets `finish` complete it where it lies.
     #[inline(always)]
-    pub(crate) fn fill(self, value: T, finish: impl FnOnce(&mut T)) -> Shared<T> {
-        // SAFETY: the box is ours alone.
-        self.0.value.with_mut(|place| finish(unsafe { &mut *place }.write(value)));
+    pub(crate) fn share(self) -> Shared<T> {
         Shared { inner: NonNull::from(Box::leak(self.0)), owns: PhantomData }
+    }
+
+    /// Gives each of `recipients` a copy. There must be some, or the value leaks.
+    #[inline(always)]
+    pub(crate) fn distribute<R>(self, recipients: &[R], mut give: impl FnMut(&R, Shared<T>)) {
+        debug_assert!(!recipients.is_empty());
+        // A needless store would take the cache line away from the core that wrote the value.
+        if recipients.len() > 1 {
+            self.0.copies.store(recipients.len(), Relaxed);
+        }
+        let inner = NonNull::from(Box::leak(self.0));
+        recipients.iter().for_each(|recipient| give(recipient, Shared { inner, owns: PhantomData }));
+    }
+}
+
+impl<T> Deref for Unique<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: the box is ours alone, and is borrowed.
+        self.0.value.with(|value| unsafe { &*value })
+    }
+}
+
+impl<T> DerefMut for Unique<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: the box is ours alone, and is borrowed exclusively.
+        self.0.value.with_mut(|value| unsafe { &mut *value })
     }
 }
 
@@ -71,38 +97,14 @@ impl<T> Shared<T> {
         self.inner().copies.load(Acquire) == 1
     }
 
-    /// The value to change, unless there are other copies.
-    pub(crate) fn get_mut(&mut self) -> Option<&mut T> {
-        // SAFETY: there is no other copy, this one is borrowed exclusively, and the value is initialised.
-        self.is_sole().then(|| self.inner().value.with_mut(|value| unsafe { (*value).assume_init_mut() }))
-    }
-
-    /// Turns a sole copy into one for each of `recipients`, of which there must be some.
-    #[inline(always)]
-    pub(crate) fn distribute<R>(self, recipients: &[R], mut give: impl FnMut(&R, Self)) {
-        assert!(self.is_sole() && !recipients.is_empty());
-        let this = ManuallyDrop::new(self);
-        if recipients.len() > 1 {
-            this.inner().copies.store(recipients.len(), Relaxed);
-        }
-        recipients.iter().for_each(|recipient| give(recipient, Self { inner: this.inner, owns: PhantomData }));
-    }
-
     /// The value, unless there are other copies.
-    pub(crate) fn try_unwrap(self) -> Result<T, Self> {
-        if !self.is_sole() {
-            return Err(self);
-        }
-        // SAFETY: this was the last copy and is forgotten, so the box is ours. The value is read out once.
-        Ok(unsafe {
-            let inner = Box::from_raw(ManuallyDrop::new(self).inner.as_ptr());
-            inner.value.with_mut(|value| (*value).assume_init_read())
-        })
+    pub(crate) fn try_unique(self) -> Result<Unique<T>, Self> {
+        if self.is_sole() { Ok(self.release().expect("a sole copy stays sole")) } else { Err(self) }
     }
 
-    /// Drops this copy. If it was the last, drops the value and returns the memory.
+    /// Drops this copy, and returns the value if it was the last.
     #[inline(always)]
-    pub(crate) fn recycle(self) -> Option<Blank<T>> {
+    pub(crate) fn release(self) -> Option<Unique<T>> {
         // SAFETY: `self` is forgotten.
         unsafe { ManuallyDrop::new(self).give_up() }
     }
@@ -111,20 +113,16 @@ impl<T> Shared<T> {
     ///
     /// `self` must not be used or dropped afterwards.
     #[inline(always)]
-    unsafe fn give_up(&mut self) -> Option<Blank<T>> {
+    unsafe fn give_up(&mut self) -> Option<Unique<T>> {
         if !self.is_sole() {
-            // AcqRel: our reads come before the last copy's drop, and if we are that one, everyone's before ours.
+            // AcqRel: our reads come before the last copy's writes, and if we are that one, everyone's before ours.
             if self.inner().copies.fetch_sub(1, AcqRel) != 1 {
                 return None;
             }
             self.inner().copies.store(1, Relaxed);
         }
-        // SAFETY: this was the last copy, so the box is ours, and its value is still initialised.
-        unsafe {
-            let blank = Blank(Box::from_raw(self.inner.as_ptr()));
-            blank.0.value.with_mut(|value| (*value).assume_init_drop());
-            Some(blank)
-        }
+        // SAFETY: the pointer came from a box, and this was its last copy.
+        Some(Unique(unsafe { Box::from_raw(self.inner.as_ptr()) }))
     }
 }
 
@@ -133,8 +131,8 @@ impl<T> Deref for Shared<T> {
 
     #[inline(always)]
     fn deref(&self) -> &T {
-        // SAFETY: the value is initialised while a copy lives, and is written only through a sole, exclusive one.
-        self.inner().value.with(|value| unsafe { (*value).assume_init_ref() })
+        // SAFETY: only a `Unique` writes the value, and there is none while this copy lives.
+        self.inner().value.with(|value| unsafe { &*value })
     }
 }
 

@@ -9,9 +9,10 @@
 use super::UnsafeCell;
 use super::atomic::AtomicPtr;
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::cpu::prefetch_for_write;
+use std::ops::{Deref, DerefMut};
 use std::{marker::PhantomData, ptr};
 
+#[repr(C)]
 struct Node<T> {
     /// In a cell so that loom checks who touches the node.
     next: UnsafeCell<*mut Node<T>>,
@@ -22,6 +23,41 @@ impl<T> Node<T> {
     fn replace_next(&mut self, next: *mut Self) -> *mut Self {
         // SAFETY: `&mut self` is exclusive.
         self.next.with_mut(|link| unsafe { link.replace(next) })
+    }
+}
+
+/// A boxed item that can be pushed, taken and pushed again without being moved or allocated anew.
+pub(crate) struct Link<T>(Box<Node<T>>);
+
+// SAFETY: outside a stack or chain, a node points nowhere, and is just a box.
+unsafe impl<T: Send> Send for Link<T> {}
+// SAFETY: as above.
+unsafe impl<T: Sync> Sync for Link<T> {}
+
+impl<T> Link<T> {
+    pub(crate) fn new(item: T) -> Self {
+        Self(Box::new(Node { next: UnsafeCell::new(ptr::null_mut()), item }))
+    }
+
+    #[inline(always)]
+    pub(crate) fn address(&self) -> *const u8 {
+        ptr::from_ref(&*self.0).cast()
+    }
+}
+
+impl<T> Deref for Link<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        &self.0.item
+    }
+}
+
+impl<T> DerefMut for Link<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0.item
     }
 }
 
@@ -43,7 +79,12 @@ impl<T> Default for Stack<T> {
 
 impl<T> Stack<T> {
     pub(crate) fn push(&self, item: T) {
-        let node = Box::into_raw(Box::new(Node { next: UnsafeCell::new(ptr::null_mut()), item }));
+        self.push_link(Link::new(item));
+    }
+
+    #[inline]
+    pub(crate) fn push_link(&self, link: Link<T>) {
+        let node = Box::into_raw(link.0);
         let mut newest = self.newest.load(Relaxed);
         loop {
             // SAFETY: the node is ours alone until the exchange succeeds.
@@ -61,9 +102,10 @@ impl<T> Stack<T> {
         self.newest.load(Relaxed).is_null()
     }
 
+    /// Good only for prefetching.
     #[inline]
-    pub(crate) fn prefetch_newest(&self) {
-        prefetch_for_write(self.newest.load(Relaxed));
+    pub(crate) fn newest_address(&self) -> *const u8 {
+        self.newest.load(Relaxed).cast()
     }
 
     /// Everything pushed so far, oldest first.
@@ -112,6 +154,14 @@ impl<T> Chain<T> {
         // SAFETY: a chain owns its nodes.
         unsafe { self.oldest.as_mut() }.map(|node| &mut node.item)
     }
+
+    #[inline]
+    pub(crate) fn next_link(&mut self) -> Option<Link<T>> {
+        // SAFETY: the node came from `Box::into_raw`, and the next line takes it out of the chain that owns it.
+        let mut node = (!self.is_empty()).then(|| unsafe { Box::from_raw(self.oldest) })?;
+        self.oldest = node.replace_next(ptr::null_mut());
+        Some(Link(node))
+    }
 }
 
 impl<T> Iterator for Chain<T> {
@@ -119,10 +169,7 @@ impl<T> Iterator for Chain<T> {
 
     #[inline]
     fn next(&mut self) -> Option<T> {
-        // SAFETY: the node came from `Box::into_raw`, and the next line takes it out of the chain that owns it.
-        let mut node = (!self.is_empty()).then(|| unsafe { Box::from_raw(self.oldest) })?;
-        self.oldest = node.replace_next(ptr::null_mut());
-        Some(node.item)
+        self.next_link().map(|link| link.0.item)
     }
 }
 
