@@ -10,7 +10,7 @@ pub(crate) fn hash_any(value: impl Hash) -> u64 {
     PROCESS_KEY.hash_one(value)
 }
 
-/// The key for hashing a few machine words, at one multiplication each. Tables keep a copy beside their root.
+/// The key for hashing a few machine words, at one multiplication for every two. Tables keep a copy beside their root.
 #[derive(Clone, Copy)]
 pub(crate) struct Seed([u64; 3]);
 
@@ -24,7 +24,8 @@ impl Seed {
     #[inline(always)]
     pub(crate) fn hash<const N: usize>(&self, words: [u64; N]) -> u64 {
         const { assert!(N >= 3, "one multiplication alone mixes too little") };
-        words[2..].iter().fold(self.start(words[0], words[1]), |hash, word| fold(hash, word ^ self.0[2]))
+        let mix_in = |hash, pair: &[u64]| fold(pair[0] ^ self.0[2], pair.get(1).unwrap_or(&0) ^ hash);
+        words[2..].chunks(2).fold(self.start(words[0], words[1]), mix_in)
     }
 
     /// Half a hash of two words. Any mix of such halves needs [`finish`](Self::finish).

@@ -71,6 +71,7 @@ pub(super) type Sealed<T> = Shared<Envelope<T>>;
 
 impl<T> Spare for Blank<T> {
     const BYTES: usize = size_of::<Envelope<T>>();
+    const BUNDLE_BYTES: usize = 32 << 10;
 
     fn allocate() -> Self {
         Unique::new(Envelope {

@@ -7,9 +7,8 @@ use super::message::{Blank, Sealed};
 use super::parcel::Parcel;
 use crate::sync::Pool;
 
-/// The most memory that an engine keeps in spares of each kind.
-const DEPOT_BYTES: usize = 8 << 20;
-const BUNDLE_BYTES: usize = 32 << 10;
+/// The most bundles of each kind that an engine keeps.
+const DEPOT_BUNDLES: usize = if cfg!(leveret_loom) { 1 } else { 256 };
 /// A thread allocates this many before it takes a bundle, so that quiet ones hoard none.
 const QUIET_USES: usize = 64;
 const PREFETCH_AHEAD: usize = 16;
@@ -17,7 +16,8 @@ const PREFETCH_AHEAD: usize = 16;
 /// A box that can be used again.
 pub(super) trait Spare {
     const BYTES: usize;
-    const BUNDLE: usize = BUNDLE_BYTES.div_ceil(Self::BYTES);
+    const BUNDLE_BYTES: usize;
+    const BUNDLE: usize = Self::BUNDLE_BYTES.div_ceil(Self::BYTES);
     fn allocate() -> Self;
     fn prefetch(&self);
 }
@@ -26,7 +26,7 @@ pub(super) struct Depot<S>(Pool<Vec<S>>);
 
 impl<S: Spare> Default for Depot<S> {
     fn default() -> Self {
-        Self(Pool::new(if cfg!(leveret_loom) { 1 } else { DEPOT_BYTES / (S::BUNDLE * S::BYTES) }))
+        Self(Pool::new(DEPOT_BUNDLES.min((DEPOT_BUNDLES * S::BUNDLE_BYTES / S::BYTES).max(1))))
     }
 }
 

@@ -3,10 +3,10 @@
 //! Neighbouring messages mostly have the same header names in the same order. The names are then looked up once, as
 //! a [`Shape`], and only the values are read for each message.
 
+use super::Input;
 use super::buffer::Buffer;
 use super::condition::{self, SLOTS};
 use super::word::{Dictionary, Word};
-use super::{CHUNK, Input};
 use crate::Header;
 use crate::hash::same_text;
 
@@ -138,7 +138,7 @@ impl Conditions {
         long_values: &Dictionary,
     ) {
         let Self { shapes, fields, rows, words, encoded, names, .. } = self;
-        if std::mem::replace(&mut self.edition, edition) != edition || shapes.len() > CHUNK {
+        if std::mem::replace(&mut self.edition, edition) != edition || shapes.len() > 1 {
             shapes.clear();
             fields.clear();
         }

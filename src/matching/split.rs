@@ -5,9 +5,10 @@
 
 use super::Input;
 use super::buffer::Buffer;
-use super::word::Word;
+use super::word::{Dictionary, Word};
 use crate::cpu::{ones, positions_of};
 use crate::hash::{Seed, window};
+use std::ops::Range;
 
 /// The longest word that is its own [`Word`]. Its kind is its length.
 const INLINE: usize = 15;
@@ -47,6 +48,8 @@ pub(super) struct Words {
     /// [`ANY_WORD`], then each word with half its hash, then leftovers that serve as padding.
     pub(super) all: Vec<(Word, u64)>,
     pub(super) sentences: Buffer<Sentence>,
+    /// The words that need a number: where each is in `all`, and in `text`.
+    long: Vec<(usize, Range<usize>)>,
 }
 
 /// One word by itself. `number` is asked if it is long.
@@ -64,7 +67,7 @@ pub(super) fn word_of(text: &[u8], number: impl FnOnce(&[u8]) -> u64) -> Word {
 impl Words {
     /// Replaces the words with those of these keys. The empty key has none.
     #[inline(always)]
-    pub(super) fn split(&mut self, inputs: &[Input], seed: &Seed, number: impl Fn(&[u8]) -> u64) {
+    pub(super) fn split(&mut self, inputs: &[Input], seed: &Seed, dictionary: &Dictionary) {
         let bytes: usize = inputs.iter().map(|input| input.key.len()).sum();
         if self.text.len() < bytes + PADDING || self.all.len() < 1 + bytes + inputs.len() + REACH {
             self.grow(bytes + inputs.len());
@@ -78,27 +81,43 @@ impl Words {
 
         self.sentences.clear();
         let mut sentences = self.sentences.append(inputs.len());
-        let (mut rest, mut next) = (&*text, 1);
+        let (mut at, mut next) = (0, 1);
         for &Input { key, message, .. } in inputs {
             let first = next;
-            let mut keep = |word: Word| {
+            let mut keep = |word: Result<Word, Range<usize>>| {
+                let word = word.unwrap_or_else(|place| {
+                    self.long.push((next, place));
+                    Word::new(NUMBERED, 0)
+                });
                 all[next] = (word, word.hash(seed));
                 next += 1;
             };
             if key.len() < BLOCK {
-                let block = window(rest, 0);
                 let end = 1 << key.len();
-                cut_block(block, dots(block) & (end - 1) | end & !1, &number, &mut keep);
+                cut_block(text, at, end - 1, end & !1, &mut keep);
             } else {
-                cut_long(rest, key.len(), &number, &mut keep);
+                cut_long(text, at..at + key.len(), &mut keep);
             }
             sentences.push_if(true, Sentence { first: first as u32, count: (next - first) as u16, message });
-            rest = &rest[key.len()..];
+            at += key.len();
+        }
+
+        if !self.long.is_empty() {
+            dictionary.number_each(
+                &self.long,
+                |(_, place)| &text[place.clone()],
+                |&(at, _), number| {
+                    let word = Word::new(NUMBERED, number.into());
+                    all[at] = (word, word.hash(seed));
+                },
+            );
+            self.long.clear();
         }
     }
 
     #[cold]
     fn grow(&mut self, size: usize) {
+        let size = size.max(BLOCK);
         self.text.resize(self.text.len().max(2 * size + PADDING), 0);
         self.all.resize(self.all.len().max(2 * size + 1 + REACH), (ANY_WORD, 0));
     }
@@ -117,55 +136,58 @@ fn copy(key: &[u8], to: &mut [u8]) {
     }
 }
 
-/// A bit for each dot in a block.
+/// Cuts the words of the block at `at` that end at a dot within `mask`, or at a bit of `end`. A long word is passed on
+/// as its place in `text`. Returns where in the block the next word would start.
 #[inline(always)]
-fn dots(block: &[u8; PADDING]) -> u64 {
-    (0..BLOCK).step_by(16).fold(0, |dots, from| dots | u64::from(positions_of(b'.', window(block, from))) << from)
-}
-
-/// Cuts the words that end where `ends` has bits, and returns where the next would start.
-#[inline(always)]
-fn cut_block(block: &[u8; PADDING], ends: u64, number: &impl Fn(&[u8]) -> u64, keep: &mut impl FnMut(Word)) -> usize {
-    ones(ends).fold(0, |start, end| {
-        keep(match FIRST_BYTES.get(end - start) {
-            Some(mask) => Word::new((end - start) as u8, u128::from_le_bytes(*window(block, start)) & mask),
-            None => Word::new(NUMBERED, number(&block[start..end]).into()),
-        });
+fn cut_block(text: &[u8], at: usize, mask: u64, end: u64, keep: &mut impl FnMut(Result<Word, Range<usize>>)) -> usize {
+    let block: &[u8; PADDING] = window(text, at);
+    let dots =
+        (0..BLOCK).step_by(16).fold(0, |dots, from| dots | u64::from(positions_of(b'.', window(block, from))) << from);
+    ones(dots & mask | end).fold(0, |start, end| {
+        match FIRST_BYTES.get(end - start) {
+            Some(mask) => keep(Ok(Word::new((end - start) as u8, u128::from_le_bytes(*window(block, start)) & mask))),
+            None => keep(Err(at + start..at + end)),
+        }
         end + 1
     })
 }
 
-/// Cuts the first `len` bytes of padded text, with each block starting at a word.
+/// Cuts a key of any length, with each block starting at a word.
 #[inline(always)]
-fn cut_long(mut text: &[u8], mut len: usize, number: &impl Fn(&[u8]) -> u64, keep: &mut impl FnMut(Word)) {
-    loop {
-        let block = window(text, 0);
-        let ends = if len < BLOCK { dots(block) & ((1 << len) - 1) | 1 << len } else { dots(block) };
-        let mut used = cut_block(block, ends, number, keep);
+fn cut_long(text: &[u8], mut key: Range<usize>, keep: &mut impl FnMut(Result<Word, Range<usize>>)) {
+    while key.start <= key.end {
+        let end = 1_u64.checked_shl(key.len() as u32).unwrap_or(0);
+        let mut used = cut_block(text, key.start, end.wrapping_sub(1), end, keep);
         if used == 0 {
-            used = 1 + text[..len].iter().position(|&byte| byte == b'.').unwrap_or(len);
-            keep(Word::new(NUMBERED, number(&text[..used - 1]).into()));
+            used = 1 + text[key.clone()].iter().position(|&byte| byte == b'.').unwrap_or(key.len());
+            keep(Err(key.start..key.start + used - 1));
         }
-        let Some(left) = len.checked_sub(used) else { return };
-        (text, len) = (&text[used..], left);
+        key.start += used;
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::matching::targets::Change;
 
     #[test]
     fn agrees_with_the_standard_library_at_every_length() {
-        let (number, mut words) = (|text: &[u8]| crate::hash::hash_any(text), Words::default());
+        let (mut dictionary, mut words) = (Dictionary::default(), Words::default());
         for len in 1..200_usize {
             let key =
                 |period| Vec::from_iter((1..=len).map(|at| if at % period == 0 { b'.' } else { at as u8 | 0x40 }));
             let keys = [1, 2, 3, 7, 16, 17, 63, 64, 65, 300].map(key);
-            words.split(&keys.each_ref().map(|key| Input { message: 0, key, headers: &[] }), &Seed::default(), number);
-            for (key, sentence) in keys.iter().zip(words.sentences.iter()) {
+            let mut word = |text| word_of(text, |text| dictionary.apply(Change::Add, text));
+            let expected = keys.each_ref().map(|key| Vec::from_iter(key.split(|&byte| byte == b'.').map(&mut word)));
+            words.split(
+                &keys.each_ref().map(|key| Input { message: 0, key, headers: &[] }),
+                &Seed::default(),
+                &dictionary,
+            );
+            for (expected, sentence) in expected.into_iter().zip(words.sentences.iter()) {
                 let found = words.all[sentence.first as usize..][..sentence.count.into()].iter().map(|&(word, _)| word);
-                assert!(found.eq(key.split(|&byte| byte == b'.').map(|text| word_of(text, number))), "{key:?}");
+                assert!(found.eq(expected), "{len} bytes");
             }
         }
     }

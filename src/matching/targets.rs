@@ -10,7 +10,7 @@ use std::sync::Arc;
 const EXCHANGE: u32 = 1 << 31;
 const LIST: u32 = 1 << 30;
 /// Beyond this a list becomes a table, so that a change does not copy all of it.
-const FEW: usize = 128;
+const FEW: usize = 512;
 
 /// A queue, an exchange, or a list of them in [`Lists`]: an id, with its kind in the spare bits of the index.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -136,10 +136,27 @@ pub(crate) struct Lists {
 }
 
 impl Lists {
-    /// Visits each queue and exchange that `target` stands for, once.
+    /// Appends the queues that `target` stands for, and passes on the exchanges. Each comes once.
     #[inline(always)]
-    pub(crate) fn for_each(&self, target: Target, mut visit: impl FnMut(Target)) {
-        if target.is_list() { self.list(target).for_each(|member, _| visit(member)) } else { visit(target) }
+    pub(crate) fn expand(&self, target: Target, queues: &mut Vec<QueueId>, exchange: impl FnMut(ExchangeId)) {
+        if target.is_queue() { queues.push(target.as_queue()) } else { self.expand_other(target, queues, exchange) }
+    }
+
+    #[inline(never)]
+    fn expand_other(&self, target: Target, queues: &mut Vec<QueueId>, mut exchange: impl FnMut(ExchangeId)) {
+        if !target.is_list() {
+            return exchange(target.as_exchange());
+        }
+        let start = queues.len();
+        match self.list(target) {
+            List::Few(members) => queues.extend(members.iter().map(|(member, _)| member.as_queue())),
+            list => list.for_each(|member, _| queues.push(member.as_queue())),
+        }
+        // Exchanges are rare, so it is quicker to copy everything and look for them afterwards.
+        if queues[start..].iter().fold(0, |kinds, queue| kinds | queue.index) & EXCHANGE != 0 {
+            let exchanges = queues.extract_if(start.., |member| !Target::from(*member).is_queue());
+            exchanges.for_each(|member| exchange(Target::from(member).as_exchange()));
+        }
     }
 
     #[inline]

@@ -49,7 +49,7 @@ impl Topic {
 
     pub(super) fn find(&self, inputs: &[Input], workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
         let Workspace { words, attempts, frontier, floated, .. } = workspace;
-        words.split(inputs, self.layouts.seed(), |text| self.long_words.number(text));
+        words.split(inputs, self.layouts.seed(), &self.long_words);
         if let Some(target) = self.every_key {
             inputs.iter().for_each(|input| hits.push(Hit { target, message: input.message }));
         }

@@ -54,6 +54,24 @@ impl Dictionary {
         if self.entries.is_empty() { 0 } else { self.entries.get(text).map_or(0, |entry| entry.number) }
     }
 
+    /// Reports the number of each item's text, as [`number`](Self::number) gives it. Zero may go unreported.
+    #[inline(never)]
+    pub(super) fn number_each<'a, I>(
+        &self,
+        items: &[I],
+        text: impl Fn(&I) -> &'a [u8],
+        mut report: impl FnMut(&I, u64),
+    ) {
+        const TOGETHER: usize = 64;
+        if self.entries.is_empty() {
+            return;
+        }
+        for items in items.chunks(TOGETHER) {
+            let report = |at: usize, entry: Entry, found| report(&items[at], u64::from(found) * entry.number);
+            self.entries.get_each::<TOGETHER>(items.iter().map(&text), report);
+        }
+    }
+
     /// Counts a use more or less, and returns the text's number.
     pub(super) fn apply(&mut self, change: Change, text: &[u8]) -> u64 {
         let Entry { number, uses } = self.entries.get(text).unwrap_or_else(|| {

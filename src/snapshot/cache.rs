@@ -14,8 +14,8 @@ const TRIAL_KEYS: usize = 2048;
 const TRIAL_HITS: usize = TRIAL_KEYS / 2;
 /// Long enough that failed trials cost about one part in a hundred.
 const REST_MESSAGES: usize = 1 << 21;
-/// Longer answers take about as long to copy as to find.
-const MAX_ANSWER: usize = 64;
+/// Longer answers would crowd out too many others.
+const MAX_ANSWER: usize = 1024;
 const MAX_STORED_QUEUES: usize = 1 << 20;
 const MAX_TAIL_BYTES: usize = 8 << 20;
 

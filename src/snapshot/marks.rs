@@ -1,24 +1,40 @@
-//! A set of small numbers.
+//! A set of small numbers that is emptied in constant time.
 
-/// A bit for each index. Users unmark what they marked, so that emptying it never costs its whole size.
-#[derive(Default)]
-pub(super) struct Marks(Vec<u64>);
+/// An index is in the set if its stamp is the current one.
+pub(super) struct Marks {
+    stamps: Vec<u32>,
+    current: u32,
+}
+
+impl Default for Marks {
+    fn default() -> Self {
+        Self { stamps: Vec::new(), current: 1 }
+    }
+}
 
 impl Marks {
-    /// Returns whether the mark is new.
     #[inline]
-    pub(super) fn mark(&mut self, index: usize) -> bool {
-        if index / 64 >= self.0.len() {
-            self.0.resize((index / 64 + 1).next_power_of_two(), 0);
-        }
-        let (word, bit) = (&mut self.0[index / 64], 1 << (index % 64));
-        let is_new = *word & bit == 0;
-        *word |= bit;
-        is_new
+    pub(super) fn clear(&mut self) {
+        self.current = self.current.checked_add(1).unwrap_or_else(|| {
+            self.stamps.fill(0);
+            1
+        });
     }
 
-    #[inline]
-    pub(super) fn unmark(&mut self, index: usize) {
-        self.0[index / 64] &= !(1 << (index % 64));
+    /// Returns whether the mark is new.
+    #[inline(always)]
+    pub(super) fn mark(&mut self, index: usize) -> bool {
+        if index >= self.stamps.len() {
+            self.grow(index);
+        }
+        std::mem::replace(&mut self.stamps[index], self.current) != self.current
+    }
+
+    #[cold]
+    fn grow(&mut self, index: usize) {
+        // Fresh zeroed memory costs nothing until it is touched.
+        let mut stamps = vec![0; (index + 1).next_power_of_two().max(64)];
+        stamps[..self.stamps.len()].copy_from_slice(&self.stamps);
+        self.stamps = stamps;
     }
 }

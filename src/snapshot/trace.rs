@@ -22,13 +22,7 @@ impl Observer for Vec<Hop> {
     fn visited(&mut self, entry: &ExchangeEntry, hits: &[Hit], alternate: Option<ExchangeId>) {
         let mut hop = Hop { exchange: entry.id, queues: Vec::new(), exchanges: Vec::new(), alternate };
         for hit in hits {
-            entry.matcher.lists().for_each(hit.target, |target| {
-                if target.is_queue() {
-                    hop.queues.push(target.as_queue())
-                } else {
-                    hop.exchanges.push(target.as_exchange())
-                }
-            });
+            entry.matcher.lists().expand(hit.target, &mut hop.queues, |exchange| hop.exchanges.push(exchange));
         }
         hop.queues.sort_unstable();
         hop.queues.dedup();

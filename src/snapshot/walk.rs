@@ -140,7 +140,8 @@ impl Walk {
         self.follow_hits(first, first.id, || snapshot.first_alternate(first), queues, observer);
         if !self.itinerary.is_empty() {
             let outcome = self.travel(snapshot, first.id, message, queues, observer);
-            self.itinerary.drain(..).for_each(|id| self.in_itinerary.unmark(id.index()));
+            self.itinerary.clear();
+            self.in_itinerary.clear();
             depends_on = outcome?;
         } else if self.hits.len() <= 1 {
             return Ok(depends_on);
@@ -190,29 +191,25 @@ impl Walk {
         observer.visited(entry, &self.hits, alternate);
         alternate.into_iter().for_each(&mut plan);
         for hit in self.hits.iter() {
-            entry.matcher.lists().for_each(hit.target, |target| {
-                if target.is_queue() { queues.push(target.as_queue()) } else { plan(target.as_exchange()) }
-            });
+            entry.matcher.lists().expand(hit.target, queues, &mut plan);
         }
     }
 
     #[inline]
     fn drop_repeats(&mut self, queues: &mut Vec<QueueId>, start: usize) {
-        let (mut seen, mut maybe_twice) = (0_u64, 0);
-        for queue in &queues[start..] {
-            let bit = 1 << (queue.index % 64);
-            maybe_twice |= seen & bit;
-            seen |= bit;
-        }
-        if maybe_twice == 0 {
+        let found = &mut queues[start..];
+        if let [a, b] = found
+            && a != b
+        {
             return;
         }
-        let mut kept = start;
-        for at in start..queues.len() {
-            queues[kept] = queues[at];
-            kept += usize::from(self.delivered.mark(queues[at].index()));
+        self.delivered.clear();
+        let mut kept = 0;
+        for at in 0..found.len() {
+            let queue = found[at];
+            found[kept] = queue;
+            kept += usize::from(self.delivered.mark(queue.index()));
         }
-        queues.truncate(kept);
-        queues[start..].iter().for_each(|queue| self.delivered.unmark(queue.index()));
+        queues.truncate(start + kept);
     }
 }
