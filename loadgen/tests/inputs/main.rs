@@ -2,6 +2,7 @@
 
 mod bench;
 mod derived_traffic;
+mod fuzz;
 mod scenarios;
 mod sources;
 
