@@ -28,11 +28,13 @@ enum Storage {
 
 impl Headers {
     /// No headers. Does not allocate.
+    #[inline]
     pub const fn new() -> Self {
         Self::from_static(&[])
     }
 
     /// Headers that live as long as the program. Clones of them touch no reference count.
+    #[inline]
     pub const fn from_static(headers: &'static [Header<'static>]) -> Self {
         Self(Storage::Static(headers))
     }

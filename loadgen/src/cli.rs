@@ -8,19 +8,19 @@ use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::provenance::without_credentials;
-use crate::{interrupt, run, sweep, terminal};
+use crate::{bench, check, compare, diff, interrupt, presets, route, run, sweep, terminal};
 
 /// The exit status for bad input or usage, as clap has it too.
 const BAD_INPUT: u8 = 2;
 
 const AFTER_HELP: &str = "\
 Examples:
-  leveret run                                  A short load test of a built-in preset
-  leveret run definitions.json -r 100k -z 30s  Your RabbitMQ export at a fixed rate
-  leveret sweep definitions.json --max-p99 1ms The highest rate within a latency limit
-  leveret check definitions.json               Mistakes in the topology
+  leveret run                                    A short load test of a built-in preset
+  leveret run definitions.json -r 100k -z 30s    Your RabbitMQ export at a fixed rate
+  leveret sweep definitions.json --max-p99 1ms   The highest rate within a latency limit
+  leveret check definitions.json                 Mistakes in the topology
+  leveret diff old.json new.json                 What a change would route differently
   leveret route definitions.json -e orders -k order.eu.created --explain
-  leveret diff old.json new.json               What a change would route differently
 
 Exit status: 0 fine; 1 a check or limit failed, or diff found changes; 2 bad input or usage; 130 Ctrl-C.";
 
@@ -38,11 +38,11 @@ enum Command {
     Run(run::Args),
     /// Repeat a run over rates, worker counts or sizes
     Sweep(sweep::Args),
-    Bench(crate::bench::Args),
-    Route(crate::route::Args),
-    Check(crate::check::Args),
-    Diff(crate::diff::Args),
-    Compare(crate::compare::Args),
+    Bench(bench::Args),
+    Route(route::Args),
+    Check(check::Args),
+    Diff(diff::Args),
+    Compare(compare::Args),
     /// List the built-in topologies
     Presets,
     /// Print a completion script for a shell
@@ -72,12 +72,12 @@ fn parse() -> Cli {
 
 fn execute(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Bench(args) => crate::bench::execute(args),
-        Command::Route(args) => crate::route::execute(args),
-        Command::Check(args) => crate::check::execute(args),
-        Command::Diff(args) => crate::diff::execute(args),
-        Command::Compare(args) => crate::compare::execute(args),
-        Command::Presets => crate::presets::execute(),
+        Command::Bench(args) => bench::execute(args),
+        Command::Route(args) => route::execute(args),
+        Command::Check(args) => check::execute(args),
+        Command::Diff(args) => diff::execute(args),
+        Command::Compare(args) => compare::execute(args),
+        Command::Presets => presets::execute(),
         Command::Run(args) => run::execute(args),
         Command::Sweep(args) => sweep::execute(args),
         Command::Completions { shell } => print_completions(shell),

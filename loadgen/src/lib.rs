@@ -3,21 +3,20 @@
 #[cfg(feature = "amqp")]
 pub mod amqp;
 pub mod bench;
-pub mod cli;
-pub mod heap;
-pub mod interrupt;
-pub mod output;
-pub mod provenance;
-pub mod run;
-
 pub mod check;
+pub mod cli;
 pub mod compare;
 pub mod describe;
 pub mod diff;
+pub mod heap;
+pub mod interrupt;
 pub mod messages;
+pub mod output;
 pub mod presets;
+pub mod provenance;
 pub mod report;
 pub mod route;
+pub mod run;
 pub mod scenario;
 pub mod source;
 pub mod suggest;

@@ -1,9 +1,12 @@
 //! The in-process backend: one `Engine` for each vhost, used through the public API as an application would.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use leveret::{Binding, Builder, Consumer, Engine, ExchangeId, Headers, Message, Publisher, RecvError, Refusal, Wait};
+use leveret::{
+    Binding, Builder, Consumer, Engine, ExchangeId, ExchangeRef, Headers, Message, Publisher, RecvError, Refusal, Wait,
+};
 
 use super::backend::{self, Backend, Change, Description, Discards, Obstacle, QueueCounts, Sent, Sink, Stamp};
 use super::payload::Payload;
@@ -26,7 +29,7 @@ pub struct Engines<'a, P: Payload> {
 struct Vhost<P: Payload> {
     engine: Engine<P>,
     /// Each queue's index in the plan, by `QueueId::index`.
-    queues: std::sync::Arc<[u32]>,
+    queues: Arc<[u32]>,
 }
 
 impl<'a, P: Payload> Engines<'a, P> {
@@ -139,11 +142,14 @@ impl<P: Payload> backend::Sender for Sender<'_, P> {
                 position + plan.traffic.range(positions.clone()).take_while(|it| target(it.target).0 == vhost).count();
         }
         let offered = positions.len();
-        let mut messages =
-            plan.traffic.range(positions.clone()).zip(positions).zip(stamps).map(|((message, at), stamp)| {
-                Message::new(target(message.target).1, message.routing_key, P::new(stamp, || plan.size(at)))
-                    .headers(Headers::from_static(message.headers))
-            });
+        let cycle = plan.traffic.range(positions.clone()).zip(positions);
+        let mut messages = cycle.zip(stamps).map(|((message, position), stamp)| Message {
+            exchange: ExchangeRef::Id(target(message.target).1),
+            routing_key: message.routing_key,
+            headers: Headers::from_static(message.headers),
+            mandatory: false,
+            payload: P::new(stamp, || plan.size(position)),
+        });
 
         let publisher = &mut self.publishers[vhost];
         let attempt = if offered == 1
@@ -182,7 +188,7 @@ fn obstacle(refusal: Refusal) -> Result<Obstacle> {
 
 pub struct Receiver<P: Payload> {
     consumer: Consumer<P>,
-    queues: std::sync::Arc<[u32]>,
+    queues: Arc<[u32]>,
 }
 
 impl<P: Payload> backend::Receiver for Receiver<P> {

@@ -3,7 +3,8 @@
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use leveret::Overflow;
 
 use super::backend::{Backend, Discards, QueueCounts};
 use super::control::{Control, EarlyEnd};
@@ -69,14 +70,16 @@ impl Census {
             }
             let (before, counts) = (self.baseline[queue], &mut self.counts[queue]);
             self.discarded -= counted(counts.dropped) + counted(counts.rejected);
-            let since = |now, before| match now {
+            // A queue that was not told to discard in this way has lost those copies, however well it counts them.
+            let since = |now, before, way| match now {
+                Discards::Counted(_) if plan.queues[queue].overflow != way => Discards::Counted(0),
                 Discards::Counted(now) => Discards::Counted(now.saturating_sub(counted(before))),
                 Discards::Uncounted => now,
             };
             *counts = QueueCounts {
                 depth: counts.depth.max(now.depth),
-                dropped: since(now.dropped, before.dropped),
-                rejected: since(now.rejected, before.rejected),
+                dropped: since(now.dropped, before.dropped, Overflow::DropHead),
+                rejected: since(now.rejected, before.rejected, Overflow::RejectPublish),
             };
             self.discarded += counted(counts.dropped) + counted(counts.rejected);
         });
@@ -94,8 +97,7 @@ pub fn progress_bar(settings: &Settings, label: &'static str) -> ProgressBar {
         return ProgressBar::hidden();
     }
     let style = ProgressStyle::with_template("{prefix} {bar:20} {wide_msg}").expect("the template is valid");
-    let bar =
-        ProgressBar::new(1000).with_style(style).with_prefix(label).with_finish(indicatif::ProgressFinish::AndClear);
+    let bar = ProgressBar::new(1000).with_style(style).with_prefix(label).with_finish(ProgressFinish::AndClear);
     bar.tick();
     bar
 }

@@ -8,27 +8,26 @@ pub trait Payload: Send + Sync + 'static {
     /// A payload of `size` bytes, all of them written.
     fn new(stamp: Stamp, size: impl FnOnce() -> usize) -> Self;
 
-    /// Reads from every cache line of the payload.
+    /// Reads the stamp, and from every cache line of a heap buffer.
     fn read(&self) -> Stamp;
 }
 
-/// Serves every size up to its own. The stamp's halves sit at the two ends, so reading it reads the whole value.
+/// Serves every size up to its own 64 bytes.
 #[repr(C)]
 pub struct Inline {
-    ticket: u64,
+    stamp: Stamp,
     body: [u64; 6],
-    due: u64,
 }
 
 impl Payload for Inline {
     #[inline(always)]
-    fn new(Stamp { ticket, due }: Stamp, _: impl FnOnce() -> usize) -> Self {
-        Self { ticket, body: [ticket; 6], due }
+    fn new(stamp: Stamp, _: impl FnOnce() -> usize) -> Self {
+        Self { stamp, body: [stamp.ticket; 6] }
     }
 
     #[inline(always)]
     fn read(&self) -> Stamp {
-        Stamp { ticket: self.ticket, due: self.due }
+        self.stamp
     }
 }
 

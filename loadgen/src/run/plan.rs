@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use ahash::{AHashMap, AHashSet};
 use anyhow::{Context, Result, anyhow, bail};
-use leveret::{ExchangeKind, Header, RouteError, Router, Scratch, Snapshot, Topology};
+use leveret::{ExchangeKind, Header, Overflow, RouteError, Router, Scratch, Snapshot, Topology};
 
 use super::churn::ChurnPlan;
 use super::expectation::{self, Expectations, Route};
@@ -45,6 +46,7 @@ pub struct Queue {
     pub vhost: usize,
     pub name: Arc<str>,
     pub role: Role,
+    pub overflow: Overflow,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -81,6 +83,7 @@ impl<'a> Plan<'a> {
                 vhost: index,
                 name: queue.name.clone(),
                 role: if churn.owns(&queue.name) { Role::Churn } else { Role::Ordinary },
+                overflow: queue.options.overflow,
             }));
         }
 
@@ -126,7 +129,7 @@ impl<'a> Plan<'a> {
 
 /// The vhosts that the traffic names and the source has, by name.
 fn vhosts_in_use<'a>(source: &'a Source, traffic: &Traffic) -> Vec<Vhost<'a>> {
-    let named: ahash::AHashSet<&str> = traffic.targets().iter().map(|target| &*target.vhost).collect();
+    let named: AHashSet<&str> = traffic.targets().iter().map(|target| &*target.vhost).collect();
     let in_use = source.definitions.vhosts.iter().filter(|(name, _)| named.contains(name.as_str()));
     in_use.map(|(name, topology)| Vhost { name, topology: Cow::Borrowed(topology) }).collect()
 }
@@ -207,7 +210,7 @@ struct Predictor {
     indexes: Vec<u32>,
     reached: Vec<u32>,
     /// For each target seen so far, its route if that is the same for every message.
-    fixed_routes: ahash::AHashMap<usize, Option<Route>>,
+    fixed_routes: AHashMap<usize, Option<Route>>,
 }
 
 impl Predictor {
@@ -256,8 +259,8 @@ impl Predictor {
 
 /// Gives the slow consumers their queues, in whichever vhosts have a queue of that name.
 fn slow_down(queues: &mut [Queue], settings: &Settings) -> Result<()> {
-    let paces: ahash::AHashMap<_, _> = settings.slow_consumers.iter().map(|slow| (&*slow.queue, slow.pace)).collect();
-    let mut found = ahash::AHashSet::new();
+    let paces: AHashMap<_, _> = settings.slow_consumers.iter().map(|slow| (&*slow.queue, slow.pace)).collect();
+    let mut found = AHashSet::new();
     for queue in queues.iter_mut().filter(|queue| queue.role == Role::Ordinary) {
         if let Some((&name, &pace)) = paces.get_key_value(&*queue.name) {
             queue.role = Role::Slow(pace);

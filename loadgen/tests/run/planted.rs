@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use leveret::Binding;
 use leveret_loadgen::presets::Preset;
-use leveret_loadgen::run::backend::{Backend, Change, Description, QueueCounts, Receiver, Sender, Sent, Sink, Stamp};
+use leveret_loadgen::run::backend::{
+    Backend, Change, Description, Discards, QueueCounts, Receiver, Sender, Sent, Sink, Stamp,
+};
 use leveret_loadgen::run::engine::Engines;
 use leveret_loadgen::run::payload::Inline;
 use leveret_loadgen::run::plan::Plan;
@@ -21,6 +23,7 @@ enum Fault {
     Lose,
     Duplicate,
     LoseOneAndDuplicateAnother,
+    DropFromABlockingQueue,
     Reorder,
     Misroute,
     Corrupt,
@@ -65,8 +68,10 @@ impl<'a, B: Backend> Backend for Planted<'a, B> {
         self.inner.change(vhost, change, binding)
     }
 
-    fn queue_counts(&self, report: impl FnMut(usize, QueueCounts)) {
-        self.inner.queue_counts(report);
+    fn queue_counts(&self, mut report: impl FnMut(usize, QueueCounts)) {
+        let claims_a_drop = self.fault == Fault::DropFromABlockingQueue && !self.sent.lock().unwrap().is_empty();
+        let dropped = Discards::Counted(claims_a_drop.into());
+        self.inner.queue_counts(|queue, counts| report(queue, QueueCounts { dropped, ..counts }));
     }
 }
 
@@ -103,7 +108,7 @@ impl<R: Receiver> Receiver for Planted<'_, R> {
             self.seen += 1;
             let genuine = (queue, stamp);
             let passed_on = match (self.fault, self.seen) {
-                (Fault::Lose | Fault::LoseOneAndDuplicateAnother, VICTIM) => vec![],
+                (Fault::Lose | Fault::LoseOneAndDuplicateAnother | Fault::DropFromABlockingQueue, VICTIM) => vec![],
                 (Fault::Duplicate, VICTIM) | (Fault::LoseOneAndDuplicateAnother, 1) => vec![genuine; 2],
                 (Fault::Misroute, VICTIM) => vec![(queue ^ 1, stamp)],
                 (Fault::Corrupt, VICTIM) => vec![(queue, Stamp::FOREIGN)],
@@ -145,6 +150,7 @@ fn each_planted_fault_is_caught_and_named() {
         (Fault::Lose, [1, 0, 0, 0]),
         (Fault::Duplicate, [0, 1, 0, 0]),
         (Fault::LoseOneAndDuplicateAnother, [1, 1, 0, 0]),
+        (Fault::DropFromABlockingQueue, [1, 0, 0, 0]),
         (Fault::Reorder, [0, 0, 1, 0]),
         (Fault::Misroute, [1, 0, 0, 1]),
         (Fault::Corrupt, [1, 0, 0, 1]),
