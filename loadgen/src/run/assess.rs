@@ -64,7 +64,11 @@ pub fn assess(findings: Findings, description: &Description, plan: &Plan, settin
         cpu_seconds: findings.cpu.as_secs_f64(),
         messages_per_second: published as f64 / seconds,
         deliveries_per_second: copies.delivered as f64 / seconds,
-        latency_ns: latency::summarise(&findings.latency, Sampling::new(settings).one_in, settings.rate.is_none()),
+        latency_ns: latency::summarise(
+            &findings.latency,
+            Sampling::new(settings, plan).one_in,
+            settings.rate.is_none(),
+        ),
         churn: (settings.churn > 0.0).then(|| Churn {
             rate: settings.churn,
             changes: findings.changes,

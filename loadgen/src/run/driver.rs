@@ -16,7 +16,7 @@ use super::ledger::{Ledger, Rows};
 use super::monitor::{Census, Monitor, progress_bar};
 use super::pace::Clock;
 use super::plan::Plan;
-use super::publishing::{self, Orders, Record, Share};
+use super::publishing::{self, Orders, Record, Sampling, Share};
 use super::result::{Copies, Interval};
 use super::settings::Settings;
 use crate::interrupt;
@@ -97,8 +97,14 @@ impl<B: Backend> Driver<'_, B> {
 
         let clock = Clock::starting_in(LEAD_PER_THREAD * (shares.len() + duties.len() + 2) as u32);
         let control = &Control::new(clock, shares.len(), duties.len());
-        let orders =
-            Orders { settings, control, cycle_len: plan.cycle_len(), batch: description.batch, seed: plan.source.seed };
+        let orders = Orders {
+            settings,
+            control,
+            cycle_len: plan.cycle_len(),
+            batch: description.batch,
+            sampling: Sampling::new(settings, plan),
+            seed: plan.source.seed,
+        };
         let mut monitor = Monitor::new((backend, plan, settings), &shares, control, census, bar);
         let cpu = ProcessTime::now();
 

@@ -18,12 +18,17 @@ use crate::terminal::quote;
 const QUEUED_BYTES: usize = 1 << 30;
 const BATCH_BYTES: usize = 1 << 20;
 
+/// A run ends only when the rings are empty, so with a wide fan-out they shrink to stand for about this many copies.
+const RING_COPIES: usize = 1 << 24;
+
+/// If a ring of this many messages would do no harm, its size is left to the engine.
+const ROOMY_RING: usize = 1 << 14;
+
 pub struct Engines<'a, P: Payload> {
     plan: &'a Plan<'a>,
     vhosts: Vec<Vhost<P>>,
     /// The vhost and exchange of each of the traffic's targets that exists.
     targets: Vec<Option<(usize, ExchangeId)>>,
-    mean_size: usize,
 }
 
 struct Vhost<P: Payload> {
@@ -34,10 +39,10 @@ struct Vhost<P: Payload> {
 
 impl<'a, P: Payload> Engines<'a, P> {
     pub fn start(plan: &'a Plan<'a>, settings: EngineSettings) -> Result<Self> {
-        let mean_size = (plan.sizes().sum::<usize>() / plan.cycle_len()).max(1);
+        let builder = builder(settings, plan);
         let mut vhosts = Vec::new();
         for (index, vhost) in plan.vhosts.iter().enumerate() {
-            let engine = builder(settings, mean_size).start().context("cannot start the engine")?;
+            let engine = builder.clone().start().context("cannot start the engine")?;
             engine.load(&vhost.topology).with_context(|| format!("cannot load vhost {}", quote(vhost.name)))?;
             let snapshot = engine.snapshot();
             let mut queues = vec![0; snapshot.queue_slots()];
@@ -50,18 +55,22 @@ impl<'a, P: Payload> Engines<'a, P> {
         let targets = (plan.traffic.targets().iter().zip(&plan.target_vhosts))
             .map(|(target, &vhost)| Some((vhost?, vhosts[vhost?].engine.exchange_id(&target.exchange)?)))
             .collect();
-        Ok(Self { plan, vhosts, targets, mean_size })
+        Ok(Self { plan, vhosts, targets })
     }
 }
 
-fn builder(settings: EngineSettings, mean_size: usize) -> Builder {
+fn builder(settings: EngineSettings, plan: &Plan) -> Builder {
     let mut builder = Builder::new().wait(if settings.busy_poll { Wait::BusyPoll } else { Wait::Sleep });
     if let Some(workers) = settings.workers {
         builder = builder.workers(workers);
     }
-    if mean_size > 256 {
-        let messages = QUEUED_BYTES / mean_size;
-        builder = builder.message_limit(messages).ring_size((messages / 4).clamp(2, 1024));
+    let (size, fan_out) = (plan.mean_size(), plan.fan_out());
+    if size > 256 {
+        builder = builder.message_limit(QUEUED_BYTES / size);
+    }
+    let ring = (QUEUED_BYTES / 4 / size).min((RING_COPIES / fan_out.max(1)).max(256));
+    if ring < ROOMY_RING {
+        builder = builder.ring_size(ring);
     }
     builder
 }
@@ -77,7 +86,7 @@ impl<'a, P: Payload> Backend for Engines<'a, P> {
         Description {
             target: "engine".into(),
             workers: Some(workers),
-            batch: (BATCH_BYTES / self.mean_size).clamp(1, batch),
+            batch: (BATCH_BYTES / self.plan.mean_size()).clamp(1, batch),
             stragglers: Duration::ZERO,
             warnings: Vec::new(),
         }

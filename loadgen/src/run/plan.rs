@@ -125,6 +125,16 @@ impl<'a> Plan<'a> {
     pub fn sizes(&self) -> impl Iterator<Item = usize> {
         (0..self.cycle_len()).map(|position| self.size(position))
     }
+
+    /// At least one.
+    pub fn mean_size(&self) -> usize {
+        (self.sizes().sum::<usize>() / self.cycle_len()).max(1)
+    }
+
+    /// The mean number of copies of a message, rounded up.
+    pub fn fan_out(&self) -> usize {
+        (self.expectations.copies(0..self.cycle_len() as u64) as usize).div_ceil(self.cycle_len())
+    }
 }
 
 /// The vhosts that the traffic names and the source has, by name.

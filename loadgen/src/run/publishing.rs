@@ -9,7 +9,9 @@ use super::backend::{Obstacle, Sender, Sent, Stamp};
 use super::control::{Control, EarlyEnd, Stage};
 use super::ledger::{Published, ticket};
 use super::pace::{PATIENCE, Schedule, ns};
+use super::plan::Plan;
 use super::settings::Settings;
+use crate::traffic::Purpose;
 
 /// Flat out, the clock is read no more than once in this many messages.
 const MESSAGES_PER_READING: u64 = 64;
@@ -46,8 +48,14 @@ pub struct Sampling {
 
 impl Sampling {
     /// Times every message, unless there are so many that timing them would slow the run.
-    pub fn new(settings: &Settings) -> Self {
-        let by_rate = settings.rate.map_or(256, |rate| (rate / 1e6).ceil() as u64);
+    pub fn new(settings: &Settings, plan: &Plan) -> Self {
+        let by_rate = match settings.rate {
+            Some(rate) => (rate / 1e6).ceil() as u64,
+            None if settings.purpose() == Purpose::Broker => 1,
+            // These make for few messages a second, and a thin sample of those would say little.
+            None if !settings.slow_consumers.is_empty() || plan.mean_size() > 4096 || plan.fan_out() > 256 => 8,
+            None => 256,
+        };
         let one_in = by_rate.min(settings.count.map_or(u64::MAX, |count| count / 100_000)).max(1);
         Self { one_in, threshold: u64::MAX / one_in }
     }
@@ -79,6 +87,7 @@ pub struct Orders<'a> {
     pub control: &'a Control,
     pub cycle_len: usize,
     pub batch: usize,
+    pub sampling: Sampling,
     pub seed: u64,
 }
 
@@ -88,7 +97,6 @@ pub fn publish(sender: &mut impl Sender, share: Share, orders: Orders) -> Record
         sender,
         orders,
         share,
-        sampling: Sampling::new(settings),
         deadline: settings.duration.map_or(u64::MAX, ns),
         sent: 0,
         position: (share.start % orders.cycle_len as u64) as usize,
@@ -117,7 +125,6 @@ struct Publisher<'a, S> {
     sender: &'a mut S,
     orders: Orders<'a>,
     share: Share,
-    sampling: Sampling,
     deadline: u64,
     sent: u64,
     position: usize,
@@ -187,7 +194,7 @@ impl<S: Sender> Publisher<'_, S> {
     /// Offers the next messages, one for each of the moments at which they were due.
     #[inline]
     fn send(&mut self, moments: impl ExactSizeIterator<Item = u64>) -> Result<Sent> {
-        let (first, sampling) = (ticket(self.share.publisher, self.share.start + self.sent), self.sampling);
+        let (first, sampling) = (ticket(self.share.publisher, self.share.start + self.sent), self.orders.sampling);
         let stamps = moments.enumerate().map(move |(offset, due)| sampling.stamp(first + offset as u64, due));
         let sent = self.sender.send(self.position, stamps, PATIENCE)?;
         self.sent += sent.accepted as u64;

@@ -56,7 +56,13 @@ impl Display for Heading<'_> {
             [(Some(result.publishers), "publisher"), (result.workers, "worker"), (Some(result.consumers), "consumer")];
         let threads: Vec<_> = threads.into_iter().filter_map(|(count, noun)| Some(counted(count?, noun))).collect();
         let pace = result.rate.map_or("flat out".into(), |rate| format!("{}/s", short(rate)));
-        write!(f, "{}: {}, {}-byte payloads, {pace}", escape(&result.target), threads.join(", "), result.size)
+        write!(
+            f,
+            "{}: {}, {}-byte payloads, {pace}",
+            escape(&result.target),
+            threads.join(", "),
+            thousands(result.size as u64)
+        )
     }
 }
 

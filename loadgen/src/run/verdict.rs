@@ -5,7 +5,7 @@ use super::driver::Findings;
 use super::pace::ns;
 use super::result::RunResult;
 use super::settings::Settings;
-use crate::terminal::{quote, thousands};
+use crate::terminal::{counted, quote, thousands};
 use crate::units::{nanoseconds, short};
 
 /// Falling this many nanoseconds behind the schedule is worth a mention, even if the publisher caught up.
@@ -76,7 +76,7 @@ pub fn warnings(result: &RunResult, findings: &Findings) -> Vec<String> {
         warnings.push(format!("could not hold the churn of {asked} changes a second, and reached {reached}"));
     }
     if findings.backlog > 0 {
-        let backlog = thousands(findings.backlog);
+        let backlog = counted(findings.backlog as usize, "message");
         warnings
             .push(format!("slow or stalled consumers were {backlog} behind at the end, and read those at full speed"));
     }
