@@ -12,7 +12,7 @@ use crate::units::{parse_count, parse_duration, parse_quantity};
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Load")]
 pub struct LoadArgs {
-    /// How long to publish, such as 10s or 2m [default: a few seconds]
+    /// How long to publish, such as 10s or 2m [default: 3s, or 1s for each point of a sweep]
     #[arg(short = 'z', long, value_name = "TIME", value_parser = parse_duration)]
     duration: Option<Duration>,
 

@@ -96,7 +96,7 @@ pub fn progress_bar(settings: &Settings, label: &'static str) -> ProgressBar {
     if !settings.progress {
         return ProgressBar::hidden();
     }
-    let style = ProgressStyle::with_template("{prefix} {bar:20} {wide_msg}").expect("the template is valid");
+    let style = ProgressStyle::with_template("{prefix} {bar:12} {wide_msg}").expect("the template is valid");
     let bar = ProgressBar::new(1000).with_style(style).with_prefix(label).with_finish(ProgressFinish::AndClear);
     bar.tick();
     bar

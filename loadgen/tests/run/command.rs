@@ -28,9 +28,9 @@ fn the_count_is_exact_however_the_work_is_shared() {
 
 #[test]
 fn rate_times_seconds_is_the_count() {
-    let result = Shop::new().json("run SHOP --rate 2000 --duration 1s -x 3", 0);
+    let result = Shop::new().json("run SHOP --rate 1000 --duration 2s -x 3", 0);
     assert_eq!(result["published"], 2000);
-    assert!((0.99..1.3).contains(&number(&result["seconds"])), "{result}");
+    assert!((1.99..2.6).contains(&number(&result["seconds"])), "{result}");
     assert_eq!(result["latency_ns"]["samples"], result["delivered"]);
 
     let timeline = result["timeline"].as_array().unwrap();

@@ -33,18 +33,25 @@ enum Fault {
 /// Faults strike this delivery, counted over the whole run.
 const VICTIM: usize = 1000;
 
+#[derive(Default)]
+struct Log {
+    /// A moment just before the run's clock started.
+    before_start: Option<Instant>,
+    /// When each message was due, and when it was accepted.
+    sent: Vec<(Duration, Instant)>,
+}
+
 struct Planted<'a, T> {
     inner: T,
     fault: Fault,
-    /// When each message was accepted.
-    sent: &'a Mutex<Vec<Instant>>,
+    log: &'a Mutex<Log>,
     seen: usize,
     withheld: Option<(usize, Stamp)>,
 }
 
 impl<'a, T> Planted<'a, T> {
     fn around<U>(&self, inner: U) -> Planted<'a, U> {
-        Planted { inner, fault: self.fault, sent: self.sent, seen: 0, withheld: None }
+        Planted { inner, fault: self.fault, log: self.log, seen: 0, withheld: None }
     }
 }
 
@@ -69,7 +76,9 @@ impl<'a, B: Backend> Backend for Planted<'a, B> {
     }
 
     fn queue_counts(&self, mut report: impl FnMut(usize, QueueCounts)) {
-        let claims_a_drop = self.fault == Fault::DropFromABlockingQueue && !self.sent.lock().unwrap().is_empty();
+        let mut log = self.log.lock().unwrap();
+        log.before_start.get_or_insert_with(Instant::now);
+        let claims_a_drop = self.fault == Fault::DropFromABlockingQueue && !log.sent.is_empty();
         let dropped = Discards::Counted(claims_a_drop.into());
         self.inner.queue_counts(|queue, counts| report(queue, QueueCounts { dropped, ..counts }));
     }
@@ -78,9 +87,11 @@ impl<'a, B: Backend> Backend for Planted<'a, B> {
 impl<S: Sender> Sender for Planted<'_, S> {
     fn send(&mut self, at: usize, stamps: impl ExactSizeIterator<Item = Stamp>, patience: Duration) -> Result<Sent> {
         ensure!(self.fault != Fault::FailToSend || self.seen < VICTIM, "the connection broke");
-        let sent = self.inner.send(at, stamps, patience)?;
+        let stamps: Vec<_> = stamps.collect();
+        let sent = self.inner.send(at, stamps.iter().copied(), patience)?;
         self.seen += sent.accepted;
-        self.sent.lock().unwrap().extend(std::iter::repeat_n(Instant::now(), sent.accepted));
+        let accepted = stamps[..sent.accepted].iter().map(|stamp| (Duration::from_nanos(stamp.due), Instant::now()));
+        self.log.lock().unwrap().sent.extend(accepted);
         Ok(sent)
     }
 
@@ -128,14 +139,14 @@ impl<R: Receiver> Receiver for Planted<'_, R> {
 }
 
 /// Runs ten direct bindings, each to a queue of its own.
-fn run(fault: Fault, settings: &Settings) -> (RunResult, Vec<Instant>) {
+fn run(fault: Fault, settings: &Settings) -> (RunResult, Log) {
     let source = Source::from_preset(Preset::named("direct-1k").unwrap().resized(10).unwrap(), 1);
     let traffic = source.traffic(Purpose::Engine).unwrap();
     let plan = Plan::new(&source, &traffic, settings).unwrap();
-    let (inner, sent) = (Engines::<Inline>::start(&plan, settings.engine).unwrap(), Mutex::default());
-    let backend = Planted { inner, fault, sent: &sent, seen: 0, withheld: None };
+    let (inner, log) = (Engines::<Inline>::start(&plan, settings.engine).unwrap(), Mutex::default());
+    let backend = Planted { inner, fault, log: &log, seen: 0, withheld: None };
     let result = driver::drive(&backend, &plan, settings).unwrap().result;
-    (result, sent.into_inner().unwrap())
+    (result, log.into_inner().unwrap())
 }
 
 fn messages(count: u64) -> Settings {
@@ -169,7 +180,7 @@ fn a_fault_in_the_warm_up_is_not_forgotten() {
 
 #[test]
 fn a_backend_that_fails_leaves_a_partial_result() {
-    let (result, sent) = run(Fault::FailToSend, &messages(5000));
+    let (result, Log { sent, .. }) = run(Fault::FailToSend, &messages(5000));
     assert!(result.partial && !result.failures.is_empty());
     assert_eq!((result.published, result.copies.delivered), (sent.len() as u64, result.copies.expected));
     assert_eq!(result.warnings, ["the run ended early: the connection broke"]);
@@ -177,17 +188,16 @@ fn a_backend_that_fails_leaves_a_partial_result() {
 
 #[test]
 fn at_50_000_a_second_each_10_ms_holds_about_500_publishes() {
-    let is_even = || {
-        let (_, sent) = run(Fault::None, &Settings { rate: Some(50_000.0), ..messages(10_000) });
-        let mut windows = [0_u32; 20];
-        for moment in &sent {
-            windows[((*moment - sent[0]).as_millis() as usize / 10).min(19)] += 1;
-        }
-        windows.iter().filter(|count| count.abs_diff(500) <= 25).count() >= 14
+    let keeps_time = || {
+        let (_, Log { before_start, sent }) = run(Fault::None, &Settings { rate: Some(50_000.0), ..messages(10_000) });
+        let windows = sent.chunk_by(|(a, _), (b, _)| a.as_millis() / 10 == b.as_millis() / 10);
+        assert_eq!(windows.map(<[_]>::len).collect::<Vec<_>>(), [500; 20]);
+
+        let late_by = |&(due, at): &(Duration, Instant)| at.checked_duration_since(before_start.unwrap() + due);
+        let mut lateness: Vec<_> = sent.iter().map(|message| late_by(message).expect("it was sent early")).collect();
+        lateness.sort_unstable();
+        lateness[sent.len() / 4] - lateness[0] < Duration::from_millis(2)
     };
-    // A busy machine can spoil a run, but bunched publishing would spoil them all.
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !is_even() {
-        assert!(Instant::now() < deadline);
-    }
+    // A busy machine can make a run late, but publishing in bunches would make every run late.
+    assert!((0..50).any(|_| keeps_time()));
 }
