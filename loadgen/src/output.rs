@@ -4,7 +4,7 @@ use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
 /// A path that could be written when it was checked.
@@ -17,9 +17,27 @@ impl OutputFile {
     /// Fails if `path` cannot be written. Leaves the file, or its absence, as it is.
     pub fn check(path: &Path) -> Result<Self> {
         // Replacing a symbolic link would cut it off from the file that the user meant.
-        let file = Self { path: fs::canonicalize(path).unwrap_or_else(|_| path.into()) };
+        let resolved = fs::canonicalize(path).or_else(|_| std::path::absolute(path));
+        let file = Self { path: resolved.unwrap_or_else(|_| path.into()) };
         file.probe().with_context(|| format!("cannot write {}", path.display()))?;
         Ok(file)
+    }
+
+    /// Checks the paths that were given, and refuses one that would replace an input or another output.
+    pub fn check_all<'a, const N: usize>(
+        paths: [&Option<PathBuf>; N],
+        inputs: impl Iterator<Item = &'a Path>,
+    ) -> Result<[Option<Self>; N]> {
+        let mut taken: Vec<_> = inputs.filter_map(|input| fs::canonicalize(input).ok()).collect();
+        let mut files = [const { None }; N];
+        for (slot, path) in files.iter_mut().zip(paths) {
+            let Some(path) = path else { continue };
+            let file = slot.insert(Self::check(path)?);
+            let free = file.is_stream() || !taken.contains(&file.path);
+            ensure!(free, "cannot write {}: this command already reads or writes that file", path.display());
+            taken.push(file.path.clone());
+        }
+        Ok(files)
     }
 
     /// Replaces the file in one step.

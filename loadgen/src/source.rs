@@ -37,6 +37,11 @@ pub struct SourceArgs {
 }
 
 impl SourceArgs {
+    /// The paths that these arguments name, if they are files.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.source.as_deref().map(Path::new).into_iter().chain(self.messages.as_deref())
+    }
+
     /// Loads `SOURCE`, or the default preset if there is none.
     pub fn load(&self) -> Result<Source> {
         self.load_named(self.source.as_deref().unwrap_or(presets::DEFAULT))

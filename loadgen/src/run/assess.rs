@@ -10,6 +10,7 @@ use leveret::explain::Coverage;
 use super::backend::{Description, Obstacle};
 use super::driver::Findings;
 use super::latency::{self, Histogram};
+use super::pace::ns;
 use super::plan::Plan;
 use super::publishing::{Record, Sampling};
 use super::result::{Churn, Copies, HeldBack, IdleBinding, LISTED, QueueResult, RunResult, UnroutableKey};
@@ -59,7 +60,7 @@ pub fn assess(findings: Findings, description: &Description, plan: &Plan, settin
         unroutable,
         copies,
         partial: findings.early_end.is_some(),
-        rate_held: settings.rate.map(|_| findings.publishers.iter().all(kept_up)),
+        rate_held: settings.rate.map(|rate| findings.publishers.iter().all(|record| kept_up(record, rate))),
         seconds,
         cpu_seconds: findings.cpu.as_secs_f64(),
         messages_per_second: published as f64 / seconds,
@@ -90,9 +91,9 @@ pub fn assess(findings: Findings, description: &Description, plan: &Plan, settin
     Ok(Outcome { result, latency: findings.latency, times_sent })
 }
 
-/// Whether a publisher ended within a fiftieth of the run of its schedule, or within a scheduler's hiccup.
-fn kept_up(publisher: &Record) -> bool {
-    publisher.final_lag <= (publisher.stopped / 50).max(20_000_000)
+/// Whether a publisher ended behind by no more than a fiftieth of the run, a scheduler's hiccup, or one message.
+fn kept_up(publisher: &Record, rate: f64) -> bool {
+    publisher.final_lag <= (publisher.stopped / 50).max(20_000_000).max((1e9 / rate) as u64)
 }
 
 /// How often each message of the cycle was published.
@@ -170,7 +171,7 @@ fn held_back(publishers: &[Record]) -> Vec<HeldBack> {
             Obstacle::FullQueue(queue) => format!("queue {} was full", quote(queue)),
             Obstacle::Other(cause) => (*cause).into(),
         };
-        *by_cause.entry(cause).or_default() += super::pace::ns(*time) / publishers.len() as u64;
+        *by_cause.entry(cause).or_default() += ns(*time) / publishers.len() as u64;
     }
     top(by_cause.into_iter())
         .map(|(cause, ns)| HeldBack { cause, seconds: Duration::from_nanos(ns).as_secs_f64() })

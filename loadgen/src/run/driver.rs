@@ -24,6 +24,9 @@ use crate::interrupt;
 /// The clock starts this much later for each thread, so that all are running by then.
 const LEAD_PER_THREAD: Duration = Duration::from_micros(250);
 
+/// The longest that slow consumers keep their pace once the count is reached.
+const PACED_DRAIN: Duration = Duration::from_secs(10);
+
 /// What the threads of a run found, before it is judged.
 pub struct Findings {
     pub publishers: Vec<Record>,
@@ -176,19 +179,26 @@ fn drain(
     hurry: bool,
 ) {
     monitor.take_census();
-    if hurry {
-        control.hurry();
-    }
+    let hurry_at = Instant::now() + if hurry { Duration::ZERO } else { PACED_DRAIN };
+    let hurry_if_due = || {
+        if Instant::now() >= hurry_at {
+            control.hurry();
+        }
+    };
     control.advance(Stage::Draining);
     let mut last_progress = (control.total_delivered(), Instant::now());
     monitor.watch(consumers, |monitor| {
+        hurry_if_due();
         if control.total_delivered() != last_progress.0 {
             last_progress = (control.total_delivered(), Instant::now());
         }
         monitor.outstanding() == 0 || last_progress.1.elapsed() >= stragglers
     });
     control.advance(Stage::Finishing);
-    monitor.watch(consumers, |_| false);
+    monitor.watch(consumers, |_| {
+        hurry_if_due();
+        false
+    });
 }
 
 /// Lets every thread end if the main one leaves early, by an error or a panic.

@@ -76,8 +76,7 @@ pub struct Args {
 }
 
 pub fn execute(args: Args) -> Result<ExitCode> {
-    let hgrm = args.hgrm.as_deref().map(OutputFile::check).transpose()?;
-    let html = args.html.as_deref().map(OutputFile::check).transpose()?;
+    let [hgrm, html] = OutputFile::check_all([&args.hgrm, &args.html], args.source.files())?;
     let source = args.source.load()?;
     let settings = args.load.settings(source.scenario.as_ref(), Defaults::RUN)?;
     let traffic = source.traffic(settings.purpose())?;

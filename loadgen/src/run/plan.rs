@@ -87,7 +87,7 @@ impl<'a> Plan<'a> {
             }));
         }
 
-        let mut warnings = Vec::new();
+        let mut warnings = Vec::from_iter(untested_vhost(source, &vhosts));
         let (kept, routes) =
             predict(traffic, &places(traffic, &vhosts), &mut predictors, settings.count, &mut warnings)?;
         let traffic = beginning_with(&kept, traffic)?;
@@ -142,6 +142,15 @@ fn vhosts_in_use<'a>(source: &'a Source, traffic: &Traffic) -> Vec<Vhost<'a>> {
     let named: AHashSet<&str> = traffic.targets().iter().map(|target| &*target.vhost).collect();
     let in_use = source.definitions.vhosts.iter().filter(|(name, _)| named.contains(name.as_str()));
     in_use.map(|(name, topology)| Vhost { name, topology: Cow::Borrowed(topology) }).collect()
+}
+
+/// A warning if made-up traffic fell to the default vhost while another has queues.
+fn untested_vhost(source: &Source, tested: &[Vhost]) -> Option<String> {
+    let by_default = source.messages.is_none() && matches!(tested, [Vhost { name: "/", .. }]);
+    let mut others =
+        source.definitions.vhosts.iter().filter(|(name, topology)| *name != "/" && !topology.queues.is_empty());
+    let (other, _) = others.next().filter(|_| by_default)?;
+    Some(format!("only vhost \"/\" gets traffic; choose another, such as {}, with --vhost", quote(other)))
 }
 
 /// Where each target's vhost is among `vhosts`.

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::thread;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use self::table::Table;
@@ -99,7 +99,7 @@ pub fn is_sustained(point: &RunResult) -> bool {
 }
 
 pub fn execute(args: Args) -> Result<ExitCode> {
-    let html = args.html.as_deref().map(OutputFile::check).transpose()?;
+    let [html] = OutputFile::check_all([&args.html], args.source.files())?;
     let source = args.source.load()?;
     let settings = args.load.settings(source.scenario.as_ref(), Defaults::SWEEP)?;
     let result = sweep(&source, &settings, &args)?;
@@ -149,7 +149,7 @@ impl SweepResult {
     fn vary_rate(&mut self, source: &Source, settings: &Settings, rates: &[f64], highest: Option<f64>) -> Result<()> {
         // The least rate is a limit on the sweep's answer, not on each point.
         let at = |rate| Settings { rate, min_rate: None, ..settings.clone() };
-        rates.iter().try_for_each(|&rate| at(Some(rate)).check())?;
+        rates.iter().try_for_each(|&rate| at(Some(rate)).check().with_context(|| format!("--values holds {rate}")))?;
         let traffic = source.traffic(settings.purpose())?;
         let plan = Plan::new(source, &traffic, settings)?;
         if !rates.is_empty() {
@@ -173,7 +173,7 @@ impl SweepResult {
     fn vary_workers(&mut self, source: &Source, settings: &Settings, counts: Vec<usize>) -> Result<()> {
         let with =
             |count| Settings { engine: EngineSettings { workers: Some(count), ..settings.engine }, ..settings.clone() };
-        counts.iter().try_for_each(|&count| with(count).check())?;
+        counts.iter().try_for_each(|&count| with(count).check().with_context(|| format!("--values holds {count}")))?;
         let traffic = source.traffic(settings.purpose())?;
         let plan = Plan::new(source, &traffic, settings)?;
         counts.into_iter().try_for_each(|count| self.add(count as f64, || run::follow(&plan, &with(count))).map(drop))

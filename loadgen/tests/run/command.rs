@@ -147,6 +147,15 @@ fn vhosts_are_kept_apart_and_refused_messages_left_out() {
 }
 
 #[test]
+fn a_vhost_that_gets_no_traffic_is_mentioned() {
+    let shop = Shop::new();
+    let queues = ["/", "eu"].map(|vhost| json!({"vhost": vhost, "name": "q"}));
+    shop.write("two.json", &json!({"vhosts": [{"name": "/"}, {"name": "eu"}], "queues": queues}).to_string());
+    assert!(shop.text("run two.json -C 5", 0).0.contains("such as \"eu\", with --vhost"));
+    assert_eq!(shop.json("run two.json -C 5 --vhost eu", 0)["warnings"], json!([]));
+}
+
+#[test]
 fn flags_override_a_scenario() {
     let shop = Shop::new();
     shop.write(
@@ -170,6 +179,8 @@ fn bad_flags_are_refused_by_name_before_the_run() {
         ("-s 1G", "--size"),
         ("--consumer-delay audit", "QUEUE=TIME"),
         ("--consumer-delay audti=1ms", "did you mean \"audit\""),
+        ("-z 1h --html ./seen.jsonl", "already reads or writes"),
+        ("-z 1h --html out --hgrm ./out", "already reads or writes"),
         ("-z 1h --hgrm absent/latency.hgrm", "cannot write absent/latency.hgrm"),
     ] {
         let (out, error) = Shop::new().text(&format!("run SHOP --json {flags}"), 2);

@@ -1,6 +1,6 @@
 //! The real engine behind a backend that watches what is sent and tampers with what is received.
 
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -15,7 +15,7 @@ use leveret_loadgen::run::plan::Plan;
 use leveret_loadgen::run::result::RunResult;
 use leveret_loadgen::run::{Settings, driver};
 use leveret_loadgen::source::Source;
-use leveret_loadgen::traffic::Purpose;
+use leveret_loadgen::traffic::{Purpose, Traffic};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -140,9 +140,10 @@ impl<R: Receiver> Receiver for Planted<'_, R> {
 
 /// Runs ten direct bindings, each to a queue of its own.
 fn run(fault: Fault, settings: &Settings) -> (RunResult, Log) {
-    let source = Source::from_preset(Preset::named("direct-1k").unwrap().resized(10).unwrap(), 1);
-    let traffic = source.traffic(Purpose::Engine).unwrap();
-    let plan = Plan::new(&source, &traffic, settings).unwrap();
+    static SOURCE: LazyLock<Source> =
+        LazyLock::new(|| Source::from_preset(Preset::named("direct-1k").unwrap().resized(10).unwrap(), 1));
+    static TRAFFIC: LazyLock<Traffic> = LazyLock::new(|| SOURCE.traffic(Purpose::Engine).unwrap());
+    let plan = Plan::new(&SOURCE, &TRAFFIC, settings).unwrap();
     let (inner, log) = (Engines::<Inline>::start(&plan, settings.engine).unwrap(), Mutex::default());
     let backend = Planted { inner, fault, log: &log, seen: 0, withheld: None };
     let result = driver::drive(&backend, &plan, settings).unwrap().result;

@@ -1,6 +1,6 @@
 //! `leveret sweep`.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{Shop, number};
 
@@ -11,11 +11,11 @@ fn column(result: &Value, field: &str) -> Vec<f64> {
 #[test]
 fn the_answer_is_the_highest_rate_that_held() {
     let shop = Shop::new();
-    let result = shop.json("sweep SHOP --values 10,5G -C 1M -z 50ms --warmup 0s --max-p99 1m", 0);
-    assert_eq!(column(&result, "rate"), [10.0, 5e9]);
+    let result = shop.json("sweep SHOP --values 1,5G -z 400ms --warmup 0s --max-p99 1m", 0);
+    assert_eq!(column(&result, "rate"), [1.0, 5e9]);
     assert_eq!(result["points"][1]["rate_held"], false);
-    let held = result["points"][0]["rate_held"] == true;
-    assert_eq!(result["max_sustained_rate"], if held { json!(10.0) } else { Value::Null });
+    assert_eq!(result["max_sustained_rate"], 1.0);
+    assert!(shop.text("sweep SHOP --values 1,0 -z 1h", 2).1.contains("--values holds 0"));
 
     assert_eq!(shop.json("sweep SHOP --values 1k -C 10 --max-p99 1ns", 1)["max_sustained_rate"], Value::Null);
 }
