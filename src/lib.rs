@@ -1,4 +1,41 @@
-//! A lock-free routing engine with RabbitMQ's exchange rules.
+//! A lock-free routing engine with RabbitMQ's exchange rules: direct, fanout, topic and headers exchanges, bindings
+//! between exchanges, alternate exchanges, and `CC` and `BCC`.
+//!
+//! Each layer is useful alone:
+//!
+//! | Start from | If you want |
+//! | --- | --- |
+//! | [`Engine`] | a message bus inside your program, with queues, back-pressure, and blocking or async calls |
+//! | [`Router`] | only the routing, in front of queues of your own, with a topology that changes under load |
+//! | [`Snapshot`] | the routing of one fixed topology |
+//!
+//! ```
+//! use leveret::{Engine, ExchangeKind};
+//!
+//! let engine = Engine::start()?;
+//! engine.declare_exchange("orders", ExchangeKind::Topic)?;
+//! engine.declare_queue("europe")?;
+//! engine.bind("orders", "europe", "order.eu.#")?;
+//! let mut europe = engine.consume("europe")?;
+//! engine.publisher().publish("orders", "order.eu.created", 42)?;
+//! assert_eq!(europe.recv()?.routing_key(), "order.eu.created");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # What you give up
+//!
+//! This is a routing core, not a broker. There is no listener, disk, acknowledgement, TTL or dead-lettering, and a
+//! queue has one consumer. Changes to the topology take turns under a mutex, which no message ever touches.
+//!
+//! # Speed
+//!
+//! The batch calls ([`Publisher::send_batch`], [`Consumer::recv_batch`], [`Reader::route_batch`]) are several times
+//! faster than single ones, and an [`ExchangeId`] saves a lookup by name. The library picks no allocator, runtime or
+//! logger.
+//!
+//! # Features
+//!
+//! `definitions`, on by default, reads and writes RabbitMQ's `definitions.json`.
 
 #![warn(missing_docs, missing_debug_implementations)]
 
@@ -37,3 +74,7 @@ pub use topology::{
     Binding, Destination, Exchange, ExchangeKind, ExchangeOptions, Overflow, Queue, QueueOptions, Topology,
 };
 pub use value::{Header, Value};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -52,15 +52,14 @@ use std::{fmt, io, sync::Arc};
 /// Share it by reference or in an `Arc`. Dropping it [shuts it down](Self::shutdown).
 ///
 /// ```
-/// use leveret::{Engine, ExchangeKind};
-///
-/// let engine = Engine::start()?;
-/// engine.declare_exchange("orders", ExchangeKind::Topic)?;
-/// engine.declare_queue("europe")?;
-/// engine.bind("orders", "europe", "order.eu.#")?;
-/// let mut europe = engine.consume("europe")?;
-/// engine.publisher().publish("orders", "order.eu.created", 42)?;
-/// assert_eq!(europe.recv()?.routing_key(), "order.eu.created");
+/// let engine = leveret::Engine::start()?;
+/// for queue in ["audit", "mail"] {
+///     engine.declare_queue(queue)?;
+///     engine.bind("amq.fanout", queue, "")?;
+/// }
+/// engine.publisher().publish("amq.fanout", "", String::from("signed up"))?;
+/// assert_eq!(engine.consume("audit")?.recv()?.payload(), "signed up");
+/// assert_eq!(engine.consume("mail")?.recv()?.into_payload(), "signed up");
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Engine<T> {

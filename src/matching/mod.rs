@@ -65,7 +65,6 @@ pub(crate) struct Workspace {
 }
 
 #[derive(Clone)]
-#[expect(clippy::large_enum_variant, reason = "a box would add a load to every match")]
 enum Index {
     Direct(TextMap<Target>),
     Fanout(Option<Target>),
