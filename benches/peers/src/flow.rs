@@ -1,20 +1,17 @@
 //! One publisher and one consumer on an engine, through each of the library's interfaces, with nothing else going on.
 
-use std::hint::black_box;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use leveret::{Batch, Consumer, Engine, ExchangeId, Headers, Message, Publisher};
 
-use crate::baseline::pacing::Payload;
+use crate::baseline::pacing::{Payload, payload};
 use crate::workload::{Expectation, Workload};
 
 const BATCH: usize = 1024;
-/// The queue whose one message ends a run.
+/// The queue whose one message ends a run. Its payload is all zeros.
 const END: &str = "end";
-/// Where a payload says that it is the last.
-const IS_END: usize = 0;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Interface {
@@ -59,8 +56,7 @@ impl<'a> Flow<'a> {
     pub fn rate(&mut self, interface: Interface, length: Duration) -> Result<f64> {
         let Self { workload, exchange, publisher, consumer, .. } = self;
         let messages = workload.traffic.iter().cycle().map(|message| {
-            let payload = black_box([0, 1, 1, 1, 1, 1, 1, 1]);
-            Message::new(*exchange, message.routing_key, payload).headers(Headers::from_static(message.headers))
+            Message::new(*exchange, message.routing_key, payload(0)).headers(Headers::from_static(message.headers))
         });
         let start = Instant::now();
         let (published, received) = thread::scope(|scope| {
@@ -109,21 +105,21 @@ async fn publish<'a>(
         published += BATCH as u64;
     }
     publisher.flush()?;
-    publisher.publish("", END, [1, 0, 0, 0, 0, 0, 0, 0]).map_err(|error| anyhow!(error.refusal))?;
+    publisher.publish("", END, Payload::default()).map_err(|error| anyhow!(error.refusal))?;
     Ok(published)
 }
 
 #[derive(Default)]
 struct Reading {
     received: u64,
-    ended: u64,
+    ended: bool,
 }
 
 impl Reading {
     #[inline]
     fn read(&mut self, payload: &Payload) {
         self.received += payload[7];
-        self.ended |= payload[IS_END];
+        self.ended |= payload[7] == 0;
     }
 
     fn read_all(&mut self, batch: &Batch<Payload>) {
@@ -133,7 +129,7 @@ impl Reading {
 
 async fn receive(consumer: &mut Consumer<Payload>, interface: Interface) -> Result<u64> {
     let mut reading = Reading::default();
-    while reading.ended == 0 {
+    while !reading.ended {
         match interface {
             Interface::Single => reading.read(consumer.recv()?.payload()),
             Interface::SingleAsync => reading.read(consumer.recv_async().await?.payload()),

@@ -19,8 +19,15 @@ pub struct Schedule {
     pub rate: Option<f64>,
 }
 
-/// The last word is 1, for the consumer to add up. The first is when a timed message was due, else 0.
+/// Consumers read only the last word, so that timing costs no further cache line. Its lowest bit is set, for them to
+/// add up, and the others are when a timed message was due.
 pub type Payload = [u64; 8];
+
+/// The payload of a message that was due at this nanosecond, or with 0 of one that is not timed.
+#[inline]
+pub fn payload(due_ns: u64) -> Payload {
+    black_box([1, 1, 1, 1, 1, 1, 1, due_ns << 1 | 1])
+}
 
 #[derive(Default)]
 pub struct Envelope<'a> {
@@ -71,14 +78,14 @@ impl<'a> Feed<'a> {
             return None;
         }
         self.published += 1;
-        let mut payload = black_box([0, 1, 1, 1, 1, 1, 1, 1]);
+        let mut due_ns = 0;
         if let Some(rate) = self.schedule.rate
             && self.published.is_multiple_of(TIMED_ONE_IN)
             && self.warm.is_some()
         {
-            payload[0] = (self.published as f64 * 1e9 / rate) as u64;
+            due_ns = (self.published as f64 * 1e9 / rate) as u64;
         }
-        Some((self.cycle.next()?, payload))
+        Some((self.cycle.next()?, payload(due_ns)))
     }
 
     /// Messages a second from the end of the warm-up until now, which should be the last delivery.
@@ -114,9 +121,10 @@ impl Sink {
 
     #[inline]
     pub fn read(&mut self, payload: &Payload) {
-        self.received += payload[7];
-        if payload[0] != 0 {
-            self.latency.saturating_record((self.start.elapsed().as_nanos() as u64).saturating_sub(payload[0]));
+        self.received += payload[7] & 1;
+        let due_ns = payload[7] >> 1;
+        if due_ns != 0 {
+            self.latency.saturating_record((self.start.elapsed().as_nanos() as u64).saturating_sub(due_ns));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The highest rate within a latency limit, and latency at a light rate.
 
-use std::hint::{black_box, spin_loop};
+use std::hint::spin_loop;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use leveret_loadgen::run::Settings;
 use leveret_loadgen::units::{nanoseconds, short};
 
 use crate::Bench;
-use crate::baseline::pacing::{Payload, Schedule, Sink};
+use crate::baseline::pacing::{Payload, Schedule, Sink, payload};
 use crate::baseline::pipeline::{CAPACITY, Design, Pipelines};
 use crate::chart::Chart;
 use crate::driver::{self, Driver, INLINE, LEVERET};
@@ -127,7 +127,7 @@ fn trickle(start: Instant, count: usize, mut send: impl FnMut(usize, Payload) ->
         while start.elapsed() < due {
             spin_loop();
         }
-        send(index, black_box([start.elapsed().as_nanos() as u64, 1, 1, 1, 1, 1, 1, 1]))?;
+        send(index, payload(start.elapsed().as_nanos() as u64))?;
     }
     Ok(())
 }
