@@ -174,8 +174,9 @@ impl<T> Intake<T> {
         match obstacle {
             Refusal::EngineFull => self.hub.budget.waiters.enlist(ticket),
             Refusal::QueueFull(name) => {
-                self.context.view.channel_named(name).into_iter().for_each(|channel| channel.waiters.enlist(ticket));
+                // In this order, and in the newest view: another queue may have taken the name since the refusal.
                 self.hub.topology_waiters.enlist(ticket);
+                self.hub.channel_named(name).into_iter().for_each(|channel| channel.waiters.enlist(ticket));
             }
             _ => {}
         }

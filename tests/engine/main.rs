@@ -10,4 +10,5 @@ mod heap;
 mod ordering;
 mod progress;
 mod publishing;
+mod regressions;
 mod stress;

@@ -1,0 +1,54 @@
+//! Faults that the engine once had.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Barrier};
+use std::task::{Context, Wake, Waker};
+
+use leveret::{Message, RecvError, Refusal};
+
+use crate::harness::*;
+
+#[test]
+fn a_publisher_waits_on_the_queue_that_has_replaced_the_one_that_refused_it() {
+    with_workers(&[0], |builder| {
+        let engine = Arc::new(start(builder, &[("q", holding(1))]));
+        let (mut publisher, same_engine) = (engine.publisher(), Arc::clone(&engine));
+        publisher.publish("", "q", 0)?;
+
+        // The publisher drops its last waker just after it is refused, and before it asks the queue to wake it.
+        let replace_queue = OnDrop::run(move || {
+            same_engine.delete_queue("q").unwrap();
+            same_engine.declare_queue_with("q", holding(1)).unwrap();
+            same_engine.publisher().publish("", "q", 1).unwrap();
+        });
+        let last_waker = Waker::from(Arc::new(Alarm { _cargo: replace_queue, ..Alarm::default() }));
+        assert!(pin!(publisher.flush_async()).poll(&mut Context::from_waker(&last_waker)).is_ready());
+        drop(last_waker);
+
+        let alarm = Arc::new(Alarm::default());
+        let mut sending = pin!(publisher.send_async(Message::new("", "q", 2)));
+        assert!(sending.as_mut().poll(&mut Context::from_waker(&Arc::clone(&alarm).into())).is_pending());
+        assert_eq!(ready(&mut engine.consume("q")?), [1]);
+        assert!(alarm.has_rung.load(SeqCst));
+        Ok(())
+    });
+}
+
+fn meeting() -> (Arc<Barrier>, Arc<Barrier>) {
+    let barrier = Arc::new(Barrier::new(2));
+    (Arc::clone(&barrier), barrier)
+}
+
+#[derive(Default)]
+struct Alarm {
+    has_rung: AtomicBool,
+    _cargo: OnDrop,
+}
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        self.has_rung.store(true, SeqCst);
+    }
+}
