@@ -57,7 +57,8 @@ impl<T> Inlet<T> {
         if free > RESERVED || self.size == self.full_size {
             return free.saturating_sub(RESERVED);
         }
-        self.size = (self.size * GROWTH).min(self.full_size);
+        // The smaller rings may all be full still, so together they must hold less than a full-sized one.
+        self.size = if self.size * GROWTH > self.full_size / 2 { self.full_size } else { self.size * GROWTH };
         let (producer, consumer) = rtrb::RingBuffer::new(self.size + RESERVED);
         self.push_reserved(Entry::Successor(Box::new(consumer)));
         self.slots = producer;

@@ -11,6 +11,21 @@ use leveret::{Message, RecvError, Refusal};
 use crate::harness::*;
 
 #[test]
+fn a_ring_that_is_still_growing_holds_less_than_twice_its_size() {
+    for ring_size in [33, 257, 2_049] {
+        let (here, there) = meeting();
+        let stalled = leveret::Builder::new().workers(1).ring_size(ring_size).on_worker_start(move |_| {
+            there.wait();
+        });
+        let engine = start(stalled, &[("q", holding(1))]);
+        let mut publisher = engine.publisher();
+        let accepted = (0..).take_while(|_| publisher.try_send(Message::new("", "q", ())).is_ok()).count();
+        here.wait();
+        assert!((ring_size..2 * ring_size).contains(&accepted), "a ring of {ring_size} took {accepted}");
+    }
+}
+
+#[test]
 fn a_publisher_waits_on_the_queue_that_has_replaced_the_one_that_refused_it() {
     with_workers(&[0], |builder| {
         let engine = Arc::new(start(builder, &[("q", holding(1))]));
