@@ -92,9 +92,12 @@ impl<T> Hub<T> {
         let previous = self.view.swap(Arc::new(view));
         // Payloads are dropped without the lock, as their destructors may edit too.
         drop(editor);
-        deleted.iter().for_each(|channel| self.discarding(|discarded| channel.delete(discarded)));
+        // They are also dropped last, so that one that panics or waits keeps nobody from hearing of the change.
+        self.discarding(|discarded| {
+            deleted.iter().for_each(|channel| channel.delete(discarded));
+            self.topology_waiters.wake_all();
+        });
         drop(previous);
-        self.topology_waiters.wake_all();
         Ok(output)
     }
 

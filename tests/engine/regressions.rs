@@ -11,6 +11,20 @@ use leveret::{Message, RecvError, Refusal};
 use crate::harness::*;
 
 #[test]
+fn a_destructors_panic_leaves_no_queue_half_deleted() {
+    on_every_layout(|builder| {
+        let engine = start(builder, &[("first", roomy()), ("second", roomy())]);
+        let (mut publisher, mut consumer) = (engine.publisher(), engine.consume("second")?);
+        publisher.publish("", "first", OnDrop::run(|| panic!("a payload's destructor failed")))?;
+        publisher.flush()?;
+        let delete_both = || engine.edit(|edit| edit.delete_queue("first").and_then(|_| edit.delete_queue("second")));
+        assert!(catch_unwind(AssertUnwindSafe(delete_both)).is_err());
+        assert_eq!(consumer.try_recv().err(), Some(RecvError::Closed));
+        Ok(())
+    });
+}
+
+#[test]
 fn a_ring_that_is_still_growing_holds_less_than_twice_its_size() {
     for ring_size in [33, 257, 2_049] {
         let (here, there) = meeting();
