@@ -88,11 +88,14 @@ impl Builder {
                 return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
             }
         }
-        let engine = Engine { hub: Arc::new(Hub::new(self.settings)), threads: Mutex::new(Vec::new()) };
+        let hub = Arc::new(Hub::new(self.settings));
+        let mut engine = Engine { hub, threads: Mutex::new(Vec::new()), thread_ids: Vec::new() };
         for index in 0..workers {
             let (hub, hook) = (Arc::clone(&engine.hub), Arc::clone(&self.on_worker_start));
             let builder = thread::Builder::new().name(format!("leveret-{index}"));
-            lock(&engine.threads).push(builder.spawn(move || shard::work(&hub, index, || hook(index)))?);
+            let worker = builder.spawn(move || shard::work(&hub, index, || hook(index)))?;
+            engine.thread_ids.push(worker.thread().id());
+            lock(&engine.threads).push(worker);
         }
         Ok(engine)
     }

@@ -46,8 +46,8 @@ pub(super) struct Hub<T> {
     draining: AtomicBool,
     /// The workers still running, plus one until draining begins. Zero means ended.
     running: AtomicUsize,
-    /// The `Engine` is gone, so nobody can start to consume a queue.
-    pub(super) abandoned: AtomicBool,
+    /// The `Engine` is gone.
+    abandoned: AtomicBool,
     pub(super) failure: OnceLock<EngineError>,
 }
 
@@ -161,6 +161,24 @@ impl<T> Hub<T> {
     pub(super) fn retire(&self) {
         if self.running.fetch_sub(1, AcqRel) == 1 {
             self.consumers.members().iter().for_each(|board| board.nudge());
+            self.purge_orphans(self.view.load_full().channels());
+        }
+    }
+
+    pub(super) fn abandon(&self) {
+        self.abandoned.store(true, Relaxed);
+        self.purge_orphans(self.view.load_full().channels());
+    }
+
+    /// Once the `Engine` is gone, empties those of the queues that have no consumer. Payloads that own a publisher
+    /// would otherwise keep themselves alive.
+    pub(super) fn purge_orphans<'a>(&'a self, channels: impl IntoIterator<Item = &'a Channel<T>>) {
+        // Whichever goes last of the engine, its workers and a queue's consumer sees that the others have gone.
+        full_fence();
+        if self.abandoned.load(Relaxed) {
+            for channel in channels.into_iter().filter(|channel| !channel.has_consumer()) {
+                self.purge(channel);
+            }
         }
     }
 }

@@ -39,10 +39,9 @@ impl<T> Drop for Subscription<T> {
                 edit.destroy_queue(channel.queue.id);
                 Ok::<_, Infallible>(())
             });
-        } else if hub.abandoned.load(Acquire) {
-            hub.purge(channel);
         }
         channel.detach();
+        hub.purge_orphans([&**channel]);
     }
 }
 

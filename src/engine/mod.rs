@@ -38,7 +38,6 @@ pub use publisher::Publisher;
 pub use stats::{EngineStats, ExchangeStats, QueueStats};
 
 use crate::router::single_edits;
-use crate::sync::atomic::Ordering::Release;
 use crate::sync::{Mutex, lock, thread};
 use crate::{Edit, ExchangeId, QueueId, Snapshot, Topology, TopologyError};
 use builder::Settings;
@@ -65,6 +64,7 @@ use std::{fmt, io, sync::Arc};
 pub struct Engine<T> {
     hub: Arc<Hub<T>>,
     threads: Mutex<Vec<thread::JoinHandle<()>>>,
+    thread_ids: Vec<thread::ThreadId>,
 }
 
 impl<T: Send + Sync + 'static> Engine<T> {
@@ -165,12 +165,10 @@ impl<T> Engine<T> {
     /// consumer: they drain their queues and then see the end.
     pub fn shutdown(&self) -> Result<(), EngineError> {
         self.hub.close();
-        // The lock is held throughout, so that a second caller also waits. A worker can get here by dropping a payload
-        // that owns the engine, and cannot wait for itself.
-        let mut threads = lock(&self.threads);
-        for worker in threads.drain(..).filter(|worker| worker.thread().id() != thread::current().id()) {
-            // Its first panic is in `failure`.
-            let _ = worker.join();
+        // A worker can get here from a payload's destructor. It must wait neither for itself nor for one who does.
+        if !self.thread_ids.contains(&thread::current().id()) {
+            // The lock is held throughout, so that a second caller also waits. The first panic is in `failure`.
+            lock(&self.threads).drain(..).for_each(|worker| drop(worker.join()));
         }
         self.hub.failure.get().cloned().map_or(Ok(()), Err)
     }
@@ -179,11 +177,7 @@ impl<T> Engine<T> {
 impl<T> Drop for Engine<T> {
     fn drop(&mut self) {
         let _ = self.shutdown();
-        // Payloads that own a publisher would otherwise keep themselves alive.
-        self.hub.abandoned.store(true, Release);
-        for channel in self.hub.view.load_full().channels().filter(|channel| !channel.has_consumer()) {
-            self.hub.purge(channel);
-        }
+        self.hub.abandon();
     }
 }
 

@@ -25,6 +25,47 @@ fn a_destructors_panic_leaves_no_queue_half_deleted() {
 }
 
 #[test]
+fn a_worker_may_call_shutdown_while_another_thread_waits_for_it() {
+    for _ in 0..20 {
+        with_workers(&[1, 3], |builder| {
+            let engine = Arc::new(start(builder, &[("q", roomy())]));
+            let (mut publisher, same_engine) = (engine.publisher(), Arc::clone(&engine));
+            let shut_down_too = move || {
+                let mut probe = same_engine.publisher();
+                wait_until(|| probe.publish("unknown", "", OnDrop::default()).unwrap_err().refusal == Refusal::Closed);
+                same_engine.shutdown().unwrap();
+            };
+            publisher.publish("", "nowhere", OnDrop::run(shut_down_too))?;
+            engine.shutdown()?;
+            assert_eq!(Arc::strong_count(&engine), 1, "shutdown returned before the worker had finished");
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn an_engine_that_its_own_worker_drops_leaks_no_payload() {
+    with_workers(&[1], |builder| {
+        let (engine, census) = (start(builder, &[("unread", roomy())]), Census::default());
+        let (mut publisher, owned) = (engine.publisher(), (engine.publisher(), census.payload()));
+        let owned = std::sync::Mutex::new(owned);
+        let (here, there) = meeting();
+        let drop_engine = move || {
+            there.wait();
+            there.wait();
+            drop(engine);
+        };
+        publisher.publish("", "nowhere", OnDrop::run(drop_engine))?;
+        here.wait();
+        publisher.publish("", "unread", OnDrop::run(move || drop(owned)))?;
+        here.wait();
+        drop(publisher);
+        wait_until(|| census.alive() == 0);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_ring_that_is_still_growing_holds_less_than_twice_its_size() {
     for ring_size in [33, 257, 2_049] {
         let (here, there) = meeting();
