@@ -1,7 +1,9 @@
 //! Random topologies and edit sequences against the model. `LEVERET_SEEDS=n` runs n times as many.
 
 use leveret::definitions::Definitions;
-use leveret::{Binding, Edit, ExchangeKind, Headers, Query, Reader, Router, Scratch, Snapshot, TopologyError};
+use leveret::{
+    Binding, Edit, ExchangeKind, ExchangeOptions, Headers, Query, Reader, Router, Scratch, Snapshot, TopologyError,
+};
 use rand::prelude::*;
 
 use crate::generate::{EXCHANGES, Generator, KINDS};
@@ -170,6 +172,29 @@ fn keys_that_repeat_for_long_still_see_each_change() {
         for _ in 0..5 {
             twins.check_routing(&publishes, 40);
             (0..10).for_each(|_| twins.commit_random(1));
+        }
+    }
+}
+
+#[test]
+fn one_key_with_differing_headers_gets_its_own_answers() {
+    for (seed, kind) in seeds(8).zip(KINDS.iter().cycle()) {
+        let mut twins = Twins::new(seed, Generator::new(seed));
+        // Each key finds its own way from the entrance to the headers exchange: by a binding, or as unmatched.
+        twins.commit(&[
+            Change::DeclareExchange("e0".to_owned(), ExchangeOptions::new(kind.clone()).alternate("e1")),
+            Change::DeclareExchange("e1".to_owned(), ExchangeKind::Headers.into()),
+            Change::Bind(Binding::exchange("e0", "e1", "bound")),
+            Change::Bind(Binding::exchange("e0", "e1", "*.bound")),
+        ]);
+        for _ in 0..20 {
+            let binding = twins.generator.binding("e1", &ExchangeKind::Headers);
+            twins.commit(&[Change::Bind(binding)]);
+        }
+        for key in ["bound", "also.bound", "unbound"] {
+            let with_key = |publish| Publish { exchange: "e0".to_owned(), key: key.to_owned(), ..publish };
+            let publishes: Vec<_> = twins.publishes(30).into_iter().map(with_key).collect();
+            twins.check_routing(&publishes, 2);
         }
     }
 }
