@@ -6,6 +6,7 @@ mod cliffs;
 mod commands;
 mod idle;
 pub mod interfaces;
+mod isolation;
 mod latency;
 mod matching;
 mod threads;
@@ -19,7 +20,7 @@ use crate::page::Page;
 /// Gives no page if the section cannot be measured here.
 type Measure = fn(&Bench) -> Result<Option<Page>>;
 
-pub(crate) const SECTIONS: [(&str, Measure); 10] = [
+pub(crate) const SECTIONS: [(&str, Measure); 11] = [
     ("matching", |bench| matching::measure(bench).map(Some)),
     ("throughput", |bench| throughput::measure(bench).map(Some)),
     ("latency", |bench| latency::measure(bench).map(Some)),
@@ -27,6 +28,7 @@ pub(crate) const SECTIONS: [(&str, Measure); 10] = [
     ("changes", |bench| changes::measure(bench).map(Some)),
     ("cliffs", |bench| cliffs::measure(bench).map(Some)),
     ("idle", |bench| idle::measure(bench).map(Some)),
+    ("isolation", |bench| isolation::measure(bench).map(Some)),
     ("interfaces", |bench| interfaces::measure(bench).map(Some)),
     ("commands", |bench| commands::measure(bench).map(Some)),
     ("broker", broker::measure),
