@@ -16,6 +16,8 @@ mod intake;
 mod lane;
 mod membership;
 mod message;
+#[cfg(all(test, leveret_loom))]
+mod models;
 mod offer;
 mod parcel;
 mod publisher;

@@ -7,6 +7,7 @@ use super::account::Context;
 use super::dispatch::Load;
 use super::message::Blank;
 use crate::Routes;
+use crate::sync::rtrb;
 
 /// A ring starts this small and grows when it fills, so that quiet publishers cost little.
 const FIRST_SIZE: usize = 32;

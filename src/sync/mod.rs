@@ -1,16 +1,20 @@
 //! The lock-free parts that the engine is made of.
 //!
-//! Atomics, cells and threads come from here, so that under `--cfg leveret_loom` the models check the shipped code.
+//! Atomics, cells, rings and threads come from here, so that under `--cfg leveret_loom` the models check the shipped code.
 //!
 //! Every wake-up follows one pattern. One side writes its news, [fences](full_fence), and reads whether anyone waits.
 //! The other writes that it waits, fences, and reads the news. Whichever fence comes second sees the other's write.
 
 mod claim;
+#[cfg(all(test, leveret_loom))]
+pub(crate) mod models;
 mod pool;
 mod roster;
 mod shared;
 mod signal;
 mod stack;
+#[cfg(leveret_loom)]
+mod stand_ins;
 mod wait;
 mod waiters;
 
@@ -25,9 +29,11 @@ pub(crate) use wait::deadline_after;
 pub(crate) use waiters::{Ticket, Waiters};
 
 #[cfg(leveret_loom)]
-pub(crate) use loom::{cell::UnsafeCell, sync::Mutex, sync::MutexGuard, sync::atomic, thread};
+pub(crate) use loom::{cell::UnsafeCell, sync::Mutex, sync::MutexGuard, sync::atomic};
+#[cfg(leveret_loom)]
+pub(crate) use stand_ins::{rtrb, thread};
 #[cfg(not(leveret_loom))]
-pub(crate) use std::{sync::Mutex, sync::MutexGuard, sync::atomic, thread};
+pub(crate) use {rtrb, std::sync::Mutex, std::sync::MutexGuard, std::sync::atomic, std::thread};
 
 #[inline(always)]
 pub(crate) fn full_fence() {
