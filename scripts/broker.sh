@@ -62,13 +62,13 @@ install() {
 # A private authority, and a certificate from it that names localhost but not 127.0.0.1.
 make_certificates() {
     local new=("$prefix/bin/openssl" req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 30 -quiet)
-    "${new[@]}" -subj "/CN=Leveret test authority" -keyout ca.key -out ca.pem
-    "${new[@]}" -subj /CN=localhost -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
-        -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE
+    "${new[@]}" -subj "/CN=Leveret test authority" -keyout ca.key -out ca.pem &&
+        "${new[@]}" -subj /CN=localhost -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
+            -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE
 }
 
 configure() {
-    make_certificates
+    make_certificates 2>openssl.out || { cat openssl.out >&2; exit 1; }
     echo '[rabbitmq_consistent_hash_exchange].' >plugins
     cat >rabbitmq.conf <<CONF
 listeners.tcp.1 = 127.0.0.1:$port

@@ -112,7 +112,7 @@ mod tests {
             "amqp://ann:hunter2 x@localhost",
             "amqp://ann:hunter2@localhost:99999",
         ] {
-            let message = format!("{:#}", Address::parse_all(&[uri.into()]).err().expect(uri));
+            let message = format!("{:#}", Address::parse_all(&[uri.into()]).expect_err(uri));
             assert!(message.starts_with("broker URI 1 is not like") && !message.contains("hunter2"), "{message}");
         }
     }

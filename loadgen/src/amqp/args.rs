@@ -25,7 +25,8 @@ pub struct BrokerArgs {
     pub confirm_window: u32,
 
     /// The most deliveries that may be unacknowledged, for each queue
-    #[arg(long, value_name = "N", default_value_t = 500, requires = "uri", value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 500, requires = "uri")]
+    #[arg(value_parser = value_parser!(u16).range(1..))]
     pub prefetch: u16,
 
     /// Mark messages as persistent, so that durable queues write them to disk

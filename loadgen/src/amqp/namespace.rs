@@ -66,7 +66,7 @@ impl Namespace {
         self.own(&format!("renamed.{digest:016x}"))
     }
 
-    /// The default exchange is the only one that a run shares with others. Its keys are queue names, so they change too.
+    /// The default exchange is the only one that a run shares. Its keys are queue names, so they change too.
     pub fn address<'a>(&self, exchange: &str, key: &'a str, headers: &'a [Header<'static>]) -> Envelope<'a> {
         if !exchange.is_empty() {
             return Envelope { exchange: self.copy_of(exchange), routing_key: key.into(), headers: headers.into() };

@@ -136,7 +136,8 @@ impl Drop for Sandbox<'_> {
         {
             let expiry = humantime::format_duration(Duration::from_secs(self.expiry.as_secs() + 1));
             terminal::warn(format_args!(
-                "cannot clean up: {error:#}\nWhat is left is named {}-…, and expires after {expiry} on a running broker.",
+                "cannot clean up: {error:#}\n\
+                 What is left is named {}-…, and expires after {expiry} on a running broker.",
                 self.run.prefix()
             ));
         }

@@ -1,6 +1,6 @@
 //! Line charts that fill whatever width they get while their text keeps its size.
 //!
-//! Labels are placed in percentages. Only the lines lie in a stretched coordinate system, and their strokes do not scale.
+//! Labels are placed in percentages. Only the lines lie in stretched coordinates, and their strokes do not scale.
 
 use std::fmt::Write;
 
@@ -181,8 +181,9 @@ impl Chart {
         }
         html! {
             svg viewBox="0 0 100 100" preserveAspectRatio="none" {
-                @if let (Shape::Area, Some(first), Some(last)) = (self.shape, series.points.first(), series.points.last()) {
-                    polygon points=(format!("{path}{:.1},100 {:.1},100", self.x.place(last.0), self.x.place(first.0))) {}
+                @if let (Shape::Area, [(first, _), .., (last, _)]) = (self.shape, &series.points[..]) {
+                    @let floor = format!("{:.1},100 {:.1},100", self.x.place(*last), self.x.place(*first));
+                    polygon points={ (path) (floor) } {}
                 }
                 polyline points=(path) {}
             }

@@ -108,7 +108,9 @@ pub fn table<const N: usize>(
                             }
                         } }
                         tbody { @for row in rows { tr {
-                            @for (column, cell) in row.iter().enumerate() { td.number[column >= first_number] { (cell) } }
+                            @for (column, cell) in row.iter().enumerate() {
+                                td.number[column >= first_number] { (cell) }
+                            }
                         } } }
                     }
                 }

@@ -4,9 +4,9 @@
 //! dead-letter exchange, if only one that does not exist, because an argument beats whatever policy the broker has.
 //!
 //! **It goes by itself.** Queues expire once unused, and an auto-delete exchange goes with its last binding. That would
-//! leave exchanges that have no bindings, so those are *tethered* to an expiring *anchor* queue by a binding that matches
-//! nothing. It would also leave cycles, so a binding that closes one goes to a *relay* instead: a tethered exchange that
-//! passes everything on to its alternate, which takes no binding.
+//! leave exchanges that have no bindings, so those are *tethered* to an expiring *anchor* queue by a binding that
+//! matches nothing. It would also leave cycles, so a binding that closes one goes to a *relay* instead: a tethered
+//! exchange that passes everything on to its alternate, which takes no binding.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

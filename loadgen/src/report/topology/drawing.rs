@@ -143,7 +143,9 @@ impl Drawing<'_> {
             path.flowing.idle[copies == 0] d=(path) stroke-width=(self.thickness(copies)) {
                 title { (thousands(copies)) " sent on to queues" }
             }
-            @if copies > 0 { text.count x=(self.fork() - 4.0) y=(y - 10.0) text-anchor="end" { (short(copies as f64)) } }
+            @if copies > 0 {
+                text.count x=(self.fork() - 4.0) y=(y - 10.0) text-anchor="end" { (short(copies as f64)) }
+            }
         }
     }
 

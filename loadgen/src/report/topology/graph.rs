@@ -210,7 +210,7 @@ impl Builder<'_> {
     }
 }
 
-/// Splits `candidates` into `room` to show, busiest first, and the rest. Up to a third of the room goes to `marked` ones.
+/// Splits `candidates` into `room` to show, busiest first, and the rest. `marked` ones get a third of the room.
 fn pick<Id: Copy + Ord + Hash>(
     mut candidates: Vec<(Reverse<u64>, Id)>,
     marked: impl Iterator<Item = Id>,

@@ -89,7 +89,7 @@ fn list(listed: &[&Finding], total: usize, anchor: &str) -> Markup {
             p {
                 @if total == 0 { "No mistakes in the topology, according to " }
                 @else if total == listed.len() { "Mistakes in the topology, from " }
-                @else { (listed.len()) " of " (thousands(total as u64)) " mistakes in the topology. For all of them, run " }
+                @else { (listed.len()) " of " (thousands(total as u64)) " mistakes. For all of them, run " }
                 code { "leveret check" }
             }
             ol {

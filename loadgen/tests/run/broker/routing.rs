@@ -58,7 +58,9 @@ fn random_definitions(seed: u64) -> Value {
             "source": pick(&exchanges), "destination_type": kind,
             "destination": pick(if kind == "queue" { &queues } else { &exchanges }),
             "routing_key": ([(); 2].map(|()| pick(&["x", "y", "z", "*", "#"])).join(".")),
-            "arguments": {"x-match": pick(&["all", "any"]), pick(&["h", "i"]): pick(&["1", "2"]), "j": pick(&["1", "2"])},
+            "arguments": {
+                "x-match": pick(&["all", "any"]), pick(&["h", "i"]): pick(&["1", "2"]), "j": pick(&["1", "2"]),
+            },
         })
     });
     json!({"exchanges": declared, "queues": queues.map(|name| json!({"name": name})), "bindings": bindings})

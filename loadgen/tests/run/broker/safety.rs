@@ -11,7 +11,11 @@ use crate::signals::{result, running, signal};
 fn real_data_under_the_same_names_is_untouched() {
     let (node, shop) = (Node::take(), Shop::new());
     let queue = |name: &str, arguments| json!({"vhost": "live", "name": name, "durable": true, "arguments": arguments});
-    let binding = |source: &str, queue: &str| json!({"vhost": "live", "source": source, "destination": queue, "destination_type": "queue", "routing_key": "#"});
+    let binding = |source: &str, queue: &str| {
+        json!({
+            "vhost": "live", "source": source, "destination": queue, "destination_type": "queue", "routing_key": "#",
+        })
+    };
     let exchange = |name: &str, kind: &str| json!({"vhost": "live", "name": name, "type": kind, "durable": true});
     let mut definitions = json!({
         "vhosts": [{"name": "live"}],
@@ -23,7 +27,9 @@ fn real_data_under_the_same_names_is_untouched() {
             queue("by-policy", json!({"x-max-length": 1})),
             queue("by-exchange", json!({"x-max-length": 1, "x-dead-letter-exchange": "strays"})),
             queue("by-own-key", json!({"x-max-length": 1, "x-dead-letter-exchange": ""})),
-            queue("by-name", json!({"x-max-length": 1, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "audit"})),
+            queue("by-name", json!({
+                "x-max-length": 1, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "audit",
+            })),
         ],
         "bindings": [
             binding("orders", "audit"), binding("amq.topic", "audit"), binding("strays", "strays"),
@@ -109,7 +115,8 @@ fn ctrl_c_reports_and_cleans_up() {
 #[ignore = "needs RabbitMQ: see scripts/broker.sh"]
 fn what_a_killed_run_leaves_expires_even_with_cycles() {
     let (node, shop) = (Node::take(), Shop::new());
-    let binding = |source: &str, destination: &str, kind: &str| json!({"source": source, "destination": destination, "destination_type": kind, "routing_key": ""});
+    let binding =
+        |source: &str, to: &str, kind: &str| json!({"source": source, "destination": to, "destination_type": kind});
     let definitions = json!({
         "exchanges": (["a", "b", "loner", "unbound"].map(|name| json!({"name": name, "type": "fanout"}))),
         "queues": [{"name": "classic"}, {"name": "quorum", "arguments": {"x-queue-type": "quorum"}}],

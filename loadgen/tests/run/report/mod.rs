@@ -20,7 +20,11 @@ fn report(shop: &Shop, words: &str, status: i32) -> String {
 /// Markup and a terminal escape wherever a user's text can go.
 fn hostile_report() -> String {
     let (shop, exchange) = (Shop::new(), "</title></svg><script>a</script>\u{1b}[2J");
-    let binding = |key: String| json!({"source": exchange, "destination": HOSTILE, "destination_type": "queue", "routing_key": key});
+    let binding = |key: String| {
+        json!({
+            "source": exchange, "destination": HOSTILE, "destination_type": "queue", "routing_key": key,
+        })
+    };
     let definitions = json!({
         "exchanges": [{"name": exchange, "type": "direct"}],
         "queues": [{"name": HOSTILE}],
