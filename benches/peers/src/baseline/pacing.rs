@@ -29,11 +29,17 @@ pub fn payload(due_ns: u64) -> Payload {
     black_box([1, 1, 1, 1, 1, 1, 1, due_ns << 1 | 1])
 }
 
-#[derive(Default)]
 pub struct Envelope<'a> {
     pub key: SmallVec<[u8; 64]>,
     pub headers: &'a [Header],
     pub payload: Payload,
+}
+
+impl<'a> Envelope<'a> {
+    #[inline(always)]
+    pub fn new((message, due_ns): (&'a Message<'a>, u64)) -> Self {
+        Self { key: SmallVec::from_slice(message.key.as_bytes()), headers: &message.headers, payload: payload(due_ns) }
+    }
 }
 
 /// Yields a cycle of messages, each when it is due, until the time is up.
@@ -72,22 +78,6 @@ impl<'a> Feed<'a> {
         true
     }
 
-    #[inline]
-    pub fn next_message(&mut self) -> Option<(&'a Message<'a>, Payload)> {
-        if self.published == self.allowed && !self.advance() {
-            return None;
-        }
-        self.published += 1;
-        let mut due_ns = 0;
-        if let Some(rate) = self.schedule.rate
-            && self.published.is_multiple_of(TIMED_ONE_IN)
-            && self.warm.is_some()
-        {
-            due_ns = (self.published as f64 * 1e9 / rate) as u64;
-        }
-        Some((self.cycle.next()?, payload(due_ns)))
-    }
-
     /// Messages a second from the end of the warm-up until now, which should be the last delivery.
     pub fn rate(&self) -> f64 {
         let (warmup, uncounted) = self.warm.unwrap_or_default();
@@ -96,12 +86,18 @@ impl<'a> Feed<'a> {
 }
 
 impl<'a> Iterator for Feed<'a> {
-    type Item = Envelope<'a>;
+    /// A message, and when it was due if it is timed.
+    type Item = (&'a Message<'a>, u64);
 
     #[inline]
-    fn next(&mut self) -> Option<Envelope<'a>> {
-        let (message, payload) = self.next_message()?;
-        Some(Envelope { key: SmallVec::from_slice(message.key.as_bytes()), headers: &message.headers, payload })
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.published == self.allowed && !self.advance() {
+            return None;
+        }
+        self.published += 1;
+        let timed_rate =
+            self.schedule.rate.filter(|_| self.published.is_multiple_of(TIMED_ONE_IN) && self.warm.is_some());
+        Some((self.cycle.next()?, timed_rate.map_or(0, |rate| (self.published as f64 * 1e9 / rate) as u64)))
     }
 }
 

@@ -150,7 +150,7 @@ fn run(
     let (start, queues) = (feed.start, &queues);
     let sink = thread::scope(|scope| {
         let consumer = scope.spawn(move || queues.consume(start, |envelope, sink| sink.read(&envelope.payload)));
-        let mut envelopes = feed.by_ref().map(Arc::new);
+        let mut envelopes = feed.by_ref().map(|due| Arc::new(Envelope::new(due)));
         if design == Design::Worker {
             let (ring, intake) = channel::bounded(4096);
             scope.spawn(move || route_all(&mut intake.into_iter()));
@@ -177,7 +177,7 @@ fn run_batching(table: &RwLock<impl Matcher>, queues: usize, messages: &[Message
         });
         loop {
             let mut batch = Vec::with_capacity(BATCH);
-            batch.extend(feed.by_ref().take(BATCH));
+            batch.extend(feed.by_ref().take(BATCH).map(Envelope::new));
             if batch.is_empty() {
                 break;
             }

@@ -6,7 +6,7 @@ use crossbeam::utils::CachePadded;
 use disruptor::{BusySpin, Polling, Producer, build_single_producer};
 use smallvec::SmallVec;
 
-use crate::baseline::pacing::{Feed, Outcome, Payload, Schedule, Sink};
+use crate::baseline::pacing::{Feed, Outcome, Payload, Schedule, Sink, payload};
 use crate::workload::Message;
 
 /// Small enough to stay in cache, large enough that the two threads seldom meet.
@@ -46,13 +46,13 @@ pub fn run(cursors: usize, messages: &[Message], schedule: Schedule) -> Outcome 
         sink
     });
     // The feed ends only between strides, so a batch that has begun is whole.
-    while let Some(first) = feed.next_message() {
+    while let Some(first) = feed.next() {
         producer.batch_publish(BATCH, |slots| {
-            let batch = std::iter::once(first).chain(std::iter::from_fn(|| feed.next_message()));
-            for (slot, (message, payload)) in slots.zip(batch) {
+            let batch = std::iter::once(first).chain(feed.by_ref());
+            for (slot, (message, due_ns)) in slots.zip(batch) {
                 slot.key.clear();
                 slot.key.extend_from_slice(message.key.as_bytes());
-                slot.payload = payload;
+                slot.payload = payload(due_ns);
             }
         });
     }

@@ -14,7 +14,7 @@ use kameo_actors::message_queue::{
 use leveret::ExchangeKind;
 use tokio::runtime::{Builder, Runtime};
 
-use crate::baseline::pacing::{Feed, Outcome, Payload, Schedule};
+use crate::baseline::pacing::{Feed, Outcome, Payload, Schedule, payload};
 use crate::baseline::pipeline::CAPACITY;
 use crate::workload::{Header, Message, Value, Workload};
 
@@ -114,11 +114,11 @@ impl Kameo {
     pub fn run(&self, messages: &[Message], schedule: Schedule) -> Result<Outcome> {
         self.runtime.block_on(async {
             let mut feed = Feed::new(messages, schedule, self.mailbox as u64);
-            while let Some((message, payload)) = feed.next_message() {
+            for (message, due_ns) in feed.by_ref() {
                 let headers = (!message.headers.is_empty()).then(|| strings(&message.headers));
                 let (exchange, routing_key) = (EXCHANGE.into(), message.key.replace('.', "/"));
                 let properties = MessageProperties { headers, filter: None };
-                let publish = BasicPublish { exchange, routing_key, message: payload, properties };
+                let publish = BasicPublish { exchange, routing_key, message: payload(due_ns), properties };
                 self.broker.tell(publish).await.map_err(|_| refused("a publish"))?;
             }
             // Any request is answered after the publishes before it.
