@@ -45,6 +45,12 @@ impl Headers {
     }
 
     #[inline]
+    pub(crate) fn none() -> &'static Self {
+        static NONE: Headers = Headers::new();
+        &NONE
+    }
+
+    #[inline]
     pub(crate) fn is_shared(&self) -> bool {
         matches!(self.0, Storage::Shared(_))
     }

@@ -2,7 +2,7 @@
 //!
 //! The worker still delivers, so order and back-pressure are the same either way.
 
-use super::message::Blank;
+use super::envelope::Blank;
 use crate::{Routes, Scratch, Snapshot};
 
 /// Smaller batches are not worth the allocation for their routes.

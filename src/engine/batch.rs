@@ -1,7 +1,8 @@
 //! Messages received together.
 
 use super::collector::Collector;
-use super::message::{Delivery, Envelope, Sealed};
+use super::envelope::{Envelope, Sealed};
+use super::message::Delivery;
 use crate::QueueId;
 use crate::snapshot::QueueEntry;
 use std::{fmt, sync::Arc};

@@ -4,7 +4,7 @@
 //! takes it only to drop messages, and if that is held, leaves the dropping to the holder.
 
 use super::QueueStats;
-use super::message::{Envelope, Sealed};
+use super::envelope::{Envelope, Sealed};
 use super::parcel::{Contents, Parcel};
 use super::spares::Spare;
 use crate::cpu::{each_line, prefetch_for_write};

@@ -6,9 +6,10 @@
 use super::RecvError;
 use super::budget::Tab;
 use super::channel::{Channel, Outlet};
+use super::envelope::Envelope;
 use super::hub::Hub;
 use super::membership::{Desk, Request, Subscription};
-use super::message::{Delivery, Envelope};
+use super::message::Delivery;
 use super::parcel::Parcel;
 use super::spares::Recycler;
 use crate::sync::Roster;
@@ -28,6 +29,8 @@ pub(super) struct Collector<T> {
     taken_this_turn: usize,
     /// The current batch: each parcel, with its queue's seat.
     pub(super) parcels: Vec<(usize, Parcel<T>)>,
+    /// The address of the last list of messages that was prefetched.
+    prefetched: usize,
     recycler: Recycler<T>,
     tab: Tab,
 }
@@ -43,6 +46,7 @@ impl<T> Collector<T> {
             queues,
             taken_this_turn: 0,
             parcels: Vec::new(),
+            prefetched: 0,
             recycler: Recycler::new(),
             tab: Tab::default(),
         }
@@ -110,7 +114,7 @@ impl<T> Collector<T> {
     pub(super) fn take_many(&mut self, most: usize) -> Option<usize> {
         self.release_parcels();
         let most = most.min(MOST_LENT);
-        let (mut count, mut prefetched) = (0, std::ptr::null());
+        let mut count = 0;
         // One round at most once something is taken, so that no seat in `parcels` can be given up meanwhile.
         while count == 0 && self.queues.start_round() > 0 {
             let share = (most / self.queues.start_round()).max(TURN);
@@ -121,7 +125,7 @@ impl<T> Collector<T> {
                 });
                 for messages in self.parcels[first..].iter().map(|(_, parcel)| parcel.newest_first()) {
                     // The queues of a fanout give the same messages one after another.
-                    if std::mem::replace(&mut prefetched, messages.as_ptr()) != messages.as_ptr() {
+                    if std::mem::replace(&mut self.prefetched, messages.as_ptr().addr()) != messages.as_ptr().addr() {
                         messages.iter().rev().for_each(Envelope::prefetch_to_receive);
                     }
                 }

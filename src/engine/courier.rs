@@ -1,7 +1,7 @@
 //! Pushing routed messages into their queues.
 
 use super::channel::Discarded;
-use super::message::Blank;
+use super::envelope::Blank;
 use super::parcel::{Contents, Parcel};
 use super::sorter::Sorter;
 use super::spares::{Depots, Recycler};
@@ -61,7 +61,8 @@ impl<T> Courier<T> {
     #[inline]
     pub(super) fn push_sorted(&mut self, least: usize, view: &View<T>, depots: &Depots<T>) {
         if self.sorter.len() >= least {
-            let (queues, parcels) = self.sorter.sort(view.queue_slots, || self.recycler.parcels.take(&depots.parcels));
+            let (queues, parcels) =
+                self.sorter.sort(view.queue_slots, || self.recycler.parcels.take(&depots.parcels, ()));
             self.receipts.push(view, queues, parcels);
         }
     }
@@ -71,7 +72,7 @@ impl<T> Courier<T> {
     pub(super) fn push_one(&mut self, message: Blank<T>, queues: &[QueueId], view: &View<T>, depots: &Depots<T>) {
         queues.iter().take(2 * PREFETCH_AHEAD).for_each(|&queue| view.channel(queue).prefetch());
         message.distribute(queues, |&queue, copy| {
-            let mut parcel = self.recycler.parcels.take(&depots.parcels);
+            let mut parcel = self.recycler.parcels.take(&depots.parcels, ());
             parcel.own().push(copy);
             self.receipts.push(view, &[queue], std::iter::once(parcel));
         });
@@ -90,7 +91,7 @@ impl<T> Courier<T> {
         run.reverse();
         let whole = 0..run.len();
         let parcels = std::iter::repeat_n(Arc::new(run), queues.len()).map(|run| {
-            let mut parcel = self.recycler.parcels.take(&depots.parcels);
+            let mut parcel = self.recycler.parcels.take(&depots.parcels, ());
             *parcel = Contents::Run(run, whole.clone());
             parcel
         });

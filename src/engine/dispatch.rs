@@ -4,8 +4,10 @@ use super::account::{Context, Flushed};
 use super::budget::Tab;
 use super::channel::count_messages;
 use super::courier::{Courier, MOST_SORTED, Receipts};
+use super::envelope::{Blank, Envelope};
 use super::hub::Hub;
-use super::message::{Blank, Envelope, Returned};
+use super::message::Returned;
+use crate::cpu::{prefetch, prefetch_for_write};
 use crate::{QueueId, Routes, Scratch};
 use std::collections::VecDeque;
 
@@ -54,7 +56,7 @@ impl<T> Dispatcher<T> {
         let Self { stripe, scratch, stride, courier, unroutable, tab } = self;
         let (view, depots) = (&*context.view, &hub.depots);
         let (total, mut missed) = (load.messages.len(), 0);
-        load.messages.iter().take(PREFETCH_AHEAD).for_each(Envelope::prefetch_to_route);
+        load.messages.iter().take(PREFETCH_AHEAD).for_each(|message| message.prefetch_label());
         let mut messages = load.messages.drain(..);
         while messages.len() > 0 {
             let (rest, done) = (messages.as_slice(), total - messages.len());
@@ -62,13 +64,16 @@ impl<T> Dispatcher<T> {
             let given = load.routed.pop_front_if(|(start, _)| *start == done);
             let routes = match &given {
                 Some((_, routes)) => {
-                    later.take(routes.len()).for_each(Envelope::prefetch_to_sort);
+                    later.take(routes.len()).for_each(|message| message.prefetch_label());
                     routes
                 }
                 None => {
                     let unrouted = load.routed.front().map_or(total, |&(start, _)| start) - done;
                     let queries = rest[..unrouted.min(*stride)].iter().map(|message| {
-                        later.next().into_iter().for_each(Envelope::prefetch_to_route);
+                        later
+                            .next()
+                            .into_iter()
+                            .for_each(|later| later.prefetch_routed_part(message.extent(), prefetch));
                         message.query()
                     });
                     view.snapshot.route_batch(queries, scratch)
@@ -77,14 +82,18 @@ impl<T> Dispatcher<T> {
             let copies = count(context, *stripe, &rest[..routes.len()], routes, &mut missed);
             *stride = (MOST_SORTED * routes.len() / (copies + 1)).clamp(LEAST_RUN, MOST_ROUTED);
 
+            let common = common_queues(routes);
+            if common.is_none() {
+                prefetch_counts(rest, routes);
+            }
             let routed = messages.by_ref().take(routes.len()).map(Envelope::without_blind_copies);
-            if let Some(queues) = common_queues(routes) {
+            if let Some(queues) = common {
                 courier.push_run(routed, queues, view, depots);
                 continue;
             }
             for (message, queues) in routed.zip(routes.iter().map(queues_of)) {
                 match queues {
-                    [] if message.mandatory => context.account.hand_back(Returned::of(message)),
+                    [] if message.is_mandatory() => context.account.hand_back(Returned::of(message)),
                     [] => unroutable.push(message),
                     _ if total == 1 => courier.push_one(message, queues, view, depots),
                     _ => courier.sort(message, queues),
@@ -141,16 +150,28 @@ fn count<T>(
     unroutable: &mut u64,
 ) -> usize {
     let (mut routes, mut copies) = (routes.iter().map(queues_of), 0);
-    for neighbours in messages.chunk_by(|a, b| a.exchange_id == b.exchange_id) {
+    for neighbours in messages.chunk_by(|a, b| a.exchange_id() == b.exchange_id()) {
         let mut missed = 0;
         for queues in routes.by_ref().take(neighbours.len()) {
             missed += u64::from(queues.is_empty());
             copies += queues.len();
         }
-        context.view.meter(neighbours[0].exchange_id).add(stripe, [neighbours.len() as u64 - missed, missed]);
+        context.view.meter(neighbours[0].exchange_id()).add(stripe, [neighbours.len() as u64 - missed, missed]);
         *unroutable += missed;
     }
     copies
+}
+
+/// Starts taking the reference counts that will be written: those of messages with several copies.
+#[inline]
+fn prefetch_counts<T>(messages: &[Blank<T>], routes: &Routes) {
+    for (message, queues) in messages.iter().zip(routes.iter().map(queues_of)) {
+        prefetch_for_write(std::hint::select_unpredictable(
+            queues.len() > 1,
+            message.address(),
+            queues.as_ptr().cast(),
+        ));
+    }
 }
 
 /// The queues that every one of the messages goes to, if that makes them worth sharing as a run.

@@ -5,6 +5,7 @@
 //! it has filled stays full.
 
 use super::account::{Account, Context, Flushed};
+use super::envelope::Extent;
 use super::hub::Hub;
 use super::lane::{Gate, Lane};
 use super::message::{Message, Returned};
@@ -99,7 +100,7 @@ impl<T> Intake<T> {
                 if load.messages.len() == room {
                     return Err(when_full);
                 }
-                let mut envelope = spares.take(&hub.depots.envelopes);
+                let mut envelope = spares.take(&hub.depots.envelopes, Extent::of(message, exchange));
                 envelope.fill(offer.pop_front(), exchange, has_more_keys);
                 load.messages.push(envelope);
             }

@@ -6,8 +6,8 @@
 use super::account::Context;
 use super::assistant::Assistant;
 use super::dispatch::{Dispatcher, Load};
+use super::envelope::Blank;
 use super::hub::Hub;
-use super::message::Blank;
 use super::ring::{self, Inlet};
 use super::shard::Feed;
 use super::spares::Spares;

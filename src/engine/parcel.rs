@@ -1,6 +1,6 @@
 //! Messages that enter a queue together.
 
-use super::message::Sealed;
+use super::envelope::Sealed;
 use super::spares::Spare;
 use crate::cpu::{each_line, prefetch_for_write};
 use crate::sync::Link;
@@ -21,6 +21,7 @@ pub(super) enum Contents<T> {
 pub(super) type Parcel<T> = Link<Contents<T>>;
 
 impl<T> Spare for Parcel<T> {
+    type Hint = ();
     const BYTES: usize = size_of::<Contents<T>>();
     const BUNDLE_BYTES: usize = 4 << 10;
 
@@ -29,7 +30,7 @@ impl<T> Spare for Parcel<T> {
     }
 
     #[inline(always)]
-    fn prefetch(&self) {
+    fn prefetch(&self, (): ()) {
         each_line(self.address(), Self::BYTES, prefetch_for_write);
     }
 }

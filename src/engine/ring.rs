@@ -5,7 +5,7 @@
 
 use super::account::Context;
 use super::dispatch::Load;
-use super::message::Blank;
+use super::envelope::Blank;
 use crate::Routes;
 use crate::sync::rtrb;
 

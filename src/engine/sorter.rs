@@ -1,6 +1,6 @@
 //! Grouping the copies of many messages by queue, so that each queue is touched once.
 
-use super::message::{Blank, Sealed};
+use super::envelope::{Blank, Sealed};
 use super::parcel::Parcel;
 use crate::QueueId;
 

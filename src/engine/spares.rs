@@ -3,7 +3,7 @@
 //! Allocators are slow to take back memory on another thread than the one that asked for it. Here it returns in
 //! bundles, at one atomic operation for each, and can be prefetched before it is written.
 
-use super::message::{Blank, Sealed};
+use super::envelope::{Blank, Sealed};
 use super::parcel::Parcel;
 use crate::sync::Pool;
 
@@ -15,11 +15,13 @@ const PREFETCH_AHEAD: usize = 16;
 
 /// A box that can be used again.
 pub(super) trait Spare {
+    /// Tells how much of it will be written.
+    type Hint: Copy;
     const BYTES: usize;
     const BUNDLE_BYTES: usize;
     const BUNDLE: usize = Self::BUNDLE_BYTES.div_ceil(Self::BYTES);
     fn allocate() -> Self;
-    fn prefetch(&self);
+    fn prefetch(&self, hint: Self::Hint);
 }
 
 pub(super) struct Depot<S>(Pool<Vec<S>>);
@@ -45,20 +47,20 @@ impl<S> Default for Spares<S> {
 
 impl<S: Spare> Spares<S> {
     #[inline(always)]
-    pub(super) fn take(&mut self, depot: &Depot<S>) -> S {
+    pub(super) fn take(&mut self, depot: &Depot<S>, hint: S::Hint) -> S {
         if let Some(later) = self.bundle.len().checked_sub(PREFETCH_AHEAD + 1) {
-            self.bundle[later].prefetch();
+            self.bundle[later].prefetch(hint);
         }
-        self.bundle.pop().unwrap_or_else(|| self.restock(depot))
+        self.bundle.pop().unwrap_or_else(|| self.restock(depot, hint))
     }
 
     #[inline(never)]
-    fn restock(&mut self, depot: &Depot<S>) -> S {
+    fn restock(&mut self, depot: &Depot<S>, hint: S::Hint) -> S {
         if self.until_restock > 0 {
             self.until_restock -= 1;
         } else if let Some(bundle) = depot.0.take() {
             self.bundle = bundle;
-            self.bundle.iter().rev().take(PREFETCH_AHEAD + 1).for_each(S::prefetch);
+            self.bundle.iter().rev().take(PREFETCH_AHEAD + 1).for_each(|spare| spare.prefetch(hint));
         } else {
             self.until_restock = S::BUNDLE;
         }

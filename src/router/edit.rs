@@ -34,8 +34,7 @@ struct Link<'a> {
 
 impl<'a> Link<'a> {
     fn plain(source: &'a str, destination: &'a str, key: &'a str) -> Self {
-        static NONE: Headers = Headers::new();
-        Self { source, destination, to_exchange: false, key, arguments: &NONE }
+        Self { source, destination, to_exchange: false, key, arguments: Headers::none() }
     }
 
     fn of(binding: &'a Binding) -> Self {

@@ -49,9 +49,8 @@ impl Details {
     }
 
     pub(super) fn parts(&self) -> (&str, &Headers, Receipt) {
-        static NONE: Headers = Headers::new();
         match self {
-            Self::Key(key) => (key, &NONE, Receipt::default()),
+            Self::Key(key) => (key, Headers::none(), Receipt::default()),
             Self::Full(full) => (&full.0, &full.1, full.2),
         }
     }

@@ -11,7 +11,8 @@ use super::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::ops::{Deref, DerefMut};
 use std::{marker::PhantomData, mem::ManuallyDrop, ptr::NonNull};
 
-#[repr(C)]
+/// Aligned, so that the value's layout decides which cache lines are touched, and neighbours share none.
+#[repr(C, align(64))]
 struct Inner<T> {
     copies: AtomicUsize,
     value: UnsafeCell<T>,
