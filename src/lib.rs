@@ -44,6 +44,7 @@ pub mod definitions;
 pub mod explain;
 pub mod limits;
 
+mod buffer;
 mod cpu;
 mod engine;
 mod error;

@@ -10,7 +10,7 @@ use super::spares::Spare;
 use crate::cpu::{each_line, prefetch_for_write};
 use crate::snapshot::QueueEntry;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use crate::sync::atomic::{AtomicBool, AtomicU64};
+use crate::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use crate::sync::{Bell, Chain, Claim, Stack, Waiters, thread};
 use crate::{Overflow, QueueOptions};
 use std::sync::Arc;
@@ -36,6 +36,8 @@ pub(super) struct Channel<T> {
     overflow: Overflow,
     deleted: AtomicBool,
     has_consumer: AtomicBool,
+    /// The addresses of the newest waiting parcels, then zeros. Following their links would take one cache miss after another.
+    latest: [AtomicUsize; 4],
     /// Publishers that wait for room.
     pub(super) waiters: Waiters,
     dropped: AtomicU64,
@@ -104,6 +106,7 @@ impl<T> Channel<T> {
             overflow,
             deleted: AtomicBool::new(false),
             has_consumer: AtomicBool::new(false),
+            latest: std::array::from_fn(|_| AtomicUsize::new(0)),
             waiters: Waiters::default(),
             dropped: AtomicU64::new(0),
             rejected: AtomicU64::new(0),
@@ -114,12 +117,16 @@ impl<T> Channel<T> {
     #[inline]
     pub(super) fn prefetch(&self) {
         prefetch_for_write(&self.inbox);
+        prefetch_for_write(&self.capacity);
         prefetch_for_write(&self.waiters);
     }
 
     #[inline]
     pub(super) fn prefetch_inbox(&self) {
-        each_line(self.inbox.newest_address(), Parcel::<T>::BYTES, prefetch_for_write);
+        let waiting = self.latest.iter().map(|address| address.load(Relaxed)).take_while(|&address| address != 0);
+        waiting.for_each(|address| {
+            each_line(std::ptr::without_provenance(address), Parcel::<T>::BYTES, prefetch_for_write)
+        });
     }
 
     #[inline]
@@ -154,6 +161,7 @@ impl<T> Channel<T> {
             refused.push(std::mem::replace(&mut parcel, front));
         }
         if accepted > 0 {
+            self.note_address(&parcel);
             self.inbox.push_link(parcel);
             // Its fence also pairs with the one in `delete`: either that sees this parcel, or we see the flag.
             self.bell.ring();
@@ -162,6 +170,17 @@ impl<T> Channel<T> {
             }
         }
         accepted
+    }
+
+    /// Racing producers may leave the list wrong, which costs only a useless prefetch.
+    #[inline]
+    fn note_address(&self, parcel: &Parcel<T>) {
+        let (mut address, others_wait) = (parcel.address().addr(), !self.inbox.is_empty());
+        for place in &self.latest {
+            let older = place.load(Relaxed);
+            place.store(address, Relaxed);
+            address = older * usize::from(others_wait);
+        }
     }
 
     /// Counts in as many of the offered messages as may enter.

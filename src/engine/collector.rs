@@ -106,7 +106,10 @@ impl<T> Collector<T> {
             });
         }
         let (delivery, empty) = taken?;
-        empty.into_iter().for_each(|parcel| self.recycler.parcel(parcel, &self.hub.depots));
+        if let Some(parcel) = empty {
+            self.recycler.parcel(parcel, &self.hub.depots);
+            self.recycler.end_batch(false, &self.hub.depots);
+        }
         Some(delivery)
     }
 
@@ -170,6 +173,7 @@ impl<T> Collector<T> {
         for (_, parcel) in self.parcels.drain(..) {
             self.recycler.parcel(parcel, &self.hub.depots);
         }
+        self.recycler.end_batch(false, &self.hub.depots);
     }
 }
 

@@ -125,6 +125,7 @@ impl<T> Dispatcher<T> {
                 (self.unroutable.drain(..), receipts.dropped.drain(..).chain(receipts.refused.drain(..)));
             unroutable.for_each(|message| recycler.envelope(message, &hub.depots));
             parcels.for_each(|parcel| recycler.parcel(parcel, &hub.depots));
+            recycler.end_batch(true, &hub.depots);
         }
     }
 

@@ -65,7 +65,6 @@ impl Extent {
 impl<T> Spare for Blank<T> {
     type Hint = Extent;
     const BYTES: usize = size_of::<Envelope<T>>();
-    const BUNDLE_BYTES: usize = 48 << 10;
 
     fn allocate() -> Self {
         Unique::new(Envelope {

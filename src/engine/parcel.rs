@@ -23,7 +23,6 @@ pub(super) type Parcel<T> = Link<Contents<T>>;
 impl<T> Spare for Parcel<T> {
     type Hint = ();
     const BYTES: usize = size_of::<Contents<T>>();
-    const BUNDLE_BYTES: usize = 4 << 10;
 
     fn allocate() -> Self {
         Link::new(Contents::Own(SmallVec::new()))

@@ -3,19 +3,28 @@
 use super::envelope::{Blank, Sealed};
 use super::parcel::Parcel;
 use crate::QueueId;
+use crate::buffer::Buffer;
 
 /// A counting sort. The copies are counted before any is placed, so no parcel has to grow.
 pub(super) struct Sorter<T> {
     /// By queue index: how many copies there are, and then, while they are placed, the number of their parcel.
     counts: Vec<u32>,
-    copies: Vec<(QueueId, Sealed<T>)>,
-    queues: Vec<QueueId>,
+    copies: Vec<Sealed<T>>,
+    /// The queue of each copy.
+    addresses: Vec<QueueId>,
+    distinct: Buffer<QueueId>,
     parcels: Vec<Parcel<T>>,
 }
 
 impl<T> Sorter<T> {
     pub(super) fn new() -> Self {
-        Self { counts: Vec::new(), copies: Vec::new(), queues: Vec::new(), parcels: Vec::new() }
+        Self {
+            counts: Vec::new(),
+            copies: Vec::new(),
+            addresses: Vec::new(),
+            distinct: Buffer::default(),
+            parcels: Vec::new(),
+        }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -24,7 +33,10 @@ impl<T> Sorter<T> {
 
     #[inline(always)]
     pub(super) fn add(&mut self, message: Blank<T>, queues: &[QueueId]) {
-        message.distribute(queues, |&queue, copy| self.copies.push((queue, copy)));
+        message.distribute(queues, |&queue, copy| {
+            self.addresses.push(queue);
+            self.copies.push(copy);
+        });
     }
 
     /// Returns the queues, and a parcel for each in the same order. Every index must be below `queue_slots`.
@@ -33,29 +45,33 @@ impl<T> Sorter<T> {
         queue_slots: usize,
         mut spare: impl FnMut() -> Parcel<T>,
     ) -> (&[QueueId], impl Iterator<Item = Parcel<T>>) {
-        let Self { counts, copies, queues, parcels } = self;
+        let Self { counts, copies, addresses, distinct, parcels } = self;
         if counts.len() < queue_slots {
             // Fresh zeroed memory costs nothing until it is touched.
             *counts = vec![0; queue_slots.next_power_of_two()];
         }
-        queues.clear();
-        queues.extend(copies.iter().map(|&(queue, _)| queue));
-        let (mut distinct, counts) = (0, &mut counts[..]);
-        for at in 0..queues.len() {
-            let count = &mut counts[queues[at].index()];
-            queues[distinct] = queues[at];
-            distinct += usize::from(*count == 0);
+        let counts = &mut counts[..];
+        distinct.clear();
+        let mut firsts = distinct.append(addresses.len());
+        for &queue in addresses.iter() {
+            let count = &mut counts[queue.index()];
+            firsts.push_if(*count == 0, queue);
             *count += 1;
         }
-        queues.truncate(distinct);
+        drop(firsts);
 
-        parcels.extend((0..).zip(&*queues).map(|(number, queue)| {
+        let queues = &**distinct;
+        parcels.extend((0..).zip(queues).map(|(number, queue)| {
             let mut parcel = spare();
             parcel.own().reserve_exact(std::mem::replace(&mut counts[queue.index()], number) as usize);
             parcel
         }));
         let places = &mut parcels[..];
-        copies.drain(..).rev().for_each(|(queue, copy)| places[counts[queue.index()] as usize].own().push(copy));
+        addresses
+            .drain(..)
+            .zip(copies.drain(..))
+            .rev()
+            .for_each(|(queue, copy)| places[counts[queue.index()] as usize].own().push(copy));
         queues.iter().for_each(|queue| counts[queue.index()] = 0);
         (queues, parcels.drain(..))
     }

@@ -5,10 +5,14 @@
 
 use super::envelope::{Blank, Sealed};
 use super::parcel::Parcel;
+use crate::cpu::prefetch;
 use crate::sync::Pool;
 
 /// The most bundles of each kind that an engine keeps.
-const DEPOT_BUNDLES: usize = if cfg!(leveret_loom) { 1 } else { 256 };
+const DEPOT_BUNDLES: usize = if cfg!(leveret_loom) { 1 } else { 64 };
+/// A bundle is as large as the batch that it came from, within these bounds. Passing one on costs several cache misses.
+const LEAST_BUNDLE: usize = 32;
+const MOST_BUNDLE_BYTES: usize = 192 << 10;
 /// A thread allocates this many before it takes a bundle, so that quiet ones hoard none.
 const QUIET_USES: usize = 64;
 const PREFETCH_AHEAD: usize = 16;
@@ -18,8 +22,7 @@ pub(super) trait Spare {
     /// Tells how much of it will be written.
     type Hint: Copy;
     const BYTES: usize;
-    const BUNDLE_BYTES: usize;
-    const BUNDLE: usize = Self::BUNDLE_BYTES.div_ceil(Self::BYTES);
+    const MOST_BUNDLE: usize = MOST_BUNDLE_BYTES.div_ceil(Self::BYTES);
     fn allocate() -> Self;
     fn prefetch(&self, hint: Self::Hint);
 }
@@ -28,7 +31,7 @@ pub(super) struct Depot<S>(Pool<Vec<S>>);
 
 impl<S: Spare> Default for Depot<S> {
     fn default() -> Self {
-        Self(Pool::new(DEPOT_BUNDLES.min((DEPOT_BUNDLES * S::BUNDLE_BYTES / S::BYTES).max(1))))
+        Self(Pool::new(DEPOT_BUNDLES.min((DEPOT_BUNDLES * MOST_BUNDLE_BYTES / S::BYTES).max(1))))
     }
 }
 
@@ -60,24 +63,33 @@ impl<S: Spare> Spares<S> {
             self.until_restock -= 1;
         } else if let Some(bundle) = depot.0.take() {
             self.bundle = bundle;
+            self.bundle.iter().rev().step_by(8).for_each(|eighth| prefetch(eighth));
             self.bundle.iter().rev().take(PREFETCH_AHEAD + 1).for_each(|spare| spare.prefetch(hint));
         } else {
-            self.until_restock = S::BUNDLE;
+            self.until_restock = QUIET_USES;
         }
         self.bundle.pop().unwrap_or_else(S::allocate)
     }
 
     #[inline(always)]
     fn put(&mut self, spare: S, depot: &Depot<S>) {
-        if self.bundle.len() == S::BUNDLE {
+        if self.bundle.len() == S::MOST_BUNDLE {
             self.hand_in(depot);
         }
         self.bundle.push(spare);
     }
 
+    #[inline]
+    fn hand_in_if_worthwhile(&mut self, depot: &Depot<S>) {
+        if self.bundle.len() >= LEAST_BUNDLE {
+            self.hand_in(depot);
+        }
+    }
+
     #[cold]
     fn hand_in(&mut self, depot: &Depot<S>) {
-        depot.0.put(std::mem::replace(&mut self.bundle, Vec::with_capacity(S::BUNDLE)));
+        let next = Vec::with_capacity(self.bundle.len());
+        depot.0.put(std::mem::replace(&mut self.bundle, next));
     }
 }
 
@@ -113,5 +125,14 @@ impl<T> Recycler<T> {
     pub(super) fn parcel(&mut self, mut parcel: Parcel<T>, depots: &Depots<T>) {
         parcel.empty(|copy: Sealed<T>| copy.release().into_iter().for_each(|last| self.envelope(last, depots)));
         self.parcels.put(parcel, &depots.parcels);
+    }
+
+    /// Passes on what a batch has left. The parcels stay with a thread that fills some itself.
+    #[inline]
+    pub(super) fn end_batch(&mut self, fills_parcels: bool, depots: &Depots<T>) {
+        self.envelopes.hand_in_if_worthwhile(&depots.envelopes);
+        if !fills_parcels {
+            self.parcels.hand_in_if_worthwhile(&depots.parcels);
+        }
     }
 }

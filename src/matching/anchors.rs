@@ -5,11 +5,11 @@
 //! left to the trie.
 
 use super::Hit;
-use super::buffer::Buffer;
 use super::condition::{self, SLOTS};
 use super::shape::Conditions;
 use super::targets::{Change, Target};
 use super::word::Word;
+use crate::buffer::Buffer;
 use crate::cpu::{each_line, ones, prefetch};
 use crate::hash::Seed;
 use crate::persistent::{Slot, Table};

@@ -7,7 +7,6 @@
 //! a message's headers are worth trying.
 
 use super::anchors::Anchors;
-use super::buffer::Buffer;
 use super::condition;
 use super::header_tests::{HeaderTests, MatchMode};
 use super::shape::{CLASSES, Conditions, Usage};
@@ -15,6 +14,7 @@ use super::targets::{Change, Lists, Target};
 use super::trie::{Cursor, Frontier, Node, Probe, Step, Trie};
 use super::word::{Dictionary, Word};
 use super::{Hit, Input, Workspace};
+use crate::buffer::Buffer;
 use crate::cpu::ones;
 use crate::limits::{LimitError, MAX_TESTED_NAMES};
 use crate::persistent::{Slab, TextMap};

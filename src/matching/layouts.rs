@@ -6,10 +6,10 @@
 //! admitted here, which for most exchanges is all of them.
 
 use super::Hit;
-use super::buffer::Buffer;
 use super::split::{REACH, Sentence, Words};
 use super::targets::Target;
 use super::word::Word;
+use crate::buffer::Buffer;
 use crate::cpu::{each_line, prefetch};
 use crate::hash::Seed;
 use crate::persistent::{Slot, Table};

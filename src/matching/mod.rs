@@ -4,7 +4,6 @@
 //! exchanges, and it does not check that a binding is new or that one being removed exists.
 
 mod anchors;
-mod buffer;
 mod condition;
 pub(crate) mod consistent_hash;
 mod header_tests;
@@ -19,10 +18,10 @@ mod topic_trie;
 mod trie;
 mod word;
 
-pub(crate) use buffer::Buffer;
 pub use header_tests::{HeaderTests, MatchMode};
 pub(crate) use targets::{Lists, Target};
 
+use crate::buffer::Buffer;
 use crate::persistent::TextMap;
 use crate::{ExchangeKind, Header, Headers, TopologyError};
 use consistent_hash::ConsistentHash;

@@ -4,10 +4,10 @@
 //! a [`Shape`], and only the values are read for each message.
 
 use super::Input;
-use super::buffer::Buffer;
 use super::condition::{self, SLOTS};
 use super::word::{Dictionary, Word};
 use crate::Header;
+use crate::buffer::Buffer;
 use crate::hash::same_text;
 
 /// Header names fall into so many classes, by their columns.

@@ -4,8 +4,8 @@
 //! pieces of a fixed size, whatever the lengths.
 
 use super::Input;
-use super::buffer::Buffer;
 use super::word::{Dictionary, Word};
+use crate::buffer::Buffer;
 use crate::cpu::{ones, positions_of};
 use crate::hash::{Seed, window};
 use std::ops::Range;

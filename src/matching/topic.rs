@@ -1,7 +1,6 @@
 //! A topic exchange: patterns with common [layouts](super::layouts) in front, and a [trie](super::topic_trie) for
 //! the rest. Each pattern is in exactly one of the two.
 
-use super::buffer::Buffer;
 use super::layouts::{Layouts, Token};
 use super::split::word_of;
 use super::targets::{Change, Target};
@@ -9,6 +8,7 @@ use super::topic_trie;
 use super::trie::Trie;
 use super::word::Dictionary;
 use super::{Hit, Input, Workspace};
+use crate::buffer::Buffer;
 
 #[derive(Clone, Default)]
 pub(super) struct Topic {

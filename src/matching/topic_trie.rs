@@ -5,11 +5,11 @@
 //! So `*.orders.*.paid.#` is two edges.
 
 use super::Hit;
-use super::buffer::Buffer;
 use super::layouts::Token;
 use super::split::{ANY_WORD, Sentence, Words};
 use super::trie::{Cursor, Frontier, Node, Probe, Step, Trie};
 use super::word::Word;
+use crate::buffer::Buffer;
 use ahash::AHashSet;
 
 // A label is how the word is reached plus what follows it.

@@ -8,9 +8,9 @@
 //! so their cache misses overlap, and hits are sorted from misses without a branch.
 
 use super::Hit;
-use super::buffer::Buffer;
 use super::targets::{Change, Target};
 use super::word::Word;
+use crate::buffer::Buffer;
 use crate::hash::{Seed, same};
 use crate::persistent::{Pair, Slot, Table};
 

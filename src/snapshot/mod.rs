@@ -70,7 +70,7 @@ pub struct Snapshot {
 pub struct Scratch {
     walk: walk::Walk,
     cache: cache::Cache,
-    chunk_hits: crate::matching::Buffer<crate::matching::Hit>,
+    chunk_hits: crate::buffer::Buffer<crate::matching::Hit>,
     routes: Routes,
 }
 

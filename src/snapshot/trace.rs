@@ -2,7 +2,8 @@
 
 use super::walk::{Observer, Subject, Walk};
 use super::{ExchangeEntry, Snapshot, check_message, routing_keys};
-use crate::matching::{Buffer, Hit, Input, Matcher, Target, Workspace};
+use crate::buffer::Buffer;
+use crate::matching::{Hit, Input, Matcher, Target, Workspace};
 use crate::{Binding, ExchangeId, ExchangeKind, ExchangeRef, Header, Headers, QueueId, RouteError, limits};
 
 /// What happened to a message at one exchange.

@@ -5,7 +5,8 @@
 
 use super::marks::Marks;
 use super::{ExchangeEntry, Snapshot, routing_keys};
-use crate::matching::{Buffer, Hit, Input, Target, Workspace};
+use crate::buffer::Buffer;
+use crate::matching::{Hit, Input, Target, Workspace};
 use crate::persistent::TextMap;
 use crate::{ExchangeId, ExchangeKind, Header, QueueId, RouteError};
 

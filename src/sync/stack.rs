@@ -102,12 +102,6 @@ impl<T> Stack<T> {
         self.newest.load(Relaxed).is_null()
     }
 
-    /// Good only for prefetching.
-    #[inline]
-    pub(crate) fn newest_address(&self) -> *const u8 {
-        self.newest.load(Relaxed).cast()
-    }
-
     /// Everything pushed so far, oldest first.
     #[inline]
     pub(crate) fn take_all(&self) -> Chain<T> {

@@ -6,13 +6,30 @@ pub(crate) struct Buffer<T> {
     len: usize,
 }
 
+/// What spare capacity holds. It is never read.
+pub(crate) trait Filler {
+    fn filler() -> Self;
+}
+
+impl<T: Default> Filler for T {
+    fn filler() -> Self {
+        T::default()
+    }
+}
+
+impl Filler for crate::QueueId {
+    fn filler() -> Self {
+        Self { index: 0, generation: 0 }
+    }
+}
+
 impl<T> Default for Buffer<T> {
     fn default() -> Self {
         Self { items: Vec::new(), len: 0 }
     }
 }
 
-impl<T: Copy + Default> Buffer<T> {
+impl<T: Copy + Filler> Buffer<T> {
     #[inline(always)]
     pub(crate) fn clear(&mut self) {
         self.len = 0;
@@ -34,7 +51,7 @@ impl<T: Copy + Default> Buffer<T> {
 
     #[cold]
     fn grow(&mut self, extra: usize) {
-        self.items.resize((self.len + extra).next_power_of_two().max(16), T::default());
+        self.items.resize((self.len + extra).next_power_of_two().max(16), T::filler());
     }
 }
 
