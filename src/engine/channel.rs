@@ -130,7 +130,7 @@ impl<T> Channel<T> {
     }
 
     #[inline]
-    fn depth(&self) -> u64 {
+    pub(super) fn depth(&self) -> u64 {
         // `left` last, so that a race makes the queue look emptier than it is, and nothing is dropped early.
         self.entered.load(Acquire).saturating_sub(self.left.load(Relaxed))
     }

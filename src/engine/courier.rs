@@ -16,6 +16,8 @@ const PREFETCH_AHEAD: usize = 6;
 /// What came of the pushes so far.
 pub(super) struct Receipts<T> {
     pub(super) enqueued: u64,
+    /// Parcels that found earlier messages in their queue, less those that found none.
+    pub(super) lag: isize,
     pub(super) dropped: Discarded<T>,
     pub(super) refused: Discarded<T>,
     /// Queues that now hold their publishers back.
@@ -31,6 +33,7 @@ impl<T> Receipts<T> {
         for (&queue, parcel) in queues.iter().zip(parcels) {
             later.next();
             let channel = view.channel(queue);
+            self.lag += if channel.depth() > 0 { 1 } else { -1 };
             self.enqueued += channel.push(parcel, &mut self.dropped, &mut self.refused) as u64;
             if channel.holds_back() {
                 self.filled.push(queue);
@@ -47,7 +50,7 @@ pub(super) struct Courier<T> {
 
 impl<T> Courier<T> {
     pub(super) fn new() -> Self {
-        let receipts = Receipts { enqueued: 0, dropped: Vec::new(), refused: Vec::new(), filled: Vec::new() };
+        let receipts = Receipts { enqueued: 0, lag: 0, dropped: Vec::new(), refused: Vec::new(), filled: Vec::new() };
         Self { sorter: Sorter::new(), recycler: Recycler::new(), receipts }
     }
 

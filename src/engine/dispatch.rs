@@ -55,6 +55,7 @@ impl<T> Dispatcher<T> {
     pub(super) fn dispatch(&mut self, hub: &Hub<T>, context: &Context<T>, load: &mut Load<T>) -> Flushed {
         let Self { stripe, scratch, stride, courier, unroutable, tab } = self;
         let (view, depots) = (&*context.view, &hub.depots);
+        courier.receipts.lag = 0;
         let (total, mut missed) = (load.messages.len(), 0);
         load.messages.iter().take(PREFETCH_AHEAD).for_each(|message| message.prefetch_label());
         let mut messages = load.messages.drain(..);
@@ -103,7 +104,7 @@ impl<T> Dispatcher<T> {
         }
         courier.push_sorted(1, view, depots);
 
-        let Receipts { enqueued, dropped, refused, filled } = &mut courier.receipts;
+        let Receipts { enqueued, dropped, refused, filled, .. } = &mut courier.receipts;
         let (enqueued, dropped) = (std::mem::take(enqueued), count_messages(dropped));
         let outcome = Flushed { routed: total as u64 - missed, unroutable: missed, rejected: count_messages(refused) };
         hub.messages.add(*stripe, [outcome.routed, outcome.unroutable]);
@@ -113,6 +114,11 @@ impl<T> Dispatcher<T> {
             context.account.filled.push(std::mem::take(filled));
         }
         outcome
+    }
+
+    /// Whether most queues of the last load still had earlier messages.
+    pub(super) fn consumers_lag(&self) -> bool {
+        self.courier.receipts.lag > 0
     }
 
     /// Drops the messages that no queue wanted. This is the only step that runs payloads' destructors.

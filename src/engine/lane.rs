@@ -9,7 +9,6 @@ use super::dispatch::{Dispatcher, Load};
 use super::envelope::Blank;
 use super::hub::Hub;
 use super::ring::{self, Inlet};
-use super::shard::Feed;
 use super::spares::Spares;
 use crate::Scratch;
 use crate::sync::atomic::AtomicBool;
@@ -130,7 +129,7 @@ impl<T> Lane<T> {
             let way = match hub.shards.get(stripe) {
                 Some(shard) => {
                     let (inlet, outlet) = ring::ring(hub.settings.ring_size);
-                    shard.welcome(Feed { outlet, gate: Arc::clone(&gate) });
+                    shard.welcome(outlet, Arc::clone(&gate));
                     Way::Ring(inlet, Assistant::default())
                 }
                 None => Way::Direct(Box::new(Dispatcher::new(stripe))),

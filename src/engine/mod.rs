@@ -20,6 +20,7 @@ mod message;
 #[cfg(all(test, leveret_loom))]
 mod models;
 mod offer;
+mod pacer;
 mod parcel;
 mod publisher;
 mod registry;

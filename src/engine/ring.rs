@@ -66,9 +66,9 @@ impl<T> Inlet<T> {
         self.size
     }
 
-    /// Whether the worker is a quarter of a full-sized ring behind.
+    /// Whether the worker is more than one turn's worth of a full-sized ring behind.
     pub(super) fn is_backed_up(&self) -> bool {
-        self.size == self.full_size && self.slots.slots() < self.size - self.size / 4
+        self.size == self.full_size && self.slots.slots() < self.size * 3 / 8
     }
 
     fn push_reserved(&mut self, entry: Entry<T>) {
@@ -128,7 +128,7 @@ impl<T> Outlet<T> {
     }
 
     #[inline]
-    pub(super) fn is_empty(&self) -> bool {
-        self.slots.is_empty()
+    pub(super) fn len(&self) -> usize {
+        self.slots.slots()
     }
 }

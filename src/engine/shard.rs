@@ -7,15 +7,17 @@ use super::EngineError;
 use super::dispatch::{Dispatcher, Load};
 use super::hub::Hub;
 use super::lane::Gate;
+use super::pacer::Pacer;
 use super::ring::Outlet;
-use crate::sync::{Bell, Board, Roster, Stack};
+use crate::sync::{Bell, Board, Roster, Stack, thread};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{any::Any, sync::Arc, task::Poll};
 
 /// A worker's end of a lane.
-pub(super) struct Feed<T> {
-    pub(super) outlet: Outlet<T>,
-    pub(super) gate: Arc<Gate>,
+struct Feed<T> {
+    outlet: Outlet<T>,
+    gate: Arc<Gate>,
+    pacer: Pacer,
 }
 
 impl<T> AsRef<Bell> for Feed<T> {
@@ -35,8 +37,8 @@ impl<T> Shard<T> {
         Self { board: Arc::default(), newcomers: Stack::default() }
     }
 
-    pub(super) fn welcome(&self, feed: Feed<T>) {
-        self.newcomers.push(feed);
+    pub(super) fn welcome(&self, outlet: Outlet<T>, gate: Arc<Gate>) {
+        self.newcomers.push(Feed { outlet, gate, pacer: Pacer::default() });
         self.board.nudge();
     }
 }
@@ -92,19 +94,29 @@ impl<T> Worker<'_, T> {
         let has_turns = self.feeds.start_round() > 0;
         // Half a ring, so that the publisher can fill the other half meanwhile.
         let most = hub.settings.ring_size.div_ceil(2);
+        let mut has_worked = false;
         while let Some((seat, feed)) = self.feeds.current() {
+            if feed.pacer.defers(feed.outlet.len(), most) {
+                self.feeds.end_turn(true);
+                continue;
+            }
+            has_worked = true;
             let is_retired = feed.gate.is_retired();
             feed.outlet.serve(most, load, |context, load| {
                 let outcome = dispatcher.dispatch(hub, context, load);
                 dispatcher.clean_up(hub);
                 context.account.settle(outcome);
             });
+            feed.pacer.served(dispatcher.consumers_lag());
             feed.gate.signal.notify();
-            let has_more = !feed.outlet.is_empty();
+            let has_more = feed.outlet.len() > 0;
             self.feeds.end_turn(has_more);
             if is_retired && !has_more {
                 self.feeds.remove(seat);
             }
+        }
+        if has_turns && !has_worked {
+            thread::yield_now();
         }
         has_turns
     }
