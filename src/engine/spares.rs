@@ -38,13 +38,12 @@ impl<S: Spare> Default for Depot<S> {
 /// One thread's bundle.
 pub(super) struct Spares<S> {
     bundle: Vec<S>,
-    /// How many to allocate before asking the depot again.
-    until_restock: usize,
+    quiet_uses_left: usize,
 }
 
 impl<S> Default for Spares<S> {
     fn default() -> Self {
-        Self { bundle: Vec::new(), until_restock: QUIET_USES }
+        Self { bundle: Vec::new(), quiet_uses_left: QUIET_USES }
     }
 }
 
@@ -59,14 +58,15 @@ impl<S: Spare> Spares<S> {
 
     #[inline(never)]
     fn restock(&mut self, depot: &Depot<S>, hint: S::Hint) -> S {
-        if self.until_restock > 0 {
-            self.until_restock -= 1;
+        if self.quiet_uses_left > 0 {
+            self.quiet_uses_left -= 1;
         } else if let Some(bundle) = depot.0.take() {
             self.bundle = bundle;
             self.bundle.iter().rev().step_by(8).for_each(|eighth| prefetch(eighth));
             self.bundle.iter().rev().take(PREFETCH_AHEAD + 1).for_each(|spare| spare.prefetch(hint));
         } else {
-            self.until_restock = QUIET_USES;
+            // Together, so that their cache misses overlap.
+            self.bundle.extend(std::iter::repeat_with(S::allocate).take(LEAST_BUNDLE.min(S::MOST_BUNDLE)));
         }
         self.bundle.pop().unwrap_or_else(S::allocate)
     }
