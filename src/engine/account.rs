@@ -92,6 +92,13 @@ pub(super) struct Context<T> {
     pub(super) account: Arc<Account<T>>,
 }
 
+impl<T> Context<T> {
+    /// Whether only bindings have changed, so that copies from before and after can share a parcel.
+    pub(super) fn continues(&self, earlier: &Self) -> bool {
+        Arc::ptr_eq(&self.account, &earlier.account) && self.view.declarations == earlier.view.declarations
+    }
+}
+
 impl<T> Clone for Context<T> {
     fn clone(&self) -> Self {
         Self { view: Arc::clone(&self.view), account: Arc::clone(&self.account) }

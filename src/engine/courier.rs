@@ -17,7 +17,7 @@ const PREFETCH_AHEAD: usize = 6;
 pub(super) struct Receipts<T> {
     pub(super) enqueued: u64,
     /// Parcels that found earlier messages in their queue, less those that found none.
-    pub(super) lag: isize,
+    pub(super) lag: i64,
     pub(super) dropped: Discarded<T>,
     pub(super) refused: Discarded<T>,
     /// Queues that now hold their publishers back.

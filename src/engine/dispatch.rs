@@ -41,21 +41,24 @@ pub(super) struct Dispatcher<T> {
     /// How many messages to route at once, going by the fan-out of the last ones.
     stride: usize,
     courier: Courier<T>,
+    /// The messages that have been routed since the last [`deliver`](Self::deliver).
+    pending: Flushed,
     unroutable: Vec<Blank<T>>,
     tab: Tab,
 }
 
 impl<T> Dispatcher<T> {
     pub(super) fn new(stripe: usize) -> Self {
-        let (scratch, unroutable, tab) = Default::default();
-        Self { stripe, scratch, stride: LEAST_RUN, courier: Courier::new(), unroutable, tab }
+        let (scratch, pending, unroutable, tab) = Default::default();
+        Self { stripe, scratch, stride: LEAST_RUN, courier: Courier::new(), pending, unroutable, tab }
     }
 
-    /// Delivers the whole load, and never waits. [`clean_up`](Self::clean_up) must follow.
-    pub(super) fn dispatch(&mut self, hub: &Hub<T>, context: &Context<T>, load: &mut Load<T>) -> Flushed {
-        let Self { stripe, scratch, stride, courier, unroutable, tab } = self;
+    /// Routes the whole load, and never waits. Some copies may stay here until [`deliver`](Self::deliver), and only
+    /// loads whose contexts [continue](Context::continues) this one may come before that.
+    pub(super) fn route(&mut self, hub: &Hub<T>, context: &Context<T>, load: &mut Load<T>) {
+        let Self { stripe, scratch, stride, courier, pending, unroutable, .. } = self;
         let (view, depots) = (&*context.view, &hub.depots);
-        courier.receipts.lag = 0;
+        let is_alone = load.messages.len() == 1 && pending.routed == 0;
         let (total, mut missed) = (load.messages.len(), 0);
         load.messages.iter().take(PREFETCH_AHEAD).for_each(|message| message.prefetch_label());
         let mut messages = load.messages.drain(..);
@@ -96,17 +99,23 @@ impl<T> Dispatcher<T> {
                 match queues {
                     [] if message.is_mandatory() => context.account.hand_back(Returned::of(message)),
                     [] => unroutable.push(message),
-                    _ if total == 1 => courier.push_one(message, queues, view, depots),
+                    _ if is_alone => courier.push_one(message, queues, view, depots),
                     _ => courier.sort(message, queues),
                 }
             }
             courier.push_sorted(MOST_SORTED, view, depots);
         }
-        courier.push_sorted(1, view, depots);
+        pending.routed += total as u64 - missed;
+        pending.unroutable += missed;
+    }
 
+    /// Pushes all that has been routed, and never waits. [`clean_up`](Self::clean_up) must follow.
+    pub(super) fn deliver(&mut self, hub: &Hub<T>, context: &Context<T>) -> Flushed {
+        let Self { stripe, courier, pending, tab, .. } = self;
+        courier.push_sorted(1, &context.view, &hub.depots);
         let Receipts { enqueued, dropped, refused, filled, .. } = &mut courier.receipts;
         let (enqueued, dropped) = (std::mem::take(enqueued), count_messages(dropped));
-        let outcome = Flushed { routed: total as u64 - missed, unroutable: missed, rejected: count_messages(refused) };
+        let outcome = Flushed { rejected: count_messages(refused), ..std::mem::take(pending) };
         hub.messages.add(*stripe, [outcome.routed, outcome.unroutable]);
         hub.copies.add(*stripe, [enqueued, outcome.rejected, dropped]);
         tab.add(enqueued as i64 - dropped as i64, &hub.budget);
@@ -116,9 +125,9 @@ impl<T> Dispatcher<T> {
         outcome
     }
 
-    /// Whether most queues of the last load still had earlier messages.
-    pub(super) fn consumers_lag(&self) -> bool {
-        self.courier.receipts.lag > 0
+    /// Whether most parcels since the last call found earlier messages in their queues.
+    pub(super) fn take_consumers_lag(&mut self) -> bool {
+        std::mem::take(&mut self.courier.receipts.lag) > 0
     }
 
     /// Drops the messages that no queue wanted. This is the only step that runs payloads' destructors.

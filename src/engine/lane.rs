@@ -103,7 +103,8 @@ impl<T> Way<T> {
                 gate.bell.ring();
             }
             Self::Direct(dispatcher) => {
-                context.account.settle(dispatcher.dispatch(hub, context, load));
+                dispatcher.route(hub, context, load);
+                context.account.settle(dispatcher.deliver(hub, context));
                 drop(inside);
                 dispatcher.clean_up(hub);
             }

@@ -94,20 +94,15 @@ impl<T> Inlet<T> {
 }
 
 impl<T> Outlet<T> {
-    /// Takes up to `most` entries and passes on the messages among them, in stretches that share a context.
-    /// Returns how many it took.
+    /// Takes up to `most` entries and passes on the messages among them, in stretches that share a context, each
+    /// with whether the next one continues it. Returns how many entries it took.
     #[inline]
     pub(super) fn serve(
         &mut self,
         most: usize,
         load: &mut Load<T>,
-        mut dispatch: impl FnMut(&Context<T>, &mut Load<T>),
+        mut dispatch: impl FnMut(&Context<T>, &mut Load<T>, bool),
     ) -> usize {
-        let mut dispatch = |context: &Option<Box<_>>, load: &mut Load<T>| {
-            if !load.messages.is_empty() {
-                dispatch(context.as_deref().expect("a context comes before its messages"), load);
-            }
-        };
         let (count, mut successor) = (self.slots.slots().min(most), None);
         // The slots are handed back only after the last dispatch, so that what is in flight never exceeds a ring.
         let mut entries = self.slots.read_chunk(count).expect("so many are there").into_iter();
@@ -115,11 +110,17 @@ impl<T> Outlet<T> {
             match entry {
                 Entry::Message(message) => load.messages.push(message),
                 Entry::Routes(routes) => load.attach(*routes),
-                Entry::Context(next) => dispatch(&std::mem::replace(&mut self.context, next), load),
+                Entry::Context(next) => {
+                    if let Some(last) = std::mem::replace(&mut self.context, next) {
+                        dispatch(&last, load, self.context.as_ref().is_some_and(|next| next.continues(&last)));
+                    }
+                }
                 Entry::Successor(slots) => successor = Some(*slots),
             }
         }
-        dispatch(&self.context, load);
+        if let Some(context) = self.context.as_ref().filter(|_| count > 0) {
+            dispatch(context, load, false);
+        }
         drop(entries);
         if let Some(slots) = successor {
             self.slots = slots;

@@ -13,6 +13,9 @@ use crate::sync::{Bell, Board, Roster, Stack, thread};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{any::Any, sync::Arc, task::Poll};
 
+/// A round of so many entries takes far longer than yielding does.
+const LONG_ROUND: usize = 128;
+
 /// A worker's end of a lane.
 struct Feed<T> {
     outlet: Outlet<T>,
@@ -94,20 +97,23 @@ impl<T> Worker<'_, T> {
         let has_turns = self.feeds.start_round() > 0;
         // Half a ring, so that the publisher can fill the other half meanwhile.
         let most = hub.settings.ring_size.div_ceil(2);
-        let mut has_worked = false;
+        let (mut served, mut deferred) = (0, false);
         while let Some((seat, feed)) = self.feeds.current() {
             if feed.pacer.defers(feed.outlet.len(), most) {
                 self.feeds.end_turn(true);
+                deferred = true;
                 continue;
             }
-            has_worked = true;
             let is_retired = feed.gate.is_retired();
-            feed.outlet.serve(most, load, |context, load| {
-                let outcome = dispatcher.dispatch(hub, context, load);
-                dispatcher.clean_up(hub);
-                context.account.settle(outcome);
+            served += feed.outlet.serve(most, load, |context, load, is_continued| {
+                dispatcher.route(hub, context, load);
+                if !is_continued {
+                    let outcome = dispatcher.deliver(hub, context);
+                    dispatcher.clean_up(hub);
+                    context.account.settle(outcome);
+                }
             });
-            feed.pacer.served(dispatcher.consumers_lag());
+            feed.pacer.served(dispatcher.take_consumers_lag());
             feed.gate.signal.notify();
             let has_more = feed.outlet.len() > 0;
             self.feeds.end_turn(has_more);
@@ -115,7 +121,8 @@ impl<T> Worker<'_, T> {
                 self.feeds.remove(seat);
             }
         }
-        if has_turns && !has_worked {
+        // If a consumer shares this core, it would otherwise wait out a whole time slice for what it was just sent.
+        if served >= LONG_ROUND || (deferred && served == 0) {
             thread::yield_now();
         }
         has_turns

@@ -11,6 +11,8 @@ pub(super) struct View<T> {
     pub(super) snapshot: Arc<Snapshot>,
     /// The snapshot's, kept at hand.
     pub(super) queue_slots: usize,
+    /// How many exchanges and queues have come or gone in all.
+    pub(super) declarations: u64,
     channels: Slab<Arc<Channel<T>>>,
     meters: Slab<Arc<MessageMeter>>,
 }
@@ -18,8 +20,13 @@ pub(super) struct View<T> {
 impl<T> View<T> {
     /// The view of a snapshot that has exchanges only.
     pub(super) fn new(snapshot: &Arc<Snapshot>, stripes: usize) -> Self {
-        let empty =
-            Self { snapshot: Arc::clone(snapshot), queue_slots: 0, channels: Slab::default(), meters: Slab::default() };
+        let empty = Self {
+            snapshot: Arc::clone(snapshot),
+            queue_slots: 0,
+            declarations: 0,
+            channels: Slab::default(),
+            meters: Slab::default(),
+        };
         let events = snapshot.exchanges().map(|(id, _)| Event::ExchangeDeclared(id));
         empty.after(snapshot, events, stripes, &mut Vec::new())
     }
@@ -33,7 +40,9 @@ impl<T> View<T> {
         deleted: &mut Vec<Arc<Channel<T>>>,
     ) -> Self {
         let (mut channels, mut meters) = (self.channels.clone(), self.meters.clone());
+        let mut declarations = self.declarations;
         for event in events {
+            declarations += 1;
             match event {
                 Event::ExchangeDeclared(id) => drop(meters.set(id.index(), Some(Arc::new(MessageMeter::new(stripes))))),
                 Event::ExchangeDeleted(id) => drop(meters.set(id.index(), None)),
@@ -45,7 +54,7 @@ impl<T> View<T> {
                 Event::QueueDeleted(id) => deleted.extend(channels.set(id.index(), None)),
             }
         }
-        Self { snapshot: Arc::clone(snapshot), queue_slots: snapshot.queue_slots(), channels, meters }
+        Self { snapshot: Arc::clone(snapshot), queue_slots: snapshot.queue_slots(), declarations, channels, meters }
     }
 
     /// The channel of a queue that this view's snapshot named.

@@ -1,6 +1,6 @@
 //! A hash table made of shared pages.
 //!
-//! The top bits of a hash lead through branches to a [`Page`]. A page that outgrows [`SPLIT_ABOVE`] becomes a
+//! The top bits of a hash lead through branches to a [`Page`]. A page that grows too large becomes a
 //! branch of small pages, so no change ever rehashes more than one page.
 
 use super::page::{Group, Page};
@@ -9,8 +9,6 @@ use crate::cpu::{prefetch, prefetch_for_write};
 use crate::hash::Seed;
 use std::sync::Arc;
 
-const SPLIT_ABOVE: usize = 400;
-const MERGE_BELOW: usize = 150;
 /// Deeper branches would use hash bits that the pages need.
 const MAX_DEPTH: u32 = 32 / BRANCH_BITS;
 /// A table of more bytes than this does not stay in a core's own caches.
@@ -191,8 +189,12 @@ fn child_index(hash: u64, depth: u32) -> usize {
 }
 
 impl<S: Slot> Node<S> {
+    /// Entries that own something cost a reference count each to copy, so their pages stay smaller.
+    const SPLIT_ABOVE: usize = if std::mem::needs_drop::<S>() { 160 } else { 400 };
+    const MERGE_BELOW: usize = Self::SPLIT_ABOVE * 3 / 8;
+
     fn build(entries: Vec<S>, depth: u32, seed: &Seed) -> Self {
-        if entries.len() <= SPLIT_ABOVE || depth == MAX_DEPTH {
+        if entries.len() <= Self::SPLIT_ABOVE || depth == MAX_DEPTH {
             return Self::Leaf(Page::build(entries, seed));
         }
         let (len, mut parts) = (entries.len(), [const { Vec::new() }; BRANCHES]);
@@ -250,7 +252,7 @@ impl<S: Slot> Node<S> {
                 *len -= child.len();
                 child.set(hash, is_wanted, entry, depth + 1, seed);
                 *len += child.len();
-                if *len < MERGE_BELOW {
+                if *len < Self::MERGE_BELOW {
                     self.rebuild(None, depth, seed);
                 }
             }
