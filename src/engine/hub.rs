@@ -149,9 +149,11 @@ impl<T> Hub<T> {
     /// Refuses further publishes, waits for those under way, and tells the workers to finish.
     pub(super) fn close(&self) {
         self.closed.store(true, Relaxed);
+        let gates = self.gates.members();
         // Pairs with the fence in `Gate::enter`: either the publisher sees the flag, or we see that it is inside.
+        // Coming after the list, it also acquires what went through the gates that were found to be gone.
         full_fence();
-        self.gates.members().iter().for_each(|gate| gate.wake_and_wait());
+        gates.iter().for_each(|gate| gate.wake_and_wait());
         if !self.draining.swap(true, Release) {
             self.shards.iter().for_each(|shard| shard.board.nudge());
             self.retire();
