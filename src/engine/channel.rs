@@ -15,6 +15,9 @@ use crate::sync::{Bell, Chain, Claim, Stack, Waiters, thread};
 use crate::{Overflow, QueueOptions};
 use std::sync::Arc;
 
+/// They serve only for prefetching, and would multiply the orders that loom has to try.
+const NOTED_PARCELS: usize = if cfg!(leveret_loom) { 0 } else { 4 };
+
 /// Messages that a queue has dropped. They are carried out of the claim, so that no destructor runs inside it.
 pub(super) type Discarded<T> = Vec<Parcel<T>>;
 
@@ -37,7 +40,7 @@ pub(super) struct Channel<T> {
     deleted: AtomicBool,
     has_consumer: AtomicBool,
     /// The addresses of the newest waiting parcels, then zeros. Following their links would take one cache miss after another.
-    latest: [AtomicUsize; 4],
+    latest: [AtomicUsize; NOTED_PARCELS],
     /// Publishers that wait for room.
     pub(super) waiters: Waiters,
     dropped: AtomicU64,

@@ -3,9 +3,12 @@
 //! Loom sees into neither arc-swap nor rtrb. A new topology takes effect at once here, and a ring is a stand-in whose
 //! positions are loom atomics. So these check how the engine uses the two crates, and not the crates themselves.
 
+use super::account::{Account, Flushed};
 use super::channel::{Channel, Discarded};
+use super::lane::Gate;
 use super::parcel::Parcel;
 use super::spares::Spare;
+use crate::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::sync::models::{explore, spawn};
 use crate::sync::{Unique, thread};
 use crate::{Builder, Consumer, Engine, Message, Overflow, Publisher, QueueOptions, Refusal, Router, Snapshot};
@@ -214,7 +217,12 @@ fn receive_releases_a_publisher_from_the_engines_limit() {
 #[test]
 fn unbind_releases_a_publisher_from_a_full_queue() {
     Rig::explore(3, workers(0), holding(1, Overflow::Block), |rig| {
-        assert_eq!(held_back(rig, |engine, _| assert!(engine.unbind("amq.fanout", "q", "").is_ok())), Ok(()));
+        let unbind = |engine: &Engine<_>, _: &mut _| {
+            // Loom does not see the topology change, and so would never try the publisher first.
+            thread::yield_now();
+            engine.unbind("amq.fanout", "q", "").unwrap();
+        };
+        assert_eq!(held_back(rig, unbind), Ok(()));
     });
 }
 
@@ -244,6 +252,32 @@ fn flush_wakes_once_the_message_can_be_received() {
         assert!(consumer.try_recv().is_ok());
         loom::skip_branch();
         engine.shutdown().unwrap();
+    });
+}
+
+#[test]
+fn flush_sees_all_that_came_before_the_last_message_was_settled() {
+    explore(4, || {
+        let account = Arc::new(Account::<Payload>::new());
+        let outcome = Flushed { routed: 1, unroutable: 1, rejected: 1 };
+        let flusher = spawn(&account, |account| account.totals_of(2));
+        account.settle(outcome);
+        assert!(flusher.join().unwrap().is_none_or(|totals| totals == outcome));
+    });
+}
+
+#[test]
+fn shutdown_sees_all_that_was_done_inside_a_gate() {
+    Rig::explore(4, workers(0), QueueOptions::default(), |Rig { engine, .. }| {
+        let (gate, work) = (Arc::<Gate>::default(), Arc::new(AtomicBool::new(false)));
+        engine.hub.gates.add(&gate);
+        let handle = (Arc::clone(&engine), gate, Arc::clone(&work));
+        let (has_entered, is_seen) = race(
+            handle,
+            |(engine, gate, work)| gate.enter(&engine.hub).map(|_inside| work.store(true, Relaxed)).is_some(),
+            || engine.shutdown().is_ok() && work.load(Relaxed),
+        );
+        assert_eq!(has_entered, is_seen);
     });
 }
 
@@ -278,6 +312,15 @@ fn consumer_takes_on_a_queue_from_its_last_membership() {
         consumer.leave("q");
         let membership = consumer.membership();
         assert_eq!(race(consumer, receive, move || membership.join("q")), (Some(1), Ok(())));
+    });
+}
+
+#[test]
+fn consumer_with_no_queue_ends_with_its_last_membership() {
+    Rig::explore(4, workers(0), QueueOptions::default(), |Rig { engine, .. }| {
+        let consumer = engine.consumer();
+        let membership = consumer.membership();
+        assert_eq!(race(consumer, receive, || drop(membership)).0, None);
     });
 }
 

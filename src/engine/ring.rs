@@ -7,6 +7,7 @@ use super::account::Context;
 use super::dispatch::Load;
 use super::envelope::Blank;
 use crate::Routes;
+#[cfg(leveret_loom)]
 use crate::sync::rtrb;
 
 /// A ring starts this small and grows when it fills, so that quiet publishers cost little.

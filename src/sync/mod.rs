@@ -33,7 +33,7 @@ pub(crate) use loom::{cell::UnsafeCell, sync::Mutex, sync::MutexGuard, sync::ato
 #[cfg(leveret_loom)]
 pub(crate) use stand_ins::{rtrb, thread};
 #[cfg(not(leveret_loom))]
-pub(crate) use {rtrb, std::sync::Mutex, std::sync::MutexGuard, std::sync::atomic, std::thread};
+pub(crate) use std::{sync::Mutex, sync::MutexGuard, sync::atomic, thread};
 
 #[inline(always)]
 pub(crate) fn full_fence() {

@@ -116,18 +116,14 @@ pub(crate) mod rtrb {
             self.ring.written.load(Acquire) - self.read
         }
 
-        pub(crate) fn is_empty(&self) -> bool {
-            self.slots() == 0
-        }
-
         /// There must be so many.
-        pub(crate) fn read_chunk(&mut self, count: usize) -> Result<ReadChunk<'_, T>, ChunkError> {
+        pub(crate) fn read_chunk(&mut self, count: usize) -> Result<impl IntoIterator<Item = T>, ChunkError> {
             Ok(ReadChunk { end: self.read + count, consumer: self })
         }
     }
 
     /// Hands its slots back when it is dropped.
-    pub(crate) struct ReadChunk<'a, T> {
+    struct ReadChunk<'a, T> {
         consumer: &'a mut Consumer<T>,
         end: usize,
     }

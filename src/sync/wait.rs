@@ -24,6 +24,7 @@ pub enum Wait {
 impl Wait {
     /// Polls until the answer is ready or the deadline has passed. Given a waker, `poll` must arrange for a wake-up.
     #[inline]
+    #[cfg_attr(leveret_loom, expect(clippy::absurd_extreme_comparisons, reason = "the models neither spin nor yield"))]
     pub(crate) fn until<R>(
         self,
         deadline: Option<Instant>,
