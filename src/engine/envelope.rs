@@ -13,8 +13,10 @@ use crate::{ExchangeId, Headers, Query};
 use arrayvec::ArrayString;
 use std::{fmt, ptr};
 
-/// Makes an envelope with a payload of 64 bytes four cache lines.
-const INLINE_TEXT: usize = 116;
+/// Makes an envelope with a payload of 64 bytes three cache lines.
+const INLINE_TEXT: usize = 64;
+/// A spare envelope keeps a buffer for longer text up to this size.
+const KEPT_TEXT: usize = 256;
 
 /// The reference count, and all between the payload and the text.
 const LABEL_BYTES: usize = 20;
@@ -22,7 +24,8 @@ const LABEL_BYTES: usize = 20;
 const MANDATORY: u8 = 1;
 const HAS_MORE_KEYS: u8 = 1 << 1;
 const HAS_HEADERS: u8 = 1 << 2;
-const SHARES_HEADERS: u8 = 1 << 3;
+/// The extras hold more than a spare may keep.
+const MUST_BE_EMPTIED: u8 = 1 << 3;
 const HAS_LONG_TEXT: u8 = 1 << 4;
 
 /// An accepted message. All its copies share this one.
@@ -36,7 +39,8 @@ pub struct Envelope<T> {
     /// The routing key, then the exchange's name.
     text: ArrayString<INLINE_TEXT>,
     /// The extras, which count only if a flag says so.
-    long_text: Box<str>,
+    #[expect(clippy::box_collection, reason = "one word, where a `String` would take three")]
+    long_text: Option<Box<String>>,
     headers: Headers,
 }
 
@@ -73,7 +77,7 @@ impl<T> Spare for Blank<T> {
             key_len: 0,
             flags: 0,
             text: ArrayString::new(),
-            long_text: Box::default(),
+            long_text: None,
             headers: Headers::new(),
         })
     }
@@ -131,7 +135,7 @@ impl<T> Envelope<T> {
 
     #[inline(always)]
     fn text(&self) -> &str {
-        if self.is(HAS_LONG_TEXT) { &self.long_text } else { &self.text }
+        if self.is(HAS_LONG_TEXT) { self.long_text.as_deref().map_or("", String::as_str) } else { &self.text }
     }
 
     #[inline(always)]
@@ -154,21 +158,28 @@ impl<T> Envelope<T> {
             self.text.push_str(key);
             self.text.push_str(name);
         } else {
-            self.long_text = [key, name].concat().into();
-            self.flags |= HAS_LONG_TEXT;
+            self.set_long_text(key, name);
         }
+    }
+
+    fn set_long_text(&mut self, key: &str, name: &str) {
+        let text = self.long_text.get_or_insert_default();
+        text.clear();
+        text.reserve_exact((key.len() + name.len()).next_multiple_of(INLINE_TEXT));
+        text.extend([key, name]);
+        self.flags |= HAS_LONG_TEXT | (u8::from(text.capacity() > KEPT_TEXT) * MUST_BE_EMPTIED);
     }
 
     #[inline(always)]
     fn set_headers(&mut self, headers: Headers) {
-        self.flags |= HAS_HEADERS | (u8::from(headers.is_shared()) * SHARES_HEADERS);
+        self.flags |= HAS_HEADERS | (u8::from(headers.is_shared()) * MUST_BE_EMPTIED);
         self.headers = headers;
     }
 
     /// Drops whatever has a destructor. Writing the rest would only make this core take the cache lines.
     #[inline(always)]
     pub(super) fn empty(&mut self) {
-        if self.is(SHARES_HEADERS | HAS_LONG_TEXT) {
+        if self.is(MUST_BE_EMPTIED) {
             (self.long_text, self.headers) = Default::default();
         }
         if std::mem::needs_drop::<T>() {
@@ -188,7 +199,7 @@ impl<T> Envelope<T> {
 
     #[inline(always)]
     pub(super) fn extent(&self) -> Extent {
-        Extent { text: self.text.len(), has_headers: self.is(HAS_HEADERS) }
+        Extent { text: self.key_len.into(), has_headers: self.is(HAS_HEADERS) }
     }
 
     /// Takes only addresses, and reads nothing.
@@ -196,7 +207,7 @@ impl<T> Envelope<T> {
     pub(super) fn prefetch_routed_part(&self, extent: Extent, prefetch: impl Fn(*const u8)) {
         let text = ptr::from_ref(&self.text).cast::<u8>();
         prefetch(ptr::from_ref(&self.exchange).cast());
-        prefetch(text.wrapping_add(size_of::<u32>() + extent.text.min(64)));
+        prefetch(text.wrapping_add(size_of::<u32>() + extent.text.min(INLINE_TEXT)));
         if extent.has_headers {
             prefetch(ptr::from_ref(&self.headers).cast());
         }

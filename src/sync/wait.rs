@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
-/// Polls before the first yield: about as long as a reply from another core takes.
-const SPINS: u32 = if cfg!(leveret_loom) { 0 } else { 16 };
-/// Yields before sleeping. On a shared core they let the awaited thread run; on a free one they bridge short gaps
-/// for less than a wake-up costs.
-const YIELDS: u32 = if cfg!(leveret_loom) { 0 } else { 32 };
+/// Polls before the first yield: a few microseconds, which is about what a wake-up would cost.
+const SPINS: u32 = if cfg!(leveret_loom) { 0 } else { 48 };
+/// Yields before sleeping, so that the awaited thread can run if it shares this core. Linux lowers a thread's claim
+/// with each one, and after many it would wait out a busy neighbour's whole time slice.
+const YIELDS: u32 = if cfg!(leveret_loom) { 0 } else { 2 };
 
 /// What workers, and threads in blocking calls, do when they have nothing to do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
