@@ -120,6 +120,7 @@ impl<T> Dispatcher<T> {
         hub.copies.add(*stripe, [enqueued, outcome.rejected, dropped]);
         tab.add(enqueued as i64 - dropped as i64, &hub.budget);
         if !filled.is_empty() {
+            hub.note_full_queue();
             context.account.filled.push(std::mem::take(filled));
         }
         outcome

@@ -42,6 +42,7 @@ pub(super) struct Hub<T> {
 
     pub(super) gates: Registry<Gate>,
     pub(super) consumers: Registry<Board>,
+    had_full_queue: AtomicBool,
     closed: AtomicBool,
     draining: AtomicBool,
     /// The workers still running, plus one until draining begins. Zero means ended.
@@ -73,6 +74,7 @@ impl<T> Hub<T> {
             copies: CopyMeter::new(settings.stripes() + 1),
             gates: Registry::new(),
             consumers: Registry::new(),
+            had_full_queue: AtomicBool::new(false),
             closed: AtomicBool::new(false),
             draining: AtomicBool::new(false),
             running: AtomicUsize::new(settings.workers + 1),
@@ -129,6 +131,18 @@ impl<T> Hub<T> {
 
     pub(super) fn purge(&self, channel: &Channel<T>) -> u64 {
         self.discarding(|discarded| channel.purge(discarded))
+    }
+
+    #[inline]
+    pub(super) fn has_had_full_queue(&self) -> bool {
+        self.had_full_queue.load(Relaxed)
+    }
+
+    pub(super) fn note_full_queue(&self) {
+        // Publishers read this cache line all the time, so it is written only once.
+        if !self.has_had_full_queue() {
+            self.had_full_queue.store(true, Relaxed);
+        }
     }
 
     #[inline]

@@ -1,8 +1,8 @@
 //! Accepting or refusing one publisher's messages, without ever waiting.
 //!
 //! Normally a message is only checked here, and routed later. But a full queue must hold back exactly those who
-//! publish to it. So a publisher *vets* its messages, routing them beforehand, while it is new or while a queue that
-//! it has filled stays full.
+//! publish to it. So a publisher *vets* its messages, routing them beforehand, while a queue that it has filled
+//! stays full, and while it is new to an engine that has had a full queue.
 
 use super::account::{Account, Context, Flushed};
 use super::envelope::Extent;
@@ -71,15 +71,16 @@ impl<T> Intake<T> {
     #[inline]
     fn accept_some<'a>(&mut self, offer: &mut impl Offer<'a, T>) -> Result<(), Refusal> {
         self.refresh_view();
+        let way = &mut self.lane.as_mut().expect("present until dropped").way;
+        let (room, when_full) = match self.hub.budget.is_spent() {
+            true => (0, Refusal::EngineFull),
+            false => (way.room(&self.hub, offer.len()), Refusal::RingFull),
+        };
+        // Afterwards, since a worker tells of full queues before it makes room.
         let must_vet = self.must_vet();
         let (hub, context) = (&*self.hub, &self.context);
         let Lane { gate, way, load, spares, scratch } = self.lane.as_mut().expect("present until dropped");
         let inside = gate.enter(hub).ok_or(Refusal::Closed)?;
-        let (room, when_full) = if hub.budget.is_spent() {
-            (0, Refusal::EngineFull)
-        } else {
-            (way.room(hub, offer.len()), Refusal::RingFull)
-        };
 
         let mut known: Option<(ExchangeRef, &ExchangeEntry)> = None;
         let outcome = (|| {
@@ -135,8 +136,9 @@ impl<T> Intake<T> {
             }
             self.filled.pop_last();
         }
+        let is_wary = self.accepted < NEWCOMER_MESSAGES && self.hub.has_had_full_queue();
         // Only routing tells whether a message reaches a plugin exchange, and that must fail here.
-        self.accepted < NEWCOMER_MESSAGES || view.snapshot.plugin_count > 0
+        is_wary || view.snapshot.plugin_count > 0
     }
 
     /// [`offer`](Self::offer), but pending while something is full. That is then left in `obstacle`.

@@ -110,14 +110,21 @@ impl Anchors {
                 (|&(word, _): &Lookup| self.hash(word), |&(word, _): &Lookup, anchor: &Anchor| anchor.word == word);
             let start_loading =
                 |anchor: &Anchor| each_line(anchor.tests.as_ptr().cast(), size_of_val(&*anchor.tests), prefetch);
-            self.table.filter::<_, CANDIDATES>(lookups, hash, is_wanted, start_loading, |&(_, at), anchor| {
-                let (met, mut hits, mut passes) = (conditions.of(at), hits.append(anchor.tests.len()), true);
-                for test in anchor.tests.iter() {
-                    passes &= met.in_slot(test.slot.into()) == test.word;
-                    hits.push_if(passes & test.is_last, Hit { target: test.target, message: met.message });
-                    passes |= test.is_last;
-                }
-            });
+            self.table.filter::<_, CANDIDATES>(
+                lookups,
+                hash,
+                is_wanted,
+                start_loading,
+                #[inline(always)]
+                |&(_, at), anchor| {
+                    let (met, mut hits, mut passes) = (conditions.of(at), hits.append(anchor.tests.len()), true);
+                    for test in anchor.tests.iter() {
+                        passes &= met.in_slot(test.slot.into()) == test.word;
+                        hits.push_if(passes & test.is_last, Hit { target: test.target, message: met.message });
+                        passes |= test.is_last;
+                    }
+                },
+            );
         }
     }
 }

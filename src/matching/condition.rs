@@ -55,16 +55,24 @@ pub(super) fn presence(column: u32) -> Word {
 /// The condition that a header has this value. `number` is asked for values that do not fit.
 #[inline(always)]
 pub(super) fn equality(column: u32, value: &Value, spare: &mut Vec<u8>, number: impl FnOnce(&[u8]) -> u64) -> Word {
+    // A jump table for all the kinds is mispredicted where these two comparisons are not.
+    match value {
+        Value::Str(text) if text.len() <= INLINE => word(column, text.len() as u8, inline(text.as_bytes())),
+        Value::Int(number) => word(column, Kind::Int as u8, u128::from(*number as u64)),
+        _ => rarer_equality(column, value, spare, number),
+    }
+}
+
+#[inline(never)]
+fn rarer_equality(column: u32, value: &Value, spare: &mut Vec<u8>, number: impl FnOnce(&[u8]) -> u64) -> Word {
     let (kind, value) = match value {
-        Value::Str(text) if text.len() <= INLINE => (text.len() as u8, inline(text.as_bytes())),
-        Value::Str(text) => (Kind::LongString as u8, number(text.as_bytes()).into()),
-        Value::Void => (Kind::Void as u8, 0),
-        Value::Bool(flag) => (Kind::Bool as u8, u128::from(*flag)),
-        Value::Int(number) => (Kind::Int as u8, u128::from(*number as u64)),
-        Value::Float(number) => (Kind::Float as u8, number.to_bits().into()),
-        Value::Array(_) | Value::Table(_) => (Kind::Compound as u8, number(compound(value, spare)).into()),
+        Value::Bool(flag) => (Kind::Bool, u64::from(*flag)),
+        Value::Str(text) => (Kind::LongString, number(text.as_bytes())),
+        Value::Float(number) => (Kind::Float, number.to_bits()),
+        Value::Void => (Kind::Void, 0),
+        _ => (Kind::Compound, number(compound(value, spare))),
     };
-    word(column, kind, value)
+    word(column, kind as u8, value.into())
 }
 
 /// Three overlapping windows, so that all lengths from four up take the same path.

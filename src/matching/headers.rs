@@ -111,6 +111,7 @@ impl HeaderIndex {
         word
     }
 
+    #[inline(never)]
     pub(super) fn find(&self, inputs: &[Input], workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
         let Workspace { conditions, lookups, frontier, .. } = workspace;
         conditions.read(

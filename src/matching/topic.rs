@@ -47,6 +47,7 @@ impl Topic {
         }
     }
 
+    #[inline(never)]
     pub(super) fn find(&self, inputs: &[Input], workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
         let Workspace { words, attempts, frontier, floated, .. } = workspace;
         words.split(inputs, self.layouts.seed(), &self.long_words);

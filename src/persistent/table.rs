@@ -98,14 +98,9 @@ impl<S: Slot> Table<S> {
         is_wanted: impl Fn(&K, &S) -> bool,
         mut report: impl FnMut(&'t K, &'t S, bool),
     ) {
-        let Some(root) = &self.root else { return };
-        if keys.len() < FEW_KEYS {
-            for key in keys {
-                let slot = root.likeliest(hash(key), |slot| is_wanted(key, slot));
-                report(key, slot, is_wanted(key, slot));
-            }
-            return;
-        }
+        let Some(root) = self.root.as_ref().filter(|_| keys.len() >= FEW_KEYS) else {
+            return self.find_in_turn(keys, hash, is_wanted, report);
+        };
         // In three short passes, the processor works on many lookups at once, and each pass prefetches for the next.
         let any = root.page(0).home(0);
         let (mut homes, mut slots) = ([(0, any); OVERLAP], [any.guess(0).0; OVERLAP]);
@@ -123,6 +118,22 @@ impl<S: Slot> Table<S> {
             for (key, slot) in keys.iter().zip(&slots) {
                 report(key, slot, is_wanted(key, slot));
             }
+        }
+    }
+
+    /// The same in one pass.
+    #[inline(always)]
+    fn find_in_turn<'t, K>(
+        &'t self,
+        keys: &'t [K],
+        hash: impl Fn(&K) -> u64,
+        is_wanted: impl Fn(&K, &S) -> bool,
+        mut report: impl FnMut(&'t K, &'t S, bool),
+    ) {
+        let Some(root) = &self.root else { return };
+        for key in keys {
+            let slot = root.likeliest(hash(key), |slot| is_wanted(key, slot));
+            report(key, slot, is_wanted(key, slot));
         }
     }
 
@@ -144,10 +155,15 @@ impl<S: Slot> Table<S> {
         }
         assert!(keys.len() <= N);
         let (mut found, mut count) = ([None; N], 0);
-        self.find_each(keys, hash, is_wanted, |key, slot, is_it| {
+        let mut note = |key, slot, is_it| {
             found[count % N] = Some((key, slot));
             count += usize::from(is_it);
-        });
+        };
+        if self.fits_cache() {
+            self.find_in_turn(keys, hash, is_wanted, &mut note);
+        } else {
+            self.find_each(keys, hash, is_wanted, &mut note);
+        }
         let found = found[..count].iter().flatten();
         if !self.fits_cache() {
             found.clone().for_each(|(_, slot)| start_loading(slot));
