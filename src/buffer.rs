@@ -49,6 +49,14 @@ impl<T: Copy + Filler> Buffer<T> {
         self.append(1).push_if(true, item);
     }
 
+    /// Sorts the items, and keeps one of each key.
+    pub(crate) fn dedup_by_key<K: Ord>(&mut self, key: impl Fn(&T) -> K) {
+        self.items.truncate(self.len);
+        self.items.sort_unstable_by_key(&key);
+        self.items.dedup_by_key(|item| key(item));
+        self.len = self.items.len();
+    }
+
     #[cold]
     fn grow(&mut self, extra: usize) {
         self.items.resize((self.len + extra).next_power_of_two().max(16), T::filler());

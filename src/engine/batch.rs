@@ -50,6 +50,16 @@ impl<'a, T> Batch<'a, T> {
     }
 
     /// The messages as deliveries that can be kept. Those that the iterator does not reach are dropped.
+    ///
+    /// ```
+    /// let engine = leveret::Builder::new().workers(0).start()?;
+    /// engine.declare_queue("words")?;
+    /// engine.publisher().send_batch(&mut ["a", "b"].map(|word| leveret::Message::new("", "words", word)).into())?;
+    /// engine.publisher().publish("", "words", "c")?;
+    /// let kept = Vec::from_iter(engine.consume("words")?.recv_batch(10)?.into_deliveries());
+    /// assert!(kept.into_iter().map(leveret::Delivery::into_payload).eq(["a", "b", "c"]));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn into_deliveries(self) -> impl Iterator<Item = Delivery<T>> + use<'a, T> {
         self.collector.parcels.reverse();
         std::iter::from_fn(move || {

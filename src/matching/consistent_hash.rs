@@ -2,6 +2,7 @@
 
 use super::placement;
 use super::targets::Target;
+use crate::persistent::{Pair, Table};
 use crate::{Header, Headers, TopologyError, Value, headers};
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ pub(super) struct ConsistentHash {
     input: Input,
     /// Each destination in bind order, with the number of buckets up to and including its own.
     owners: Arc<Vec<(Target, u64)>>,
+    is_owner: Table<Pair<()>>,
     bindings_made: u32,
 }
 
@@ -33,7 +35,7 @@ impl ConsistentHash {
             None if arguments.get("hash-property").is_some() => Input::Property,
             None => Input::RoutingKey,
         };
-        Self { input, owners: Arc::default(), bindings_made: 0 }
+        Self { input, owners: Arc::default(), is_owner: Table::default(), bindings_made: 0 }
     }
 
     pub(super) fn reads_headers(&self) -> bool {
@@ -43,7 +45,8 @@ impl ConsistentHash {
     /// Returns the binding's place in bind order. A second binding to one destination adds no buckets.
     pub(super) fn add(&mut self, key: &str, target: Target) -> Result<u32, TopologyError> {
         let weight = parse_weight(key)?;
-        if self.owners.iter().all(|&(owner, _)| owner != target) {
+        if self.is_owner.get(target.member_key()).is_none() {
+            self.is_owner.put(target.member_key(), Some(()));
             let end = self.buckets() + u64::from(weight);
             Arc::make_mut(&mut self.owners).push((target, end));
         }
@@ -54,6 +57,7 @@ impl ConsistentHash {
     /// Removing any binding to a destination removes all its buckets.
     pub(super) fn remove(&mut self, target: Target) {
         let Some(at) = self.owners.iter().position(|&(owner, _)| owner == target) else { return };
+        self.is_owner.put(target.member_key(), None);
         let owners = Arc::make_mut(&mut self.owners);
         let weight = owners.remove(at).1 - owners[..at].last().map_or(0, |&(_, end)| end);
         owners[at..].iter_mut().for_each(|(_, end)| *end -= weight);

@@ -25,7 +25,8 @@ pub enum MatchMode {
 pub struct HeaderTests<'a> {
     /// How many must pass.
     pub mode: MatchMode,
-    /// The arguments that are tested. A void one asks only that the header be present.
+    /// The arguments that are tested, by name. Of a repeated name the first counts.
+    /// A void one asks only that the header be present.
     pub tests: Vec<&'a Header<'static>>,
 }
 
@@ -44,6 +45,9 @@ impl<'a> HeaderTests<'a> {
             Some(_) => return Err(TopologyError::BadMatchMode("a value that is no string".into())),
         };
         let is_tested = |name: &str| if with_x { name != "x-match" } else { !name.starts_with("x-") };
-        Ok(Self { mode, tests: arguments.iter().filter(|(name, _)| is_tested(name)).collect() })
+        let mut tests: Vec<_> = arguments.iter().filter(|(name, _)| is_tested(name)).collect();
+        tests.sort_by_key(|(name, _)| name);
+        tests.dedup_by_key(|(name, _)| name);
+        Ok(Self { mode, tests })
     }
 }

@@ -100,15 +100,15 @@ impl Layout {
 #[derive(Clone)]
 struct Admitted {
     layout: Layout,
-    /// Starts every hash, and so tells the layouts' patterns apart in the one table. Never used again.
-    salt: u64,
+    /// Below [`MAX_COST`]. It is part of every hash, so equal hashes always mean the same layout.
+    id: u64,
     patterns: usize,
 }
 
 #[derive(Clone)]
 struct Pattern {
     hash: u64,
-    /// The layout's salt, then the literal words.
+    /// The literal words.
     words: Option<Arc<[Word]>>,
     target: Target,
 }
@@ -138,7 +138,6 @@ const SLIDE_SHIFT: u32 = 16;
 pub(super) struct Layouts {
     admitted: Arc<Vec<Admitted>>,
     patterns: Table<Pattern>,
-    layouts_made: u64,
     /// The patterns have turned out to share no layouts, so none is admitted.
     is_closed: bool,
 }
@@ -146,6 +145,15 @@ pub(super) struct Layouts {
 #[inline(always)]
 fn mix(hash: u64, word_hash: u64) -> u64 {
     hash.rotate_left(23) ^ word_hash
+}
+
+/// Bits of a hash that hardly affect its place in a table.
+const ID_SHIFT: u32 = 16;
+const ID_BITS: u64 = (MAX_COST.next_power_of_two() as u64 - 1) << ID_SHIFT;
+
+#[inline(always)]
+fn finish(mixed: u64, id: u64, seed: &Seed) -> u64 {
+    seed.finish(mixed) & !ID_BITS | id << ID_SHIFT
 }
 
 impl Layouts {
@@ -166,9 +174,9 @@ impl Layouts {
         }
         let admitted = std::mem::take(&mut self.admitted);
         std::mem::take(&mut self.patterns).for_each(|pattern| {
-            let (salt, literals) =
-                pattern.words.as_deref().and_then(<[_]>::split_first).expect("a pattern has its salt");
-            let owner = admitted.iter().find(|admitted| admitted.salt == salt.low).expect("a pattern has its layout");
+            let literals = pattern.words.as_deref().unwrap_or_default();
+            let is_owner = |admitted: &&Admitted| admitted.id << ID_SHIFT == pattern.hash & ID_BITS;
+            let owner = admitted.iter().find(is_owner).expect("a pattern has its layout");
             adopt(&owner.layout.pattern(literals), pattern.target);
         });
     }
@@ -191,9 +199,10 @@ impl Layouts {
             return Err(change);
         }
         let seed = self.patterns.seed();
-        let salt = known.map_or(self.layouts_made + 1, |at| self.admitted[at].salt);
-        let hash = seed.finish(literals.iter().fold(salt, |hash, word| mix(hash, word.hash(seed))));
-        let words: Arc<[Word]> = std::iter::once(Word::new(0, salt.into())).chain(literals).collect();
+        let is_free = |id: &u64| self.admitted.iter().all(|admitted| admitted.id != *id);
+        let id = known.map(|at| self.admitted[at].id).or_else(|| (0..).find(is_free)).expect("some id is free");
+        let hash = finish(literals.iter().fold(id, |hash, word| mix(hash, word.hash(seed))), id, seed);
+        let words: Arc<[Word]> = literals.into();
         let before = self.patterns.find(hash, |other| other.hash == hash);
         if before.is_some_and(|other| other.words.as_ref() != Some(&words)) {
             return Err(change);
@@ -205,8 +214,7 @@ impl Layouts {
 
         let admitted = Arc::make_mut(&mut self.admitted);
         let at = known.unwrap_or_else(|| {
-            self.layouts_made = salt;
-            admitted.push(Admitted { layout, salt, patterns: 0 });
+            admitted.push(Admitted { layout, id, patterns: 0 });
             admitted.len() - 1
         });
         admitted[at].patterns = admitted[at].patterns + usize::from(after.is_some()) - usize::from(before.is_some());
@@ -281,14 +289,15 @@ impl Admitted {
         if spare > self.layout.most_spare {
             return;
         }
-        let mut ends = mix_in(self.salt, head, reach(words, first));
+        let mut ends = mix_in(self.id, head, reach(words, first));
         if !tail.is_empty() {
             ends = mix_in(ends, tail, reach(words, first + spare));
         }
         if middle.is_empty() {
-            return visit(seed.finish(ends), 0);
+            return visit(finish(ends, self.id, seed), 0);
         }
-        (0..spare + 1).for_each(|slide| visit(seed.finish(mix_in(ends, middle, reach(words, first + slide))), slide));
+        (0..spare + 1)
+            .for_each(|slide| visit(finish(mix_in(ends, middle, reach(words, first + slide)), self.id, seed), slide));
     }
 
     #[inline(never)]
@@ -324,7 +333,7 @@ impl Admitted {
     ) {
         let mut attempts = attempts.append(words.sentences.len());
         for (what, &sentence) in (what..).zip(words.sentences.iter()) {
-            let hash = seed.finish(mix_in(self.salt, head.as_ref(), reach(words, sentence.first as usize)));
+            let hash = finish(mix_in(self.id, head.as_ref(), reach(words, sentence.first as usize)), self.id, seed);
             attempts.push_if(self.layout.spare(sentence) <= self.layout.most_spare, Attempt { hash, what });
         }
     }
@@ -332,8 +341,8 @@ impl Admitted {
     /// Compares the words themselves, since equal hashes prove nothing.
     #[inline(always)]
     fn confirms(&self, pattern: &Pattern, sentence: Sentence, slide: usize, words: &Words) -> bool {
-        let Some((salt, mut stored)) = pattern.words.as_deref().and_then(<[_]>::split_first) else { return false };
-        let mut difference = salt.low ^ self.salt;
+        let Some(mut stored) = pattern.words.as_deref() else { return false };
+        let mut difference = 0;
         let Layout { head, middle, tail, .. } = &self.layout;
         let mut compare = |places: &[u8], shift: usize| {
             let words = reach(words, sentence.first as usize + shift);

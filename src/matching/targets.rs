@@ -13,7 +13,7 @@ const LIST: u32 = 1 << 30;
 const FEW: usize = 512;
 
 /// A queue, an exchange, or a list of them in [`Lists`]: an id, with its kind in the spare bits of the index.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Target(pub(super) u64);
 
 impl Target {
@@ -55,7 +55,7 @@ impl Target {
     }
 
     /// Never zero, as a table's keys must be.
-    fn member_key(self) -> u64 {
+    pub(super) fn member_key(self) -> u64 {
         !self.0
     }
 }
@@ -133,9 +133,16 @@ impl List {
 pub(crate) struct Lists {
     by_id: Table<Pair<Option<List>>>,
     made: u64,
+    has_had_many: bool,
 }
 
 impl Lists {
+    /// Whether expanding so many hits, repeats and all, could cost far more than their answer is long.
+    #[inline(always)]
+    pub(crate) fn are_costly_to_repeat(&self, hits: usize) -> bool {
+        hits > 1 && (self.has_had_many || (hits > 32 && !self.by_id.is_empty()))
+    }
+
     /// Appends the queues that `target` stands for, and passes on the exchanges. Each comes once.
     #[inline(always)]
     pub(crate) fn expand(&self, target: Target, queues: &mut Vec<QueueId>, exchange: impl FnMut(ExchangeId)) {
@@ -178,6 +185,7 @@ impl Lists {
                 Some(members[0].0)
             }
             list => {
+                self.has_had_many |= matches!(list, List::Many(_));
                 self.by_id.put(id.0, Some(Some(list)));
                 Some(id)
             }

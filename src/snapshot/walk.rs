@@ -191,6 +191,10 @@ impl Walk {
         let alternate = self.hits.is_empty().then(alternate).flatten();
         observer.visited(entry, &self.hits, alternate);
         alternate.into_iter().for_each(&mut plan);
+        // `#.a.#` is hit once for each `a` in a key, and a direct binding once for each time that `CC` names it.
+        if entry.matcher.lists().are_costly_to_repeat(self.hits.len()) {
+            self.hits.dedup_by_key(|hit| hit.target);
+        }
         for hit in self.hits.iter() {
             entry.matcher.lists().expand(hit.target, queues, &mut plan);
         }

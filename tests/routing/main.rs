@@ -9,6 +9,7 @@ mod model;
 #[path = "../support/mutate.rs"]
 mod mutate;
 mod properties;
+mod regressions;
 
 use leveret::{Header, QueueId, RouteError, Router, Scratch, Snapshot, Topology};
 
