@@ -64,5 +64,34 @@ fn claim(criterion: &mut Criterion) {
     group.bench_function("Mutex", |bencher| bencher.iter(|| *black_box(&mutex).try_lock().unwrap() += 1));
 }
 
-criterion_group!(benches, copies, queue, claim);
+/// Finds the dots of a key, and a tag in a group.
+fn vectors(criterion: &mut Criterion) {
+    let (mut group, text, tags) = (criterion.benchmark_group("dots and a tag"), *b"order.eu.created", [7; 16]);
+    group.bench_function("SSE2", |bencher| {
+        bencher.iter(|| cpu::positions_of(b'.', black_box(&text)) ^ cpu::positions_of_tag(7, black_box(&tags)))
+    });
+    group.bench_function("portable", |bencher| {
+        use cpu::portable::{positions_of, positions_of_tag};
+        bencher.iter(|| positions_of(b'.', black_box(&text)) ^ positions_of_tag(7, black_box(&tags)))
+    });
+}
+
+/// Reads 64 scattered entries of a large table, and branches on each as a caller would.
+fn prefetching(criterion: &mut Criterion) {
+    let scatter =
+        |number: u64| number.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29).wrapping_mul(0x2545_f491_4f6c_dd1d);
+    let (mut group, table) = (criterion.benchmark_group("64 cold entries"), Vec::from_iter((0..1 << 24).map(scatter)));
+    let mut places = (0..).map(|number| &table[(scatter(number) >> 40) as usize]);
+    for (name, prefetches) in [("prefetched", true), ("plain", false)] {
+        group.bench_function(name, |bencher| {
+            bencher.iter(|| {
+                let entries: [&u64; 64] = std::array::from_fn(|_| places.next().unwrap());
+                entries.iter().filter(|_| prefetches).for_each(|&entry| cpu::prefetch(entry));
+                entries.into_iter().filter(|&entry| entry >> 63 == 1).map(black_box).count()
+            })
+        });
+    }
+}
+
+criterion_group!(benches, copies, queue, claim, vectors, prefetching);
 criterion_main!(benches);

@@ -69,7 +69,7 @@ mod x86 {
 
 #[cfg(any(test, not(all(target_arch = "x86_64", not(leveret_portable)))))]
 #[cfg_attr(test, allow(dead_code))]
-mod portable {
+pub(crate) mod portable {
     #[inline(always)]
     pub(crate) fn positions_of(wanted: u8, bytes: &[u8; 16]) -> u32 {
         const LOW_SEVEN: u64 = u64::from_ne_bytes([0x7f; 8]);
