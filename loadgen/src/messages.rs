@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::suggest;
 use crate::terminal::{self, quote};
 
-const STANDARD_INPUT: &str = "-";
+pub const STANDARD_INPUT: &str = "-";
 const FIELDS: [&str; 4] = ["exchange", "routing_key", "headers", "vhost"];
 
 /// All of a message that routing looks at. It serializes as a line of a messages file.

@@ -1,10 +1,11 @@
 //! What a command works on: a definitions file, a scenario or a preset, and the traffic that goes with it.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use leveret::Topology;
-use leveret::definitions::Definitions;
+use leveret::definitions::{self, Definitions};
 
 use crate::messages::{self, Publish};
 use crate::presets::{self, Messages, Preset};
@@ -19,7 +20,7 @@ const ROOT_VHOST: &str = "/";
 /// The arguments that name a topology and its traffic.
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct SourceArgs {
-    /// A RabbitMQ definitions.json, a scenario .toml, or a preset (`leveret presets` lists them)
+    /// A RabbitMQ definitions.json (`-` is standard input), a scenario .toml, or a preset (`leveret presets` lists them)
     #[arg(value_name = "SOURCE", value_hint = clap::ValueHint::FilePath)]
     pub source: Option<String>,
 
@@ -53,11 +54,24 @@ impl SourceArgs {
         anyhow::ensure!(!name.contains("://"), "SOURCE is a file or a preset; a broker's URI goes after --uri");
         let path = Path::new(name);
         let is_scenario = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
-        let source = if is_scenario { self.load_scenario(name)? } else { self.load_topology(name, Path::new(""))? };
+        let source = match name {
+            messages::STANDARD_INPUT => self.load_standard_input()?,
+            _ if is_scenario => self.load_scenario(name)?,
+            _ => self.load_topology(name, Path::new(""))?,
+        };
         for warning in &source.definitions.warnings {
             terminal::warn(warning);
         }
         Ok(source)
+    }
+
+    fn load_standard_input(&self) -> Result<Source> {
+        const NAME: &str = "standard input";
+        let is_taken = self.messages.as_deref() == Some(Path::new(messages::STANDARD_INPUT));
+        ensure!(!is_taken, "{NAME} can hold the definitions or the messages, not both");
+        let text = definitions::read_text(io::stdin().lock()).context(NAME)?;
+        let definitions = Definitions::from_slice(text.as_bytes()).context(NAME)?;
+        Ok(self.apply_to(Source::from_definitions(NAME, definitions, self.seed.unwrap_or(DEFAULT_SEED))))
     }
 
     fn load_scenario(&self, name: &str) -> Result<Source> {
@@ -77,7 +91,7 @@ impl SourceArgs {
     /// Loads a definitions file, relative to `folder`, or failing that a preset.
     fn load_topology(&self, name: &str, folder: &Path) -> Result<Source> {
         let (path, seed) = (folder.join(name), self.seed.unwrap_or(DEFAULT_SEED));
-        let mut source = match Preset::named(name) {
+        let source = match Preset::named(name) {
             Some(preset) if !path.exists() || path.is_dir() => Source::from_preset(preset, seed),
             _ if path.is_dir() => bail!("{} is a folder; name the definitions.json or scenario in it", path.display()),
             _ if path.try_exists().is_ok_and(|exists| !exists) => {
@@ -87,11 +101,15 @@ impl SourceArgs {
             }
             _ => Source::from_definitions(name, Definitions::read(&path)?, seed),
         };
+        Ok(self.apply_to(source))
+    }
+
+    fn apply_to(&self, mut source: Source) -> Source {
         source.messages.clone_from(&self.messages);
         if let Some(vhost) = &self.vhost {
             source.vhost.clone_from(vhost);
         }
-        Ok(source)
+        source
     }
 }
 

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::{File, Sketch, data, leveret, shop, shop_messages, sketch};
+use crate::{File, Sketch, command, data, leveret, shop, shop_messages, sketch};
 
 fn findings(args: &[&str]) -> Vec<Value> {
     let ran = leveret(&[&["check", "--json"], args].concat());
@@ -169,4 +169,14 @@ fn messages_that_would_be_refused_are_errors() {
     ]);
     leveret(&["check", &shop(), "--messages", &messages])
         .assert_prints(1, &["did you mean \"shop.events\"?", "to \"shop.audit\" would be refused", "\"staging\""]);
+}
+
+#[test]
+fn definitions_are_read_from_standard_input() {
+    let piped = |args: &[&str], path: &str| command(args).stdin(std::fs::File::open(path).unwrap()).output().unwrap();
+    assert_eq!(piped(&["check", "-"], &shop()).stdout, leveret(&["check", &shop()]).stdout.as_bytes());
+    for (args, cause) in [(&["check", "-"][..], "standard input: "), (&["check", "-", "--messages", "-"], "not both")] {
+        let output = piped(args, &File::of(""));
+        assert!(output.status.code() == Some(2) && str::from_utf8(&output.stderr).unwrap().contains(cause));
+    }
 }
