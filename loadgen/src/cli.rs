@@ -7,8 +7,9 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
+use crate::load::{run, sweep};
 use crate::provenance::without_credentials;
-use crate::{bench, check, compare, diff, interrupt, presets, route, run, sweep, terminal};
+use crate::{bench, check, compare, diff, interrupt, presets, route, terminal};
 
 /// The exit status for bad input or usage, as clap has it too.
 const BAD_INPUT: u8 = 2;

@@ -33,6 +33,7 @@ use self::sandbox::Sandbox;
 use crate::interrupt;
 use crate::run::backend::{Backend, Change, Description, QueueCounts};
 use crate::run::plan::Plan;
+use crate::run::{Outcome, Settings, driver};
 use crate::terminal::{self, clip, counted, quote};
 
 /// AMQP's delivery mode for a message that should survive a restart.
@@ -47,6 +48,12 @@ const BINDING_ALLOWANCE: Duration = Duration::from_millis(10);
 
 /// Above this many requests, set-up takes long enough to deserve a word.
 const QUIET_SET_UP: usize = 5000;
+
+/// Runs a plan on a fresh copy of its topology.
+pub fn follow(cluster: &Cluster, plan: &Plan, settings: &Settings) -> Result<Outcome> {
+    settings.check()?;
+    driver::drive(&&Broker::set_up(cluster, plan)?, plan, settings)
+}
 
 /// A plan's topology, declared on a broker until this is dropped.
 pub struct Broker<'a> {

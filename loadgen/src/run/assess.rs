@@ -8,7 +8,7 @@ use anyhow::Result;
 use leveret::explain::Coverage;
 
 use super::backend::{Description, Obstacle};
-use super::driver::Findings;
+use super::findings::Findings;
 use super::latency::{self, Histogram};
 use super::pace::ns;
 use super::plan::Plan;

@@ -10,14 +10,15 @@ use cpu_time::ProcessTime;
 use super::assess::{self, Outcome};
 use super::backend::{Backend, Description};
 use super::consuming::{Duty, Tally};
-use super::control::{Control, EarlyEnd, Stage};
-use super::latency::{self, Histogram};
+use super::control::{Control, Stage};
+use super::findings::Findings;
+use super::latency;
 use super::ledger::{Ledger, Rows};
 use super::monitor::{Census, Monitor, progress_bar};
 use super::pace::Clock;
 use super::plan::Plan;
 use super::publishing::{self, Orders, Record, Sampling, Share};
-use super::result::{Copies, Interval};
+use super::result::Copies;
 use super::settings::Settings;
 use crate::interrupt;
 
@@ -26,21 +27,6 @@ const LEAD_PER_THREAD: Duration = Duration::from_micros(250);
 
 /// The longest that slow consumers keep their pace once the count is reached.
 const PACED_DRAIN: Duration = Duration::from_secs(10);
-
-/// What the threads of a run found, before it is judged.
-pub struct Findings {
-    pub publishers: Vec<Record>,
-    pub consumers: usize,
-    /// Each queue's account and peak depth, by its index in the plan.
-    pub queues: Vec<(Copies, u64)>,
-    pub latency: Histogram,
-    pub backlog: u64,
-    pub changes: u64,
-    pub timeline: Vec<Interval>,
-    pub elapsed: Duration,
-    pub cpu: Duration,
-    pub early_end: Option<EarlyEnd>,
-}
 
 /// Runs `plan` against `backend`. An error means that it could not start; a later one makes the result partial.
 pub fn drive<B: Backend>(backend: &B, plan: &Plan, settings: &Settings) -> Result<Outcome> {

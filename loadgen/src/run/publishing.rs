@@ -51,7 +51,7 @@ impl Sampling {
     pub fn new(settings: &Settings, plan: &Plan) -> Self {
         let by_rate = match settings.rate {
             Some(rate) => (rate / 1e6).ceil() as u64,
-            None if settings.purpose() == Purpose::Broker => 1,
+            None if settings.purpose == Purpose::Broker => 1,
             // These make for few messages a second, and a thin sample of those would say little.
             None if !settings.slow_consumers.is_empty() || plan.mean_size() > 4096 || plan.fan_out() > 256 => 8,
             None => 256,

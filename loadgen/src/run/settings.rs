@@ -38,9 +38,8 @@ pub struct Settings {
     pub max_p99: Option<Duration>,
     pub min_rate: Option<f64>,
     pub engine: EngineSettings,
-    /// Takes the place of the engine.
-    #[cfg(feature = "amqp")]
-    pub broker: Option<std::sync::Arc<crate::amqp::Cluster>>,
+    /// Whether the engine or a broker is tested.
+    pub purpose: Purpose,
     /// Whether to show live progress if standard error is a terminal.
     pub progress: bool,
 }
@@ -70,23 +69,13 @@ impl Default for Settings {
             max_p99: None,
             min_rate: None,
             engine: EngineSettings::default(),
-            #[cfg(feature = "amqp")]
-            broker: None,
+            purpose: Purpose::Engine,
             progress: false,
         }
     }
 }
 
 impl Settings {
-    /// What made-up traffic will be sent through.
-    pub fn purpose(&self) -> Purpose {
-        #[cfg(feature = "amqp")]
-        if self.broker.is_some() {
-            return Purpose::Broker;
-        }
-        Purpose::Engine
-    }
-
     /// Refuses what lies outside the stated limits.
     pub fn check(&self) -> Result<()> {
         let wide = |number: usize| number as u64;
@@ -104,7 +93,7 @@ impl Settings {
         }
         let tunes_engine = self.engine.workers.is_some() || self.engine.busy_poll;
         ensure!(
-            !tunes_engine || self.purpose() == Purpose::Engine,
+            !tunes_engine || self.purpose == Purpose::Engine,
             "--workers and --busy-poll are the engine's, and this run is against a broker (--uri or LEVERET_URI)"
         );
         let rates = 0.001..=1e10;

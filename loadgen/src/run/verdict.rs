@@ -1,7 +1,7 @@
 //! What failed in a run, and what makes its figures doubtful.
 
 use super::control::EarlyEnd;
-use super::driver::Findings;
+use super::findings::Findings;
 use super::pace::ns;
 use super::result::RunResult;
 use super::settings::Settings;

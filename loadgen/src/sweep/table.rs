@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{SweepResult, Vary, is_sustained};
+use super::result::{SweepResult, Vary, is_sustained, remark};
 use crate::run::result::RunResult;
 use crate::run::summary::{write_ending, write_warnings};
 use crate::terminal::{Palette, Tone, escape};
@@ -55,15 +55,4 @@ fn bar(point: &RunResult) -> String {
     let length = |ns: u64| ((((ns as f64).log10() - 2.0) * PER_DECADE).round() as usize).min(BAR_WIDTH);
     let (p50, p99) = (length(point.latency_ns.p50), length(point.latency_ns.p99));
     "█".repeat(p50) + &"░".repeat(p99 - p50)
-}
-
-/// Why a point was not sustained.
-pub fn remark(point: &RunResult) -> &'static str {
-    match point {
-        RunResult { partial: true, .. } => "partial",
-        _ if point.copies.fault_count() > 0 => "faults",
-        RunResult { rate_held: Some(false), .. } => "not held",
-        _ if !point.failures.is_empty() => "past limit",
-        _ => "",
-    }
 }

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::settings::{DEFAULT_DURATION, EngineSettings, Settings};
+use crate::run::settings::{DEFAULT_DURATION, EngineSettings, Settings};
 use crate::scenario::{Load, Pace, Scenario, SlowConsumer};
+use crate::target::Target;
 use crate::traffic::Purpose;
 use crate::units::{parse_count, parse_duration, parse_quantity};
 
@@ -78,8 +79,16 @@ pub struct LoadArgs {
 }
 
 impl LoadArgs {
+    pub fn target(&self) -> Result<Target> {
+        #[cfg(feature = "amqp")]
+        if let Some(cluster) = crate::amqp::Cluster::from_args(&self.broker)? {
+            return Ok(Target::Broker(cluster.into()));
+        }
+        Ok(Target::Engine)
+    }
+
     /// The flags, then the scenario, then `defaults`.
-    pub fn settings(&self, scenario: Option<&Scenario>, defaults: Defaults) -> Result<Settings> {
+    pub fn settings(&self, scenario: Option<&Scenario>, target: &Target, defaults: Defaults) -> Result<Settings> {
         let unset = Load::default();
         let load = scenario.map_or(&unset, |scenario| &scenario.load);
         // Either flag replaces both of the scenario's ends, which could otherwise cut it short.
@@ -104,12 +113,11 @@ impl LoadArgs {
             max_p99: self.max_p99.or(load.max_p99),
             min_rate: self.min_rate.or(load.min_rate),
             engine: EngineSettings { workers: self.workers, busy_poll: self.busy_poll },
-            #[cfg(feature = "amqp")]
-            broker: crate::amqp::Cluster::from_args(&self.broker)?.map(Into::into),
+            purpose: target.purpose(),
             progress: true,
         };
         // The same scenario serves a broker, which has no workers to set.
-        if settings.purpose() == Purpose::Engine {
+        if settings.purpose == Purpose::Engine {
             settings.engine.workers = self.workers.or(load.workers);
         }
         settings.check()?;

@@ -1,0 +1,6 @@
+//! The commands that put a topology under load. They read the flags, choose the engine or a broker, and show the result.
+
+mod flags;
+mod output;
+pub mod run;
+pub mod sweep;

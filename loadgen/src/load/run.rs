@@ -1,0 +1,68 @@
+//! `leveret run`: load-tests a topology and accounts for every copy.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::flags::{Defaults, LoadArgs};
+use super::output::print;
+use crate::output::OutputFile;
+use crate::report;
+use crate::run::latency;
+use crate::run::plan::Plan;
+use crate::run::summary::Summary;
+use crate::source::SourceArgs;
+use crate::terminal::Palette;
+
+const EXAMPLES: &str = "\
+Examples:
+  leveret run                                          A few seconds flat out, on a preset
+  leveret run definitions.json -r 100k -z 30s          Latency at a fixed rate
+  leveret run definitions.json --messages seen.jsonl   Your own messages
+  leveret run definitions.json --consumer-delay audit=1ms --html report.html
+  leveret run definitions.json -r 5k --uri amqp://localhost
+  leveret run scenario.toml --max-p99 1ms --json > result.json";
+
+#[derive(clap::Args, Debug)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    source: SourceArgs,
+
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+
+    /// Write the latency distribution in HdrHistogram's percentile format, in milliseconds
+    #[arg(long, value_name = "FILE")]
+    hgrm: Option<PathBuf>,
+
+    /// Write a report that opens offline in a browser
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+
+    #[command(flatten)]
+    load: LoadArgs,
+}
+
+pub fn execute(args: Args) -> Result<ExitCode> {
+    let [hgrm, html] = OutputFile::check_all([&args.hgrm, &args.html], args.source.files())?;
+    let source = args.source.load()?;
+    let target = args.load.target()?;
+    let settings = args.load.settings(source.scenario.as_ref(), &target, Defaults::RUN)?;
+    let traffic = source.traffic(settings.purpose)?;
+    let plan = Plan::new(&source, &traffic, &settings)?;
+    let outcome = target.follow(&plan, &settings)?;
+
+    let result = &outcome.result;
+    let summary = Summary { result, palette: Palette::stdout() };
+    let status = print(args.json, result, [&result.warnings, &result.failures], summary)?;
+    if let Some(file) = hgrm {
+        file.write(latency::hgrm(&outcome.latency))?;
+    }
+    if let Some(file) = html {
+        file.write(report::run_page(&plan, &outcome)?)?;
+    }
+    Ok(status)
+}

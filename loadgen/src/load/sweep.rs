@@ -1,0 +1,65 @@
+//! `leveret sweep`: repeats a run while one thing varies.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::flags::{Defaults, LoadArgs};
+use super::output::print;
+use crate::output::OutputFile;
+use crate::report;
+use crate::source::SourceArgs;
+use crate::sweep::{Sweep, Table, Vary};
+use crate::terminal::Palette;
+use crate::units::parse_quantity;
+
+const EXAMPLES: &str = "\
+Examples:
+  leveret sweep definitions.json --max-p99 1ms          The highest rate that holds the limit
+  leveret sweep definitions.json --values 10k,100k,1M   Latency at these rates
+  leveret sweep topic-events-10k --vary workers
+  leveret sweep topic-events-10k --vary size --values 100,10k,1M
+
+Each point takes 1s after a warm-up of 100ms, unless --duration, --count or --warmup say otherwise.
+When the rate varies, --rate is the highest to try.";
+
+#[derive(clap::Args, Debug)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    source: SourceArgs,
+
+    /// What changes from run to run
+    #[arg(long, value_enum, default_value_t)]
+    vary: Vary,
+
+    /// The values to try, with commas between [default: a search, or a spread]
+    #[arg(long, value_name = "N,N,…", value_delimiter = ',', num_args = 1, value_parser = parse_quantity)]
+    values: Vec<f64>,
+
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+
+    /// Write a report that opens offline in a browser
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+
+    #[command(flatten)]
+    load: LoadArgs,
+}
+
+pub fn execute(args: Args) -> Result<ExitCode> {
+    let [html] = OutputFile::check_all([&args.html], args.source.files())?;
+    let source = args.source.load()?;
+    let target = args.load.target()?;
+    let settings = args.load.settings(source.scenario.as_ref(), &target, Defaults::SWEEP)?;
+    let result = Sweep::new(&source, &target, &settings).vary(args.vary, &args.values, args.load.rate)?;
+    let table = Table { result: &result, palette: Palette::stdout() };
+    let status = print(args.json, &result, [&result.warnings, &result.failures], table)?;
+    if let Some(file) = html {
+        file.write(report::sweep_page(&result))?;
+    }
+    Ok(status)
+}

@@ -1,0 +1,55 @@
+//! What a sweep measured: the `--json` document.
+
+use serde::{Deserialize, Serialize};
+
+use crate::provenance::Provenance;
+use crate::run::result::RunResult;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Vary {
+    /// Messages a second
+    #[default]
+    Rate,
+    /// Routing threads
+    Workers,
+    /// A preset's number of bindings
+    Size,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SweepResult {
+    #[serde(flatten)]
+    pub provenance: Provenance,
+    pub source: String,
+    pub vary: Vary,
+    /// What was varied, for each of the points.
+    pub values: Vec<f64>,
+    pub points: Vec<RunResult>,
+    pub max_p99_ns: Option<u64>,
+    /// The highest fixed rate that was held, with every copy accounted for and within `max_p99_ns`.
+    pub max_sustained_rate: Option<f64>,
+    /// Messages a second in the flat-out run that a search for the rate starts from.
+    pub flat_out_rate: Option<f64>,
+    pub partial: bool,
+    pub warnings: Vec<String>,
+    /// Any entry makes the exit status 1.
+    pub failures: Vec<String>,
+}
+
+/// Whether a run kept to its rate, if it had one, and passed every check and limit.
+pub fn is_sustained(point: &RunResult) -> bool {
+    point.rate_held != Some(false) && !point.partial && point.failures.is_empty()
+}
+
+/// Why a point was not sustained.
+pub fn remark(point: &RunResult) -> &'static str {
+    match point {
+        RunResult { partial: true, .. } => "partial",
+        _ if point.copies.fault_count() > 0 => "faults",
+        RunResult { rate_held: Some(false), .. } => "not held",
+        _ if !point.failures.is_empty() => "past limit",
+        _ => "",
+    }
+}
