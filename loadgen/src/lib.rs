@@ -20,6 +20,7 @@ pub mod report;
 pub mod route;
 pub mod run;
 pub mod scenario;
+pub mod search;
 pub mod source;
 pub mod suggest;
 pub mod sweep;
