@@ -38,6 +38,19 @@ pub enum TopologyError {
     /// A blocking queue that can hold nothing would hold its publishers back for ever.
     #[error("queue {0:?} blocks when full, so its capacity must be at least 1")]
     NoCapacity(String),
+    /// A queue's argument, or its policy, has a value that the setting does not take.
+    #[error("queue {queue:?}: {setting} must be {expected}")]
+    BadSetting {
+        /// The queue.
+        queue: String,
+        /// The argument or policy key.
+        setting: &'static str,
+        /// What it takes.
+        expected: &'static str,
+    },
+    /// A dead-letter key would have no effect.
+    #[error("queue {0:?} has a dead-letter key but no dead-letter exchange; \"\" is the default exchange")]
+    NoDeadLetterExchange(String),
     /// An input is too large.
     #[error(transparent)]
     Limit(#[from] LimitError),

@@ -54,6 +54,7 @@ mod id;
 mod matching;
 mod persistent;
 mod router;
+mod settings;
 mod snapshot;
 mod sync;
 mod topology;
@@ -69,11 +70,11 @@ pub use id::{ExchangeId, ExchangeRef, QueueId};
 pub use limits::LimitError;
 pub use matching::{HeaderTests, MatchMode};
 pub use router::{Edit, Reader, Router};
+pub use settings::{ApplyTo, Origin, Overflow, Policy, QueueOptions, QueueSettings, QueueType, Setting, Standing};
+pub use snapshot::{DeadLetter, DeadLetterError, Death, DeathReason, Dying};
 pub use snapshot::{Hop, Query, Routes, Scratch, Snapshot, routing_keys};
 pub use sync::Wait;
-pub use topology::{
-    Binding, Destination, Exchange, ExchangeKind, ExchangeOptions, Overflow, Queue, QueueOptions, Topology,
-};
+pub use topology::{Binding, Destination, Exchange, ExchangeKind, ExchangeOptions, Queue, Topology};
 pub use value::{Header, Value};
 
 #[cfg(doctest)]

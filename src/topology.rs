@@ -1,6 +1,7 @@
 //! Exchanges, queues and bindings as plain data.
 
-use crate::Headers;
+use crate::settings::Policies;
+use crate::{ApplyTo, Headers, Origin, Policy, QueueOptions, Setting, Standing};
 use std::{fmt, sync::Arc};
 
 /// The exchanges that every topology has. The first is the default exchange.
@@ -13,6 +14,8 @@ pub(crate) const PREDECLARED: [(&str, ExchangeKind); 7] = [
     ("amq.match", ExchangeKind::Headers),
     (TRACE_EXCHANGE, ExchangeKind::Topic),
 ];
+/// The name of an alternate exchange's argument, and of its key in a policy.
+pub(crate) const ALTERNATE: &str = "alternate-exchange";
 pub(crate) const TRACE_EXCHANGE: &str = "amq.rabbitmq.trace";
 
 /// How an exchange chooses among its bindings.
@@ -66,6 +69,7 @@ impl fmt::Display for ExchangeKind {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ExchangeOptions {
     /// How it routes.
     pub kind: ExchangeKind,
@@ -81,6 +85,7 @@ pub struct ExchangeOptions {
     pub declared_type: Option<String>,
     /// The other arguments. Only `hash-header` and `hash-property` affect routing.
     pub arguments: Headers,
+    pub(crate) policies: Policies,
 }
 
 impl ExchangeOptions {
@@ -94,6 +99,7 @@ impl ExchangeOptions {
             alternate: None,
             declared_type: None,
             arguments: Headers::new(),
+            policies: Policies::default(),
         }
     }
 
@@ -105,6 +111,11 @@ impl ExchangeOptions {
     /// Deletes it with the last binding that leads from it.
     pub fn auto_delete(self) -> Self {
         Self { auto_delete: true, ..self }
+    }
+
+    /// Sets whether an export calls the exchange durable.
+    pub fn durable(self, durable: bool) -> Self {
+        Self { durable, ..self }
     }
 
     /// Passes messages that match no binding to this exchange, if it exists at the time.
@@ -124,64 +135,6 @@ impl From<ExchangeKind> for ExchangeOptions {
     }
 }
 
-/// What a full queue does with the next message.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Overflow {
-    /// Holds back those who publish to it. Nothing is lost.
-    #[default]
-    Block,
-    /// Drops its oldest message.
-    DropHead,
-    /// Refuses the new message. Other queues keep their copies.
-    RejectPublish,
-}
-
-/// What a queue is declared with. A [`Router`](crate::Router) only records these; an engine acts on them.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct QueueOptions {
-    /// How many messages fill it; [`DEFAULT_CAPACITY`](Self::DEFAULT_CAPACITY) if `None`.
-    pub capacity: Option<usize>,
-    /// What it does when full.
-    pub overflow: Overflow,
-    /// It is deleted when its consumer leaves.
-    pub auto_delete: bool,
-    /// Kept for export. Nothing here is written to disk.
-    pub durable: bool,
-    /// The other arguments, kept for export.
-    pub arguments: Headers,
-}
-
-impl QueueOptions {
-    /// The capacity of a queue that states none.
-    pub const DEFAULT_CAPACITY: usize = 65_536;
-
-    /// Sets how many messages fill the queue.
-    pub fn capacity(self, messages: usize) -> Self {
-        Self { capacity: Some(messages), ..self }
-    }
-
-    /// Sets what the queue does when full.
-    pub fn overflow(self, overflow: Overflow) -> Self {
-        Self { overflow, ..self }
-    }
-
-    /// Deletes the queue when its consumer leaves.
-    pub fn auto_delete(self) -> Self {
-        Self { auto_delete: true, ..self }
-    }
-
-    /// Sets the other arguments.
-    pub fn arguments(self, arguments: impl Into<Headers>) -> Self {
-        Self { arguments: arguments.into(), ..self }
-    }
-}
-
-impl Default for QueueOptions {
-    fn default() -> Self {
-        Self { capacity: None, overflow: Overflow::Block, auto_delete: false, durable: true, arguments: Headers::new() }
-    }
-}
-
 /// A declared exchange.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Exchange {
@@ -197,6 +150,22 @@ impl Exchange {
     /// The alternate exchange in force: the declared one, or else the policy's.
     pub fn alternate(&self) -> Option<&str> {
         self.options.alternate.as_deref().or(self.policy_alternate.as_deref())
+    }
+
+    /// The [`alternate`](Self::alternate) exchange with its origin.
+    pub fn alternate_setting(&self) -> Option<Setting<'_>> {
+        let value = self.alternate()?.into();
+        let origin = match self.options.policies.winners(ApplyTo::Exchanges) {
+            _ if self.options.alternate.is_some() => Origin::Argument,
+            [Some(policy), _] if policy.definition.get(ALTERNATE) == Some(&value) => Origin::Policy(policy),
+            _ => Origin::Options,
+        };
+        Some(Setting { name: ALTERNATE, value, origin })
+    }
+
+    /// The policies of its definitions file that match it, highest priority first, and how each fares.
+    pub fn policies(&self) -> impl Iterator<Item = (&Policy, Standing<'_>)> {
+        self.options.policies.standings(ApplyTo::Exchanges)
     }
 
     /// Whether this is the default exchange or one of the `amq.*` exchanges that every topology has.

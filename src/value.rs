@@ -30,6 +30,8 @@ pub enum Value<'a> {
     Float(f64),
     /// A string.
     Str(Cow<'a, str>),
+    /// Binary data. A headers exchange finds it equal to a string of the same bytes, as RabbitMQ does.
+    Bytes(Box<[u8]>),
     /// Values in order.
     Array(Box<[Value<'a>]>),
     /// Named values. Their order counts when tables are compared.
@@ -45,6 +47,14 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// The bytes, if this is binary data or a string.
+    pub fn as_bytes(&self) -> Option<&[u8]> {
+        match self {
+            Self::Bytes(bytes) => Some(bytes),
+            other => other.as_str().map(str::as_bytes),
+        }
+    }
+
     /// The same value, owning all its text.
     pub fn into_owned(self) -> Value<'static> {
         match self {
@@ -53,6 +63,7 @@ impl<'a> Value<'a> {
             Self::Int(number) => Value::Int(number),
             Self::Float(number) => Value::Float(number),
             Self::Str(text) => Value::Str(text.into_owned().into()),
+            Self::Bytes(bytes) => Value::Bytes(bytes),
             Self::Array(items) => Value::Array(items.into_iter().map(Self::into_owned).collect()),
             Self::Table(fields) => Value::Table(
                 fields.into_iter().map(|(name, value)| (name.into_owned().into(), value.into_owned())).collect(),
@@ -67,6 +78,7 @@ impl<'a> Value<'a> {
             Self::Int(number) => Identity::Int(*number),
             Self::Float(number) => Identity::Float(number.to_bits()),
             Self::Str(text) => Identity::Str(text),
+            Self::Bytes(bytes) => Identity::Bytes(bytes),
             Self::Array(items) => Identity::Array(items),
             Self::Table(fields) => Identity::Table(fields),
         }
@@ -81,6 +93,7 @@ enum Identity<'v, 'a> {
     Int(i64),
     Float(u64),
     Str(&'v str),
+    Bytes(&'v [u8]),
     Array(&'v [Value<'a>]),
     Table(&'v [Header<'a>]),
 }
@@ -122,4 +135,5 @@ macro_rules! value_from {
 }
 
 value_from!(bool => Bool, i32 => Int, u32 => Int, i64 => Int, f64 => Float, &'a str => Str, String => Str);
-value_from!(Vec<Value<'a>> => Array);
+// Not `Vec<u8>`: it would leave the type of `vec!["a".into()]` in doubt.
+value_from!(Vec<Value<'a>> => Array, &[u8] => Bytes, Box<[u8]> => Bytes);

@@ -3,9 +3,9 @@
 use super::entry::{Entry, flag};
 use super::error::{Cause, Quoted, Warnings};
 use super::json::to_headers;
+use crate::topology::ALTERNATE;
 use crate::{ExchangeKind, ExchangeOptions, Value};
 
-pub(super) const ALTERNATE: &str = "alternate-exchange";
 pub(super) const DELAYED_TYPE: &str = "x-delayed-type";
 const DELAYED: &str = "x-delayed-message";
 const DELAYED_IN_LAVINMQ: &str = "x-delayed-exchange";
@@ -49,13 +49,13 @@ pub(super) fn read(name: &str, entry: &mut Entry<'_>, warnings: &mut Warnings) -
     };
 
     Ok(ExchangeOptions {
-        kind,
         internal,
         auto_delete: entry.flag("auto_delete")?.unwrap_or(false),
         durable: entry.flag("durable")?.unwrap_or(true),
         alternate,
         declared_type: delayed.then(|| DELAYED.to_owned()),
         arguments,
+        ..kind.into()
     })
 }
 

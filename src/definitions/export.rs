@@ -5,31 +5,32 @@ use std::io::{self, BufWriter, Write};
 
 use serde::Serialize;
 
-use super::error::Warnings;
-use super::exchange::{ALTERNATE, DELAYED_TYPE};
+use super::Definitions;
+use super::exchange::DELAYED_TYPE;
 use super::loader::OPERATOR_POLICY;
-use super::policy::{self, ApplyTo, Deadline, Policy, Rules};
-use super::{Definitions, queue};
-use crate::{Binding, Destination, Exchange, Headers, Queue, Topology};
+use super::policy::{self, Deadline, Rules};
+use crate::topology::ALTERNATE;
+use crate::{ApplyTo, Binding, Destination, Exchange, Headers, Policy, Queue, QueueType, Topology};
 
 /// Enough to keep made-up policies few, and few enough to keep their patterns within PCRE's size limit.
 const NAMES_PER_POLICY: usize = 32;
 
 pub(super) fn write(definitions: &Definitions, writer: impl Write) -> io::Result<()> {
     let (policies, deadline) = (policy::by_vhost(&definitions.policies), Deadline::start());
-    let vhosts: Vec<_> = (definitions.vhosts.iter())
+    let mut vhosts: Vec<_> = (definitions.vhosts.iter())
         .map(|(name, topology)| {
             let policies = policies.get(&**name).map_or(&[][..], Vec::as_slice);
-            Vhost { name, topology, rules: Rules::compile(policies, deadline).ok() }
+            let default_type = topology.queues.iter().map(|queue| queue.options.default_type).max().unwrap_or_default();
+            Vhost { name, topology, default_type, rules: Rules::compile(policies, deadline).ok() }
         })
         .collect();
     let priority = definitions.policies.iter().map(|policy| policy.priority.saturating_add(1)).max().unwrap_or(0);
-    let made_up: Vec<_> = vhosts.iter().flat_map(|vhost| vhost.missing_policies(priority)).collect();
+    let made_up: Vec<_> = vhosts.iter_mut().flat_map(|vhost| vhost.missing_policies(priority)).collect();
     let (operator, ordinary): (Vec<_>, _) =
         definitions.policies.iter().chain(&made_up).partition(|policy| policy.operator);
 
     let mut out = BufWriter::new(writer);
-    section(&mut out, "{", "vhosts", vhosts.iter().map(|vhost| VhostEntry { name: vhost.name }))?;
+    section(&mut out, "{", "vhosts", vhosts.iter().map(Vhost::entry))?;
     section(&mut out, ",", "parameters", operator.into_iter().map(ParameterEntry::of))?;
     section(&mut out, ",", "policies", ordinary.into_iter().map(PolicyEntry::of))?;
     section(&mut out, ",", "exchanges", vhosts.iter().flat_map(Vhost::exchanges))?;
@@ -58,18 +59,24 @@ fn section(
 struct Vhost<'d> {
     name: &'d str,
     topology: &'d Topology,
+    default_type: QueueType,
     /// What the policies already account for. If that cannot be worked out, everything is spelt out.
-    rules: Option<Rules<'d>>,
+    rules: Option<Rules>,
 }
 
 impl Vhost<'_> {
+    fn entry(&self) -> VhostEntry<'_> {
+        let stated = Some(self.default_type).filter(|default| *default != QueueType::Classic);
+        VhostEntry { name: self.name, metadata: stated.map(|it| Headers::from([("default_queue_type", it.as_str())])) }
+    }
+
     /// Policies for the alternate exchanges that were set through the API rather than by a policy.
-    fn missing_policies(&self, priority: i64) -> Vec<Policy> {
+    fn missing_policies(&mut self, priority: i64) -> Vec<Policy> {
         let mut by_alternate = BTreeMap::<_, Vec<_>>::new();
         for Exchange { name, policy_alternate, .. } in &self.topology.exchanges {
             let Some(alternate) = policy_alternate else { continue };
-            let given = self.rules.as_ref().and_then(|rules| rules.alternate(name, &mut Warnings::default()).ok()?);
-            if given != Some(alternate) {
+            let given = self.rules.as_mut().and_then(|rules| rules.matching(ApplyTo::Exchanges, name).ok());
+            if given.as_ref().and_then(policy::alternate) != Some(alternate) {
                 by_alternate.entry(alternate).or_default().push(fancy_regex::escape(name));
             }
         }
@@ -111,15 +118,12 @@ impl Vhost<'_> {
     }
 
     fn queues(&self) -> impl Iterator<Item = QueueEntry<'_>> {
-        self.topology.queues.iter().map(|queue @ Queue { name, options }| {
-            let implied =
-                self.rules.as_ref().and_then(|rules| queue::bounds(queue, rules, &mut Warnings::default()).ok());
-            let arguments = if implied == Some((options.capacity, options.overflow)) {
-                options.arguments.clone()
-            } else {
-                queue::arguments_with_bounds(options)
-            };
-            QueueEntry { vhost: self.name, name, durable: options.durable, auto_delete: options.auto_delete, arguments }
+        self.topology.queues.iter().map(|Queue { name, options }| QueueEntry {
+            vhost: self.name,
+            name,
+            durable: options.durable,
+            auto_delete: options.auto_delete,
+            arguments: options.to_arguments_under(self.default_type),
         })
     }
 
@@ -141,6 +145,8 @@ impl Vhost<'_> {
 #[derive(Serialize)]
 struct VhostEntry<'d> {
     name: &'d str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    metadata: Option<Headers>,
 }
 
 #[derive(Serialize)]

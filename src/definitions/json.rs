@@ -20,6 +20,10 @@ impl Serialize for Value<'_> {
             Value::Float(number) if number.is_finite() => serializer.serialize_f64(*number),
             Value::Float(number) => serializer.collect_str(number),
             Value::Str(text) => serializer.serialize_str(text),
+            Value::Bytes(bytes) => match str::from_utf8(bytes) {
+                Ok(text) => serializer.serialize_str(text),
+                Err(_) => serializer.collect_str(&bytes.escape_ascii()),
+            },
             Value::Array(members) => serializer.collect_seq(members),
             Value::Table(fields) => serialize_table(fields, serializer),
         }
@@ -84,6 +88,7 @@ pub(super) fn kind_of(value: &Value<'_>) -> &'static str {
         Value::Int(_) => "a whole number",
         Value::Float(_) => "a decimal number",
         Value::Str(_) => "a string",
+        Value::Bytes(_) => "binary data",
         Value::Array(_) => "a list",
         Value::Table(_) => "an object",
     }

@@ -8,11 +8,10 @@ use ahash::AHashSet;
 use super::entry::{Entry, is_misspelling};
 use super::error::{Cause, Error, Quoted, Warnings};
 use super::json::to_headers;
-use super::policy::{self, Deadline, Policy, Rules};
-use super::queue::{self, QueueType};
+use super::policy::{self, Deadline, Rules};
 use super::vhost::{Draft, Origin};
-use super::{DEFAULT_VHOST, Definitions, exchange};
-use crate::{Binding, Destination, Exchange, Queue, limits};
+use super::{DEFAULT_VHOST, Definitions, exchange, queue};
+use crate::{Binding, Destination, Exchange, Policy, Queue, QueueType, limits};
 
 pub(super) const OPERATOR_POLICY: &str = "operator_policy";
 
@@ -77,8 +76,8 @@ impl Loader {
         let (grouped, deadline) = (policy::by_vhost(&policies), Deadline::start());
         let vhosts = (drafts.into_iter())
             .map(|(name, draft)| {
-                let rules = Rules::compile(grouped.get(&*name).map_or(&[], Vec::as_slice), deadline)?;
-                Ok((name.to_string(), draft.finish(&name, &rules, &mut warnings)?))
+                let mut rules = Rules::compile(grouped.get(&*name).map_or(&[], Vec::as_slice), deadline)?;
+                Ok((name.to_string(), draft.finish(&name, &mut rules, &mut warnings)?))
             })
             .collect::<Result<_, Cause>>()
             .map_err(Error::new)?;
@@ -91,7 +90,7 @@ impl Loader {
         let queue_type = metadata.text("default_queue_type")?.or(entry.text("default_queue_type")?);
         let draft = self.drafts.entry(name).or_default();
         draft.listed = true;
-        draft.queue_type = QueueType::parse(&queue_type.unwrap_or_default());
+        draft.queue_type = queue_type.and_then(|name| QueueType::parse(&name)).unwrap_or_default();
         Ok(())
     }
 
@@ -111,7 +110,8 @@ impl Loader {
 
     fn read_policy(&mut self, entry: &mut Entry<'_>, operator: bool) -> Result<(), Cause> {
         let (vhost, name) = (self.vhost(entry)?, self.name(entry, "name")?);
-        self.policies.push(Policy::read(&vhost, &name, operator, entry).map_err(about("policy", &name))?);
+        self.policies
+            .push(Policy::read(&vhost, &name, operator, entry, &mut self.warnings).map_err(about("policy", &name))?);
         self.drafts.entry(vhost).or_default();
         Ok(())
     }
@@ -125,7 +125,7 @@ impl Loader {
 
     fn add_queue(&mut self, entry: &mut Entry<'_>, _: u32) -> Result<(), Cause> {
         let (vhost, name) = (self.vhost(entry)?, self.name(entry, "name")?);
-        let options = queue::read(entry).map_err(about("queue", &name))?;
+        let options = queue::read(&name, entry, &mut self.warnings).map_err(about("queue", &name))?;
         self.drafts.entry(vhost).or_default().add_queue(Queue { name, options }, &mut self.warnings);
         Ok(())
     }

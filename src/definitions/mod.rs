@@ -35,8 +35,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
+pub use crate::{ApplyTo, Policy};
 pub use error::Error;
-pub use policy::{ApplyTo, Policy};
 pub use text::{MAX_FILE_BYTES, read_text};
 
 use crate::Topology;
@@ -101,9 +101,10 @@ impl Definitions {
     }
 }
 
-/// The topology becomes the vhost `/`.
+/// The topology becomes the vhost `/`, with the policies that its exchanges and queues were loaded under.
 impl From<Topology> for Definitions {
     fn from(topology: Topology) -> Self {
-        Self { vhosts: BTreeMap::from([(DEFAULT_VHOST.to_owned(), topology)]), ..Self::default() }
+        let policies = policy::in_use(&topology, DEFAULT_VHOST);
+        Self { vhosts: BTreeMap::from([(DEFAULT_VHOST.to_owned(), topology)]), policies, warnings: Vec::new() }
     }
 }

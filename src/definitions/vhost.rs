@@ -6,12 +6,13 @@ use std::sync::{Arc, LazyLock};
 use ahash::AHashMap;
 
 use super::error::{Cause, Quoted, Warnings};
-use super::policy::Rules;
-use super::queue::{self, QueueType};
+use super::policy::{self, Rules};
+use super::queue;
 use crate::matching::consistent_hash::parse_weight;
+use crate::topology::ALTERNATE;
 use crate::{
-    Binding, Destination, Exchange, ExchangeKind, HeaderTests, Queue, QueueOptions, Router, Topology, TopologyError,
-    limits,
+    ApplyTo, Binding, Destination, Exchange, ExchangeKind, HeaderTests, Queue, QueueOptions, QueueType, Router,
+    Topology, TopologyError, limits,
 };
 
 const RESERVED_PREFIX: &str = "amq.";
@@ -101,17 +102,22 @@ impl Draft {
         self.origins.push(origin);
     }
 
-    pub fn finish(mut self, vhost: &str, rules: &Rules<'_>, warnings: &mut Warnings) -> Result<Topology, Cause> {
+    pub fn finish(mut self, vhost: &str, rules: &mut Rules, warnings: &mut Warnings) -> Result<Topology, Cause> {
         self.resolve_bindings(vhost, warnings)?;
         let Self { mut topology, queue_type, .. } = self;
         topology.exchanges.extend(PREDECLARED.iter().cloned());
         for exchange in &mut topology.exchanges {
-            exchange.policy_alternate = rules.alternate(&exchange.name, warnings)?.map(str::to_owned);
+            let policies = rules.matching(ApplyTo::Exchanges, &exchange.name)?;
+            policy::warn_of_ties(&policies, ApplyTo::Exchanges, &exchange.name, warnings);
+            exchange.policy_alternate = policy::alternate(&policies).map(str::to_owned);
+            exchange.options.policies = policies;
         }
-        topology.exchanges.retain(|exchange| !exchange.is_predeclared() || exchange.policy_alternate.is_some());
+        topology.exchanges.retain(|exchange| !exchange.is_predeclared() || has_exchange_policy(exchange));
         for queue in &mut topology.queues {
-            queue_type.assign(&mut queue.options);
-            queue::apply_policies(queue, rules, warnings)?;
+            queue::settle_type(&mut queue.options, queue_type);
+            let object = queue.options.type_in_force().into();
+            queue.options.policies = rules.matching(object, &queue.name)?;
+            policy::warn_of_ties(&queue.options.policies, object, &queue.name, warnings);
             limits::check_headers(&queue.options.arguments)
                 .map_err(|error| format!("queue {} in vhost {}: {error}", Quoted(&queue.name), Quoted(vhost)))?;
         }
@@ -209,6 +215,12 @@ fn check_binding(binding: &Binding, kind: &ExchangeKind) -> Result<(), TopologyE
         ExchangeKind::ConsistentHash => parse_weight(&binding.key).map(drop),
         _ => Ok(()),
     }
+}
+
+/// Whether a policy that matches it has something to say to an exchange. Catch-all policies for queues match too.
+fn has_exchange_policy(exchange: &Exchange) -> bool {
+    let mut settings = exchange.policies().flat_map(|(policy, _)| policy.definition.iter());
+    settings.any(|(name, _)| name == ALTERNATE || name.starts_with("federation-"))
 }
 
 fn predeclared(name: &str) -> Option<&'static Exchange> {

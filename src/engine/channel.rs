@@ -98,7 +98,7 @@ pub(super) struct Visit {
 
 impl<T> Channel<T> {
     pub(super) fn new(queue: Arc<QueueEntry>) -> Self {
-        let QueueOptions { capacity, overflow, .. } = queue.declared.options;
+        let crate::QueueSettings { capacity, overflow, .. } = queue.settings;
         Self {
             inbox: Stack::default(),
             entered: AtomicU64::new(0),
@@ -189,7 +189,7 @@ impl<T> Channel<T> {
     /// Counts in as many of the offered messages as may enter.
     #[inline]
     fn admit(&self, offered: usize) -> usize {
-        if self.overflow != Overflow::RejectPublish {
+        if !matches!(self.overflow, Overflow::RejectPublish | Overflow::RejectPublishDlx) {
             self.entered.fetch_add(offered as u64, AcqRel);
             return offered;
         }

@@ -104,6 +104,7 @@ impl fmt::Display for Typed<'_> {
             Value::Int(value) => write!(f, "the integer {value}"),
             Value::Float(value) => write!(f, "the float {value:?}"),
             Value::Str(value) => write!(f, "the string {value:?}"),
+            Value::Bytes(bytes) => write!(f, "the bytes \"{}\"", bytes.escape_ascii()),
             Value::Array(items) => write!(f, "the array {items:?}"),
             Value::Table(fields) => write!(f, "the table {fields:?}"),
         }
@@ -292,7 +293,7 @@ fn headers_gap(binding: &Binding, headers: &[Header<'_>]) -> Option<Gap> {
 fn passes(binding: &Binding, name: &str, expected: &Value<'static>, header: &Header<'_>) -> bool {
     // Asking the matcher means building one, which a plain value compared with another does not need.
     if !matches!(expected, Value::Void | Value::Array(_) | Value::Table(_)) {
-        return header.1 == *expected;
+        return header.1 == *expected || expected.as_bytes().is_some_and(|bytes| header.1.as_bytes() == Some(bytes));
     }
     let arguments = [("x-match".to_owned(), Value::from("all-with-x")), (name.to_owned(), expected.clone())];
     let alone = Binding { arguments: arguments.into_iter().collect(), ..binding.clone() };

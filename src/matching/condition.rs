@@ -68,6 +68,8 @@ fn rarer_equality(column: u32, value: &Value, spare: &mut Vec<u8>, number: impl 
     let (kind, value) = match value {
         Value::Bool(flag) => (Kind::Bool, u64::from(*flag)),
         Value::Str(text) => (Kind::LongString, number(text.as_bytes())),
+        Value::Bytes(bytes) if bytes.len() <= INLINE => return word(column, bytes.len() as u8, inline(bytes)),
+        Value::Bytes(bytes) => (Kind::LongString, number(bytes)),
         Value::Float(number) => (Kind::Float, number.to_bits()),
         Value::Void => (Kind::Void, 0),
         _ => (Kind::Compound, number(compound(value, spare))),
@@ -110,6 +112,10 @@ fn encode(value: &Value, bytes: &mut Vec<u8>) {
         Value::Int(number) => head(b'l', *number as u64, bytes),
         Value::Float(number) => head(b'd', number.to_bits(), bytes),
         Value::Str(text) => string(text, bytes),
+        Value::Bytes(data) => {
+            head(b'x', data.len() as u64, bytes);
+            bytes.extend(data);
+        }
         Value::Array(items) => {
             head(b'A', items.len() as u64, bytes);
             items.iter().for_each(|item| encode(item, bytes));

@@ -76,6 +76,7 @@ impl ConsistentHash {
             Input::Header(name) => match headers::find(headers, name).filter(|_| **name != *"BCC") {
                 Some(Value::Int(number)) => *number,
                 Some(Value::Str(text)) => placement::seed_of_bytes(text.as_bytes()),
+                Some(Value::Bytes(bytes)) => placement::seed_of_bytes(bytes),
                 _ => placement::MISSING_HEADER_SEED,
             },
             Input::Property => placement::MISSING_HEADER_SEED,

@@ -4,6 +4,7 @@ use super::editor::{Editor, Event};
 use super::ledger::{Details, Ends, Line};
 use super::rules::{self, clean};
 use crate::matching::{Matcher, Target};
+use crate::settings::keys;
 use crate::snapshot::{ExchangeEntry, QueueEntry};
 use crate::{
     Binding, Destination, Exchange, ExchangeId, ExchangeKind, ExchangeOptions, Headers, Overflow, Queue, QueueId,
@@ -68,7 +69,13 @@ impl Edit<'_> {
         } else if self.draft.queue_id(&name).is_none() {
             rules::check_not_reserved(&name)?;
         }
-        self.ensure_queue(Queue { name: name.into(), options })
+        let queue = Queue { name: name.into(), options };
+        // RabbitMQ refuses this. A loaded file may still have it, so that the rest of the file can be examined.
+        if queue.options.declared(&keys::DEAD_LETTER_KEY).is_some() && queue.setting("dead-letter-exchange").is_none() {
+            queue.options.check_values(&queue.name)?;
+            return Err(TopologyError::NoDeadLetterExchange(queue.name.to_string()));
+        }
+        self.ensure_queue(queue)
     }
 
     /// Binds a queue to an exchange, with no arguments. Binding it again does nothing.
@@ -170,17 +177,19 @@ impl Edit<'_> {
 
     fn ensure_queue(&mut self, queue: Queue) -> Result<QueueId> {
         let Queue { name, options } = &queue;
+        options.check_values(name)?;
         if let Some((id, old)) = self.draft.queue_id(name).and_then(|id| Some((id, self.draft.queue(id)?))) {
             return rules::check_same_queue(name, &old.options, options).map(|()| id);
         }
         limits::check_name(name).and(limits::check_headers(&options.arguments))?;
-        if (options.capacity, options.overflow) == (Some(0), Overflow::Block) {
+        let settings = queue.settings();
+        if settings.overflow == Overflow::Block && (settings.capacity == Some(0) || settings.max_bytes == Some(0)) {
             return Err(TopologyError::NoCapacity(name.to_string()));
         }
         let draft = Arc::make_mut(&mut self.draft);
         let id = QueueId { index: draft.queues.first_vacant() as u32, generation: self.editor.next_generation() };
         draft.queue_names.set(name.as_bytes(), Some(id.into()));
-        draft.queues.set(id.index(), Some(Arc::new(QueueEntry { id, declared: queue })));
+        draft.queues.set(id.index(), Some(Arc::new(QueueEntry { id, declared: queue, settings })));
         self.events.push(Event::QueueDeclared(id));
         Ok(id)
     }

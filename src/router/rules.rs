@@ -6,18 +6,6 @@ use std::borrow::Cow;
 
 const RESERVED_PREFIX: &str = "amq.";
 
-/// The arguments that a queue must be redeclared with, besides those that [`QueueOptions`] has fields for.
-const COMPARED_QUEUE_ARGUMENTS: [&str; 8] = [
-    "x-dead-letter-exchange",
-    "x-dead-letter-routing-key",
-    "x-expires",
-    "x-max-length-bytes",
-    "x-max-priority",
-    "x-message-ttl",
-    "x-queue-type",
-    "x-single-active-consumer",
-];
-
 /// A name without the line breaks that RabbitMQ drops from it.
 pub(super) fn clean(name: &str) -> Cow<'_, str> {
     if name.bytes().any(|byte| matches!(byte, b'\r' | b'\n')) {
@@ -67,14 +55,7 @@ pub(super) fn check_same_exchange(
 }
 
 pub(super) fn check_same_queue(name: &str, old: &QueueOptions, new: &QueueOptions) -> Result<(), TopologyError> {
-    let fields = [
-        ("durable", old.durable == new.durable),
-        ("auto_delete", old.auto_delete == new.auto_delete),
-        ("capacity", old.capacity == new.capacity),
-        ("overflow", old.overflow == new.overflow),
-    ];
-    let arguments = COMPARED_QUEUE_ARGUMENTS.map(|name| (name, old.arguments.get(name) == new.arguments.get(name)));
-    check_same(name, fields.into_iter().chain(arguments))
+    check_same(name, old.first_difference(new).map(|property| (property, false)))
 }
 
 fn check_same(name: &str, properties: impl IntoIterator<Item = (&'static str, bool)>) -> Result<(), TopologyError> {

@@ -3,6 +3,7 @@
 mod admit;
 mod batch;
 mod cache;
+mod dead_letter;
 mod marks;
 mod routes;
 mod trace;
@@ -11,6 +12,7 @@ mod walk;
 pub(crate) use admit::check_message;
 pub use admit::routing_keys;
 pub use batch::Query;
+pub use dead_letter::{DeadLetter, DeadLetterError, Death, DeathReason, Dying};
 pub use routes::Routes;
 pub use trace::Hop;
 
@@ -29,6 +31,7 @@ pub(crate) struct ExchangeEntry {
 pub(crate) struct QueueEntry {
     pub(crate) id: QueueId,
     pub(crate) declared: Queue,
+    pub(crate) settings: crate::QueueSettings,
 }
 
 /// A topology at one moment. It never changes, so any number of threads can route on it.
@@ -198,6 +201,11 @@ impl Snapshot {
     /// The queue with this id, unless it is stale.
     pub fn queue(&self, id: QueueId) -> Option<&Queue> {
         self.queues.get(id.index()).filter(|entry| entry.id == id).map(|entry| &entry.declared)
+    }
+
+    /// The settings in force on the queue with this id, unless it is stale.
+    pub fn queue_settings(&self, id: QueueId) -> Option<&crate::QueueSettings> {
+        self.queues.get(id.index()).filter(|entry| entry.id == id).map(|entry| &entry.settings)
     }
 
     /// The name of the queue with this id, unless it is stale.

@@ -55,7 +55,16 @@ impl Snapshot {
         key: impl AsRef<[u8]>,
         headers: &[Header],
     ) -> Result<Vec<Hop>, RouteError> {
-        let (entry, key, mut hops) = (self.entrance(exchange.into())?, key.as_ref(), Vec::new());
+        self.trace_from(self.entrance(exchange.into())?, key.as_ref(), headers)
+    }
+
+    pub(super) fn trace_from(
+        &self,
+        entry: &ExchangeEntry,
+        key: &[u8],
+        headers: &[Header],
+    ) -> Result<Vec<Hop>, RouteError> {
+        let mut hops = Vec::new();
         let message = Subject { key, headers, has_more_keys: check_message(key, headers)? };
         Walk::default().run(self, entry, &message, &mut Vec::new(), &mut hops)?;
         Ok(hops)

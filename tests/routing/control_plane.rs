@@ -69,7 +69,7 @@ fn redeclaring_must_agree() {
         (topic().internal(), false),
         (topic().auto_delete(), false),
         (topic().alternate("y"), false),
-        (ExchangeOptions { durable: false, ..topic() }, false),
+        (topic().durable(false), false),
     ];
     let plain = QueueOptions::default;
     let queues = [
@@ -77,7 +77,7 @@ fn redeclaring_must_agree() {
         (plain().arguments(Headers::from([("note", "ignored")])), true),
         (plain().capacity(5), false),
         (plain().overflow(Overflow::DropHead), false),
-        (QueueOptions { durable: false, ..plain() }, false),
+        (plain().durable(false), false),
     ];
     let router = router(Topic);
     let (before, snapshot) = (router.topology(), router.snapshot());

@@ -174,7 +174,7 @@ fn warnings_are_capped() {
 
 #[test]
 fn queue_limits_combine_as_in_rabbitmq() {
-    use Overflow::{Block, DropHead, RejectPublish};
+    use Overflow::{Block, DropHead, RejectPublish, RejectPublishDlx};
     let (drop_9, reject_7) =
         (r#""x-max-length": 9, "x-overflow": "drop-head""#, r#""max-length": 7, "overflow": "reject-publish""#);
     let cases = [
@@ -183,7 +183,7 @@ fn queue_limits_combine_as_in_rabbitmq() {
         (["classic", r#""x-max-length": "5""#, "all", "", ""], (Some(5), DropHead)),
         (
             ["classic", r#""x-max-length": 0, "x-overflow": "reject-publish-dlx""#, "all", "", ""],
-            (Some(0), RejectPublish),
+            (Some(0), RejectPublishDlx),
         ),
         (["classic", r#""x-overflow": "reject-publish""#, "all", "", ""], (None, Block)),
         (["classic", r#""x-max-length": 5"#, "queues", reject_7, ""], (Some(5), RejectPublish)),
@@ -205,8 +205,8 @@ fn queue_limits_combine_as_in_rabbitmq() {
             ]}}"#
         );
         let definitions = read(&json);
-        let options = &definitions.vhosts["/"].queues[0].options;
-        assert_eq!((options.capacity, options.overflow), expected, "{json}");
+        let settings = definitions.vhosts["/"].queues[0].settings();
+        assert_eq!((settings.capacity, settings.overflow), expected, "{json}");
         assert_eq!(read(&definitions.to_json()).vhosts, definitions.vhosts);
     }
 }
@@ -224,9 +224,9 @@ fn one_policy_governs_each_queue() {
         ]}"#,
     );
     let queues = &definitions.vhosts["/"].queues;
-    assert_eq!(queues.iter().map(|queue| queue.options.capacity).collect::<Vec<_>>(), [None, Some(2), Some(2)]);
-    let dead_letters = Headers::from([("x-dead-letter-exchange", "dead"), ("x-dead-letter-routing-key", "own")]);
-    assert_eq!(queues[0].options.arguments, dead_letters);
+    assert_eq!(queues.iter().map(|queue| queue.settings().capacity).collect::<Vec<_>>(), [None, Some(2), Some(2)]);
+    let settings = queues[0].settings();
+    assert_eq!((settings.dead_letter_exchange, settings.dead_letter_key), (Some("dead".into()), Some("own".into())));
     assert!(matches!(&definitions.warnings[..], [tie] if tie.contains(r#""all" and "tie" match "c""#)));
 }
 
@@ -243,7 +243,7 @@ fn export_keeps_what_was_set_through_the_api() {
 
     let copy = load(&read(&Definitions::from(router.topology()).to_json()).vhosts["/"]);
     for queue in copy.topology().queues {
-        assert_eq!((queue.options.capacity, &*format!("{:?}", queue.options.overflow)), (Some(7), &*queue.name));
+        assert_eq!((queue.settings().capacity, &*format!("{:?}", queue.settings().overflow)), (Some(7), &*queue.name));
     }
     assert_eq!(route(&copy.snapshot(), "amq.direct", "k", &[]), queues(&["Block"]));
     assert_eq!(route(&copy.snapshot(), "amqxdirect", "k", &[]), queues(&[]));

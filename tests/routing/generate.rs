@@ -128,12 +128,11 @@ impl Generator {
     }
 
     pub fn options(&mut self) -> ExchangeOptions {
-        ExchangeOptions {
-            internal: self.chance(0.1),
-            auto_delete: self.chance(0.25),
-            alternate: self.chance(0.3).then(|| self.exchange()),
-            ..ExchangeOptions::new(KINDS.choose(&mut self.rng).unwrap().clone())
-        }
+        let (internal, auto_delete) = (self.chance(0.1), self.chance(0.25));
+        let alternate = self.chance(0.3).then(|| self.exchange());
+        let mut options = ExchangeOptions::new(KINDS.choose(&mut self.rng).unwrap().clone());
+        (options.internal, options.auto_delete, options.alternate) = (internal, auto_delete, alternate);
+        options
     }
 
     /// The same binding with its arguments in another order, or now and then one that differs in a detail.

@@ -24,7 +24,7 @@ pub fn list(plan: &Plan, queues: &[RemoteQueue], run: &Namespace) -> Vec<String>
     }
     let all_queues = plan.vhosts.iter().flat_map(|vhost| &vhost.topology.queues);
     let blocking =
-        all_queues.filter(|queue| queue.options.capacity.is_some() && queue.options.overflow == Overflow::Block);
+        all_queues.map(|queue| queue.settings()).filter(|it| it.capacity.is_some() && it.overflow == Overflow::Block);
     if let count @ 1.. = blocking.count() {
         caveats
             .push(format!("RabbitMQ has no queue that blocks when full, so {} had no limit", counted(count, "queue")));

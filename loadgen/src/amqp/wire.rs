@@ -33,6 +33,7 @@ fn field(value: &Value<'_>) -> Result<AMQPValue> {
         Value::Int(number) => AMQPValue::LongLongInt(*number),
         Value::Float(number) => AMQPValue::Double(*number),
         Value::Str(text) => AMQPValue::LongString(text.as_bytes().into()),
+        Value::Bytes(bytes) => AMQPValue::ByteArray(bytes[..].into()),
         Value::Array(items) => AMQPValue::FieldArray(items.iter().map(field).collect::<Result<Vec<_>>>()?.into()),
         Value::Table(entries) => AMQPValue::FieldTable(table(entries)?),
     })

@@ -39,8 +39,11 @@ pub(super) struct DeadLetters<'a> {
 
 impl<'a> DeadLetters<'a> {
     pub(super) fn of(queue: &'a Queue) -> Option<Self> {
-        let argument = |name| queue.options.arguments.get(name)?.as_str();
-        Some(Self { exchange: argument("x-dead-letter-exchange")?, key: argument("x-dead-letter-routing-key") })
+        let argument = |name| match queue.setting(name)?.value {
+            leveret::Value::Str(std::borrow::Cow::Borrowed(text)) => Some(text),
+            _ => None,
+        };
+        Some(Self { exchange: argument("dead-letter-exchange")?, key: argument("dead-letter-routing-key") })
     }
 }
 

@@ -75,6 +75,7 @@ impl<'a> Plan<'a> {
         for (index, vhost) in vhosts.iter_mut().enumerate() {
             if let Some(capacity) = settings.queue_capacity {
                 for queue in &mut vhost.topology.to_mut().queues {
+                    queue.options = queue.effective_options();
                     queue.options.capacity.get_or_insert(capacity);
                 }
             }
@@ -83,7 +84,7 @@ impl<'a> Plan<'a> {
                 vhost: index,
                 name: queue.name.clone(),
                 role: if churn.owns(&queue.name) { Role::Churn } else { Role::Ordinary },
-                overflow: queue.options.overflow,
+                overflow: queue.settings().overflow,
             }));
         }
 

@@ -297,6 +297,7 @@ impl ScenarioFile {
                 return Err(refuse(format!("no queue {}{hint}", quote(name))));
             };
             let place = place.ok_or_else(|| refuse(format!("queue {} is described twice", quote(name))))?;
+            topology.queues[place].options = topology.queues[place].effective_options();
             let options = &mut topology.queues[place].options;
             options.capacity = table.max_length.or(options.capacity);
             options.overflow = match table.overflow {

@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use ahash::{AHashMap, AHashSet};
 use leveret::{
-    Binding, Destination, Exchange, ExchangeKind, ExchangeOptions, Headers, Overflow, Queue, QueueOptions, Router,
-    Topology, Value,
+    Binding, Destination, Exchange, ExchangeKind, ExchangeOptions, Headers, Queue, QueueOptions, Router, Topology,
+    Value,
 };
 
 use super::namespace::Namespace;
@@ -88,7 +88,7 @@ impl Blueprint {
             ExchangeKind::ConsistentHash => Binding::queue(&*name, anchor, "1"),
             _ => Binding::queue(&*name, anchor, anchor).arguments([(anchor.to_owned(), true)]),
         };
-        let options = ExchangeOptions { auto_delete: true, durable: true, ..options };
+        let options = options.auto_delete().durable(true);
         self.exchanges.push(TetheredExchange { name: name.into(), options, tether, bound });
     }
 }
@@ -104,12 +104,12 @@ fn copy_exchange(space: &Namespace, exchange: &Exchange, bound: bool) -> Exchang
 }
 
 fn copy_queue(space: &Namespace, queue: &Queue, expiry: Duration) -> Queue {
-    let mut options = QueueOptions { auto_delete: false, ..queue.options.clone() };
+    let mut options =
+        QueueOptions::default().durable(queue.options.durable).arguments(queue.effective_options().to_arguments());
     // A stream refuses all of these arguments, and never dead-letters.
     if !is_stream(&options) {
         let mut arguments: BTreeMap<&str, Value<'static>> =
-            queue.options.arguments.iter().map(|(name, value)| (&**name, value.clone())).collect();
-        arguments.extend(limit_arguments(&options));
+            options.arguments.iter().map(|(name, value)| (&**name, value.clone())).collect();
         arguments.extend(dead_letter_arguments(space, &options.arguments));
         arguments.extend([expires(expiry)]);
         options.arguments = arguments.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
@@ -133,20 +133,6 @@ type Argument = (&'static str, Value<'static>);
 
 fn expires(after: Duration) -> Argument {
     ("x-expires", Value::Int(after.as_millis() as i64))
-}
-
-/// The queue's limit, whether it came from an argument, a policy or a scenario.
-fn limit_arguments(options: &QueueOptions) -> Vec<Argument> {
-    let overflow = match options.overflow {
-        Overflow::Block => return Vec::new(),
-        Overflow::DropHead => "drop-head",
-        Overflow::RejectPublish if text(&options.arguments, "x-overflow") == Some("reject-publish-dlx") => {
-            "reject-publish-dlx"
-        }
-        Overflow::RejectPublish => "reject-publish",
-    };
-    let length = options.capacity.map(|length| ("x-max-length", Value::Int(length as i64)));
-    length.into_iter().chain([("x-overflow", overflow.into())]).collect()
 }
 
 fn dead_letter_arguments(space: &Namespace, arguments: &Headers) -> Vec<Argument> {

@@ -13,7 +13,8 @@ fn tangle(seed: u64) -> Router {
     let (router, mut rng) = (Router::new(), SmallRng::seed_from_u64(seed));
     let mut pick = |prefix: &str| format!("{prefix}{}", rng.random_range(0..5));
     for (index, kind) in [Direct, Fanout, Topic, Headers, ConsistentHash].into_iter().enumerate() {
-        let options = ExchangeOptions { alternate: Some(pick("x")).filter(|name| name != "x0"), ..kind.into() };
+        let mut options = ExchangeOptions::new(kind);
+        options.alternate = Some(pick("x")).filter(|name| name != "x0");
         router.declare_exchange(&format!("x{index}"), options).unwrap();
         router.declare_queue(&format!("q{index}")).unwrap();
     }

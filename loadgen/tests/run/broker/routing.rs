@@ -152,12 +152,7 @@ fn rabbitmq_imports_exported_definitions() {
         let exchanges = topology.exchanges.iter().map(|exchange| format!("{exchange:?}"));
         let bindings = topology.bindings.iter().map(|binding| format!("{binding:?}"));
         let queues = topology.queues.iter().map(|queue| {
-            format!(
-                "{} {:?} {:?}",
-                queue.name,
-                queue.options.capacity,
-                queue.options.arguments.get("x-dead-letter-exchange")
-            )
+            format!("{} {:?} {:?}", queue.name, queue.settings().capacity, queue.settings().dead_letter_exchange)
         });
         exchanges.chain(bindings).chain(queues).collect::<std::collections::BTreeSet<_>>()
     });

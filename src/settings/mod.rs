@@ -1,0 +1,15 @@
+//! What a queue's options, arguments and policies amount to, by RabbitMQ's rules.
+//!
+//! [`keys`] lists the settings and who wins where two sources give one. [`policy`] picks the policy that counts.
+//! [`resolve`] puts the two together, and is the only place that does.
+
+mod arguments;
+pub(crate) mod keys;
+mod options;
+mod policy;
+mod resolve;
+
+pub use options::{Overflow, QueueOptions, QueueType};
+pub(crate) use policy::Policies;
+pub use policy::{ApplyTo, Policy, Standing};
+pub use resolve::{Origin, QueueSettings, Setting};

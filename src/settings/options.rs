@@ -1,0 +1,214 @@
+//! What a queue is declared with.
+
+use super::{Policies, Policy};
+use crate::Headers;
+use std::{fmt, sync::Arc, time::Duration};
+
+/// What a full queue does with the next message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Overflow {
+    /// Holds back those who publish to it. Nothing is lost.
+    #[default]
+    Block,
+    /// Drops its oldest message, or dead-letters it.
+    DropHead,
+    /// Refuses the new message. Other queues keep their copies.
+    RejectPublish,
+    /// Refuses the new message and dead-letters it. A quorum queue does [`DropHead`](Self::DropHead) instead.
+    RejectPublishDlx,
+}
+
+impl Overflow {
+    /// RabbitMQ's name for it, such as `drop-head`. It has none for `block`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Block => "block",
+            Self::DropHead => "drop-head",
+            Self::RejectPublish => "reject-publish",
+            Self::RejectPublishDlx => "reject-publish-dlx",
+        }
+    }
+
+    pub(crate) fn parse(name: &str) -> Option<Self> {
+        [Self::DropHead, Self::RejectPublish, Self::RejectPublishDlx].into_iter().find(|known| known.as_str() == name)
+    }
+}
+
+impl fmt::Display for Overflow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// RabbitMQ's types of queue. The type decides which settings and policies apply.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum QueueType {
+    /// The plain queue.
+    #[default]
+    Classic,
+    /// The replicated queue. Its delivery limit is 20 unless something sets another.
+    Quorum,
+    /// The log, which never dead-letters. An engine consumes it like any other queue.
+    Stream,
+}
+
+impl QueueType {
+    /// RabbitMQ's name for it, as in `x-queue-type`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Quorum => "quorum",
+            Self::Stream => "stream",
+        }
+    }
+
+    /// Exports also use the names of Erlang modules, and have MQTT's queues, which are nearest to classic ones.
+    pub(crate) fn parse(name: &str) -> Option<Self> {
+        match name {
+            "classic" | "rabbit_classic_queue" | "undefined" | "mqtt" | "rabbit_mqtt_qos0_queue" => Some(Self::Classic),
+            "quorum" | "rabbit_quorum_queue" => Some(Self::Quorum),
+            "stream" | "rabbit_stream_queue" => Some(Self::Stream),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for QueueType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// What a queue is declared with. A [`Router`](crate::Router) only records these; an engine acts on them.
+///
+/// A setting can be given by its method or as RabbitMQ's argument, and the method wins. Policies have a say too, so
+/// ask [`Queue::settings`](crate::Queue::settings) what is in force.
+///
+/// ```
+/// use leveret::{QueueOptions, Router};
+/// use std::time::Duration;
+///
+/// let router = Router::new();
+/// let wait = router.declare_queue_with("wait", QueueOptions::default().message_ttl(Duration::from_secs(5)))?;
+/// let again = router.declare_queue_with("wait", QueueOptions::default().arguments([("x-message-ttl", 5000)]))?;
+/// assert_eq!(wait, again);
+/// # Ok::<(), leveret::TopologyError>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QueueOptions {
+    /// How many messages fill it (`x-max-length`).
+    pub capacity: Option<usize>,
+    /// How many bytes of payload fill it (`x-max-length-bytes`).
+    pub max_bytes: Option<u64>,
+    /// What it does when full (`x-overflow`). [`Overflow::Block`] gives way to an argument or a policy, and a limit
+    /// from one of those drops the head by default, as on RabbitMQ.
+    pub overflow: Overflow,
+    /// How long a message may wait in it (`x-message-ttl`).
+    pub message_ttl: Option<Duration>,
+    /// How often a message may be put back (`x-delivery-limit`).
+    pub delivery_limit: Option<u32>,
+    /// Where its dead letters go (`x-dead-letter-exchange`).
+    pub dead_letter_exchange: Option<Arc<str>>,
+    /// The routing key of its dead letters (`x-dead-letter-routing-key`).
+    pub dead_letter_key: Option<Arc<str>>,
+    /// Its type (`x-queue-type`).
+    pub queue_type: Option<QueueType>,
+    /// It is deleted when its consumer leaves.
+    pub auto_delete: bool,
+    /// Kept for export. Nothing here is written to disk.
+    pub durable: bool,
+    /// RabbitMQ's arguments. [`Queue::ignored_settings`](crate::Queue::ignored_settings) names those without effect.
+    pub arguments: Headers,
+    /// The type that its vhost gives to queues that state none.
+    pub(crate) default_type: QueueType,
+    pub(crate) policies: Policies,
+}
+
+impl QueueOptions {
+    /// The capacity that an engine gives by default to a queue that states none.
+    pub const DEFAULT_CAPACITY: usize = 65_536;
+
+    /// Sets how many messages fill the queue.
+    pub fn capacity(self, messages: usize) -> Self {
+        Self { capacity: Some(messages), ..self }
+    }
+
+    /// Sets how many bytes of payload fill the queue.
+    pub fn max_bytes(self, bytes: u64) -> Self {
+        Self { max_bytes: Some(bytes), ..self }
+    }
+
+    /// Sets what the queue does when full.
+    pub fn overflow(self, overflow: Overflow) -> Self {
+        Self { overflow, ..self }
+    }
+
+    /// Expires a message that has waited this long, rounded up to whole milliseconds.
+    pub fn message_ttl(self, ttl: Duration) -> Self {
+        Self { message_ttl: Some(ttl), ..self }
+    }
+
+    /// Gives up on a message that is put back more than `returns` times, so it is delivered `returns + 1` times at
+    /// most. RabbitMQ has this only for quorum queues; here it works on a classic queue too.
+    pub fn delivery_limit(self, returns: u32) -> Self {
+        Self { delivery_limit: Some(returns), ..self }
+    }
+
+    /// Publishes to this exchange, if it exists at the time, what is rejected, expires, overflows or passes the
+    /// delivery limit.
+    pub fn dead_letter_exchange(self, exchange: impl AsRef<str>) -> Self {
+        Self { dead_letter_exchange: Some(exchange.as_ref().into()), ..self }
+    }
+
+    /// Gives dead letters this routing key, in place of their own key, `CC` and `BCC`.
+    pub fn dead_letter_key(self, key: impl AsRef<str>) -> Self {
+        Self { dead_letter_key: Some(key.as_ref().into()), ..self }
+    }
+
+    /// Sets the type.
+    pub fn queue_type(self, queue_type: QueueType) -> Self {
+        Self { queue_type: Some(queue_type), ..self }
+    }
+
+    /// Deletes the queue when its consumer leaves.
+    pub fn auto_delete(self) -> Self {
+        Self { auto_delete: true, ..self }
+    }
+
+    /// Sets whether an export calls the queue durable.
+    pub fn durable(self, durable: bool) -> Self {
+        Self { durable, ..self }
+    }
+
+    /// Sets RabbitMQ's arguments.
+    pub fn arguments(self, arguments: impl Into<Headers>) -> Self {
+        Self { arguments: arguments.into(), ..self }
+    }
+
+    /// Puts the queue under these policies, whose patterns are taken to match its name.
+    pub fn policies(self, policies: impl IntoIterator<Item = Policy>) -> Self {
+        Self { policies: policies.into_iter().map(Arc::new).collect(), ..self }
+    }
+}
+
+impl Default for QueueOptions {
+    fn default() -> Self {
+        Self {
+            capacity: None,
+            max_bytes: None,
+            overflow: Overflow::Block,
+            message_ttl: None,
+            delivery_limit: None,
+            dead_letter_exchange: None,
+            dead_letter_key: None,
+            queue_type: None,
+            auto_delete: false,
+            durable: true,
+            arguments: Headers::new(),
+            default_type: QueueType::Classic,
+            policies: Policies::default(),
+        }
+    }
+}
