@@ -44,7 +44,7 @@ const fn preset(name: &'static str, shape: Shape, size: usize, about: &'static s
 }
 
 #[rustfmt::skip]
-static PRESETS: [Preset; 20] = [
+static PRESETS: [Preset; 23] = [
     preset(DEFAULT, networks::storefront, 80, "An online shop: all four exchange kinds, chained, with an alternate"),
     preset("direct-1k", keyed::devices, 1_000, "A command key per device; one message in ten is unroutable"),
     preset("direct-1m", keyed::devices, 1_000_000, "The same with a million devices"),
@@ -52,6 +52,8 @@ static PRESETS: [Preset; 20] = [
     preset("fanout-16", keyed::fanout, 16, "Every message to 16 queues"),
     preset("fanout-1k", keyed::fanout, 1_000, "Every message to 1,000 queues"),
     preset("topic-dozen", topic::events, 12, "Service events on a dozen bindings"),
+    preset("topic-repeat-12", topic::repeating, 12, "A dozen bindings, and some 200 keys that repeat"),
+    preset("topic-long-100", topic::long_repeating, 100, "Keys of about 120 bytes that repeat"),
     preset("topic-events-100", topic::events, 100, "Service events: a fresh id in every key; * and trailing #"),
     preset("topic-events-10k", topic::events, 10_000, "The same with a thousand services"),
     preset("topic-market-10k", topic::market, 10_000, "Market data: five-word keys that repeat (Zipf)"),
@@ -64,6 +66,7 @@ static PRESETS: [Preset; 20] = [
     preset("headers-100", headers::selective, 100, "Eight headers; bindings want all of 2 to 4, or any of 2"),
     preset("headers-100k", headers::selective, 100_000, "The same with 25,000 tenants"),
     preset("headers-dense-1k", headers::dense, 1_000, "No selective condition: ten headers of four values each"),
+    preset("headers-dense-5k", headers::dense, 5_000, "The same with 5,000 bindings"),
     preset("graph-1k", networks::teams, 1_000, "A front exchange feeding one exchange per team, with alternates"),
 ];
 

@@ -69,6 +69,37 @@ pub fn events(draft: &mut Draft, rng: &mut SmallRng, size: usize) -> Draw {
     })
 }
 
+/// A small shop's bindings. With no id in them, its few hundred keys come again and again.
+pub fn repeating(draft: &mut Draft, rng: &mut SmallRng, size: usize) -> Draw {
+    recurring_events(draft, rng, size, "")
+}
+
+/// The same below a path of about a hundred bytes.
+pub fn long_repeating(draft: &mut Draft, rng: &mut SmallRng, size: usize) -> Draw {
+    let prefix = format!("{}.{}.", words(rng, 8).join("."), uuid(rng));
+    recurring_events(draft, rng, size, &prefix)
+}
+
+fn recurring_events(draft: &mut Draft, rng: &mut SmallRng, size: usize, prefix: &str) -> Draw {
+    draft.exchange(ENTRY, ExchangeKind::Topic);
+    let (entities, regions, actions) = (words(rng, (size / 2).clamp(1, 100)), words(rng, 4), words(rng, 8));
+    for index in 0..size {
+        let (entity, region, action) = (pick(rng, &entities), pick(rng, &regions), pick(rng, &actions));
+        let pattern = match percentile(rng) {
+            0..30 => format!("{prefix}{entity}.#"),
+            30..60 => format!("{prefix}{entity}.*.{action}"),
+            60..85 => format!("{prefix}{entity}.{region}.*"),
+            _ => format!("#.{action}"),
+        };
+        draft.bind(index, &pattern);
+    }
+    let prefix = prefix.to_owned();
+    Box::new(move |rng| {
+        let (entity, region, action) = (pick_zipf(rng, &entities), pick(rng, &regions), pick(rng, &actions));
+        Publish::new(ENTRY, format!("{prefix}{entity}.{region}.{action}"))
+    })
+}
+
 pub fn logs(draft: &mut Draft, rng: &mut SmallRng, size: usize) -> Draw {
     draft.exchange(ENTRY, ExchangeKind::Topic);
     let (apps, parts, levels) = (words(rng, 40), words(rng, (size / 2).max(2)), words_of_length(rng, 6, 4..=6));
