@@ -28,6 +28,22 @@ impl Seed {
         words[2..].chunks(2).fold(self.start(words[0], words[1]), mix_in)
     }
 
+    /// The same for six words, with the first two multiplications side by side.
+    #[inline(always)]
+    pub(crate) fn hash_six(&self, [a, b, c, d, e, f]: [u64; 6]) -> u64 {
+        fold(self.start(a, b) ^ e, fold(c ^ self.0[2], d ^ self.0[0]) ^ f)
+    }
+
+    /// The hash of a text of at least [`BLOCK`] bytes.
+    #[inline(always)]
+    pub(crate) fn hash_long(&self, text: &[u8]) -> u64 {
+        let (mut left, mut right) = (self.0[2], self.0[2]);
+        for_each_block(text, |[a, b, c, d]| {
+            (left, right) = (fold(a ^ self.0[0], b ^ left), fold(c ^ self.0[1], d ^ right));
+        });
+        fold(left ^ text.len() as u64, right ^ self.0[0])
+    }
+
     /// Half a hash of two words. Any mix of such halves needs [`finish`](Self::finish).
     #[inline(always)]
     pub(crate) fn start(&self, first: u64, second: u64) -> u64 {
@@ -55,6 +71,18 @@ fn fold(a: u64, b: u64) -> u64 {
 #[inline(always)]
 pub(crate) fn window<const N: usize>(bytes: &[u8], start: usize) -> &[u8; N] {
     bytes[start..].first_chunk().expect("a window lies inside its text")
+}
+
+/// How many bytes of a long text are read at a time.
+pub(crate) const BLOCK: usize = 32;
+
+/// Covers a text of at least [`BLOCK`] bytes with blocks, of which the last may overlap the one before.
+#[inline(always)]
+pub(crate) fn for_each_block(text: &[u8], mut visit: impl FnMut([u64; 4])) {
+    let words = |block: &[u8; BLOCK]| std::array::from_fn(|at| u64::from_le_bytes(*window(block, 8 * at)));
+    let last = text.last_chunk().expect("a long text holds a block");
+    text[..text.len() - 1].as_chunks().0.iter().for_each(|block| visit(words(block)));
+    visit(words(last));
 }
 
 /// Up to eight bytes as a little-endian number.

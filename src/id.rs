@@ -32,6 +32,16 @@ macro_rules! id {
             pub fn generation(self) -> u32 {
                 self.generation
             }
+
+            #[inline(always)]
+            pub(crate) fn to_bits(self) -> u64 {
+                u64::from(self.generation) << 32 | u64::from(self.index)
+            }
+
+            #[inline(always)]
+            pub(crate) const fn from_bits(bits: u64) -> Self {
+                Self { index: bits as u32, generation: (bits >> 32) as u32 }
+            }
         }
     };
 }

@@ -1,32 +1,29 @@
-//! The bindings of one exchange, and which of them a message matches.
+//! The bindings of one exchange, and which of them a message matches. `docs/matching.md` explains the methods.
 //!
 //! All of this is single-threaded code on [persistent](crate::persistent) tables. It knows nothing of other
 //! exchanges, and it does not check that a binding is new or that one being removed exists.
 
-mod anchors;
-mod condition;
 pub(crate) mod consistent_hash;
-mod header_tests;
+mod direct;
+mod fanout;
 mod headers;
-mod layouts;
-mod placement;
-mod shape;
-mod split;
+mod list;
 mod targets;
 mod topic;
-mod topic_trie;
 mod trie;
 mod word;
 
-pub use header_tests::{HeaderTests, MatchMode};
-pub(crate) use targets::{Lists, Target};
+pub(crate) use direct::Direct;
+pub use headers::{HeaderTests, MatchMode};
+pub(crate) use list::Members;
+pub(crate) use targets::Target;
 
 use crate::buffer::Buffer;
-use crate::persistent::TextMap;
 use crate::{ExchangeKind, Header, Headers, TopologyError};
 use consistent_hash::ConsistentHash;
+use fanout::Fanout;
 use headers::HeaderIndex;
-use targets::Change;
+use targets::{Change, Lists};
 use topic::Topic;
 
 /// The most messages that are matched together: enough to overlap cache misses, and few enough that the working
@@ -48,25 +45,28 @@ pub(crate) struct Hit {
     pub(crate) message: u8,
 }
 
-/// What a matcher wants back when a binding is removed. On a consistent hash it is the binding's place in bind order.
+/// A binding's place in bind order, where that matters: on a consistent hash.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Receipt(u32);
+pub(crate) struct Receipt(u64);
 
 /// Buffers that matching reuses.
 #[derive(Default)]
 pub(crate) struct Workspace {
     frontier: trie::Frontier,
-    words: split::Words,
-    attempts: Buffer<layouts::Attempt>,
-    floated: topic_trie::Floated,
-    conditions: shape::Conditions,
-    lookups: Buffer<anchors::Lookup>,
+    words: topic::Words,
+    attempts: Buffer<topic::Attempt>,
+    floated: topic::Floated,
+    conditions: headers::Conditions,
+    lookups: Buffer<headers::Lookup>,
 }
 
+/// The table of each kind of exchange.
+// A tag byte of its own is quicker to test than one hidden in a field's spare values.
 #[derive(Clone)]
-enum Index {
-    Direct(TextMap<Target>),
-    Fanout(Option<Target>),
+#[repr(u8)]
+pub(crate) enum Index {
+    Direct(Direct),
+    Fanout(Fanout),
     Topic(Topic),
     Headers(HeaderIndex),
     ConsistentHash(ConsistentHash),
@@ -83,8 +83,8 @@ pub(crate) struct Matcher {
 impl Matcher {
     pub(crate) fn new(kind: &ExchangeKind, arguments: &Headers) -> Self {
         let index = match kind {
-            ExchangeKind::Direct => Index::Direct(TextMap::default()),
-            ExchangeKind::Fanout => Index::Fanout(None),
+            ExchangeKind::Direct => Index::Direct(Direct::default()),
+            ExchangeKind::Fanout => Index::Fanout(Fanout::default()),
             ExchangeKind::Topic => Index::Topic(Topic::default()),
             ExchangeKind::Headers => Index::Headers(HeaderIndex::default()),
             ExchangeKind::ConsistentHash => Index::ConsistentHash(ConsistentHash::new(arguments)),
@@ -96,8 +96,8 @@ impl Matcher {
     /// Changes nothing if it fails.
     pub(crate) fn add(&mut self, key: &str, arguments: &Headers, target: Target) -> Result<Receipt, TopologyError> {
         let receipt = Receipt(match &mut self.index {
-            Index::Headers(index) => index.choose_anchor(&HeaderTests::of(arguments)?)?,
-            Index::ConsistentHash(buckets) => buckets.add(key, target)?,
+            Index::Headers(index) => index.choose_anchor(&HeaderTests::of(arguments)?)?.into(),
+            Index::ConsistentHash(ring) => ring.add(key, target)?,
             _ => 0,
         });
         self.update(Change::Add, key, arguments, target, receipt);
@@ -106,35 +106,37 @@ impl Matcher {
 
     pub(crate) fn remove(&mut self, key: &str, arguments: &Headers, target: Target, receipt: Receipt) {
         match &mut self.index {
-            Index::ConsistentHash(buckets) => buckets.remove(target),
+            Index::ConsistentHash(ring) => ring.remove(target),
             _ => self.update(Change::Remove, key, arguments, target, receipt),
         }
     }
 
     fn update(&mut self, change: Change, key: &str, arguments: &Headers, target: Target, receipt: Receipt) {
-        let mut apply = |before| self.lists.apply(before, change, target);
+        let apply = |before| self.lists.apply(before, change, target);
         match &mut self.index {
-            Index::Direct(keys) => keys.set(key.as_bytes(), apply(keys.get(key.as_bytes()))),
-            Index::Fanout(all) => *all = apply(*all),
+            Index::Direct(direct) => direct.update(key, apply),
+            Index::Fanout(fanout) => fanout.update(change, target),
             Index::Topic(topic) => topic.update(change, key, apply),
             Index::Headers(index) => {
                 let tests = HeaderTests::of(arguments).expect("checked when the binding was added");
-                index.update(change, &tests, receipt.0, target, &mut self.lists);
+                index.update(change, &tests, receipt.0 as u32, target, &mut self.lists);
             }
             Index::ConsistentHash(_) | Index::Unknown => {}
         }
     }
 
-    /// The lists that this matcher's hits may name.
-    #[inline]
-    pub(crate) fn lists(&self) -> &Lists {
-        &self.lists
+    #[inline(always)]
+    pub(crate) fn index(&self) -> &Index {
+        &self.index
     }
 
-    /// The keys of a direct exchange, which can be looked up faster than [`find`](Self::find) does.
+    /// What a hit of this matcher stands for, unless it is a single queue or exchange.
     #[inline(always)]
-    pub(crate) fn exact_keys(&self) -> Option<&TextMap<Target>> {
-        if let Index::Direct(keys) = &self.index { Some(keys) } else { None }
+    pub(crate) fn members(&self, target: Target) -> Option<&Members> {
+        target.list_number().map(|number| match &self.index {
+            Index::Fanout(fanout) => fanout.members(),
+            _ => self.lists.members(number),
+        })
     }
 
     /// Whether the keys in `CC` and `BCC` are matched too.
@@ -146,29 +148,43 @@ impl Matcher {
     pub(crate) fn reads_headers(&self) -> bool {
         match &self.index {
             Index::Headers(_) => true,
-            Index::ConsistentHash(buckets) => buckets.reads_headers(),
+            Index::ConsistentHash(ring) => ring.reads_headers(),
             _ => false,
         }
     }
 
-    /// Appends the hits of at most [`CHUNK`] messages, in no particular order.
-    pub(crate) fn find(&self, inputs: &[Input], workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
+    /// How many misses in a cache of keys one hit makes up for. Zero if no cache can help.
+    pub(crate) fn cache_worth(&self) -> u8 {
         match &self.index {
-            Index::Direct(keys) => find_singly(inputs, |input| keys.get(input.key), hits),
-            Index::Fanout(all) => find_singly(inputs, |_| *all, hits),
-            Index::Topic(topic) => topic.find(inputs, workspace, hits),
-            Index::Headers(index) => index.find(inputs, workspace, hits),
-            Index::ConsistentHash(buckets) => find_singly(inputs, |input| buckets.find(input.key, input.headers), hits),
-            Index::Unknown => {}
+            Index::Topic(topic) => 1 + u8::from(topic.searches_trie()),
+            Index::ConsistentHash(ring) if !ring.reads_headers() => 1,
+            _ => 0,
         }
     }
-}
 
-#[inline(always)]
-fn find_singly(inputs: &[Input], find: impl Fn(&Input) -> Option<Target>, hits: &mut Buffer<Hit>) {
-    let mut hits = hits.append(inputs.len());
-    for input in inputs {
-        let target = find(input);
-        hits.push_if(target.is_some(), Hit { target: target.unwrap_or_default(), message: input.message });
+    /// Appends the hits of one message, in no particular order.
+    #[inline(always)]
+    pub(crate) fn find(&self, input: Input, workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
+        let only = match &self.index {
+            Index::Direct(direct) => direct.get(input.key),
+            Index::Fanout(fanout) => fanout.hit(),
+            Index::Topic(topic) => return topic.find(&[input], workspace, hits),
+            Index::Headers(index) => return index.find(&[input], workspace, hits),
+            Index::ConsistentHash(ring) => ring.find(input.key, input.headers),
+            Index::Unknown => None,
+        };
+        if let Some(target) = only {
+            hits.push(Hit { target, message: input.message });
+        }
+    }
+
+    /// The same for at most [`CHUNK`] messages, which are numbered from zero.
+    pub(crate) fn find_each(&self, inputs: &[Input], workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
+        match &self.index {
+            Index::Direct(direct) => direct.find_each(inputs, hits),
+            Index::Topic(topic) => topic.find(inputs, workspace, hits),
+            Index::Headers(index) => index.find(inputs, workspace, hits),
+            _ => inputs.iter().for_each(|&input| self.find(input, workspace, hits)),
+        }
     }
 }

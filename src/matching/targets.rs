@@ -3,14 +3,12 @@
 //! Most keys and patterns lead to one queue, so that case lives in the matcher's own slot. Anything more is a list
 //! in a side table, which keeps the slots plain data.
 
-use crate::persistent::{Pair, Table};
+use super::list::{List, Members};
+use crate::persistent::Slab;
 use crate::{ExchangeId, QueueId};
-use std::sync::Arc;
 
 const EXCHANGE: u32 = 1 << 31;
 const LIST: u32 = 1 << 30;
-/// Beyond this a list becomes a table, so that a change does not copy all of it.
-const FEW: usize = 512;
 
 /// A queue, an exchange, or a list of them in [`Lists`]: an id, with its kind in the spare bits of the index.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,15 +36,19 @@ impl Target {
         self.slot() & (EXCHANGE | LIST) == 0
     }
 
+    pub(super) fn list(number: usize) -> Self {
+        Self::new(number as u32 | LIST, 0)
+    }
+
     #[inline(always)]
-    fn is_list(self) -> bool {
-        self.slot() & LIST != 0
+    pub(super) fn list_number(self) -> Option<usize> {
+        (self.slot() & LIST != 0).then_some((self.slot() & !LIST) as usize)
     }
 
     /// The queue's id. Any other target survives the round trip through a `QueueId` unchanged.
     #[inline(always)]
     pub(crate) fn as_queue(self) -> QueueId {
-        QueueId { index: self.slot(), generation: (self.0 >> 32) as u32 }
+        QueueId::from_bits(self.0)
     }
 
     #[inline(always)]
@@ -58,12 +60,16 @@ impl Target {
     pub(super) fn member_key(self) -> u64 {
         !self.0
     }
+
+    pub(super) fn from_member_key(key: u64) -> Self {
+        Self(!key)
+    }
 }
 
 impl From<QueueId> for Target {
     #[inline(always)]
     fn from(queue: QueueId) -> Self {
-        Self::new(queue.index, queue.generation)
+        Self(queue.to_bits())
     }
 }
 
@@ -88,119 +94,36 @@ impl Change {
     }
 }
 
-/// Distinct targets, each with the number of bindings that put it there.
-#[derive(Clone)]
-enum List {
-    Few(Arc<[(Target, u32)]>),
-    Many(Arc<Table<Pair<u32>>>),
-}
-
-impl List {
-    fn of(members: Vec<(Target, u32)>) -> Self {
-        if members.len() <= FEW {
-            return Self::Few(members.into());
-        }
-        let mut table = Table::default();
-        members.into_iter().for_each(|(target, count)| table.put(target.member_key(), Some(count)));
-        Self::Many(Arc::new(table))
-    }
-
-    #[inline(always)]
-    fn for_each(&self, mut visit: impl FnMut(Target, u32)) {
-        match self {
-            Self::Few(members) => members.iter().for_each(|&(target, count)| visit(target, count)),
-            Self::Many(table) => table.for_each(|pair| visit(Target(!pair.key), pair.value)),
-        }
-    }
-
-    fn apply(mut self, change: Change, target: Target) -> Self {
-        if let Self::Many(table) = &mut self
-            && table.len() > FEW / 2
-        {
-            let count = table.get(target.member_key()).copied().unwrap_or(0);
-            Arc::make_mut(table).put(target.member_key(), change.count(count));
-            return self;
-        }
-        let (mut members, mut count) = (Vec::new(), 0);
-        self.for_each(|member, uses| if member == target { count = uses } else { members.push((member, uses)) });
-        members.extend(change.count(count).map(|count| (target, count)));
-        Self::of(members)
-    }
-}
-
-/// The lists of one exchange.
+/// The lists of one exchange, by number.
 #[derive(Clone, Default)]
-pub(crate) struct Lists {
-    by_id: Table<Pair<Option<List>>>,
-    made: u64,
-    has_had_many: bool,
-}
+pub(super) struct Lists(Slab<List>);
 
 impl Lists {
-    /// Whether expanding so many hits, repeats and all, could cost far more than their answer is long.
     #[inline(always)]
-    pub(crate) fn are_costly_to_repeat(&self, hits: usize) -> bool {
-        hits > 1 && (self.has_had_many || (hits > 32 && !self.by_id.is_empty()))
-    }
-
-    /// Appends the queues that `target` stands for, and passes on the exchanges. Each comes once.
-    #[inline(always)]
-    pub(crate) fn expand(&self, target: Target, queues: &mut Vec<QueueId>, exchange: impl FnMut(ExchangeId)) {
-        if target.is_queue() { queues.push(target.as_queue()) } else { self.expand_other(target, queues, exchange) }
-    }
-
-    #[inline(never)]
-    fn expand_other(&self, target: Target, queues: &mut Vec<QueueId>, mut exchange: impl FnMut(ExchangeId)) {
-        if !target.is_list() {
-            return exchange(target.as_exchange());
-        }
-        let start = queues.len();
-        match self.list(target) {
-            List::Few(members) => queues.extend(members.iter().map(|(member, _)| member.as_queue())),
-            list => list.for_each(|member, _| queues.push(member.as_queue())),
-        }
-        // Exchanges are rare, so it is quicker to copy everything and look for them afterwards.
-        if queues[start..].iter().fold(0, |kinds, queue| kinds | queue.index) & EXCHANGE != 0 {
-            let exchanges = queues.extract_if(start.., |member| !Target::from(*member).is_queue());
-            exchanges.for_each(|member| exchange(Target::from(member).as_exchange()));
-        }
-    }
-
-    #[inline]
-    fn list(&self, id: Target) -> &List {
-        self.by_id.get(id.0).and_then(Option::as_ref).expect("a list outlives the slot that names it")
+    pub(super) fn members(&self, number: usize) -> &Members {
+        self.0.get(number).expect("a list outlives the slot that names it").members()
     }
 
     /// What a slot that held `before` must hold once a binding to `target` has come or gone.
     pub(super) fn apply(&mut self, before: Option<Target>, change: Change, target: Target) -> Option<Target> {
-        let (id, list) = match (before, change) {
-            (None, _) => return Some(target),
-            (Some(id), _) if id.is_list() => (id, self.take(id)),
-            (Some(_), Change::Remove) => return None,
-            (Some(only), Change::Add) => (self.new_id(), List::of(vec![(only, 1)])),
+        let Some(before) = before else { return Some(target) };
+        let number = match (before.list_number(), change) {
+            (Some(number), _) => number,
+            (None, Change::Add) => self.0.first_vacant(),
+            (None, Change::Remove) => return None,
         };
-        match list.apply(change, target) {
-            List::Few(members) if matches!(*members, [(_, 1)]) => {
-                self.by_id.put(id.0, None);
-                Some(members[0].0)
+        self.0.update(number, |place| {
+            let list = place.get_or_insert_with(|| {
+                let mut list = List::default();
+                list.apply(Change::Add, before);
+                list
+            });
+            list.apply(change, target);
+            let only = list.only();
+            if only.is_some() {
+                *place = None;
             }
-            list => {
-                self.has_had_many |= matches!(list, List::Many(_));
-                self.by_id.put(id.0, Some(Some(list)));
-                Some(id)
-            }
-        }
-    }
-
-    /// Leaves no second reference behind, so that a list which no snapshot shares is changed in place.
-    fn take(&mut self, id: Target) -> List {
-        let list = self.list(id).clone();
-        self.by_id.put(id.0, Some(None));
-        list
-    }
-
-    fn new_id(&mut self) -> Target {
-        self.made += 1;
-        Target::new((self.made >> 32) as u32 | LIST, self.made as u32)
+            only.or(Some(Target::list(number)))
+        })
     }
 }

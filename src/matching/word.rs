@@ -8,7 +8,7 @@ use crate::persistent::TextMap;
 ///
 /// The top byte tells the kind. Text that does not fit is replaced by its number in a [`Dictionary`].
 #[derive(Clone, Copy, Default, Eq)]
-pub(super) struct Word {
+pub(crate) struct Word {
     pub(super) low: u64,
     pub(super) high: u64,
 }

@@ -78,13 +78,19 @@ impl<S: Slot> Table<S> {
 
     /// Whether lookups can expect no cache misses.
     #[inline]
-    fn fits_cache(&self) -> bool {
+    pub(crate) fn fits_cache(&self) -> bool {
         self.len() * size_of::<S>() <= CACHED_BYTES
     }
 
     #[inline(always)]
     pub(crate) fn find(&self, hash: u64, is_wanted: impl Fn(&S) -> bool) -> Option<&S> {
-        Some(self.root.as_ref()?.likeliest(hash, &is_wanted)).filter(|slot| is_wanted(slot))
+        self.likeliest(hash, &is_wanted).filter(|slot| is_wanted(slot))
+    }
+
+    /// The wanted slot if there is one, or else any other. Whether there is one costs no branch.
+    #[inline(always)]
+    pub(crate) fn likeliest(&self, hash: u64, is_wanted: impl Fn(&S) -> bool) -> Option<&S> {
+        Some(self.root.as_ref()?.likeliest(hash, is_wanted))
     }
 
     /// Looks up many keys, in order, telling `report` a slot for each and whether it is the wanted one.

@@ -3,7 +3,7 @@
 //! A lookup then follows no pointer, and copying a page touches no reference count.
 
 use super::{Slot, Table};
-use crate::hash::{Seed, hash_any, pack, same};
+use crate::hash::{Seed, pack, same};
 use arrayvec::ArrayVec;
 use std::sync::Arc;
 
@@ -29,9 +29,11 @@ impl<V: Copy + Default, const N: usize> Slot for Inline<V, N> {
 
 impl<V: Copy + Default, const N: usize> Table<Inline<V, N>> {
     #[inline(always)]
-    fn get_text(&self, text: &[u8]) -> Option<V> {
+    fn probe_text(&self, text: &[u8]) -> (V, bool) {
         let key = pack(text);
-        self.find(self.seed().hash(key), |slot| same(&slot.key, &key)).map(|slot| slot.value)
+        let is_wanted = move |slot: &Inline<V, N>| same(&slot.key, &key);
+        let slot = self.likeliest(self.seed().hash(key), is_wanted);
+        slot.map_or((V::default(), false), |slot| (slot.value, is_wanted(slot)))
     }
 
     #[inline(always)]
@@ -86,17 +88,37 @@ impl<V: Copy + Default> TextMap<V> {
         self.short.is_empty() && self.medium.is_empty() && self.long.is_empty()
     }
 
-    #[inline(always)]
-    pub(crate) fn get(&self, text: &[u8]) -> Option<V> {
-        if text.len() < 8 * SHORT { self.short.get_text(text) } else { self.get_longer(text) }
+    /// Whether lookups can expect no cache misses.
+    pub(crate) fn fits_cache(&self) -> bool {
+        self.short.fits_cache() && self.medium.fits_cache() && self.long.fits_cache()
     }
 
-    fn get_longer(&self, text: &[u8]) -> Option<V> {
-        if text.len() < 8 * MEDIUM {
-            return self.medium.get_text(text);
+    #[inline(always)]
+    pub(crate) fn get(&self, text: &[u8]) -> Option<V> {
+        let (value, found) = self.probe(text);
+        found.then_some(value)
+    }
+
+    /// A value, and whether it is this text's. Unlike an `Option`, that can be used without a branch.
+    #[inline(always)]
+    pub(crate) fn probe(&self, text: &[u8]) -> (V, bool) {
+        match text.len() / 8 {
+            ..SHORT => self.short.probe_text(text),
+            SHORT..MEDIUM => self.probe_medium(text),
+            MEDIUM.. => self.probe_long(text),
         }
-        let hash = hash_any(text);
-        self.long.find(hash, |slot| slot.holds(hash, text)).map(|slot| slot.value)
+    }
+
+    #[inline(never)]
+    fn probe_medium(&self, text: &[u8]) -> (V, bool) {
+        self.medium.probe_text(text)
+    }
+
+    #[inline(never)]
+    fn probe_long(&self, text: &[u8]) -> (V, bool) {
+        let hash = self.long.seed().hash_long(text);
+        let is_wanted = move |slot: &Spilled<V>| slot.holds(hash, text);
+        self.long.likeliest(hash, is_wanted).map_or((V::default(), false), |slot| (slot.value, is_wanted(slot)))
     }
 
     /// Looks up at most `N` texts, in any order. `report` is told each one's number, a value, and whether that is its value.
@@ -113,7 +135,7 @@ impl<V: Copy + Default> TextMap<V> {
             match text.len() / 8 {
                 ..SHORT if !self.short.is_empty() => short.push((pack(text), number)),
                 SHORT..MEDIUM if !self.medium.is_empty() => medium.push((pack(text), number)),
-                MEDIUM.. if !self.long.is_empty() => long.push((hash_any(text), text, number)),
+                MEDIUM.. if !self.long.is_empty() => long.push((self.long.seed().hash_long(text), text, number)),
                 _ => report(number, V::default(), false),
             }
         }
@@ -133,7 +155,7 @@ impl<V: Copy + Default> TextMap<V> {
             ..SHORT => self.short.set_text(text, value),
             SHORT..MEDIUM => self.medium.set_text(text, value),
             MEDIUM.. => {
-                let hash = hash_any(text);
+                let hash = self.long.seed().hash_long(text);
                 let entry = value.map(|value| Spilled { hash, key: Some(text.into()), value });
                 self.long.set(hash, |slot| slot.holds(hash, text), entry);
             }

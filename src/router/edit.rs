@@ -169,7 +169,7 @@ impl Edit<'_> {
         let matcher = Matcher::new(&options.kind, &options.arguments);
         draft.plugin_count += usize::from(matches!(options.kind, ExchangeKind::Plugin(_)));
         let declared = Arc::new(Exchange { name: name.into(), options, policy_alternate: None });
-        draft.exchanges.set(id.index(), Some(Arc::new(ExchangeEntry { id, declared, matcher })));
+        draft.exchanges.set(id.index(), Some(Arc::new(ExchangeEntry::new(id, declared, matcher))));
         draft.exchange_names.set(name.as_bytes(), Some(id.into()));
         self.events.push(Event::ExchangeDeclared(id));
         id
@@ -287,7 +287,7 @@ impl Edit<'_> {
 
 fn update_exchange<R>(index: u32, draft: &mut Arc<Snapshot>, change: impl FnOnce(&mut ExchangeEntry) -> R) -> R {
     let exchanges = &mut Arc::make_mut(draft).exchanges;
-    exchanges.update(index as usize, |entry| change(Arc::make_mut(entry.as_mut().expect("the exchange exists"))))
+    exchanges.update(index as usize, |entry| Arc::make_mut(entry.as_mut().expect("the exchange exists")).change(change))
 }
 
 /// Undoes whatever was not committed, also when the caller's closure panics.

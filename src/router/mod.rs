@@ -118,14 +118,14 @@ pub struct Reader {
 
 impl Reader {
     /// [`Snapshot::route`] on the newest snapshot.
-    #[inline]
+    #[inline(always)]
     pub fn route<'e>(
         &mut self,
         exchange: impl Into<ExchangeRef<'e>>,
         key: impl AsRef<[u8]>,
         headers: &[Header],
     ) -> Result<&[QueueId], RouteError> {
-        self.newest.load().route(exchange, key, headers, &mut self.scratch)
+        self.newest.load().route_in_place(exchange.into(), key.as_ref(), headers, &mut self.scratch)
     }
 
     /// [`Snapshot::route_batch`] on the newest snapshot.

@@ -5,6 +5,14 @@ use crate::{Header, RouteError, Value, headers};
 
 const KEY_HEADERS: [&str; 2] = ["CC", "BCC"];
 
+/// A message that has been checked.
+#[derive(Clone, Copy)]
+pub(super) struct Subject<'a> {
+    pub(super) key: &'a [u8],
+    pub(super) headers: &'a [Header<'a>],
+    pub(super) has_more_keys: bool,
+}
+
 /// The keys that a message is routed by: its routing key, then the strings in its `CC` and `BCC` headers.
 ///
 /// ```

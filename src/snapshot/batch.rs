@@ -1,18 +1,18 @@
 //! Routing many messages at once.
 //!
-//! Neighbours that go to one exchange are matched together as a chunk. Their hits are then sorted by message, which
-//! for most messages is already the answer. The rest go on through the same [walk](super::walk) as a single one.
+//! Where nothing is to be gained, a batch is a loop over [single](super::single) messages. Otherwise neighbours that
+//! go to one exchange are matched together as a chunk, so that their cache misses overlap. Their hits are then sorted
+//! by message, which for most messages is already the answer. The rest are settled as single ones are.
 
-use super::admit::is_ordinary;
+use super::admit::{Subject, is_ordinary};
 use super::cache::Key;
 use super::routes::Span;
-use super::walk::{DependsOn, Subject};
+use super::single::Work;
 use super::{ExchangeEntry, Routes, Scratch, Snapshot};
-use crate::matching::{CHUNK, Hit, Input, Target};
-use crate::persistent::TextMap;
-use crate::{ExchangeId, ExchangeKind, Header};
+use crate::cpu::ones;
+use crate::matching::{CHUNK, Hit, Index, Input, Target};
+use crate::{ExchangeId, Header};
 use arrayvec::ArrayVec;
-use std::hint::select_unpredictable;
 
 /// Fewer messages than this are routed faster one by one.
 const LEAST_CHUNK: usize = 4;
@@ -35,8 +35,6 @@ impl<'a> Query<'a> {
         Self { exchange, key: key.as_ref(), headers }
     }
 }
-
-type Chunk<'a> = ArrayVec<Input<'a>, CHUNK>;
 
 /// What is known of one message's hits.
 #[derive(Clone, Copy, Default)]
@@ -76,177 +74,108 @@ impl Snapshot {
     ) -> &'s Routes {
         scratch.routes.clear();
         let mut queries = queries.into_iter();
-        let mut chunk = Chunk::new();
         let mut next = queries.next();
         while let Some(Query { exchange, .. }) = next {
-            chunk.clear();
-            while let Some(query) = next.filter(|query| query.exchange == exchange && !chunk.is_full()) {
-                chunk.push(Input { message: chunk.len() as u8, key: query.key, headers: query.headers });
+            let neighbours = (0..CHUNK as u8).map_while(|message| {
+                let Query { key, headers, .. } = next.filter(|query| query.exchange == exchange)?;
                 next = queries.next();
+                Some(Input { message, key, headers })
+            });
+            match self.entrance(exchange.into()) {
+                Ok(entry) if self.gains_from_chunks(entry, scratch) => {
+                    let mut chunk = ArrayVec::<_, CHUNK>::new();
+                    chunk.extend(neighbours);
+                    self.route_chunk(entry, &chunk, scratch);
+                }
+                Ok(entry) => self.route_singly(entry, neighbours, scratch),
+                Err(error) => {
+                    let refusal = scratch.routes.set_aside(Err(error));
+                    scratch.routes.spans.extend(neighbours.map(|_| refusal));
+                }
             }
-            self.route_chunk(exchange, &chunk, scratch);
         }
         &scratch.routes
     }
 
-    fn route_chunk(&self, exchange: ExchangeId, chunk: &[Input], scratch: &mut Scratch) {
-        let entry = match self.entrance(exchange.into()) {
-            Ok(entry) => entry,
-            Err(error) => {
-                let refusal = scratch.routes.refusal(error);
-                return scratch.routes.spans.extend(chunk.iter().map(|_| refusal));
-            }
-        };
-        if chunk.len() < LEAST_CHUNK
-            || matches!(entry.declared.options.kind, ExchangeKind::Plugin(_))
-            || !chunk.iter().all(|input| is_ordinary(input.key, input.headers))
-        {
-            return self.route_singly(entry, chunk, scratch);
-        }
-        let first = scratch.routes.spans.len();
-        if let Some(span) = self.route_as_one(entry, chunk[0], scratch) {
-            return scratch.routes.spans.resize(first + chunk.len(), span);
-        }
-        scratch.routes.spans.resize(first + chunk.len(), Span::default());
-        if entry.is_worth_caching() && scratch.cache.is_awake_for(self.version, chunk.len()) {
-            self.route_through_cache(entry, chunk, first, scratch);
-        } else {
-            self.route_together(entry, chunk, first, scratch);
+    #[inline]
+    fn gains_from_chunks(&self, entry: &ExchangeEntry, scratch: &Scratch) -> bool {
+        match entry.matcher.index() {
+            Index::Topic(_) => !scratch.work.recent.is_at_hand(entry),
+            Index::Headers(_) => true,
+            _ => self.exact_keys(entry).is_some_and(|keys| !keys.fits_cache()),
         }
     }
 
-    /// The answer for every message, if this is a fanout exchange that leads to queues only.
-    fn route_as_one(
-        &self,
-        entry: &ExchangeEntry,
-        Input { key, headers, .. }: Input,
-        scratch: &mut Scratch,
-    ) -> Option<Span> {
-        if !matches!(entry.declared.options.kind, ExchangeKind::Fanout) {
-            return None;
-        }
-        let Scratch { walk, routes, .. } = scratch;
-        let (start, subject) = (routes.queues.len(), Subject { key, headers, has_more_keys: false });
-        (walk.run(self, entry, &subject, &mut routes.queues, &mut ()) == Ok(DependsOn::FirstHits))
-            .then(|| routes.since(start))
-    }
-
-    fn route_singly(&self, entry: &ExchangeEntry, chunk: &[Input], scratch: &mut Scratch) {
-        let Scratch { walk, cache, routes, .. } = scratch;
-        for input in chunk {
+    #[inline(always)]
+    fn route_singly<'a>(&self, entry: &ExchangeEntry, inputs: impl Iterator<Item = Input<'a>>, scratch: &mut Scratch) {
+        let Scratch { work, routes, .. } = scratch;
+        for Input { key, headers, .. } in inputs {
             let start = routes.queues.len();
-            let span = match self.route_one(entry, input.key, input.headers, walk, cache, &mut routes.queues) {
-                Ok(cached) => {
-                    cached.into_iter().for_each(|answer| cache.copy_queues(answer, &mut routes.queues));
-                    routes.since(start)
-                }
-                Err(error) => routes.refusal(error),
-            };
+            let answer = self.answer(entry, key, headers, work, &mut routes.queues);
+            let span = routes.keep(start, answer);
+            routes.note_passed(routes.len(), &work.search.walk.passed);
             routes.spans.push(span);
         }
     }
 
-    fn route_through_cache(&self, entry: &ExchangeEntry, chunk: &[Input], first: usize, scratch: &mut Scratch) {
-        let Scratch { cache, routes, .. } = scratch;
-        // Each pass starts loading what the next one reads.
+    fn route_chunk(&self, entry: &ExchangeEntry, chunk: &[Input], scratch: &mut Scratch) {
+        if chunk.len() < LEAST_CHUNK || !chunk.iter().all(|input| is_ordinary(input.key, input.headers)) {
+            self.route_singly(entry, chunk.iter().copied(), scratch);
+        } else if entry.cache_worth > 0 && scratch.work.recent.admits(entry, chunk.len()) {
+            self.recall_together(entry, chunk, scratch);
+        } else {
+            self.match_together(entry, chunk, scratch);
+        }
+    }
+
+    #[inline(never)]
+    fn recall_together(&self, entry: &ExchangeEntry, chunk: &[Input], scratch: &mut Scratch) {
+        let Scratch { work: Work { recent, search }, routes, .. } = scratch;
         let mut keys = ArrayVec::<Key, CHUNK>::new();
         for input in chunk {
-            let key = cache.key(entry.id, input.key);
-            cache.prefetch_bucket(&key);
-            keys.push(key);
+            keys.push(recent.key(entry, input.key));
         }
-        let candidates: ArrayVec<usize, CHUNK> = keys.iter().map(|key| cache.candidate(key)).collect();
-        let mut missed = Chunk::new();
-        for ((input, key), &candidate) in chunk.iter().zip(&keys).zip(&candidates) {
-            match cache.confirm(key, candidate) {
-                Some(answer) => {
-                    let start = routes.queues.len();
-                    cache.copy_queues(answer, &mut routes.queues);
-                    routes.spans[first + usize::from(input.message)] = routes.since(start);
-                }
-                None => missed.push(*input),
-            }
-        }
-        if missed.is_empty() {
-            return;
-        }
-        let read_headers = self.route_together(entry, &missed, first, scratch);
-        for message in missed.iter().map(|input| usize::from(input.message)) {
-            if let Ok(queues) = scratch.routes.get(first + message) {
-                let depends_on = if read_headers >> message & 1 == 1 { DependsOn::Headers } else { DependsOn::Key };
-                scratch.cache.offer(&keys[message], queues, depends_on);
-            }
+        recent.prefetch(&keys);
+        for (&input, key) in chunk.iter().zip(&keys) {
+            search.walk.passed.clear();
+            let start = routes.queues.len();
+            let answer = self.recall(key, entry, ordinary(input), recent, search, &mut routes.queues);
+            let span = routes.keep(start, answer);
+            routes.note_passed(routes.len(), &search.walk.passed);
+            routes.spans.push(span);
         }
     }
 
-    /// Fills in the spans of `inputs`, counted from `first`. Returns a bit for each message whose further hops
-    /// read its headers.
-    fn route_together(&self, entry: &ExchangeEntry, inputs: &[Input], first: usize, scratch: &mut Scratch) -> u64 {
-        let Scratch { walk, chunk_hits, routes, .. } = scratch;
-        let has_alternate = self.first_alternate(entry).is_some();
-        let mut unfinished = match self.exact_keys(entry) {
-            Some(keys) => look_up_keys(keys, inputs, has_alternate, first, routes),
-            None => {
-                chunk_hits.clear();
-                entry.matcher.find(inputs, &mut walk.workspace, chunk_hits);
-                sort_hits(inputs, chunk_hits, has_alternate, first, routes)
-            }
-        };
-
-        let mut read_headers = 0;
-        // Neighbours often have one and the same hit, and then one range of queues can serve them all.
-        let mut reusable = None;
-        while unfinished != 0 {
-            let Input { message, key, headers } = inputs[unfinished.trailing_zeros() as usize];
-            unfinished &= unfinished - 1;
-            let at = first + usize::from(message);
-            let hits = routes.spans[at].start..routes.spans[at].end;
-            let only_hit = (hits.len() == 1).then(|| Target::from(routes.queues[hits.start]));
-            if let Some((hit, span)) = reusable
-                && Some(hit) == only_hit
-            {
-                routes.spans[at] = span;
-                continue;
-            }
-            let (start, subject) = (routes.queues.len(), Subject { key, headers, has_more_keys: false });
-            routes.spans[at] = match walk.resume(self, entry, &subject, hits, &mut routes.queues) {
-                Ok(depends_on) => {
-                    let span = routes.since(start);
-                    reusable = only_hit.filter(|_| depends_on == DependsOn::FirstHits).map(|hit| (hit, span));
-                    read_headers |= u64::from(depends_on == DependsOn::Headers) << message;
-                    span
-                }
-                Err(error) => routes.refusal(error),
-            };
+    #[inline(never)]
+    fn match_together(&self, entry: &ExchangeEntry, chunk: &[Input], scratch: &mut Scratch) {
+        let Scratch { work: Work { search, .. }, chunk_hits, routes, .. } = scratch;
+        chunk_hits.clear();
+        match self.exact_keys(entry) {
+            Some(keys) => keys.find_each(chunk, chunk_hits),
+            None => entry.matcher.find_each(chunk, &mut search.walk.workspace, chunk_hits),
         }
-        read_headers
+        let first = routes.len();
+        for at in ones(sort_hits(chunk.len(), chunk_hits, entry.has_alternate, routes)) {
+            let Span { start, end } = routes.spans[first + at];
+            search.walk.passed.clear();
+            search.set_hits(routes.queues[start..end].iter().map(|&hit| Target::from(hit)));
+            let start = routes.queues.len();
+            let answer = self.settle(entry, ordinary(chunk[at]), search, &mut routes.queues);
+            routes.spans[first + at] = routes.keep(start, answer);
+            routes.note_passed(first + at, &search.walk.passed);
+        }
     }
 }
 
-/// As [`sort_hits`], for a direct exchange and a whole chunk. With one hit at most, each message has a fixed place.
-#[inline(never)]
-fn look_up_keys(
-    keys: &TextMap<Target>,
-    chunk: &[Input],
-    has_alternate: bool,
-    first: usize,
-    routes: &mut Routes,
-) -> u64 {
-    let (base, mut unfinished) = (routes.queues.len(), 0);
-    let (mut hits, spans) = ([Target::default().as_queue(); CHUNK], &mut routes.spans[first..]);
-    keys.get_each::<CHUNK>(chunk.iter().map(|input| input.key), |message, target, found| {
-        hits[message % CHUNK] = target.as_queue();
-        spans[message] = Span { start: base + message, end: base + message + usize::from(found) };
-        unfinished |= u64::from(select_unpredictable(found, !target.is_queue(), has_alternate)) << message;
-    });
-    routes.queues.extend_from_slice(&hits[..chunk.len()]);
-    unfinished
-}
-
-/// Appends the hits to `routes.queues`, message by message, and points each message's span at its own.
-/// Returns a bit for each of `inputs` whose span is not yet its answer.
 #[inline(always)]
-fn sort_hits(inputs: &[Input], hits: &[Hit], has_alternate: bool, first: usize, routes: &mut Routes) -> u64 {
+fn ordinary(Input { key, headers, .. }: Input) -> Subject {
+    Subject { key, headers, has_more_keys: false }
+}
+
+/// Appends the hits to `routes.queues`, message by message, and a span of them for each message.
+/// Returns a bit for each message whose span is not yet its answer.
+#[inline(always)]
+fn sort_hits(messages: usize, hits: &[Hit], has_alternate: bool, routes: &mut Routes) -> u64 {
     let mut tallies = [Tally::default(); CHUNK];
     for hit in hits {
         let (tally, bit) = (&mut tallies[usize::from(hit.message) % CHUNK], 1 << (hit.target.slot() % 32));
@@ -254,13 +183,13 @@ fn sort_hits(inputs: &[Input], hits: &[Hit], has_alternate: bool, first: usize, 
         tally.doubt |= tally.seen & bit | u32::from(!hit.target.is_queue());
         tally.seen |= bit;
     }
-    let (mut end, mut unfinished, spans) = (routes.queues.len(), 0, &mut routes.spans[first..]);
-    for (at, input) in inputs.iter().enumerate() {
-        let (tally, start) = (&mut tallies[usize::from(input.message) % CHUNK], end);
+    let (mut end, mut unfinished) = (routes.queues.len(), 0);
+    routes.spans.extend(tallies[..messages].iter_mut().enumerate().map(|(at, tally)| {
+        let start = end;
         unfinished |= u64::from((tally.doubt != 0) | (has_alternate & (tally.count == 0))) << at;
         end += std::mem::replace(&mut tally.count, start);
-        spans[usize::from(input.message)] = Span { start, end };
-    }
+        Span { start, end }
+    }));
     routes.queues.resize(end, Target::default().as_queue());
     let queues = &mut routes.queues[..];
     for hit in hits {

@@ -4,8 +4,11 @@ mod admit;
 mod batch;
 mod cache;
 mod dead_letter;
-mod marks;
+mod entry;
+mod repeats;
 mod routes;
+mod scratch;
+mod single;
 mod trace;
 mod walk;
 
@@ -13,20 +16,15 @@ pub(crate) use admit::check_message;
 pub use admit::routing_keys;
 pub use batch::Query;
 pub use dead_letter::{DeadLetter, DeadLetterError, Death, DeathReason, Dying};
+pub(crate) use entry::ExchangeEntry;
 pub use routes::Routes;
+pub use scratch::Scratch;
 pub use trace::Hop;
 
-use crate::matching::{Matcher, Target};
+use crate::matching::Target;
 use crate::persistent::{Slab, TextMap};
-use crate::{Exchange, ExchangeId, ExchangeKind, ExchangeRef, Header, Queue, QueueId, RouteError};
+use crate::{Exchange, ExchangeId, ExchangeRef, Header, Queue, QueueId, RouteError};
 use std::{fmt, sync::Arc};
-
-#[derive(Clone)]
-pub(crate) struct ExchangeEntry {
-    pub(crate) id: ExchangeId,
-    pub(crate) declared: Arc<Exchange>,
-    pub(crate) matcher: Matcher,
-}
 
 pub(crate) struct QueueEntry {
     pub(crate) id: QueueId,
@@ -55,7 +53,7 @@ pub(crate) struct QueueEntry {
 /// ```
 #[derive(Clone)]
 pub struct Snapshot {
-    /// Unique in the process, so that a [`Scratch`] can tell whether its cached answers hold.
+    /// Unique in the process, so that a [`Scratch`] can tell whether it has checked a cached answer on this snapshot.
     pub(crate) version: u64,
     pub(crate) exchanges: Slab<Arc<ExchangeEntry>>,
     pub(crate) exchange_names: TextMap<Target>,
@@ -66,43 +64,11 @@ pub struct Snapshot {
     pub(crate) plugin_count: usize,
 }
 
-/// One thread's working space for routing, and its cache of recent keys.
-///
-/// Routing allocates only while this grows to fit the traffic. It can serve any snapshot of any router.
-#[derive(Default)]
-pub struct Scratch {
-    walk: walk::Walk,
-    cache: cache::Cache,
-    chunk_hits: crate::buffer::Buffer<crate::matching::Hit>,
-    routes: Routes,
-}
-
-impl Scratch {
-    /// An empty one.
-    pub fn new() -> Self {
-        Self::default()
-    }
-}
-
-impl ExchangeEntry {
-    #[inline]
-    pub(crate) fn is_default(&self) -> bool {
-        self.id.index == 0
-    }
-
-    /// Whether matching goes by the key, and costs more than looking that up in a cache.
-    #[inline]
-    fn is_worth_caching(&self) -> bool {
-        matches!(self.declared.options.kind, ExchangeKind::Topic | ExchangeKind::ConsistentHash)
-            && !self.matcher.reads_headers()
-    }
-}
-
 impl Snapshot {
     /// The queues that get a message, each once and in no particular order.
     ///
     /// Never waits. For many messages, [`route_batch`](Self::route_batch) is faster.
-    #[inline]
+    #[inline(always)]
     pub fn route<'s, 'e>(
         &self,
         exchange: impl Into<ExchangeRef<'e>>,
@@ -114,6 +80,8 @@ impl Snapshot {
         self.route_from(entry, key.as_ref(), headers, scratch)
     }
 
+    /// The same from an exchange that [`entrance`](Self::entrance) gave.
+    #[inline(always)]
     pub(crate) fn route_from<'s>(
         &self,
         entry: &ExchangeEntry,
@@ -121,55 +89,34 @@ impl Snapshot {
         headers: &[Header],
         scratch: &'s mut Scratch,
     ) -> Result<&'s [QueueId], RouteError> {
-        let Scratch { walk, cache, routes, .. } = scratch;
-        routes.queues.clear();
-        Ok(match self.route_one(entry, key, headers, walk, cache, &mut routes.queues)? {
-            Some(cached) => cache.queues(cached),
-            None => &routes.queues,
-        })
+        scratch.route(self, entry, key, headers, scratch::Kept::hold)
     }
 
-    /// Appends a message's queues to `queues`, or else tells where the cache has them.
+    /// The same for a caller that holds the snapshot for as long as the answer, which may then lie in either.
     #[inline(always)]
-    fn route_one(
-        &self,
-        entry: &ExchangeEntry,
+    pub(crate) fn route_in_place<'s>(
+        &'s self,
+        exchange: ExchangeRef,
         key: &[u8],
         headers: &[Header],
-        walk: &mut walk::Walk,
-        cache: &mut cache::Cache,
-        queues: &mut Vec<QueueId>,
-    ) -> Result<Option<cache::Answer>, RouteError> {
-        let message = walk::Subject { key, headers, has_more_keys: check_message(key, headers)? };
-        let mut missed = None;
-        if entry.is_worth_caching() && !message.has_more_keys && cache.is_awake_for(self.version, 1) {
-            let key = cache.key(entry.id, key);
-            match cache.get(&key) {
-                Some(answer) => return Ok(Some(answer)),
-                None => missed = Some(key),
-            }
-        }
-        let start = queues.len();
-        let depends_on = walk.run(self, entry, &message, queues, &mut ())?;
-        if let Some(key) = missed {
-            cache.offer(&key, &queues[start..], depends_on);
-        }
-        Ok(None)
+        scratch: &'s mut Scratch,
+    ) -> Result<&'s [QueueId], RouteError> {
+        scratch.route(self, self.entrance(exchange)?, key, headers, |_, members| members.queues())
     }
 
     /// The exchange that a publish names, if it takes publishes.
     #[inline(always)]
     pub(crate) fn entrance(&self, exchange: ExchangeRef) -> Result<&ExchangeEntry, RouteError> {
         let entry = match exchange {
-            ExchangeRef::Id(id) => self.entry(id).ok_or(RouteError::StaleExchange)?,
-            ExchangeRef::Name(name) => {
-                self.entry_named(name).ok_or_else(|| RouteError::UnknownExchange(name.into()))?
-            }
+            ExchangeRef::Id(id) => self.entry(id),
+            ExchangeRef::Name(name) => self.entry_named(name),
         };
-        if entry.declared.options.internal {
-            return Err(RouteError::InternalExchange(entry.declared.name.to_string()));
+        match (entry, exchange) {
+            (Some(entry), _) if !entry.is_internal => Ok(entry),
+            (Some(entry), _) => Err(refusal(RouteError::InternalExchange, &entry.declared.name)),
+            (None, ExchangeRef::Name(name)) => Err(refusal(RouteError::UnknownExchange, name)),
+            (None, ExchangeRef::Id(_)) => Err(RouteError::StaleExchange),
         }
-        Ok(entry)
     }
 
     #[inline(always)]
@@ -177,13 +124,13 @@ impl Snapshot {
         self.exchanges.get(id.index()).map(|entry| &**entry).filter(|entry| entry.id == id)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn entry_named(&self, name: &str) -> Option<&ExchangeEntry> {
         self.entry(self.exchange_id(name)?)
     }
 
     /// The id of the exchange with this name.
-    #[inline]
+    #[inline(always)]
     pub fn exchange_id(&self, name: &str) -> Option<ExchangeId> {
         self.exchange_names.get(name.as_bytes()).map(Target::as_exchange)
     }
@@ -234,14 +181,13 @@ impl Snapshot {
     }
 }
 
+#[cold]
+fn refusal(kind: fn(String) -> RouteError, exchange: &str) -> RouteError {
+    kind(exchange.into())
+}
+
 impl fmt::Debug for Snapshot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Snapshot").field("bindings", &self.binding_count).finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for Scratch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scratch").finish_non_exhaustive()
     }
 }

@@ -1,8 +1,16 @@
 //! The answers for a batch of messages.
 
-use crate::{QueueId, RouteError};
+use super::cache::Stored;
+use super::single::Answer;
+use crate::matching::Members;
+use crate::{ExchangeId, QueueId, RouteError};
+use std::{fmt, ops::Range};
 
-/// A range of [`Routes::queues`], or with an impossible end, the place of an error.
+/// A list with more queues than this is shared with the snapshot. Copying a shorter one costs less than the atomic
+/// operations on its reference count.
+pub(super) const COPIED_LIST: usize = 64;
+
+/// A range of [`Routes::queues`], or with an impossible end, a place in [`Routes::aside`].
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Span {
     pub(super) start: usize,
@@ -10,12 +18,18 @@ pub(super) struct Span {
 }
 
 /// The queues of each message in a batch, in the order of the messages.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Routes {
     /// Messages with the same queues may share a range, and parts may belong to no message.
     pub(super) queues: Vec<QueueId>,
     pub(super) spans: Vec<Span>,
-    errors: Vec<RouteError>,
+    /// The answers that are long lists or refusals.
+    aside: Vec<Result<Members, RouteError>>,
+    /// The address of the list that was last an answer, and its span. Neighbours often have the same.
+    last_list: (usize, Span),
+    /// Each message that passed further exchanges, in rising order, and where in `passed` they are.
+    travellers: Vec<(usize, Range<usize>)>,
+    passed: Vec<ExchangeId>,
 }
 
 impl Routes {
@@ -46,8 +60,21 @@ impl Routes {
     }
 
     #[inline(always)]
-    pub(super) fn resolve(&self, span: Span) -> Result<&[QueueId], &RouteError> {
-        self.queues.get(span.start..span.end).ok_or_else(|| &self.errors[span.start])
+    fn resolve(&self, span: Span) -> Result<&[QueueId], &RouteError> {
+        match self.queues.get(span.start..span.end) {
+            Some(queues) => Ok(queues),
+            None => self.aside[span.start].as_ref().map(Members::queues),
+        }
+    }
+
+    /// The exchanges that a message visited after the one that it was published to.
+    #[inline]
+    #[allow(dead_code)]
+    pub(crate) fn passed(&self, message: usize) -> &[ExchangeId] {
+        match self.travellers.binary_search_by_key(&message, |&(message, _)| message) {
+            Ok(at) => &self.passed[self.travellers[at].1.clone()],
+            Err(_) => &[],
+        }
     }
 
     /// How many queue ids it stores.
@@ -58,18 +85,65 @@ impl Routes {
     pub(super) fn clear(&mut self) {
         self.queues.clear();
         self.spans.clear();
-        self.errors.clear();
+        self.aside.clear();
+        self.last_list = Default::default();
+        self.travellers.clear();
+        self.passed.clear();
     }
 
-    /// The queues that were appended since there were `start` of them.
+    /// Stores a message's answer. There were `start` queues before it was routed.
     #[inline(always)]
-    pub(super) fn since(&self, start: usize) -> Span {
-        Span { start, end: self.queues.len() }
+    pub(super) fn keep(&mut self, start: usize, answer: Result<Answer, RouteError>) -> Span {
+        match answer {
+            Ok(Answer::AtMostOne(queue, found)) => {
+                self.queues.push(queue);
+                Span { start, end: start + usize::from(found) }
+            }
+            Ok(Answer::Cached(Stored { padded, len })) => {
+                // A copy of fixed length has no loop to mispredict.
+                match padded.first_chunk::<4>() {
+                    Some(enough) if len <= enough.len() => self.queues.extend_from_slice(enough),
+                    _ => self.queues.extend_from_slice(&padded[..len]),
+                }
+                Span { start, end: start + len }
+            }
+            Ok(Answer::Listed(members)) if self.last_list.0 == std::ptr::from_ref(members).addr() => self.last_list.1,
+            Ok(Answer::Listed(members)) => self.keep_list(members),
+            Ok(Answer::Appended) => Span { start, end: self.queues.len() },
+            Err(error) => self.set_aside(Err(error)),
+        }
+    }
+
+    fn keep_list(&mut self, members: &Members) -> Span {
+        let span = if members.queues().len() > COPIED_LIST {
+            self.set_aside(Ok(members.clone()))
+        } else {
+            let start = self.queues.len();
+            self.queues.extend_from_slice(members.queues());
+            Span { start, end: self.queues.len() }
+        };
+        self.last_list = (std::ptr::from_ref(members).addr(), span);
+        span
     }
 
     #[cold]
-    pub(super) fn refusal(&mut self, error: RouteError) -> Span {
-        self.errors.push(error);
-        Span { start: self.errors.len() - 1, end: usize::MAX }
+    pub(super) fn set_aside(&mut self, answer: Result<Members, RouteError>) -> Span {
+        self.aside.push(answer);
+        Span { start: self.aside.len() - 1, end: usize::MAX }
+    }
+
+    /// Messages must be noted in rising order.
+    #[inline(always)]
+    pub(super) fn note_passed(&mut self, message: usize, passed: &[ExchangeId]) {
+        if !passed.is_empty() {
+            self.travellers.push((message, self.passed.len()..self.passed.len() + passed.len()));
+            self.passed.extend_from_slice(passed);
+        }
+    }
+}
+
+impl fmt::Debug for Routes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.iter()).finish()
     }
 }

@@ -1,6 +1,7 @@
 //! Routing that shows its work.
 
-use super::walk::{Observer, Subject, Walk};
+use super::admit::Subject;
+use super::walk::{Observer, Walk, expand};
 use super::{ExchangeEntry, Snapshot, check_message, routing_keys};
 use crate::buffer::Buffer;
 use crate::matching::{Hit, Input, Matcher, Target, Workspace};
@@ -23,7 +24,7 @@ impl Observer for Vec<Hop> {
     fn visited(&mut self, entry: &ExchangeEntry, hits: &[Hit], alternate: Option<ExchangeId>) {
         let mut hop = Hop { exchange: entry.id, queues: Vec::new(), exchanges: Vec::new(), alternate };
         for hit in hits {
-            entry.matcher.lists().expand(hit.target, &mut hop.queues, |exchange| hop.exchanges.push(exchange));
+            expand(&entry.matcher, hit.target, &mut hop.queues, |exchange| hop.exchanges.push(exchange));
         }
         hop.queues.sort_unstable();
         hop.queues.dedup();
@@ -66,7 +67,9 @@ impl Snapshot {
     ) -> Result<Vec<Hop>, RouteError> {
         let mut hops = Vec::new();
         let message = Subject { key, headers, has_more_keys: check_message(key, headers)? };
-        Walk::default().run(self, entry, &message, &mut Vec::new(), &mut hops)?;
+        let mut walk = Walk::default();
+        walk.enter(self, entry, message)?;
+        walk.finish(self, entry, message, &mut Vec::new(), &mut hops)?;
         Ok(hops)
     }
 }
@@ -90,7 +93,7 @@ impl Binding {
         let (mut workspace, mut hits) = (Workspace::default(), Buffer::default());
         is_sound
             && routing_keys(key, headers).any(|key| {
-                matcher.find(&[Input { message: 0, key, headers }], &mut workspace, &mut hits);
+                matcher.find(Input { message: 0, key, headers }, &mut workspace, &mut hits);
                 !hits.is_empty()
             })
     }

@@ -3,27 +3,15 @@
 //! Each exchange is visited once at most. One where no binding matched passes the message to its alternate,
 //! whatever happened elsewhere. Each queue reached gets one copy.
 
-use super::marks::Marks;
+use super::admit::Subject;
+use super::repeats::{Marks, drop_repeats};
 use super::{ExchangeEntry, Snapshot, routing_keys};
 use crate::buffer::Buffer;
-use crate::matching::{Hit, Input, Target, Workspace};
-use crate::persistent::TextMap;
-use crate::{ExchangeId, ExchangeKind, Header, QueueId, RouteError};
+use crate::matching::{Hit, Index, Input, Matcher, Target, Workspace};
+use crate::{ExchangeId, QueueId, RouteError};
 
-/// A message that has been checked.
-pub(super) struct Subject<'a> {
-    pub(super) key: &'a [u8],
-    pub(super) headers: &'a [Header<'a>],
-    pub(super) has_more_keys: bool,
-}
-
-/// How much of a message decided where it went, beyond its hits on the first exchange.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum DependsOn {
-    FirstHits,
-    Key,
-    Headers,
-}
+/// With more hits than this, repeated ones are dropped before their lists are read.
+const FEW_HITS: usize = 8;
 
 /// Is told of each exchange that a walk visits.
 pub(super) trait Observer {
@@ -35,186 +23,137 @@ impl Observer for () {}
 #[derive(Default)]
 pub(super) struct Walk {
     pub(super) workspace: Workspace,
-    hits: Buffer<Hit>,
-    /// The exchanges to visit after the first, in order.
-    itinerary: Vec<ExchangeId>,
-    in_itinerary: Marks,
-    delivered: Marks,
+    /// Those on the exchange that is being visited.
+    pub(super) hits: Buffer<Hit>,
+    /// The exchanges after the first, in the order of their visits. It must be empty when a walk starts.
+    pub(super) passed: Vec<ExchangeId>,
+    /// Set when something decides the way that neither the key nor the editions of the passed exchanges cover:
+    /// a header, or that an alternate does not exist.
+    pub(super) is_uncacheable: bool,
+    is_planned: Marks,
+    pub(super) delivered: Marks,
 }
 
-impl Snapshot {
-    /// The keys that a message published to `entry` must equal, if that is how it routes. Only for such a message
-    /// does the default exchange know queues by name.
-    #[inline(always)]
-    pub(super) fn exact_keys<'a>(&'a self, entry: &'a ExchangeEntry) -> Option<&'a TextMap<Target>> {
-        if entry.is_default() { Some(&self.queue_names) } else { entry.matcher.exact_keys() }
-    }
-
-    /// The exchange that gets what is published to `entry` and matches nothing there.
-    #[inline]
-    pub(super) fn first_alternate(&self, entry: &ExchangeEntry) -> Option<ExchangeId> {
-        if entry.is_default() { None } else { self.alternate(entry) }
-    }
-
-    #[inline]
-    fn alternate(&self, entry: &ExchangeEntry) -> Option<ExchangeId> {
-        self.exchange_id(entry.declared.alternate()?)
+/// Appends the queues that a hit stands for, and passes on the exchanges.
+#[inline(always)]
+pub(super) fn expand(matcher: &Matcher, hit: Target, queues: &mut Vec<QueueId>, mut exchange: impl FnMut(ExchangeId)) {
+    if hit.is_queue() {
+        queues.push(hit.as_queue());
+    } else if let Some(members) = matcher.members(hit) {
+        queues.extend_from_slice(members.queues());
+        members.exchanges().for_each(exchange);
+    } else {
+        exchange(hit.as_exchange());
     }
 }
 
 impl Walk {
-    /// Appends the queues of a message that is published to `first`.
+    /// Replaces `self.hits` with those on the exchange that a message is published to.
     #[inline(always)]
-    pub(super) fn run(
+    pub(super) fn enter(
         &mut self,
         snapshot: &Snapshot,
         first: &ExchangeEntry,
-        message: &Subject,
-        queues: &mut Vec<QueueId>,
-        observer: &mut impl Observer,
-    ) -> Result<DependsOn, RouteError> {
-        self.visit(first, snapshot.exact_keys(first), message)?;
-        self.finish(snapshot, first, message, queues, observer)
-    }
-
-    /// The same, when the message's hits on `first` are already known.
-    #[inline(always)]
-    pub(super) fn resume(
-        &mut self,
-        snapshot: &Snapshot,
-        first: &ExchangeEntry,
-        message: &Subject,
-        hits: std::ops::Range<usize>,
-        queues: &mut Vec<QueueId>,
-    ) -> Result<DependsOn, RouteError> {
-        self.hits.clear();
-        queues[hits].iter().for_each(|&hit| self.hits.push(Hit { target: Target::from(hit), message: 0 }));
-        self.finish(snapshot, first, message, queues, &mut ())
-    }
-
-    /// Replaces `self.hits` with those on one exchange.
-    #[inline(always)]
-    fn visit(
-        &mut self,
-        entry: &ExchangeEntry,
-        exact_keys: Option<&TextMap<Target>>,
-        message: &Subject,
+        message: Subject,
     ) -> Result<(), RouteError> {
-        if let ExchangeKind::Plugin(kind) = &entry.declared.options.kind {
-            return Err(RouteError::Unsupported { exchange: entry.declared.name.to_string(), kind: kind.clone() });
+        if !first.is_default() {
+            return self.visit(first, message);
         }
+        // The default exchange knows queues by name only for a message that is published to it.
         self.hits.clear();
-        let mut find = |key| match exact_keys {
-            Some(keys) => keys.get(key).into_iter().for_each(|target| self.hits.push(Hit { target, message: 0 })),
-            None => entry.matcher.find(
-                &[Input { message: 0, key, headers: message.headers }],
-                &mut self.workspace,
-                &mut self.hits,
-            ),
-        };
-        if message.has_more_keys && entry.matcher.reads_every_key() {
-            routing_keys(message.key, message.headers).for_each(&mut find as &mut dyn FnMut(_));
-        } else {
-            find(message.key);
+        for target in routing_keys(message.key, message.headers).filter_map(|key| snapshot.queue_names.get(key)) {
+            self.hits.push(Hit { target, message: 0 });
         }
         Ok(())
     }
 
+    /// Replaces `self.hits` with those on one exchange.
     #[inline(always)]
-    fn finish(
+    fn visit(&mut self, entry: &ExchangeEntry, message: Subject) -> Result<(), RouteError> {
+        let Subject { key, headers, has_more_keys } = message;
+        if let Index::Unknown = entry.matcher.index() {
+            return Err(unsupported(entry));
+        }
+        self.hits.clear();
+        if has_more_keys && entry.matcher.reads_every_key() {
+            self.find_every_key(&entry.matcher, message);
+        } else {
+            entry.matcher.find(Input { message: 0, key, headers }, &mut self.workspace, &mut self.hits);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn find_every_key(&mut self, matcher: &Matcher, Subject { key, headers, .. }: Subject) {
+        for key in routing_keys(key, headers) {
+            matcher.find(Input { message: 0, key, headers }, &mut self.workspace, &mut self.hits);
+        }
+    }
+
+    /// Follows the hits on `first` to their end, and appends the queues.
+    #[inline(never)]
+    pub(super) fn finish(
         &mut self,
         snapshot: &Snapshot,
         first: &ExchangeEntry,
-        message: &Subject,
+        message: Subject,
         queues: &mut Vec<QueueId>,
         observer: &mut impl Observer,
-    ) -> Result<DependsOn, RouteError> {
-        if let [only] = *self.hits
-            && only.target.is_queue()
-        {
-            observer.visited(first, &self.hits, None);
-            queues.push(only.target.as_queue());
-            return Ok(DependsOn::FirstHits);
-        }
-        let start = queues.len();
-        let mut depends_on = DependsOn::FirstHits;
-        self.follow_hits(first, first.id, || snapshot.first_alternate(first), queues, observer);
-        if !self.itinerary.is_empty() {
-            let outcome = self.travel(snapshot, first.id, message, queues, observer);
-            self.itinerary.clear();
-            self.in_itinerary.clear();
-            depends_on = outcome?;
-        } else if self.hits.len() <= 1 {
-            return Ok(depends_on);
-        }
-        self.drop_repeats(queues, start);
-        Ok(depends_on)
-    }
+    ) -> Result<(), RouteError> {
+        let (start, mut entry, mut visited, mut sources) = (queues.len(), first, 0, 0);
+        self.is_planned.clear();
+        loop {
+            let wants_alternate = self.hits.is_empty() && (first.has_alternate || visited > 0);
+            let alternate = entry.declared.alternate().filter(|_| wants_alternate).and_then(|name| {
+                let id = snapshot.exchange_id(name);
+                self.is_uncacheable |= id.is_none();
+                id
+            });
+            observer.visited(entry, &self.hits, alternate);
+            sources += self.follow_hits(&entry.matcher, first.id, alternate, queues);
 
-    /// Visits the exchanges after the first.
-    #[inline(never)]
-    fn travel(
-        &mut self,
-        snapshot: &Snapshot,
-        first: ExchangeId,
-        message: &Subject,
-        queues: &mut Vec<QueueId>,
-        observer: &mut impl Observer,
-    ) -> Result<DependsOn, RouteError> {
-        let (mut visited, mut depends_on) = (0, DependsOn::Key);
-        while let Some(&id) = self.itinerary.get(visited) {
+            let Some(&id) = self.passed.get(visited) else { break };
             visited += 1;
-            let entry = snapshot.entry(id).expect("bindings go with the exchange that they lead to");
-            if entry.matcher.reads_headers() {
-                depends_on = DependsOn::Headers;
-            }
-            self.visit(entry, entry.matcher.exact_keys(), message)?;
-            self.follow_hits(entry, first, || snapshot.alternate(entry), queues, observer);
+            entry = snapshot.entry(id).expect("bindings go with the exchange that they lead to");
+            self.is_uncacheable |= entry.matcher.reads_headers();
+            self.visit(entry, message)?;
         }
-        Ok(depends_on)
+        if sources > 1 {
+            drop_repeats(queues, start, &mut self.delivered);
+        }
+        Ok(())
     }
 
+    /// Returns how many of the hits gave queues.
     #[inline(always)]
     fn follow_hits(
         &mut self,
-        entry: &ExchangeEntry,
+        matcher: &Matcher,
         first: ExchangeId,
-        alternate: impl FnOnce() -> Option<ExchangeId>,
+        alternate: Option<ExchangeId>,
         queues: &mut Vec<QueueId>,
-        observer: &mut impl Observer,
-    ) {
+    ) -> usize {
         let mut plan = |exchange: ExchangeId| {
-            if exchange != first && self.in_itinerary.mark(exchange.index()) {
-                self.itinerary.push(exchange);
+            if exchange != first && self.is_planned.mark(exchange.index()) {
+                self.passed.push(exchange);
             }
         };
-        let alternate = self.hits.is_empty().then(alternate).flatten();
-        observer.visited(entry, &self.hits, alternate);
         alternate.into_iter().for_each(&mut plan);
         // `#.a.#` is hit once for each `a` in a key, and a direct binding once for each time that `CC` names it.
-        if entry.matcher.lists().are_costly_to_repeat(self.hits.len()) {
+        if self.hits.len() > FEW_HITS {
             self.hits.dedup_by_key(|hit| hit.target);
         }
+        let mut sources = 0;
         for hit in self.hits.iter() {
-            entry.matcher.lists().expand(hit.target, queues, &mut plan);
+            let before = queues.len();
+            expand(matcher, hit.target, queues, &mut plan);
+            sources += usize::from(queues.len() > before);
         }
+        sources
     }
+}
 
-    #[inline]
-    fn drop_repeats(&mut self, queues: &mut Vec<QueueId>, start: usize) {
-        let found = &mut queues[start..];
-        if let [a, b] = found
-            && a != b
-        {
-            return;
-        }
-        self.delivered.clear();
-        let mut kept = 0;
-        for at in 0..found.len() {
-            let queue = found[at];
-            found[kept] = queue;
-            kept += usize::from(self.delivered.mark(queue.index()));
-        }
-        queues.truncate(start + kept);
-    }
+#[cold]
+fn unsupported(entry: &ExchangeEntry) -> RouteError {
+    RouteError::Unsupported { exchange: entry.declared.name.to_string(), kind: entry.declared.options.kind.to_string() }
 }

@@ -6,19 +6,24 @@
 //! A label is the class of a condition's header plus whether the edge ends a path. A node therefore tells which few of
 //! a message's headers are worth trying.
 
-use super::anchors::Anchors;
-use super::condition;
-use super::header_tests::{HeaderTests, MatchMode};
-use super::shape::{CLASSES, Conditions, Usage};
-use super::targets::{Change, Lists, Target};
-use super::trie::{Cursor, Frontier, Node, Probe, Step, Trie};
-use super::word::{Dictionary, Word};
-use super::{Hit, Input, Workspace};
+mod anchors;
+mod arguments;
+mod condition;
+mod shape;
+
+use self::anchors::Anchors;
+pub use self::arguments::{HeaderTests, MatchMode};
+use self::shape::{CLASSES, Usage};
 use crate::buffer::Buffer;
 use crate::cpu::ones;
 use crate::limits::{LimitError, MAX_TESTED_NAMES};
+use crate::matching::targets::{Change, Lists, Target};
+use crate::matching::trie::{Cursor, Frontier, Node, Probe, Step, Trie};
+use crate::matching::word::{Dictionary, Word};
+use crate::matching::{Hit, Input, Workspace};
 use crate::persistent::{Slab, TextMap};
 use crate::{Header, Value};
+pub(super) use {anchors::Lookup, shape::Conditions};
 
 const ENDINGS: u32 = 0xaaaa;
 
@@ -33,7 +38,7 @@ struct Column {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct HeaderIndex {
+pub(crate) struct HeaderIndex {
     anchors: Anchors,
     trie: Trie,
     columns: TextMap<Column>,

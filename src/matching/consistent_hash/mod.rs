@@ -1,7 +1,10 @@
-//! The buckets of an `x-consistent-hash` exchange.
+//! An `x-consistent-hash` exchange: a message is [placed](placement) in a bucket, and goes to its [owner](buckets).
 
-use super::placement;
-use super::targets::Target;
+mod buckets;
+mod placement;
+
+use self::buckets::Buckets;
+use crate::matching::targets::Target;
 use crate::persistent::{Pair, Table};
 use crate::{Header, Headers, TopologyError, Value, headers};
 use std::sync::Arc;
@@ -15,12 +18,12 @@ enum Input {
 }
 
 #[derive(Clone)]
-pub(super) struct ConsistentHash {
+pub(crate) struct ConsistentHash {
     input: Input,
-    /// Each destination in bind order, with the number of buckets up to and including its own.
-    owners: Arc<Vec<(Target, u64)>>,
-    is_owner: Table<Pair<()>>,
-    bindings_made: u32,
+    buckets: Buckets,
+    /// Each owner's place in bind order.
+    places: Table<Pair<u64>>,
+    bindings_made: u64,
 }
 
 /// How many buckets a binding with this key asks for.
@@ -35,7 +38,7 @@ impl ConsistentHash {
             None if arguments.get("hash-property").is_some() => Input::Property,
             None => Input::RoutingKey,
         };
-        Self { input, owners: Arc::default(), is_owner: Table::default(), bindings_made: 0 }
+        Self { input, buckets: Buckets::default(), places: Table::default(), bindings_made: 0 }
     }
 
     pub(super) fn reads_headers(&self) -> bool {
@@ -43,34 +46,25 @@ impl ConsistentHash {
     }
 
     /// Returns the binding's place in bind order. A second binding to one destination adds no buckets.
-    pub(super) fn add(&mut self, key: &str, target: Target) -> Result<u32, TopologyError> {
+    pub(super) fn add(&mut self, key: &str, target: Target) -> Result<u64, TopologyError> {
         let weight = parse_weight(key)?;
-        if self.is_owner.get(target.member_key()).is_none() {
-            self.is_owner.put(target.member_key(), Some(()));
-            let end = self.buckets() + u64::from(weight);
-            Arc::make_mut(&mut self.owners).push((target, end));
+        self.bindings_made += 1;
+        if self.places.get(target.member_key()).is_none() {
+            self.places.put(target.member_key(), Some(self.bindings_made));
+            self.buckets.push(self.bindings_made, target, weight.into());
         }
-        self.bindings_made = self.bindings_made.wrapping_add(1);
         Ok(self.bindings_made)
     }
 
     /// Removing any binding to a destination removes all its buckets.
     pub(super) fn remove(&mut self, target: Target) {
-        let Some(at) = self.owners.iter().position(|&(owner, _)| owner == target) else { return };
-        self.is_owner.put(target.member_key(), None);
-        let owners = Arc::make_mut(&mut self.owners);
-        let weight = owners.remove(at).1 - owners[..at].last().map_or(0, |&(_, end)| end);
-        owners[at..].iter_mut().for_each(|(_, end)| *end -= weight);
-    }
-
-    fn buckets(&self) -> u64 {
-        self.owners.last().map_or(0, |&(_, end)| end)
+        if let Some(&place) = self.places.get(target.member_key()) {
+            self.places.put(target.member_key(), None);
+            self.buckets.remove(place);
+        }
     }
 
     pub(super) fn find(&self, key: &[u8], headers: &[Header]) -> Option<Target> {
-        if self.owners.is_empty() {
-            return None;
-        }
         let seed = match &self.input {
             Input::RoutingKey => placement::seed_of_bytes(key),
             Input::Header(name) => match headers::find(headers, name).filter(|_| **name != *"BCC") {
@@ -81,7 +75,6 @@ impl ConsistentHash {
             },
             Input::Property => placement::MISSING_HEADER_SEED,
         };
-        let bucket = placement::bucket(seed, self.buckets());
-        Some(self.owners[self.owners.partition_point(|&(_, end)| end <= bucket)].0)
+        self.buckets.owner(placement::bucket(seed, self.buckets.count()))
     }
 }

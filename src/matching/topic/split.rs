@@ -3,11 +3,11 @@
 //! The keys are first copied side by side, with padding behind them. Then dots can be found, and words read, in
 //! pieces of a fixed size, whatever the lengths.
 
-use super::Input;
-use super::word::{Dictionary, Word};
 use crate::buffer::Buffer;
 use crate::cpu::{ones, positions_of};
 use crate::hash::{Seed, window};
+use crate::matching::Input;
+use crate::matching::word::{Dictionary, Word};
 use std::ops::Range;
 
 /// The longest word that is its own [`Word`]. Its kind is its length.
@@ -43,7 +43,7 @@ pub(super) struct Sentence {
 
 /// The words of a chunk of keys.
 #[derive(Default)]
-pub(super) struct Words {
+pub(crate) struct Words {
     text: Vec<u8>,
     /// [`ANY_WORD`], then each word with half its hash, then leftovers that serve as padding.
     pub(super) all: Vec<(Word, u64)>,

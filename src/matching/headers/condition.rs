@@ -3,9 +3,9 @@
 //! From the lowest byte up: twelve bytes of value, three for the *column*, which numbers the header's name from one,
 //! and the kind of value.
 
-use super::word::Word;
 use crate::Value;
 use crate::hash::{read_short, window};
+use crate::matching::word::Word;
 
 /// The longest string that is its own value. Its kind is its length.
 const INLINE: usize = 12;

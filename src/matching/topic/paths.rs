@@ -4,12 +4,12 @@
 //! reached (after so many `*`, or anywhere after a `#`) and what follows it (more words, nothing, or a final `#`).
 //! So `*.orders.*.paid.#` is two edges.
 
-use super::Hit;
 use super::layouts::Token;
 use super::split::{ANY_WORD, Sentence, Words};
-use super::trie::{Cursor, Frontier, Node, Probe, Step, Trie};
-use super::word::Word;
 use crate::buffer::Buffer;
+use crate::matching::Hit;
+use crate::matching::trie::{Cursor, Frontier, Node, Probe, Step, Trie};
+use crate::matching::word::Word;
 use ahash::AHashSet;
 
 // A label is how the word is reached plus what follows it.
@@ -77,7 +77,7 @@ pub(super) fn search(
 }
 
 /// The nodes below one `#` from which a message has already followed another.
-pub(super) type Floated = AHashSet<(Node, u8)>;
+pub(crate) type Floated = AHashSet<(Node, u8)>;
 
 #[inline(always)]
 fn expand(node: Node, cursor: Cursor, words: &[(Word, u64)], floated: &mut Floated, probes: &mut Buffer<Probe>) {

@@ -5,13 +5,13 @@
 //! depend on each other as the steps through a trie do. But every layout costs one, so only the first few are
 //! admitted here, which for most exchanges is all of them.
 
-use super::Hit;
 use super::split::{REACH, Sentence, Words};
-use super::targets::Target;
-use super::word::Word;
 use crate::buffer::Buffer;
 use crate::cpu::{each_line, prefetch};
 use crate::hash::Seed;
+use crate::matching::Hit;
+use crate::matching::targets::Target;
+use crate::matching::word::Word;
 use crate::persistent::{Slot, Table};
 use arrayvec::ArrayVec;
 use std::sync::Arc;
@@ -125,7 +125,7 @@ impl Slot for Pattern {
 
 /// One way to lay a layout over a key.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Attempt {
+pub(crate) struct Attempt {
     hash: u64,
     /// A byte each for the numbers of the sentence and the layout, then how many words the first `#` takes.
     what: usize,

@@ -4,14 +4,14 @@
 //! there with its own. That is the cheapest way while the lists are short. A binding that would make one long is
 //! left to the trie.
 
-use super::Hit;
 use super::condition::{self, SLOTS};
 use super::shape::Conditions;
-use super::targets::{Change, Target};
-use super::word::Word;
 use crate::buffer::Buffer;
 use crate::cpu::{each_line, ones, prefetch};
 use crate::hash::Seed;
+use crate::matching::Hit;
+use crate::matching::targets::{Change, Target};
+use crate::matching::word::Word;
 use crate::persistent::{Slot, Table};
 use std::sync::Arc;
 
@@ -45,7 +45,7 @@ impl Slot for Anchor {
 }
 
 /// A condition of a message, and the message's place in its chunk.
-pub(super) type Lookup = (Word, usize);
+pub(crate) type Lookup = (Word, usize);
 
 #[derive(Clone)]
 pub(super) struct Anchors {

@@ -3,12 +3,12 @@
 //! Neighbouring messages mostly have the same header names in the same order. The names are then looked up once, as
 //! a [`Shape`], and only the values are read for each message.
 
-use super::Input;
 use super::condition::{self, SLOTS};
-use super::word::{Dictionary, Word};
 use crate::Header;
 use crate::buffer::Buffer;
 use crate::hash::same_text;
+use crate::matching::Input;
+use crate::matching::word::{Dictionary, Word};
 
 /// Header names fall into so many classes, by their columns.
 pub(super) const CLASSES: usize = 8;
@@ -54,7 +54,7 @@ struct Row {
 
 /// The conditions that each message of a chunk meets.
 #[derive(Default)]
-pub(super) struct Conditions {
+pub(crate) struct Conditions {
     shapes: Vec<Shape>,
     fields: Buffer<Field>,
     rows: Buffer<Row>,

@@ -1,17 +1,21 @@
-//! A topic exchange: patterns with common [layouts](super::layouts) in front, and a [trie](super::topic_trie) for
+//! A topic exchange: patterns with common [layouts](super::layouts) in front, and a [trie](super::paths) for
 //! the rest. Each pattern is in exactly one of the two.
 
-use super::layouts::{Layouts, Token};
-use super::split::word_of;
-use super::targets::{Change, Target};
-use super::topic_trie;
-use super::trie::Trie;
-use super::word::Dictionary;
-use super::{Hit, Input, Workspace};
+mod layouts;
+mod paths;
+mod split;
+
+use self::layouts::{Layouts, Token};
+use self::split::word_of;
 use crate::buffer::Buffer;
+use crate::matching::targets::{Change, Target};
+use crate::matching::trie::Trie;
+use crate::matching::word::Dictionary;
+use crate::matching::{Hit, Input, Workspace};
+pub(super) use {layouts::Attempt, paths::Floated, split::Words};
 
 #[derive(Clone, Default)]
-pub(super) struct Topic {
+pub(crate) struct Topic {
     layouts: Layouts,
     trie: Trie,
     long_words: Dictionary,
@@ -32,7 +36,7 @@ impl Topic {
             return;
         }
         let tokens = tokens(pattern, |text| self.long_words.apply(change, text));
-        let path = topic_trie::path(&tokens);
+        let path = paths::path(&tokens);
         if path.is_empty() {
             self.every_key = apply(self.every_key);
         } else if self.trie.contains(&path) {
@@ -42,9 +46,12 @@ impl Topic {
             }
         } else if let Err(apply) = self.layouts.update(&tokens, apply) {
             self.trie.update(&path, apply);
-            self.layouts
-                .evict_if_closed(|pattern, target| self.trie.update(&topic_trie::path(pattern), |_| Some(target)));
+            self.layouts.evict_if_closed(|pattern, target| self.trie.update(&paths::path(pattern), |_| Some(target)));
         }
+    }
+
+    pub(super) fn searches_trie(&self) -> bool {
+        !self.trie.is_empty()
     }
 
     #[inline(never)]
@@ -64,7 +71,7 @@ impl Topic {
             self.layouts.find(words, attempts, hits);
         }
         if !self.trie.is_empty() {
-            topic_trie::search(&self.trie, words, frontier, floated, hits);
+            paths::search(&self.trie, words, frontier, floated, hits);
         }
     }
 }

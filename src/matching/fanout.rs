@@ -1,0 +1,23 @@
+//! A fanout exchange: one list, which is the answer for every message.
+
+use super::list::{List, Members};
+use super::targets::{Change, Target};
+
+#[derive(Clone, Default)]
+pub(crate) struct Fanout(List);
+
+impl Fanout {
+    pub(super) fn update(&mut self, change: Change, target: Target) {
+        self.0.apply(change, target);
+    }
+
+    #[inline(always)]
+    pub(crate) fn members(&self) -> &Members {
+        self.0.members()
+    }
+
+    /// Stands for all the members, if there are any.
+    pub(super) fn hit(&self) -> Option<Target> {
+        (!self.members().is_empty()).then(|| Target::list(0))
+    }
+}

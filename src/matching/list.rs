@@ -1,0 +1,155 @@
+//! The queues and exchanges that share a key, a pattern or a fanout.
+//!
+//! Routing wants them as a slice that it can lend to the caller, and an edit must not copy a long one. So a short
+//! list is that slice, and a long one is a table that is flattened when a message first needs it.
+
+use super::targets::{Change, Target};
+use crate::persistent::{Pair, Table};
+use crate::{ExchangeId, QueueId};
+use once_cell::race::OnceBox;
+use std::sync::Arc;
+
+/// With more bindings than this a list becomes a table. It stays one down to half as many.
+const FEW: usize = 512;
+
+/// A list's targets, one for each binding: the distinct queues, the distinct exchanges, then the repeats.
+#[derive(Clone, Default)]
+pub(crate) struct Members {
+    all: Arc<[QueueId]>,
+    queues: u32,
+    distinct: u32,
+}
+
+impl Members {
+    #[inline(always)]
+    pub(crate) fn queues(&self) -> &[QueueId] {
+        &self.all[..self.queues as usize]
+    }
+
+    #[inline]
+    pub(crate) fn exchanges(&self) -> impl Iterator<Item = ExchangeId> {
+        self.all[self.queues as usize..self.distinct as usize].iter().map(|&member| Target::from(member).as_exchange())
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_exchanges(&self) -> bool {
+        self.queues != self.distinct
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.distinct == 0
+    }
+
+    /// Whether the two are one and the same list.
+    #[inline(always)]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.all, &other.all)
+    }
+
+    fn apply(&mut self, change: Change, target: Target) {
+        let mut all = Vec::with_capacity(self.all.len() + 1);
+        all.extend_from_slice(&self.all);
+        // Searching from the end finds a repeat before the original.
+        match (change, all.iter().rposition(|&member| member == target.as_queue())) {
+            (Change::Add, Some(_)) => all.push(target.as_queue()),
+            (Change::Add, None) => {
+                all.insert(self.queues as usize, target.as_queue());
+                self.queues += u32::from(target.is_queue());
+                self.distinct += 1;
+            }
+            (Change::Remove, at) => {
+                let at = at.expect("a binding that is removed exists");
+                all.remove(at);
+                self.queues -= u32::from(at < self.queues as usize);
+                self.distinct -= u32::from(at < self.distinct as usize);
+            }
+        }
+        self.all = all.into();
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Many {
+    /// How many bindings lead to each target.
+    counts: Table<Pair<u32>>,
+    bindings: usize,
+    /// Threads that need it at once each make their own, and the first is kept. None waits for another.
+    flat: OnceBox<Members>,
+}
+
+impl Clone for Many {
+    fn clone(&self) -> Self {
+        Self { counts: self.counts.clone(), bindings: self.bindings, flat: OnceBox::new() }
+    }
+}
+
+impl Many {
+    fn apply(&mut self, change: Change, target: Target) {
+        let count = self.counts.get(target.member_key()).copied().unwrap_or(0);
+        self.counts.put(target.member_key(), change.count(count));
+        self.bindings = if change == Change::Add { self.bindings + 1 } else { self.bindings - 1 };
+        self.flat = OnceBox::new();
+    }
+
+    #[cold]
+    fn flatten(&self) -> Members {
+        let (mut all, mut exchanges, mut repeats) = (Vec::with_capacity(self.bindings), Vec::new(), Vec::new());
+        self.counts.for_each(|pair| {
+            let target = Target::from_member_key(pair.key);
+            if target.is_queue() { &mut all } else { &mut exchanges }.push(target.as_queue());
+            if pair.value > 1 {
+                repeats.extend(std::iter::repeat_n(target.as_queue(), pair.value as usize - 1));
+            }
+        });
+        let queues = all.len() as u32;
+        all.extend(exchanges.into_iter().chain(repeats));
+        Members { all: all.into(), queues, distinct: self.counts.len() as u32 }
+    }
+}
+
+#[derive(Clone)]
+pub(super) enum List {
+    Few(Members),
+    Many(Arc<Many>),
+}
+
+impl Default for List {
+    fn default() -> Self {
+        Self::Few(Members::default())
+    }
+}
+
+impl List {
+    #[inline(always)]
+    pub(super) fn members(&self) -> &Members {
+        match self {
+            Self::Few(members) => members,
+            Self::Many(many) => many.flat.get_or_init(|| Box::new(many.flatten())),
+        }
+    }
+
+    /// The target of the only binding, if there is only one.
+    pub(super) fn only(&self) -> Option<Target> {
+        match self {
+            Self::Few(Members { all, .. }) if all.len() == 1 => Some(all[0].into()),
+            _ => None,
+        }
+    }
+
+    pub(super) fn apply(&mut self, change: Change, target: Target) {
+        match self {
+            Self::Few(members) => members.apply(change, target),
+            Self::Many(many) => Arc::make_mut(many).apply(change, target),
+        }
+        match self {
+            Self::Few(members) if members.all.len() > FEW => {
+                let mut many = Many::default();
+                members.all.iter().for_each(|&member| many.apply(Change::Add, member.into()));
+                *self = Self::Many(Arc::new(many));
+            }
+            Self::Many(many) if many.bindings < FEW / 2 => *self = Self::Few(many.flatten()),
+            _ => {}
+        }
+    }
+}

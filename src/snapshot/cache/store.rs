@@ -1,0 +1,180 @@
+//! The cached answers, one after another in a single array, and a hash index of where each starts.
+//!
+//! A record is a [`HEADER`], the queues, the key's tail, and the notes that came with the answer. So a short key
+//! and its queues are read from one or two cache lines. The array holds [`QueueId`]s, so that the queues can be
+//! lent as they lie; every other cell is a `u64` in that form.
+
+use super::key::{HEAD_WORDS, Key};
+use crate::QueueId;
+use crate::cpu::prefetch;
+use crate::hash::{BLOCK, for_each_block};
+
+pub(super) const MAX_KEYS: usize = 1 << 16;
+/// 16 MB, which holds the most keys at 200 bytes each.
+const MAX_CELLS: usize = 1 << 21;
+/// A slot of the index holds this many bits of a record's start, below as many of its hash as fit.
+const START_BITS: u32 = 22;
+const VACANT: u32 = 0;
+/// So sparse an index makes the first slot nearly always the last.
+const SLOTS_PER_KEY: usize = 4;
+
+/// The key's head, the exchange's edition, and the number of queues below the number of notes.
+const HEADER: usize = HEAD_WORDS + 2;
+
+/// Where the parts of a record are.
+#[derive(Clone, Copy)]
+pub(in crate::snapshot) struct Record {
+    first_queue: usize,
+    pub(super) queues: usize,
+    first_note: usize,
+    pub(super) notes: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Store {
+    /// Probed linearly. Its length is a power of two.
+    index: Vec<u32>,
+    cells: Vec<QueueId>,
+    /// Each record's hash and start, oldest first, from which the index is rebuilt when it grows.
+    filed: Vec<(u64, u32)>,
+}
+
+#[inline(always)]
+fn tag(hash: u64) -> u32 {
+    ((hash >> 32) as u32 | 1 << 31) >> START_BITS << START_BITS
+}
+
+impl Store {
+    pub(super) fn len(&self) -> usize {
+        self.filed.len()
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.len() == MAX_KEYS || self.cells.len() > MAX_CELLS
+    }
+
+    /// Whether lookups can expect no cache misses.
+    pub(super) fn is_small(&self) -> bool {
+        size_of_val(&self.cells[..]) <= 96 << 10
+    }
+
+    #[inline(always)]
+    fn slot(&self, hash: u64) -> usize {
+        hash as usize & self.index.len().wrapping_sub(1)
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch_slot(&self, key: &Key) {
+        prefetch(self.index.as_ptr().wrapping_add(self.slot(key.hash)));
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch_record(&self, key: &Key) {
+        let start = self.index.get(self.slot(key.hash)).map_or(0, |slot| slot % (1 << START_BITS)) as usize;
+        let lines = 2 + key.tail.len().min(192).div_ceil(64);
+        (0..lines).for_each(|line| prefetch(self.cells.as_ptr().wrapping_add(start + 8 * line)));
+    }
+
+    /// The key's slot in the index and its record, or else the slot that it would take.
+    #[inline(always)]
+    pub(super) fn find(&self, key: &Key) -> (usize, Option<Record>) {
+        let mut at = self.slot(key.hash);
+        while let Some(&slot) = self.index.get(at) {
+            let start = slot ^ tag(key.hash);
+            if start < 1 << START_BITS
+                && let Some(record) = self.record_if_of(key, start as usize)
+            {
+                return (at, Some(record));
+            }
+            if slot == VACANT {
+                break;
+            }
+            at = self.slot(at as u64 + 1);
+        }
+        (at, None)
+    }
+
+    #[inline(always)]
+    fn record_if_of(&self, key: &Key, start: usize) -> Option<Record> {
+        let [head @ .., edition, counts] = self.cells.get(start..start + HEADER)?.first_chunk::<HEADER>()?;
+        if difference(head, &key.head) | (edition.to_bits() ^ key.entry.edition) != 0 {
+            return None;
+        }
+        let (first_queue, queues) = (start + HEADER, counts.index as usize);
+        let mut first_note = first_queue + queues;
+        if !key.tail.is_empty() {
+            // Equal heads mean equal lengths.
+            let (mut stored, mut differences) = (self.cells[first_note..].as_chunks::<4>().0.iter(), 0);
+            for_each_block(key.tail, |block| differences |= stored.next().map_or(1, |cells| difference(cells, &block)));
+            if differences != 0 {
+                return None;
+            }
+            first_note += 4 * key.tail.len().div_ceil(BLOCK);
+        }
+        Some(Record { first_queue, queues, first_note, notes: counts.generation as usize })
+    }
+
+    /// A record's queues, and whatever follows them.
+    #[inline(always)]
+    pub(super) fn queues_onwards(&self, record: Record) -> &[QueueId] {
+        &self.cells[record.first_queue..]
+    }
+
+    pub(super) fn notes(&self, record: Record) -> impl Iterator<Item = u64> {
+        self.cells[record.first_note..][..record.notes].iter().map(|cell| cell.to_bits())
+    }
+
+    pub(super) fn set_first_note(&mut self, record: Record, note: u64) {
+        self.cells[record.first_note] = QueueId::from_bits(note);
+    }
+
+    /// Adds a record to a store that is not full. Returns whether it replaces an older one.
+    pub(super) fn insert(&mut self, key: &Key, queues: &[QueueId], notes: impl Iterator<Item = u64>) -> bool {
+        if self.index.len() < SLOTS_PER_KEY * (self.len() + 1) {
+            self.grow();
+        }
+        let ((at, older), start) = (self.find(key), self.cells.len());
+        self.index[at] = tag(key.hash) | start as u32;
+        self.filed.push((key.hash, start as u32));
+
+        self.cells.extend(key.head.map(QueueId::from_bits));
+        self.cells.extend([key.entry.edition, queues.len() as u64].map(QueueId::from_bits));
+        self.cells.extend_from_slice(queues);
+        if !key.tail.is_empty() {
+            for_each_block(key.tail, |block| self.cells.extend(block.map(QueueId::from_bits)));
+        }
+        let first_note = self.cells.len();
+        self.cells.extend(notes.map(QueueId::from_bits));
+        self.cells[start + HEADER - 1].generation = (self.cells.len() - first_note) as u32;
+        older.is_some()
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        self.index = vec![VACANT; (2 * self.index.len()).max(64)];
+        for &(hash, start) in &self.filed {
+            // A record that replaced another takes its slot again. Telling them by the hash alone can lose a key,
+            // but only from a cache.
+            let is_taken = |slot: u32| slot != VACANT && slot >> START_BITS != tag(hash) >> START_BITS;
+            let mut at = self.slot(hash);
+            while is_taken(self.index[at]) {
+                at = self.slot(at as u64 + 1);
+            }
+            self.index[at] = tag(hash) | start;
+        }
+    }
+
+    /// Keeps the memory, but an index no larger than these keys needed.
+    pub(super) fn clear(&mut self) {
+        self.index.truncate((SLOTS_PER_KEY * self.len()).next_power_of_two());
+        self.index.fill(VACANT);
+        self.cells.clear();
+        self.filed.clear();
+    }
+}
+
+/// Zero if the cells hold the words.
+#[inline(always)]
+fn difference<const N: usize>(cells: &[QueueId; N], words: &[u64; N]) -> u64 {
+    cells.iter().zip(words).fold(0, |difference, (cell, word)| difference | (cell.to_bits() ^ word))
+}

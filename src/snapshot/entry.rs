@@ -1,0 +1,44 @@
+//! An exchange as a snapshot holds it.
+
+use crate::id::unique_number;
+use crate::matching::Matcher;
+use crate::{Exchange, ExchangeId};
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub(crate) struct ExchangeEntry {
+    pub(crate) id: ExchangeId,
+    pub(crate) declared: Arc<Exchange>,
+    pub(crate) matcher: Matcher,
+    /// Unique in the process, and new after each change. A cached answer holds for as long as this stays.
+    pub(super) edition: u64,
+    // What routing would otherwise follow a pointer for.
+    pub(super) is_internal: bool,
+    pub(super) has_alternate: bool,
+    pub(super) cache_worth: u8,
+}
+
+impl ExchangeEntry {
+    pub(crate) fn new(id: ExchangeId, declared: Arc<Exchange>, matcher: Matcher) -> Self {
+        let mut entry =
+            Self { id, declared, matcher, edition: 0, is_internal: false, has_alternate: false, cache_worth: 0 };
+        entry.change(|_| ());
+        entry
+    }
+
+    /// Every change to the declaration or the bindings must go through here.
+    pub(crate) fn change<R>(&mut self, change: impl FnOnce(&mut Self) -> R) -> R {
+        let output = change(self);
+        self.edition = unique_number();
+        self.is_internal = self.declared.options.internal;
+        // The default exchange uses its alternate only for a message that another exchange has passed to it.
+        self.has_alternate = self.declared.alternate().is_some() && !self.is_default();
+        self.cache_worth = self.matcher.cache_worth();
+        output
+    }
+
+    #[inline]
+    pub(crate) fn is_default(&self) -> bool {
+        self.id.index == 0
+    }
+}

@@ -1,0 +1,91 @@
+//! A thread's working space, and the answer to its last single message.
+
+use super::routes::COPIED_LIST;
+use super::single::{Answer, Work};
+use super::{ExchangeEntry, Routes, Snapshot};
+use crate::buffer::Buffer;
+use crate::matching::{Hit, Members};
+use crate::{ExchangeId, Header, QueueId, RouteError};
+use std::fmt;
+
+/// One thread's working space for routing, and its cache of recent keys.
+///
+/// It starts with nothing on the heap, and grows to fit the traffic. It can serve any snapshot of any router.
+#[derive(Default)]
+pub struct Scratch {
+    pub(super) work: Work,
+    pub(super) chunk_hits: Buffer<Hit>,
+    pub(super) routes: Routes,
+    kept: Kept,
+}
+
+/// Where the answer to a single message is kept, unless it lies in the cache or the snapshot.
+pub(super) struct Kept {
+    one: [QueueId; 1],
+    queues: Vec<QueueId>,
+    list: Option<Members>,
+}
+
+impl Default for Kept {
+    fn default() -> Self {
+        Self { one: [QueueId::from_bits(0)], queues: Vec::new(), list: None }
+    }
+}
+
+impl Kept {
+    /// A list's queues, made to outlive its snapshot. That costs nothing if it was also the last list.
+    #[inline(always)]
+    pub(super) fn hold(&mut self, members: &Members) -> &[QueueId] {
+        if !self.list.as_ref().is_some_and(|list| list.is(members)) {
+            if self.list.is_some() && members.queues().len() <= COPIED_LIST {
+                self.queues.extend_from_slice(members.queues());
+                return &self.queues;
+            }
+            self.list = Some(members.clone());
+        }
+        self.list.as_ref().map_or(&[], Members::queues)
+    }
+}
+
+impl Scratch {
+    /// An empty one.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The exchanges that the last single message visited after the one that it was published to.
+    #[inline]
+    #[allow(dead_code)]
+    pub(crate) fn passed(&self) -> &[ExchangeId] {
+        &self.work.search.walk.passed
+    }
+
+    /// Routes one message. If a list of the snapshot's is the whole answer, `lend` gives its queues.
+    #[inline(always)]
+    pub(super) fn route<'s, 't>(
+        &'s mut self,
+        snapshot: &'t Snapshot,
+        entry: &'t ExchangeEntry,
+        key: &[u8],
+        headers: &[Header],
+        lend: impl FnOnce(&'s mut Kept, &'t Members) -> &'s [QueueId],
+    ) -> Result<&'s [QueueId], RouteError> {
+        let Self { work, kept, .. } = self;
+        kept.queues.clear();
+        Ok(match snapshot.answer(entry, key, headers, work, &mut kept.queues)? {
+            Answer::AtMostOne(queue, found) => {
+                kept.one = [queue];
+                &kept.one[..usize::from(found)]
+            }
+            Answer::Listed(members) => lend(kept, members),
+            Answer::Cached(stored) => &stored.padded[..stored.len],
+            Answer::Appended => &kept.queues,
+        })
+    }
+}
+
+impl fmt::Debug for Scratch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scratch").finish_non_exhaustive()
+    }
+}
