@@ -107,7 +107,7 @@ mod tests {
     fn agrees_with_a_flat_list_as_it_grows_and_empties() {
         let (mut rng, mut buckets, mut flat) = (SmallRng::seed_from_u64(0), Buckets::default(), Vec::new());
         for place in 1..12_000 {
-            let share_of_binds = if place < 3000 || place > 11_000 { 0.9 } else { 0.3 };
+            let share_of_binds = if (3000..11_000).contains(&place) { 0.3 } else { 0.9 };
             if flat.is_empty() || rng.random_bool(share_of_binds) {
                 let weight = rng.random_range(1..4);
                 buckets.push(place, Target(place), weight);
