@@ -14,9 +14,20 @@ pub(crate) const PREDECLARED: [(&str, ExchangeKind); 7] = [
     ("amq.match", ExchangeKind::Headers),
     (TRACE_EXCHANGE, ExchangeKind::Topic),
 ];
+/// The internal topic exchanges that a broker makes if it is set to publish its events or its log.
+pub(crate) const OPTIONAL_EXCHANGES: [&str; 2] = ["amq.rabbitmq.event", "amq.rabbitmq.log"];
+/// Only a broker gives names that start so.
+pub(crate) const RESERVED_PREFIX: &str = "amq.";
+/// The type of the delayed-message plugin's exchanges.
+pub(crate) const DELAYED: &str = "x-delayed-message";
 /// The name of an alternate exchange's argument, and of its key in a policy.
 pub(crate) const ALTERNATE: &str = "alternate-exchange";
 pub(crate) const TRACE_EXCHANGE: &str = "amq.rabbitmq.trace";
+
+/// A name without the line breaks that RabbitMQ drops from it, if it has any.
+pub(crate) fn without_line_breaks(name: &str) -> Option<String> {
+    name.contains(['\r', '\n']).then(|| name.replace(['\r', '\n'], ""))
+}
 
 /// How an exchange chooses among its bindings.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -127,6 +138,11 @@ impl ExchangeOptions {
     pub fn arguments(self, arguments: impl Into<Headers>) -> Self {
         Self { arguments: arguments.into(), ..self }
     }
+
+    /// Whether it was declared as an `x-delayed-message` exchange.
+    pub fn is_delayed(&self) -> bool {
+        self.declared_type.as_deref() == Some(DELAYED)
+    }
 }
 
 impl From<ExchangeKind> for ExchangeOptions {
@@ -166,6 +182,18 @@ impl Exchange {
     /// The policies of its definitions file that match it, highest priority first, and how each fares.
     pub fn policies(&self) -> impl Iterator<Item = (&Policy, Standing<'_>)> {
         self.options.policies.standings(ApplyTo::Exchanges)
+    }
+
+    /// The settings that change what RabbitMQ does with its messages and have no effect here: the delay of
+    /// `x-delay`, federation, sharding and deduplication.
+    pub fn ignored_settings(&self) -> Vec<&str> {
+        let [policy, _] = self.options.policies.winners(ApplyTo::Exchanges);
+        let settings = policy.into_iter().flat_map(|policy| policy.definition.iter()).chain(&*self.options.arguments);
+        let is_ignored = |name: &&str| {
+            name.starts_with("federation-upstream") || matches!(*name, "shards-per-node" | "x-message-deduplication")
+        };
+        let delay = self.options.is_delayed().then_some("x-delay");
+        settings.map(|(name, _)| &**name).filter(is_ignored).chain(delay).collect()
     }
 
     /// Whether this is the default exchange or one of the `amq.*` exchanges that every topology has.

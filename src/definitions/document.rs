@@ -1,31 +1,65 @@
-//! Streams the file's sections into a [`Loader`], an entry at a time and with no tree of the whole.
+//! Streams the file's sections into a [`Reader`], an entry at a time and with no tree of the whole.
 
 use std::fmt;
 
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
 use super::entry::{Entry, is_misspelling};
-use super::error::{Error, Quoted};
+use super::error::{Cause, Error, Quoted};
 use super::json::Borrowed;
-use super::loader::{Loader, SECTIONS, Section};
+use crate::Value;
 
-/// Fields that mark a file as definitions even though it holds no topology.
-const OTHER_FIELDS: [&str; 5] = ["users", "permissions", "global_parameters", "rabbit_version", "rabbitmq_version"];
+pub(super) const LAVINMQ_VERSION: &str = "lavinmq_version";
 
-pub(super) fn parse(text: &str) -> Result<Loader, Error> {
+/// Fields that mark a file as definitions, whichever of them a reader wants.
+const FAMILIAR_FIELDS: [&str; 12] = [
+    "vhosts",
+    "parameters",
+    "policies",
+    "exchanges",
+    "queues",
+    "bindings",
+    "users",
+    "permissions",
+    "global_parameters",
+    "rabbit_version",
+    "rabbitmq_version",
+    LAVINMQ_VERSION,
+];
+
+/// Takes a file's entries as they are parsed.
+pub(super) trait Reader {
+    /// The top-level lists whose entries it wants.
+    const SECTIONS: &[&str];
+
+    fn entry(&mut self, section: &'static str, index: u32, entry: &mut Entry<'_>) -> Result<(), Cause>;
+
+    /// Any other top-level field, with lists and objects emptied, and any section that is null or `{}`.
+    fn other_field(&mut self, name: &str, value: &Value<'_>);
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Syntax {
+    #[expect(dead_code)]
+    Strict,
+    /// With comments and trailing commas.
+    Lenient,
+}
+
+pub(super) fn parse(text: &str, syntax: Syntax, reader: &mut impl Reader) -> Result<(), Error> {
     if text.trim().is_empty() {
         return Err(Error::new("empty; expected RabbitMQ definitions, a JSON object".to_owned()));
     }
     if text.bytes().take(2).any(|byte| byte == 0) {
         return Err(Error::new("not UTF-8 text (UTF-16 needs a byte-order mark); save the file as UTF-8".to_owned()));
     }
-    let mut loader = Loader::default();
     let mut parser = serde_json_lenient::Deserializer::from_str(text);
-    Discreet(Document(&mut loader))
+    parser.set_allow_comments(syntax == Syntax::Lenient);
+    parser.set_ignore_trailing_commas(syntax == Syntax::Lenient);
+    Discreet(Document(reader))
         .deserialize(&mut parser)
         .and_then(|()| parser.end())
-        .map_err(|error| Error::from_parser(&error))?;
-    Ok(loader)
+        .map_err(|error| Error::from_parser(&error))
 }
 
 /// Refuses a misplaced string or number without quoting it, as serde would.
@@ -81,9 +115,9 @@ impl<'de, V: Visitor<'de, Value = ()>> Visitor<'de> for Discreet<V> {
     }
 }
 
-struct Document<'l>(&'l mut Loader);
+struct Document<'r, R>(&'r mut R);
 
-impl<'de> Visitor<'de> for Document<'_> {
+impl<'de, R: Reader> Visitor<'de> for Document<'_, R> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -97,15 +131,14 @@ impl<'de> Visitor<'de> for Document<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         let (mut familiar, mut foreign) = (false, false);
         while let Some(name) = Borrowed::next_name(&mut map)? {
-            if let Some(section) = SECTIONS.iter().find(|section| section.name == name) {
-                map.next_value_seed(Discreet(List { loader: self.0, section }))?;
-                familiar = true;
-            } else if let Some(section) = SECTIONS.iter().find(|section| is_misspelling(&name, section.name)) {
-                let (found, proper) = (Quoted(&name), section.name);
+            familiar |= FAMILIAR_FIELDS.contains(&&*name);
+            if let Some(section) = R::SECTIONS.iter().find(|section| **section == name) {
+                map.next_value_seed(Discreet(List { reader: self.0, section }))?;
+            } else if let Some(proper) = R::SECTIONS.iter().find(|section| is_misspelling(&name, section)) {
+                let found = Quoted(&name);
                 return Err(de::Error::custom(format_args!("RabbitMQ does not read {found}; write {proper:?}")));
             } else {
-                map.next_value_seed(Borrowed::SKIPPED)?;
-                familiar |= OTHER_FIELDS.contains(&&*name);
+                self.0.other_field(&name, &map.next_value_seed(Borrowed::SKIPPED)?);
                 foreign = true;
             }
         }
@@ -113,61 +146,65 @@ impl<'de> Visitor<'de> for Document<'_> {
     }
 }
 
-struct List<'l> {
-    loader: &'l mut Loader,
-    section: &'static Section,
+struct List<'r, R> {
+    reader: &'r mut R,
+    section: &'static str,
 }
 
-impl<'de> Visitor<'de> for List<'_> {
+impl<'de, R: Reader> Visitor<'de> for List<'_, R> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} to be a list", self.section.name)
+        write!(f, "{:?} to be a list", self.section)
     }
 
     fn visit_unit<E>(self) -> Result<(), E> {
+        self.reader.other_field(self.section, &Value::Void);
         Ok(())
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        Borrowed::next_name(&mut map)?.map_or(Ok(()), |_| Discreet(self).refuse("an object"))
+        match Borrowed::next_name(&mut map)? {
+            Some(_) => Discreet(self).refuse("an object"),
+            None => self.visit_unit(),
+        }
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<(), A::Error> {
-        let Self { loader, section } = self;
+        let Self { reader, section } = self;
         let mut entry = Entry::default();
         let mut index = 0;
-        while seq.next_element_seed(Discreet(Item { loader, section, index, entry: &mut entry }))?.is_some() {
+        while seq.next_element_seed(Discreet(Item { reader, section, index, entry: &mut entry }))?.is_some() {
             index += 1;
         }
         Ok(())
     }
 }
 
-struct Item<'l, 'de> {
-    loader: &'l mut Loader,
-    section: &'static Section,
+struct Item<'r, 'de, R> {
+    reader: &'r mut R,
+    section: &'static str,
     index: u32,
     /// One buffer serves the whole section.
-    entry: &'l mut Entry<'de>,
+    entry: &'r mut Entry<'de>,
 }
 
-impl<'de> Visitor<'de> for Item<'_, 'de> {
+impl<'de, R: Reader> Visitor<'de> for Item<'_, 'de, R> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}[{}] to be an object", self.section.name, self.index)
+        write!(f, "{}[{}] to be an object", self.section, self.index)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let Self { loader, section, index, entry } = self;
+        let Self { reader, section, index, entry } = self;
         entry.fields.clear();
         while let Some(name) = Borrowed::next_name(&mut map)? {
             entry.fields.push((name, map.next_value_seed(Borrowed::TABLE)?));
         }
         // Refusing from in here lets the parser add the position of the entry's closing brace.
-        loader
-            .add(section, index, entry)
-            .map_err(|cause| de::Error::custom(format_args!("{}[{index}]: {cause}", section.name)))
+        reader
+            .entry(section, index, entry)
+            .map_err(|cause| de::Error::custom(format_args!("{section}[{index}]: {cause}")))
     }
 }

@@ -1,4 +1,4 @@
-//! Refusals and warnings.
+//! Why a file cannot be loaded.
 
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
@@ -72,34 +72,5 @@ impl fmt::Display for Quoted<'_> {
         const MAX_SHOWN: usize = 255;
         let shown = &self.0[..self.0.floor_char_boundary(MAX_SHOWN)];
         write!(f, "{shown:?}{}", if shown.len() < self.0.len() { "…" } else { "" })
-    }
-}
-
-/// The first few warnings and a count of the rest: one habit can repeat a million times.
-#[derive(Default)]
-pub(super) struct Warnings {
-    kept: Vec<String>,
-    omitted: usize,
-}
-
-impl Warnings {
-    const MAX_KEPT: usize = 50;
-
-    pub fn add(&mut self, warning: fmt::Arguments<'_>) {
-        if self.kept.len() == Self::MAX_KEPT {
-            self.omitted += 1;
-            return;
-        }
-        let warning = warning.to_string();
-        if !self.kept.contains(&warning) {
-            self.kept.push(warning);
-        }
-    }
-
-    pub fn into_vec(mut self) -> Vec<String> {
-        if self.omitted > 0 {
-            self.kept.push(format!("and {} more warnings", self.omitted));
-        }
-        self.kept
     }
 }

@@ -16,7 +16,8 @@ use crate::{ApplyTo, Binding, Destination, Exchange, Headers, Policy, Queue, Que
 const NAMES_PER_POLICY: usize = 32;
 
 pub(super) fn write(definitions: &Definitions, writer: impl Write) -> io::Result<()> {
-    let (policies, deadline) = (policy::by_vhost(&definitions.policies), Deadline::start());
+    let all_policies = with_policies_in_use(definitions);
+    let (policies, deadline) = (policy::by_vhost(&all_policies), Deadline::start());
     let mut vhosts: Vec<_> = (definitions.vhosts.iter())
         .map(|(name, topology)| {
             let policies = policies.get(&**name).map_or(&[][..], Vec::as_slice);
@@ -24,10 +25,9 @@ pub(super) fn write(definitions: &Definitions, writer: impl Write) -> io::Result
             Vhost { name, topology, default_type, rules: Rules::compile(policies, deadline).ok() }
         })
         .collect();
-    let priority = definitions.policies.iter().map(|policy| policy.priority.saturating_add(1)).max().unwrap_or(0);
+    let priority = all_policies.iter().map(|policy| policy.priority.saturating_add(1)).max().unwrap_or(0);
     let made_up: Vec<_> = vhosts.iter_mut().flat_map(|vhost| vhost.missing_policies(priority)).collect();
-    let (operator, ordinary): (Vec<_>, _) =
-        definitions.policies.iter().chain(&made_up).partition(|policy| policy.operator);
+    let (operator, ordinary): (Vec<_>, _) = all_policies.iter().chain(&made_up).partition(|policy| policy.operator);
 
     let mut out = BufWriter::new(writer);
     section(&mut out, "{", "vhosts", vhosts.iter().map(Vhost::entry))?;
@@ -38,6 +38,14 @@ pub(super) fn write(definitions: &Definitions, writer: impl Write) -> io::Result
     section(&mut out, ",", "bindings", vhosts.iter().flat_map(Vhost::bindings))?;
     out.write_all(b"\n}\n")?;
     out.flush()
+}
+
+/// A vhost that came from a router has its policies only on its exchanges and queues.
+fn with_policies_in_use(definitions: &Definitions) -> Vec<Policy> {
+    let listed = policy::by_vhost(&definitions.policies);
+    let unlisted = definitions.vhosts.iter().filter(|(name, _)| !listed.contains_key(name.as_str()));
+    let in_use = unlisted.flat_map(|(name, topology)| policy::in_use(topology, name));
+    definitions.policies.iter().cloned().chain(in_use).collect()
 }
 
 fn section(
@@ -102,7 +110,7 @@ impl Vhost<'_> {
             if let Some(alternate) = &options.alternate {
                 arguments.insert(ALTERNATE.into(), alternate.clone().into());
             }
-            if options.declared_type.is_some() {
+            if options.is_delayed() {
                 arguments.insert(DELAYED_TYPE.into(), options.kind.to_string().into());
             }
             ExchangeEntry {

@@ -5,40 +5,28 @@ use std::sync::Arc;
 
 use ahash::AHashSet;
 
+use super::document::{LAVINMQ_VERSION, Reader};
 use super::entry::{Entry, is_misspelling};
-use super::error::{Cause, Error, Quoted, Warnings};
+use super::error::{Cause, Error, Quoted};
 use super::json::to_headers;
 use super::policy::{self, Deadline, Rules};
 use super::vhost::{Draft, Origin};
+use super::warning::{Object, WarningRule, Warnings};
 use super::{DEFAULT_VHOST, Definitions, exchange, queue};
-use crate::{Binding, Destination, Exchange, Policy, Queue, QueueType, limits};
+use crate::{Binding, Destination, Exchange, Policy, Queue, QueueType, Value, limits};
 
 pub(super) const OPERATOR_POLICY: &str = "operator_policy";
 
-/// A top-level list that bears on routing.
-pub(super) struct Section {
-    pub name: &'static str,
-    read: fn(&mut Loader, &mut Entry<'_>, u32) -> Result<(), Cause>,
-    /// Fields whose misspelling would go unnoticed.
-    optional_fields: &'static [&'static str],
+/// The fields of a section's entries whose misspelling would go unnoticed.
+fn optional_fields(section: &str) -> &'static [&'static str] {
+    match section {
+        "policies" => &["vhost", "apply-to", "priority", "definition"],
+        "exchanges" => &["vhost", "auto_delete", "internal", "arguments"],
+        "queues" => &["vhost", "auto_delete", "arguments"],
+        "bindings" => &["vhost", "routing_key", "arguments"],
+        _ => &[],
+    }
 }
-
-pub(super) static SECTIONS: [Section; 6] = [
-    Section { name: "vhosts", read: Loader::add_vhost, optional_fields: &[] },
-    Section { name: "parameters", read: Loader::add_parameter, optional_fields: &[] },
-    Section {
-        name: "policies",
-        read: Loader::add_policy,
-        optional_fields: &["vhost", "apply-to", "priority", "definition"],
-    },
-    Section {
-        name: "exchanges",
-        read: Loader::add_exchange,
-        optional_fields: &["vhost", "auto_delete", "internal", "arguments"],
-    },
-    Section { name: "queues", read: Loader::add_queue, optional_fields: &["vhost", "auto_delete", "arguments"] },
-    Section { name: "bindings", read: Loader::add_binding, optional_fields: &["vhost", "routing_key", "arguments"] },
-];
 
 #[derive(Default)]
 pub(super) struct Loader {
@@ -47,86 +35,102 @@ pub(super) struct Loader {
     /// Every name so far: a million bindings share a few thousand of them.
     names: AHashSet<Arc<str>>,
     warnings: Warnings,
+    is_from_lavinmq: bool,
 }
 
-impl Loader {
-    pub fn add(&mut self, section: &Section, index: u32, entry: &mut Entry<'_>) -> Result<(), Cause> {
-        (section.read)(self, entry, index)?;
+impl Reader for Loader {
+    const SECTIONS: &[&str] = &["vhosts", "parameters", "policies", "exchanges", "queues", "bindings"];
+
+    fn entry(&mut self, section: &'static str, index: u32, entry: &mut Entry<'_>) -> Result<(), Cause> {
+        match section {
+            "vhosts" => self.add_vhost(entry),
+            "parameters" => self.add_parameter(entry),
+            "policies" => self.add_policy(entry, false),
+            "exchanges" => self.add_exchange(entry),
+            "queues" => self.add_queue(entry),
+            _ => self.add_binding(entry, index),
+        }?;
         for (found, _) in &entry.fields {
-            if let Some(proper) = section.optional_fields.iter().find(|proper| is_misspelling(found, proper)) {
-                let (section, found) = (section.name, Quoted(found));
-                self.warnings.add(format_args!("{section}: {found} is ignored, as in RabbitMQ; write {proper:?}"));
+            if let Some(proper) = optional_fields(section).iter().find(|proper| is_misspelling(found, proper)) {
+                let text = format_args!("{section}: {} is ignored, as in RabbitMQ; write {proper:?}", Quoted(found));
+                self.warnings.add(WarningRule::MisspeltField, None, None, text);
             }
         }
         Ok(())
     }
 
-    pub fn finish(self) -> Result<Definitions, Error> {
-        let Self { mut drafts, mut policies, mut warnings, .. } = self;
-        if drafts.is_empty() {
-            drafts.insert(DEFAULT_VHOST.into(), Draft::default());
+    fn other_field(&mut self, name: &str, _: &Value<'_>) {
+        self.is_from_lavinmq |= name == LAVINMQ_VERSION;
+    }
+}
+
+impl Loader {
+    pub fn finish(mut self) -> Result<Definitions, Error> {
+        if self.drafts.is_empty() {
+            draft(&mut self.drafts, DEFAULT_VHOST.into());
         }
+        let Self { drafts, mut policies, mut warnings, is_from_lavinmq, .. } = self;
         if drafts.values().any(|draft| draft.listed) {
             for (name, _) in drafts.iter().filter(|(_, draft)| !draft.listed) {
-                warnings
-                    .add(format_args!(r#"vhost {} is used but not listed under "vhosts"; it is added"#, Quoted(name)));
+                let text = format_args!(r#"vhost {} is used but not listed under "vhosts"; it is added"#, Quoted(name));
+                warnings.add(WarningRule::UnlistedVhost, Some(name), None, text);
             }
         }
         keep_last_of_each_name(&mut policies);
         let (grouped, deadline) = (policy::by_vhost(&policies), Deadline::start());
         let vhosts = (drafts.into_iter())
-            .map(|(name, draft)| {
+            .map(|(name, mut draft)| {
+                draft.is_from_lavinmq = is_from_lavinmq;
                 let mut rules = Rules::compile(grouped.get(&*name).map_or(&[], Vec::as_slice), deadline)?;
-                Ok((name.to_string(), draft.finish(&name, &mut rules, &mut warnings)?))
+                Ok((name.to_string(), draft.finish(&mut rules, &mut warnings)?))
             })
             .collect::<Result<_, Cause>>()
             .map_err(Error::new)?;
         Ok(Definitions { vhosts, policies, warnings: warnings.into_vec() })
     }
 
-    fn add_vhost(&mut self, entry: &mut Entry<'_>, _: u32) -> Result<(), Cause> {
+    fn add_vhost(&mut self, entry: &mut Entry<'_>) -> Result<(), Cause> {
         let name = self.name(entry, "name")?;
         let mut metadata = Entry { fields: entry.table("metadata")? };
         let queue_type = metadata.text("default_queue_type")?.or(entry.text("default_queue_type")?);
-        let draft = self.drafts.entry(name).or_default();
+        let draft = draft(&mut self.drafts, name);
         draft.listed = true;
         draft.queue_type = queue_type.and_then(|name| QueueType::parse(&name)).unwrap_or_default();
         Ok(())
     }
 
     /// Other parameters are never looked into: those of shovels and federation hold passwords.
-    fn add_parameter(&mut self, entry: &mut Entry<'_>, _: u32) -> Result<(), Cause> {
+    fn add_parameter(&mut self, entry: &mut Entry<'_>) -> Result<(), Cause> {
         if entry.text("component")?.as_deref() != Some(OPERATOR_POLICY) {
             return Ok(());
         }
         let body = entry.table("value")?;
         entry.fields.extend(body);
-        self.read_policy(entry, true)
+        self.add_policy(entry, true)
     }
 
-    fn add_policy(&mut self, entry: &mut Entry<'_>, _: u32) -> Result<(), Cause> {
-        self.read_policy(entry, false)
-    }
-
-    fn read_policy(&mut self, entry: &mut Entry<'_>, operator: bool) -> Result<(), Cause> {
+    fn add_policy(&mut self, entry: &mut Entry<'_>, operator: bool) -> Result<(), Cause> {
         let (vhost, name) = (self.vhost(entry)?, self.name(entry, "name")?);
-        self.policies
-            .push(Policy::read(&vhost, &name, operator, entry, &mut self.warnings).map_err(about("policy", &name))?);
-        self.drafts.entry(vhost).or_default();
+        let object = Object::Policy(name.clone());
+        let policy = Policy::read(&vhost, &name, operator, entry, &mut self.warnings.of(&vhost, &object));
+        self.policies.push(policy.map_err(about(&object))?);
+        draft(&mut self.drafts, vhost);
         Ok(())
     }
 
-    fn add_exchange(&mut self, entry: &mut Entry<'_>, _: u32) -> Result<(), Cause> {
+    fn add_exchange(&mut self, entry: &mut Entry<'_>) -> Result<(), Cause> {
         let (vhost, name) = (self.vhost(entry)?, self.name(entry, "name")?);
-        let options = exchange::read(&name, entry, &mut self.warnings).map_err(about("exchange", &name))?;
+        let object = Object::Exchange(name.clone());
+        let options = exchange::read(entry, &mut self.warnings.of(&vhost, &object)).map_err(about(&object))?;
         let exchange = Exchange { name, options, policy_alternate: None };
-        self.drafts.entry(vhost).or_default().add_exchange(exchange, &mut self.warnings)
+        draft(&mut self.drafts, vhost).add_exchange(exchange, &mut self.warnings)
     }
 
-    fn add_queue(&mut self, entry: &mut Entry<'_>, _: u32) -> Result<(), Cause> {
+    fn add_queue(&mut self, entry: &mut Entry<'_>) -> Result<(), Cause> {
         let (vhost, name) = (self.vhost(entry)?, self.name(entry, "name")?);
-        let options = queue::read(&name, entry, &mut self.warnings).map_err(about("queue", &name))?;
-        self.drafts.entry(vhost).or_default().add_queue(Queue { name, options }, &mut self.warnings);
+        let object = Object::Queue(name.clone());
+        let options = queue::read(entry, &mut self.warnings.of(&vhost, &object)).map_err(about(&object))?;
+        draft(&mut self.drafts, vhost).add_queue(Queue { name, options }, &mut self.warnings);
         Ok(())
     }
 
@@ -141,7 +145,7 @@ impl Loader {
         let origin = Origin { index, has_key: key.is_some() };
         let arguments = to_headers(entry.table("arguments")?);
         let binding = Binding { source, destination, key: key.unwrap_or_default().into(), arguments };
-        self.drafts.entry(vhost).or_default().add_binding(binding, origin);
+        draft(&mut self.drafts, vhost).add_binding(binding, origin);
         Ok(())
     }
 
@@ -163,8 +167,12 @@ impl Loader {
     }
 }
 
-fn about(kind: &str, name: &str) -> impl Fn(Cause) -> Cause {
-    move |cause| format!("{kind} {}: {cause}", Quoted(name))
+fn draft(drafts: &mut BTreeMap<Arc<str>, Draft>, vhost: Arc<str>) -> &mut Draft {
+    drafts.entry(vhost).or_insert_with_key(Draft::new)
+}
+
+fn about(object: &Object) -> impl Fn(Cause) -> Cause {
+    move |cause| format!("{object}: {cause}")
 }
 
 /// A policy replaces an earlier one of the same name.

@@ -30,6 +30,7 @@ mod policy;
 mod queue;
 mod text;
 mod vhost;
+mod warning;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -38,6 +39,7 @@ use std::path::Path;
 pub use crate::{ApplyTo, Policy};
 pub use error::Error;
 pub use text::{MAX_FILE_BYTES, read_text};
+pub use warning::{Object, Warning, WarningRule};
 
 use crate::Topology;
 
@@ -47,13 +49,14 @@ const DEFAULT_VHOST: &str = "/";
 /// The routing topology of a whole broker.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Definitions {
-    /// Each vhost's topology, with the policies already applied. One that was read from a file
+    /// Each vhost's topology, with its policies matched to its exchanges and queues. One that was read from a file
     /// loads into a new [`Router`](crate::Router) without error.
     pub vhosts: BTreeMap<String, Topology>,
     /// The policies and operator policies, in file order.
     pub policies: Vec<Policy>,
-    /// What was left out or may not mean what its author thought.
-    pub warnings: Vec<String>,
+    /// What was left out, may not mean what its author thought, or has no effect here. At most 50 of a rule are
+    /// listed, and one more counts the rest.
+    pub warnings: Vec<Warning>,
 }
 
 impl Definitions {
@@ -75,7 +78,8 @@ impl Definitions {
     }
 
     fn parse(text: io::Result<String>) -> Result<Self, Error> {
-        let loader = document::parse(&text?)?;
+        let mut loader = loader::Loader::default();
+        document::parse(&text?, document::Syntax::Lenient, &mut loader)?;
         loader.finish()
     }
 

@@ -7,9 +7,10 @@ use ahash::{AHashMap, AHashSet};
 use fancy_regex::{BytesMode, Regex, RegexBuilder};
 
 use super::entry::{Entry, integer};
-use super::error::{Cause, Quoted, Warnings};
+use super::error::{Cause, Quoted};
 use super::json::{kind_of, to_headers};
 use super::queue::repair_settings;
+use super::warning::Warn;
 use crate::settings::{Policies, keys::KEYS};
 use crate::topology::ALTERNATE;
 use crate::{ApplyTo, Exchange, Policy, Queue, Standing, Topology, limits};
@@ -39,10 +40,9 @@ impl Policy {
         name: &str,
         operator: bool,
         entry: &mut Entry<'_>,
-        warnings: &mut Warnings,
+        warn: Warn,
     ) -> Result<Self, Cause> {
-        let mut warn = |cause: Cause| warnings.add(format_args!("policy {}: {cause}", Quoted(name)));
-        let definition = to_headers(repair_settings(entry.table("definition")?, "", &mut warn)?);
+        let definition = to_headers(repair_settings(entry.table("definition")?, "", warn)?);
         if let Some(value) = definition.get(ALTERNATE) {
             let name =
                 value.as_str().ok_or_else(|| format!("{ALTERNATE:?} must be a string, not {}", kind_of(value)))?;
@@ -143,22 +143,21 @@ pub(super) fn alternate(policies: &Policies) -> Option<&str> {
     policy?.definition.get(ALTERNATE)?.as_str()
 }
 
-/// Warns where it matters which of two policies with one priority RabbitMQ picks.
-pub(super) fn warn_of_ties(policies: &Policies, object: ApplyTo, name: &str, warnings: &mut Warnings) {
+/// Describes a tie in which it matters which policy RabbitMQ picks.
+pub(super) fn tie(policies: &Policies, object: ApplyTo, name: &str) -> Option<String> {
     let winners = policies.winners(object);
     let differ = |a: &Policy, b: &Policy| {
         let differs = |setting| a.definition.get(setting) != b.definition.get(setting);
         if object == ApplyTo::Exchanges { differs(ALTERNATE) } else { KEYS.iter().any(|key| differs(key.name())) }
     };
-    for (rival, _) in policies.standings(object).filter(|(_, standing)| *standing == Standing::Ties) {
-        if let Some(winner) = winners[usize::from(rival.operator)].filter(|winner| differ(winner, rival)) {
-            let [first, second, name] = [&winner.name, &rival.name, name].map(Quoted);
-            return warnings.add(format_args!(
-                "policies {first} and {second} match {name} with the same priority; \
-                 RabbitMQ may pick either, and {first} is used here"
-            ));
-        }
-    }
+    policies.standings(object).filter(|(_, standing)| *standing == Standing::Ties).find_map(|(rival, _)| {
+        let winner = winners[usize::from(rival.operator)].filter(|winner| differ(winner, rival))?;
+        let [first, second, name] = [&winner.name, &rival.name, name].map(Quoted);
+        Some(format!(
+            "policies {first} and {second} match {name} with the same priority; \
+             RabbitMQ may pick either, and {first} is used here"
+        ))
+    })
 }
 
 /// The policies that a topology's exchanges and queues are under, moved to `vhost`. Winners come before their ties.

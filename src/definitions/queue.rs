@@ -1,12 +1,13 @@
 //! A queue's entry, and the settings in its arguments or in a policy.
 
 use super::entry::{Entry, flag, integer};
-use super::error::{Cause, Quoted, Warnings};
+use super::error::Cause;
 use super::json::to_headers;
+use super::warning::{Warn, WarningRule};
 use crate::settings::keys::{self, Key, Shape};
 use crate::{Header, QueueOptions, QueueType, Value};
 
-pub(super) fn read(name: &str, entry: &mut Entry<'_>, warnings: &mut Warnings) -> Result<QueueOptions, Cause> {
+pub(super) fn read(entry: &mut Entry<'_>, warn: Warn) -> Result<QueueOptions, Cause> {
     let mut arguments = Entry { fields: entry.table("arguments")? };
     let mut options = QueueOptions {
         durable: entry.flag("durable")?.unwrap_or(true),
@@ -16,9 +17,8 @@ pub(super) fn read(name: &str, entry: &mut Entry<'_>, warnings: &mut Warnings) -
         delivery_limit: own_limit(&mut arguments, QueueOptions::CLASSIC_DELIVERY_LIMIT, 0)?,
         ..QueueOptions::default()
     };
-    let mut warn = |cause: Cause| warnings.add(format_args!("queue {}: {cause}", Quoted(name)));
     arguments.fields.sort();
-    options.arguments = to_headers(repair_settings(arguments.fields, "x-", &mut warn)?);
+    options.arguments = to_headers(repair_settings(arguments.fields, "x-", warn)?);
     // An export gives the type here for a queue that was declared without one.
     let exported_type = entry.text("type")?.and_then(|name| QueueType::parse(&name));
     if options.declared(&keys::QUEUE_TYPE).is_none() {
@@ -51,11 +51,7 @@ fn own_limit<N: TryFrom<i64>>(arguments: &mut Entry<'_>, name: &str, least: i64)
 
 /// Gives each setting among `fields` the type that it should have had, or leaves it out with a warning. A queue
 /// whose length is in doubt cannot be run at all, so that is refused.
-pub(super) fn repair_settings<'a>(
-    fields: Vec<Header<'a>>,
-    prefix: &str,
-    warn: &mut dyn FnMut(Cause),
-) -> Result<Vec<Header<'a>>, Cause> {
+pub(super) fn repair_settings<'a>(fields: Vec<Header<'a>>, prefix: &str, warn: Warn) -> Result<Vec<Header<'a>>, Cause> {
     let mut repaired = Vec::with_capacity(fields.len());
     for (name, value) in fields {
         let Some(key) = name.strip_prefix(prefix).and_then(keys::named) else {
@@ -69,7 +65,7 @@ pub(super) fn repair_settings<'a>(
         match repair(key, value) {
             Some(value) => repaired.push((name, value)),
             None if matches!(key.name(), "max-length" | "overflow") => return Err(fault()),
-            None => warn(format!("{}; it is left out", fault())),
+            None => warn(WarningRule::BadValue, &format!("{}; it is left out", fault())),
         }
     }
     Ok(repaired)

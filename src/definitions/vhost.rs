@@ -1,22 +1,24 @@
 //! One vhost's entries, checked against each other once all of them have been read.
 
+use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 use std::sync::{Arc, LazyLock};
 
 use ahash::AHashMap;
 
-use super::error::{Cause, Quoted, Warnings};
+use super::error::{Cause, Quoted};
 use super::policy::{self, Rules};
-use super::queue;
+use super::warning::{Object, WarningRule, Warnings};
+use super::{exchange, queue};
 use crate::matching::consistent_hash::parse_weight;
-use crate::topology::ALTERNATE;
+use crate::topology::{ALTERNATE, OPTIONAL_EXCHANGES, RESERVED_PREFIX};
 use crate::{
-    ApplyTo, Binding, Destination, Exchange, ExchangeKind, HeaderTests, Queue, QueueOptions, QueueType, Router,
-    Topology, TopologyError, limits,
+    ApplyTo, Binding, Destination, Exchange, ExchangeKind, ExchangeOptions, HeaderTests, Queue, QueueOptions,
+    QueueType, Router, Topology, TopologyError, limits,
 };
 
-const RESERVED_PREFIX: &str = "amq.";
 const GENERATED_PREFIX: &str = "amq.gen-";
+const DECLARED_TWICE: &str = " is declared twice, differently; the first is used";
 
 static PREDECLARED: LazyLock<Vec<Exchange>> = LazyLock::new(|| Router::new().topology().exchanges);
 
@@ -30,10 +32,12 @@ pub(super) struct Origin {
 
 #[derive(Default)]
 pub(super) struct Draft {
+    name: Arc<str>,
     /// Whether the file's `vhosts` has it.
     pub listed: bool,
     /// The type of queues that name none.
     pub queue_type: QueueType,
+    pub is_from_lavinmq: bool,
     topology: Topology,
     /// Positions in `topology`.
     exchanges: AHashMap<Arc<str>, usize>,
@@ -42,19 +46,20 @@ pub(super) struct Draft {
 }
 
 impl Draft {
+    pub fn new(name: &Arc<str>) -> Self {
+        Self { name: name.clone(), ..Self::default() }
+    }
+
     pub fn add_exchange(&mut self, exchange: Exchange, warnings: &mut Warnings) -> Result<(), Cause> {
-        let name = Quoted(&exchange.name);
+        let object = Object::Exchange(exchange.name.clone());
         if predeclared(&exchange.name).is_some() {
             return Ok(());
         }
-        if exchange.name.starts_with(RESERVED_PREFIX) {
-            warnings.add(format_args!("exchange {name} is left out, as in RabbitMQ: the name is reserved"));
+        if is_reserved_exchange(&exchange.name) {
+            let text = " is left out, as in RabbitMQ: the name is reserved";
+            warnings.about(&self.name, object, WarningRule::ReservedName, text);
             return Ok(());
         }
-        let options = &exchange.options;
-        (options.alternate.as_deref().map_or(Ok(()), limits::check_name))
-            .and(limits::check_headers(&options.arguments))
-            .map_err(|error| format!("exchange {name}: {error}"))?;
         match self.exchanges.entry(exchange.name.clone()) {
             Entry::Vacant(slot) => {
                 slot.insert(self.topology.exchanges.len());
@@ -64,15 +69,15 @@ impl Draft {
                 let (first, second) = (&self.topology.exchanges[*slot.get()].options, &exchange.options);
                 if first.kind != second.kind {
                     let [first, second] = [first, second].map(|options| Quoted(options.kind.as_str()));
-                    return Err(format!("exchange {name} is declared twice, with the types {first} and {second}"));
+                    return Err(format!("{object} is declared twice, with the types {first} and {second}"));
                 }
                 if (first.internal, &first.alternate) != (second.internal, &second.alternate) {
                     return Err(format!(
-                        r#"exchange {name} is declared twice, with a different "internal" or alternate exchange"#
+                        r#"{object} is declared twice, with a different "internal" or alternate exchange"#
                     ));
                 }
                 if first != second {
-                    warnings.add(format_args!("exchange {name} is declared twice, differently; the first is used"));
+                    warnings.about(&self.name, object, WarningRule::DeclaredTwice, DECLARED_TWICE);
                 }
             }
         }
@@ -80,10 +85,9 @@ impl Draft {
     }
 
     pub fn add_queue(&mut self, queue: Queue, warnings: &mut Warnings) {
-        let name = Quoted(&queue.name);
+        let object = Object::Queue(queue.name.clone());
         if is_reserved_queue(&queue.name) {
-            warnings.add(format_args!("queue {name} is left out: the name is reserved"));
-            return;
+            return warnings.about(&self.name, object, WarningRule::ReservedName, " is left out: the name is reserved");
         }
         match self.queues.entry(queue.name.clone()) {
             Entry::Vacant(slot) => {
@@ -91,7 +95,7 @@ impl Draft {
                 self.topology.queues.push(queue);
             }
             Entry::Occupied(slot) if self.topology.queues[*slot.get()] != queue => {
-                warnings.add(format_args!("queue {name} is declared twice, differently; the first is used"));
+                warnings.about(&self.name, object, WarningRule::DeclaredTwice, DECLARED_TWICE);
             }
             Entry::Occupied(_) => {}
         }
@@ -102,36 +106,77 @@ impl Draft {
         self.origins.push(origin);
     }
 
-    pub fn finish(mut self, vhost: &str, rules: &mut Rules, warnings: &mut Warnings) -> Result<Topology, Cause> {
-        self.resolve_bindings(vhost, warnings)?;
-        let Self { mut topology, queue_type, .. } = self;
-        topology.exchanges.extend(PREDECLARED.iter().cloned());
-        for exchange in &mut topology.exchanges {
-            let policies = rules.matching(ApplyTo::Exchanges, &exchange.name)?;
-            policy::warn_of_ties(&policies, ApplyTo::Exchanges, &exchange.name, warnings);
-            exchange.policy_alternate = policy::alternate(&policies).map(str::to_owned);
-            exchange.options.policies = policies;
+    pub fn finish(mut self, rules: &mut Rules, warnings: &mut Warnings) -> Result<Topology, Cause> {
+        self.resolve_bindings(warnings)?;
+        self.settle_exchanges(rules, warnings)?;
+        self.settle_queues(rules, warnings)?;
+        self.warn_of_ignored_settings(warnings);
+        Ok(self.topology)
+    }
+
+    fn settle_exchanges(&mut self, rules: &mut Rules, warnings: &mut Warnings) -> Result<(), Cause> {
+        let (vhost, exchanges) = (&self.name, &mut self.topology.exchanges);
+        exchanges.extend(PREDECLARED.iter().cloned());
+        for Exchange { name, options, policy_alternate } in exchanges.iter_mut() {
+            let object = Object::Exchange(name.clone());
+            if self.is_from_lavinmq {
+                exchange::read_as_lavinmq(options, &mut warnings.of(vhost, &object));
+            }
+            (options.alternate.as_deref().map_or(Ok(()), limits::check_name))
+                .and(limits::check_headers(&options.arguments))
+                .map_err(|error| format!("{object} in vhost {}: {error}", Quoted(vhost)))?;
+            options.policies = rules.matching(ApplyTo::Exchanges, name)?;
+            *policy_alternate = policy::alternate(&options.policies).map(str::to_owned);
+            if let Some(tie) = policy::tie(&options.policies, ApplyTo::Exchanges, name) {
+                warnings.add(WarningRule::PolicyTie, Some(vhost), Some(object), format_args!("{tie}"));
+            }
         }
-        topology.exchanges.retain(|exchange| !exchange.is_predeclared() || has_exchange_policy(exchange));
-        for queue in &mut topology.queues {
-            queue::settle_type(&mut queue.options, queue_type);
-            let object = queue.options.type_in_force().into();
-            queue.options.policies = rules.matching(object, &queue.name)?;
-            policy::warn_of_ties(&queue.options.policies, object, &queue.name, warnings);
-            limits::check_headers(&queue.options.arguments)
-                .map_err(|error| format!("queue {} in vhost {}: {error}", Quoted(&queue.name), Quoted(vhost)))?;
+        exchanges.retain(|exchange| !exchange.is_predeclared() || has_exchange_policy(exchange));
+        Ok(())
+    }
+
+    fn settle_queues(&mut self, rules: &mut Rules, warnings: &mut Warnings) -> Result<(), Cause> {
+        for Queue { name, options } in &mut self.topology.queues {
+            let object = Object::Queue(name.clone());
+            queue::settle_type(options, self.queue_type);
+            limits::check_headers(&options.arguments)
+                .map_err(|error| format!("{object} in vhost {}: {error}", Quoted(&self.name)))?;
+            let kind = options.type_in_force().into();
+            options.policies = rules.matching(kind, name)?;
+            if let Some(tie) = policy::tie(&options.policies, kind, name) {
+                warnings.add(WarningRule::PolicyTie, Some(&self.name), Some(object), format_args!("{tie}"));
+            }
         }
-        Ok(topology)
+        Ok(())
+    }
+
+    /// One warning for each setting, however many queues or exchanges have it.
+    fn warn_of_ignored_settings(&self, warnings: &mut Warnings) {
+        let Topology { exchanges, queues, .. } = &self.topology;
+        let of_queues = queues.iter().map(|it| (Object::Queue(it.name.clone()), it.ignored_settings()));
+        let of_exchanges = exchanges.iter().map(|it| (Object::Exchange(it.name.clone()), it.ignored_settings()));
+        let mut holders = BTreeMap::new();
+        for (object, settings) in of_queues.chain(of_exchanges) {
+            for setting in settings {
+                holders.entry(setting).and_modify(|(_, others)| *others += 1).or_insert((object.clone(), 0));
+            }
+        }
+        for (setting, (first, others)) in holders {
+            let others = if others > 0 { format!(" and {others} more") } else { String::new() };
+            let value = if setting == "x-queue-type" { r#": "stream""# } else { "" };
+            let text = format_args!("{others}: the engine does not act on {}{value}", Quoted(setting));
+            warnings.about(&self.name, first, WarningRule::IgnoredSetting, text);
+        }
     }
 
     /// Keeps the bindings that can carry a message, in place and in order.
-    fn resolve_bindings(&mut self, vhost: &str, warnings: &mut Warnings) -> Result<(), Cause> {
-        let mut bindings = std::mem::take(&mut self.topology.bindings);
+    fn resolve_bindings(&mut self, warnings: &mut Warnings) -> Result<(), Cause> {
+        let (mut bindings, vhost) = (std::mem::take(&mut self.topology.bindings), self.name.clone());
         let mut kept = 0;
         for (position, origin) in std::mem::take(&mut self.origins).into_iter().enumerate() {
             let binding = &bindings[position];
             let place = || {
-                let [source, destination, vhost] = [&binding.source, binding.destination.name(), vhost].map(Quoted);
+                let [source, destination, vhost] = [&binding.source, binding.destination.name(), &vhost].map(Quoted);
                 format!("bindings[{}] ({source} to {destination} in vhost {vhost})", origin.index)
             };
             match self.resolve(binding, origin, warnings).map_err(|cause| format!("{}: {cause}", place()))? {
@@ -140,7 +185,12 @@ impl Draft {
                     kept += 1;
                 }
                 Verdict::Implied => {}
-                Verdict::LeaveOut(reason) => warnings.add(format_args!("{} is left out: {reason}", place())),
+                Verdict::LeaveOut(reason) => warnings.add(
+                    WarningRule::BindingLeftOut,
+                    Some(&vhost),
+                    Some(Object::from(&binding.destination)),
+                    format_args!("{} is left out: {reason}", place()),
+                ),
             }
         }
         bindings.truncate(kept);
@@ -155,18 +205,16 @@ impl Draft {
         if source.is_empty() && matches!(destination, Destination::Queue(queue) if **queue == **key) {
             return Ok(Verdict::Implied);
         }
-        let reserved = |exchange: &str| {
-            exchange.is_empty() || (exchange.starts_with(RESERVED_PREFIX) && predeclared(exchange).is_none())
-        };
-        if reserved(source) || matches!(destination, Destination::Exchange(exchange) if reserved(exchange)) {
-            return Ok(Verdict::LeaveOut("it joins the default exchange, or one of the broker's own"));
+        let is_unbindable = |exchange: &str| exchange.is_empty() || is_reserved_exchange(exchange);
+        if is_unbindable(source) || matches!(destination, Destination::Exchange(exchange) if is_unbindable(exchange)) {
+            return Ok(Verdict::LeaveOut("it joins the default exchange, or one with a reserved name"));
         }
 
-        let kind = self.kind_of(source)?;
+        let kind = self.kind_of(source, warnings)?;
         check_binding(binding, kind).map_err(|error| error.to_string())?;
         let can_match = origin.has_key || !matches!(kind, ExchangeKind::Direct | ExchangeKind::Topic);
         match destination {
-            Destination::Exchange(exchange) => drop(self.kind_of(exchange)?),
+            Destination::Exchange(exchange) => drop(self.kind_of(exchange, warnings)?),
             Destination::Queue(queue) if self.queues.contains_key(queue) => {}
             Destination::Queue(queue) if is_reserved_queue(queue) => {
                 return Ok(Verdict::LeaveOut("the queue's name is reserved"));
@@ -176,26 +224,43 @@ impl Draft {
         Ok(if can_match { Verdict::Keep } else { Verdict::LeaveOut(r#"with no "routing_key" it matches nothing"#) })
     }
 
-    fn kind_of(&self, name: &str) -> Result<&ExchangeKind, Cause> {
-        let declared = self.exchanges.get(name).map(|&position| &self.topology.exchanges[position]);
-        declared.or_else(|| predeclared(name)).map(|exchange| &exchange.options.kind).ok_or_else(|| {
-            format!(
-                "exchange {} is not declared, and its type cannot be guessed. If it is internal: \
-                 `rabbitmqctl export_definitions` leaves those out, but the HTTP export (/api/definitions) has them",
-                Quoted(name)
-            )
-        })
+    fn kind_of(&mut self, name: &Arc<str>, warnings: &mut Warnings) -> Result<&ExchangeKind, Cause> {
+        if let Some(&position) = self.exchanges.get(name) {
+            return Ok(&self.topology.exchanges[position].options.kind);
+        }
+        if let Some(exchange) = predeclared(name) {
+            return Ok(&exchange.options.kind);
+        }
+        self.add_absent_exchange(name, warnings)?;
+        self.kind_of(name, warnings)
+    }
+
+    /// No export has the exchanges that a broker makes for its own events and logs.
+    fn add_absent_exchange(&mut self, name: &Arc<str>, warnings: &mut Warnings) -> Result<(), Cause> {
+        let object = Object::Exchange(name.clone());
+        let options = if OPTIONAL_EXCHANGES.contains(&&**name) {
+            ExchangeOptions::new(ExchangeKind::Topic).internal()
+        } else if self.is_from_lavinmq {
+            exchange::left_out_by_lavinmq(name, &mut warnings.of(&self.name, &object))
+        } else {
+            return Err(format!(
+                "{object} is not declared, and its type cannot be guessed. If it is internal: \
+                 `rabbitmqctl export_definitions` leaves those out, but the HTTP export (/api/definitions) has them"
+            ));
+        };
+        self.add_exchange(Exchange { name: name.clone(), options, policy_alternate: None }, warnings)
     }
 
     /// `rabbitmqctl export_definitions` leaves out exclusive queues but keeps their bindings.
     fn add_absent_queue(&mut self, name: &Arc<str>, warnings: &mut Warnings) -> Result<(), Cause> {
-        let queue = Quoted(name);
+        let queue = Object::Queue(name.clone());
         if self.exchanges.contains_key(name) {
             return Err(format!(
-                r#"there is no queue {queue}, but there is such an exchange; declare the queue or set "destination_type" to "exchange""#
+                r#"there is no {queue}, but there is such an exchange; declare the queue or set "destination_type" to "exchange""#
             ));
         }
-        warnings.add(format_args!("queue {queue} is bound but not declared (an exclusive queue?); it is added"));
+        let text = " is bound but not declared (an exclusive queue?); it is added";
+        warnings.about(&self.name, queue, WarningRule::UndeclaredQueue, text);
         self.add_queue(Queue { name: name.clone(), options: QueueOptions::default() }, warnings);
         Ok(())
     }
@@ -223,8 +288,12 @@ fn has_exchange_policy(exchange: &Exchange) -> bool {
     settings.any(|(name, _)| name == ALTERNATE || name.starts_with("federation-"))
 }
 
-fn predeclared(name: &str) -> Option<&'static Exchange> {
+pub(super) fn predeclared(name: &str) -> Option<&'static Exchange> {
     PREDECLARED.iter().find(|exchange| &*exchange.name == name)
+}
+
+fn is_reserved_exchange(name: &str) -> bool {
+    name.starts_with(RESERVED_PREFIX) && predeclared(name).is_none() && !OPTIONAL_EXCHANGES.contains(&name)
 }
 
 fn is_reserved_queue(name: &str) -> bool {

@@ -2,15 +2,17 @@
 
 use super::editor::{Editor, Event};
 use super::ledger::{Details, Ends, Line};
-use super::rules::{self, clean};
+use super::rules;
 use crate::matching::{Matcher, Target};
+use crate::persistent::TextMap;
 use crate::settings::keys;
 use crate::snapshot::{ExchangeEntry, QueueEntry};
+use crate::topology::{OPTIONAL_EXCHANGES, without_line_breaks};
 use crate::{
     Binding, Destination, Exchange, ExchangeId, ExchangeKind, ExchangeOptions, Headers, Overflow, Queue, QueueId,
     QueueOptions, Snapshot, Topology, TopologyError, limits,
 };
-use std::{fmt, sync::Arc};
+use std::{borrow::Cow, fmt, sync::Arc};
 
 type Result<T> = std::result::Result<T, TopologyError>;
 
@@ -43,16 +45,16 @@ impl<'a> Link<'a> {
         let to_exchange = matches!(destination, Destination::Exchange(_));
         Self { source, destination: destination.name(), to_exchange, key, arguments }
     }
-
-    fn with_clean_names<R>(self, then: impl FnOnce(Link) -> R) -> R {
-        then(Link { source: &clean(self.source), destination: &clean(self.destination), ..self })
-    }
 }
 
 impl Edit<'_> {
     /// Declares an exchange. Declaring it again with the same options does nothing.
     pub fn declare_exchange(&mut self, name: &str, options: impl Into<ExchangeOptions>) -> Result<ExchangeId> {
-        self.ensure_exchange(&clean(name), options.into())
+        let name = meant(name, &self.draft.exchange_names);
+        if self.draft.exchange_id(&name).is_none() {
+            rules::check_not_reserved(&name)?;
+        }
+        self.ensure_exchange(&name, options.into())
     }
 
     /// Declares a queue with the default options. See [`declare_queue_with`](Self::declare_queue_with).
@@ -63,7 +65,7 @@ impl Edit<'_> {
     /// Declares a queue. Declaring it again with the same options does nothing. An empty name is replaced by a
     /// generated one, which [`Snapshot::queue_name`] tells.
     pub fn declare_queue_with(&mut self, name: &str, options: QueueOptions) -> Result<QueueId> {
-        let mut name = clean(name);
+        let mut name = meant(name, &self.draft.queue_names);
         if name.is_empty() {
             name = rules::generated_queue_name(self.editor.next_generation()).into();
         } else if self.draft.queue_id(&name).is_none() {
@@ -80,27 +82,27 @@ impl Edit<'_> {
 
     /// Binds a queue to an exchange, with no arguments. Binding it again does nothing.
     pub fn bind(&mut self, exchange: &str, queue: &str, key: &str) -> Result<()> {
-        Link::plain(exchange, queue, key).with_clean_names(|link| self.link(link))
+        self.link(Link::plain(exchange, queue, key))
     }
 
     /// Removes what [`bind`](Self::bind) made. Succeeds if there is no such binding.
     pub fn unbind(&mut self, exchange: &str, queue: &str, key: &str) -> Result<()> {
-        Link::plain(exchange, queue, key).with_clean_names(|link| self.unlink(link))
+        self.unlink(Link::plain(exchange, queue, key))
     }
 
     /// Adds any binding: one with arguments, or one to an exchange. Adding it again does nothing.
     pub fn add_binding(&mut self, binding: &Binding) -> Result<()> {
-        Link::of(binding).with_clean_names(|link| self.link(link))
+        self.link(Link::of(binding))
     }
 
     /// Removes the identical binding. Succeeds if there is none.
     pub fn remove_binding(&mut self, binding: &Binding) -> Result<()> {
-        Link::of(binding).with_clean_names(|link| self.unlink(link))
+        self.unlink(Link::of(binding))
     }
 
     /// Deletes an exchange and the bindings from and to it. Succeeds if there is none.
     pub fn delete_exchange(&mut self, name: &str) -> Result<()> {
-        let name = clean(name);
+        let name = meant(name, &self.draft.exchange_names);
         rules::check_not_default(&name).and(rules::check_not_reserved(&name))?;
         self.destroy_exchanges(Vec::from_iter(self.draft.exchange_id(&name)));
         Ok(())
@@ -108,7 +110,7 @@ impl Edit<'_> {
 
     /// Deletes an exchange, unless a binding leads from it.
     pub fn delete_exchange_if_unused(&mut self, name: &str) -> Result<()> {
-        let name = clean(name);
+        let name = meant(name, &self.draft.exchange_names);
         rules::check_not_reserved(&name)?;
         match self.draft.exchange_id(&name).and_then(|id| self.editor.ledger.first_from(id.index)) {
             Some(_) => Err(TopologyError::InUse(name.into())),
@@ -118,7 +120,7 @@ impl Edit<'_> {
 
     /// Deletes a queue and its bindings. Succeeds if there is none.
     pub fn delete_queue(&mut self, name: &str) -> Result<()> {
-        if let Some(id) = self.draft.queue_id(&clean(name)) {
+        if let Some(id) = self.draft.queue_id(name) {
             self.destroy_queue(id);
         }
         Ok(())
@@ -128,7 +130,8 @@ impl Edit<'_> {
     /// exchanges too. An alternate that the exchange was declared with wins over it.
     pub fn set_policy_alternate(&mut self, exchange: &str, alternate: Option<&str>) -> Result<()> {
         alternate.map_or(Ok(()), limits::check_name)?;
-        let entry = self.draft.entry_named(exchange).ok_or_else(|| TopologyError::UnknownExchange(exchange.into()))?;
+        let exchange = meant(exchange, &self.draft.exchange_names);
+        let entry = self.draft.entry_named(&exchange).ok_or_else(|| TopologyError::UnknownExchange(exchange.into()))?;
         if entry.declared.policy_alternate.as_deref() != alternate {
             update_exchange(entry.id.index, &mut self.draft, |entry| {
                 Arc::make_mut(&mut entry.declared).policy_alternate = alternate.map(String::from);
@@ -142,6 +145,9 @@ impl Edit<'_> {
     pub fn load(&mut self, topology: &Topology) -> Result<()> {
         for exchange in &topology.exchanges {
             if !exchange.is_predeclared() {
+                if !OPTIONAL_EXCHANGES.contains(&&*exchange.name) {
+                    rules::check_not_reserved(&exchange.name)?;
+                }
                 self.ensure_exchange(&exchange.name, exchange.options.clone())?;
             }
             if let Some(alternate) = &exchange.policy_alternate {
@@ -154,10 +160,9 @@ impl Edit<'_> {
 
     fn ensure_exchange(&mut self, name: &str, options: ExchangeOptions) -> Result<ExchangeId> {
         rules::check_not_default(name)?;
-        if let Some(entry) = self.draft.entry_named(name) {
+        if let Some(entry) = self.draft.entry_named(name).filter(|entry| *entry.declared.name == *name) {
             return rules::check_same_exchange(name, &entry.declared.options, &options).map(|()| entry.id);
         }
-        rules::check_not_reserved(name)?;
         std::iter::once(name).chain(options.alternate.as_deref()).try_for_each(limits::check_name)?;
         limits::check_headers(&options.arguments)?;
         Ok(self.create_exchange(name, options))
@@ -178,7 +183,8 @@ impl Edit<'_> {
     fn ensure_queue(&mut self, queue: Queue) -> Result<QueueId> {
         let Queue { name, options } = &queue;
         options.check_values(name)?;
-        if let Some((id, old)) = self.draft.queue_id(name).and_then(|id| Some((id, self.draft.queue(id)?))) {
+        let existing = self.draft.queue_id(name).and_then(|id| Some((id, self.draft.queue(id)?)));
+        if let Some((id, old)) = existing.filter(|(_, old)| old.name == *name) {
             return rules::check_same_queue(name, &old.options, options).map(|()| id);
         }
         limits::check_name(name).and(limits::check_headers(&options.arguments))?;
@@ -195,19 +201,24 @@ impl Edit<'_> {
     }
 
     fn resolve(&self, link: &Link) -> Result<(Ends, Target)> {
-        rules::check_not_default(link.source)?;
-        if link.to_exchange {
-            rules::check_not_default(link.destination)?;
-        }
         limits::check_name(link.source).and(limits::check_name(link.destination))?;
         limits::check_binding(link.key, link.arguments)?;
-        let exchange =
-            |name: &str| self.draft.exchange_id(name).ok_or_else(|| TopologyError::UnknownExchange(name.into()));
+        let exchange = |name: &str| {
+            let name = meant(name, &self.draft.exchange_names);
+            rules::check_not_default(&name)?;
+            self.draft.exchange_id(&name).ok_or_else(|| TopologyError::UnknownExchange(name.into()))
+        };
         let queue = |name: &str| self.draft.queue_id(name).ok_or_else(|| TopologyError::UnknownQueue(name.into()));
-        let source = exchange(link.source)?.index;
-        let target =
-            if link.to_exchange { exchange(link.destination)?.into() } else { Target::from(queue(link.destination)?) };
-        Ok((Ends { source, destination: target.slot() }, target))
+        let target = if link.to_exchange {
+            exchange(link.destination).map(Target::from)
+        } else {
+            queue(link.destination).map(Target::from)
+        };
+        match (exchange(link.source), target) {
+            (Ok(source), Ok(target)) => Ok((Ends { source: source.index, destination: target.slot() }, target)),
+            // Unbinding forgives a missing end, but never the default exchange.
+            (_, Err(error @ TopologyError::DefaultExchange)) | (Err(error), _) | (_, Err(error)) => Err(error),
+        }
     }
 
     fn link(&mut self, link: Link) -> Result<()> {
@@ -288,6 +299,11 @@ impl Edit<'_> {
 fn update_exchange<R>(index: u32, draft: &mut Arc<Snapshot>, change: impl FnOnce(&mut ExchangeEntry) -> R) -> R {
     let exchanges = &mut Arc::make_mut(draft).exchanges;
     exchanges.update(index as usize, |entry| Arc::make_mut(entry.as_mut().expect("the exchange exists")).change(change))
+}
+
+/// The name that a call means, among `names`. Only what was loaded can have line breaks in its own.
+fn meant<'n>(name: &'n str, names: &TextMap<Target>) -> Cow<'n, str> {
+    without_line_breaks(name).filter(|_| names.get(name.as_bytes()).is_none()).map_or(name.into(), Cow::Owned)
 }
 
 /// Undoes whatever was not committed, also when the caller's closure panics.

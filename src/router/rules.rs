@@ -1,19 +1,8 @@
 //! RabbitMQ's rules for names, for redeclaring, and for the identity of a binding.
 
 use crate::hash::hash_any;
+use crate::topology::RESERVED_PREFIX;
 use crate::{ExchangeOptions, Headers, QueueOptions, TopologyError};
-use std::borrow::Cow;
-
-const RESERVED_PREFIX: &str = "amq.";
-
-/// A name without the line breaks that RabbitMQ drops from it.
-pub(super) fn clean(name: &str) -> Cow<'_, str> {
-    if name.bytes().any(|byte| matches!(byte, b'\r' | b'\n')) {
-        name.replace(['\r', '\n'], "").into()
-    } else {
-        name.into()
-    }
-}
 
 pub(super) fn check_not_default(exchange: &str) -> Result<(), TopologyError> {
     if exchange.is_empty() { Err(TopologyError::DefaultExchange) } else { Ok(()) }

@@ -129,15 +129,25 @@ impl Snapshot {
         self.entry(self.exchange_id(name)?)
     }
 
-    /// The id of the exchange with this name.
+    /// The id of the exchange with this name. Line breaks in a name are dropped, as when it is declared.
     #[inline(always)]
     pub fn exchange_id(&self, name: &str) -> Option<ExchangeId> {
-        self.exchange_names.get(name.as_bytes()).map(Target::as_exchange)
+        let found = self.exchange_names.get(name.as_bytes()).map(Target::as_exchange);
+        found.or_else(|| self.exchange_id_without_line_breaks(name))
     }
 
-    /// The id of the queue with this name.
+    /// The id of the queue with this name. Line breaks in a name are dropped, as when it is declared.
     pub fn queue_id(&self, name: &str) -> Option<QueueId> {
-        self.queue_names.get(name.as_bytes()).map(Target::as_queue)
+        let found = self.queue_names.get(name.as_bytes()).map(Target::as_queue);
+        found.or_else(|| self.queue_id(&crate::topology::without_line_breaks(name)?))
+    }
+
+    /// An exchange is found by the name that declared it. Nobody declares the built-in ones, so for those a
+    /// line break makes a wrong name, as in a publish to RabbitMQ.
+    #[cold]
+    fn exchange_id_without_line_breaks(&self, name: &str) -> Option<ExchangeId> {
+        let entry = self.entry_named(&crate::topology::without_line_breaks(name)?)?;
+        (!entry.declared.is_predeclared()).then_some(entry.id)
     }
 
     /// The exchange with this id, unless it is stale.

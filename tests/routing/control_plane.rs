@@ -249,7 +249,25 @@ fn line_breaks_leave_names_but_stay_in_keys() {
     let snapshot = router.snapshot();
     assert_eq!(route(&snapshot, "x", "k\n", &[]), queues(&["q"]));
     assert_eq!(route(&snapshot, "x", "k", &[]), queues(&[]));
-    assert_eq!(route(&snapshot, "x\n", "k\n", &[]), Err("not_found"));
+    assert_eq!(route(&snapshot, "x\n", "k\n", &[]), queues(&["q"]));
+    assert_eq!(snapshot.exchange_id("\rx"), Some(router.declare_exchange("x\n", Direct).unwrap()));
+    assert_eq!(snapshot.queue_id("q\r\n"), Some(router.declare_queue("q\n").unwrap()));
+    assert_eq!(router.bind("\n", "q", ""), Err(TopologyError::DefaultExchange));
+    router.set_policy_alternate("x\n", Some("amq.fanout")).unwrap();
+    router.bind("amq.fanout\n", "q", "").unwrap();
+    assert_eq!(route(&router.snapshot(), "x", "k", &[]), queues(&["q"]));
+}
+
+#[test]
+fn a_loaded_name_keeps_its_line_break_and_every_call_finds_it() {
+    let router = router(Direct);
+    let loaded = leveret::Queue { name: "q\n".into(), options: QueueOptions::default() };
+    router.load(&leveret::Topology { queues: vec![loaded], ..Default::default() }).unwrap();
+    assert_eq!(router.snapshot().queue_id("q\n"), Some(router.declare_queue("q\n").unwrap()));
+    router.bind("x", "q\n", "k").unwrap();
+    assert_eq!(route(&router.snapshot(), "x", "k", &[]), queues(&["q\n"]));
+    router.delete_queue("q\n").unwrap();
+    assert_eq!(router.snapshot().queues().map(|(_, queue)| &*queue.name).collect::<Vec<_>>(), ["q", "r"]);
 }
 
 #[test]

@@ -97,7 +97,8 @@ fn reads_files_as_people_write_them() {
     for case in cases {
         let definitions = read(&case);
         check(&case, &definitions);
-        assert_eq!(definitions.warnings.len(), usize::from(case.ends_with("export-absent-queue")), "{case:?}");
+        let mistakes = definitions.warnings.iter().filter(|warning| warning.rule.is_mistake());
+        assert_eq!(mistakes.count(), usize::from(case.ends_with("export-absent-queue")), "{case:?}");
     }
 }
 
@@ -121,7 +122,7 @@ fn exports_read_back_the_same() {
         let copy = Definitions::from_slice(original.to_json().as_bytes()).unwrap();
         assert_eq!(copy.vhosts, original.vhosts, "{case:?}");
 
-        // A router knows no policies, only their effects.
+        // A router knows only the policies that match something in it.
         let vhosts = original.vhosts.iter().map(|(name, topology)| (name.clone(), load(topology).topology()));
         let exported = Definitions { vhosts: vhosts.collect(), ..Definitions::default() }.to_json();
         check(&case, &Definitions::from_slice(exported.as_bytes()).unwrap());

@@ -155,7 +155,7 @@ fn what_cannot_work_is_loaded_with_a_warning() {
         (bound("fanout", "").replacen('{', r#"{"vhosts": [{"name": "a"}],"#, 1), "not listed", queues(&["q"])),
         (internal, "has no effect", queues(&["q"])),
         (from(""), "the default exchange", queues(&[])),
-        (from("amq.rabbitmq.event"), "the broker's own", queues(&[])),
+        (from("amq.mine"), "a reserved name", queues(&[])),
         (bound("fanout", "").replace(r#""q""#, r#""amq.q""#), "reserved", queues(&[])),
     ];
     for (json, warning, expected) in cases {
@@ -169,7 +169,7 @@ fn what_cannot_work_is_loaded_with_a_warning() {
 fn warnings_are_capped() {
     let queues: String = (0..500).map(|n| format!(r#"{{"name": "amq.{n}"}},"#)).collect();
     let warnings = read(&format!(r#"{{"queues": [{queues}]}}"#)).warnings;
-    assert_eq!(warnings[50..], ["and 450 more warnings"]);
+    assert_eq!(warnings[50..], ["and 450 more warnings of the rule reserved-name"]);
 }
 
 #[test]

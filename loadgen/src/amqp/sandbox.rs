@@ -177,10 +177,10 @@ fn carry_on() -> Result<()> {
 async fn declare_exchange(channel: &Channel, exchange: &TetheredExchange, timeout: Duration) -> Result<()> {
     carry_on()?;
     let options = &exchange.options;
-    let kind = options.declared_type.as_deref().unwrap_or(options.kind.as_str());
+    let kind = options.declared_type.as_deref().filter(|_| options.is_delayed()).unwrap_or(options.kind.as_str());
     let declare = async {
         let mut arguments = table(&options.arguments)?;
-        let delayed = options.declared_type.as_ref().map(|_| options.kind.as_str());
+        let delayed = options.is_delayed().then(|| options.kind.as_str());
         for (name, value) in [("alternate-exchange", options.alternate.as_deref()), ("x-delayed-type", delayed)] {
             if let Some(value) = value {
                 arguments.insert(name.into(), AMQPValue::LongString(value.into()));
