@@ -1,8 +1,9 @@
 //! Bindings and messages in words, for `route`, `check` and `diff`. Users' text is quoted and escaped.
 
 use std::fmt::{self, Display};
+use std::time::Duration;
 
-use leveret::{Binding, Destination, ExchangeKind};
+use leveret::{Binding, DeathReason, Destination, ExchangeKind, Origin, Policy};
 use serde::Serialize;
 
 use crate::messages::Publish;
@@ -49,6 +50,37 @@ pub fn message(message: &Publish) -> impl Display {
         write!(f, "{} to {}", label(message), exchange(&message.exchange))?;
         message.vhost.iter().try_for_each(|vhost| write!(f, " in vhost {}", quote(vhost)))
     })
+}
+
+/// `policy "limits"` or `operator policy "caps"`.
+pub fn policy(policy: &Policy) -> String {
+    format!("{}policy {}", if policy.operator { "operator " } else { "" }, quote(&policy.name))
+}
+
+/// Where a setting came from: `argument`, `policy "limits"` or `default`.
+pub fn origin(origin: Origin<'_>) -> String {
+    match origin {
+        Origin::Options => "option".into(),
+        Origin::Argument => "argument".into(),
+        Origin::Policy(winner) => policy(winner),
+        Origin::Default => "default".into(),
+    }
+}
+
+/// `1s 500ms`.
+pub fn duration(duration: Duration) -> impl Display {
+    humantime::format_duration(duration)
+}
+
+/// `rejected from "billing"`.
+pub fn death(queue: &str, reason: DeathReason) -> String {
+    let verb = match reason {
+        DeathReason::Rejected => "rejected from",
+        DeathReason::Expired => "expired in",
+        DeathReason::MaxLength => "pushed out of",
+        DeathReason::DeliveryLimit => "past the delivery limit of",
+    };
+    format!("{verb} {}", quote(queue))
 }
 
 /// `"a", "b" and 7 more`: at most `most` of `names`.

@@ -8,6 +8,7 @@ pub mod cli;
 pub mod compare;
 pub mod describe;
 pub mod diff;
+pub mod follow;
 pub mod heap;
 pub mod ignore;
 pub mod interrupt;

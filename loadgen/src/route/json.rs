@@ -6,7 +6,8 @@ use leveret::explain::{Alternate, Step};
 use leveret::{Binding, Destination, Headers};
 use serde::Serialize;
 
-use super::Answer;
+use super::fate::json::{Fates, Journey};
+use super::{Answer, Routed};
 use crate::terminal::write_json_line;
 
 #[derive(Serialize)]
@@ -16,6 +17,10 @@ enum Line<'a> {
         queues: &'a [&'a str],
         #[serde(skip_serializing_if = "Option::is_none")]
         hops: Option<Vec<Hop<'a>>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        fates: Option<Vec<Fates<'a>>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        journey: Option<Box<Journey<'a>>>,
     },
     Refused {
         error: &'a str,
@@ -29,6 +34,8 @@ struct Hop<'a> {
     exchange: &'a str,
     r#type: &'a str,
     matched: Vec<Bound<'a>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    one_of_possible_picks: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     alternate: Option<Fallback<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -54,19 +61,23 @@ struct Bound<'a> {
 
 pub(super) fn write(out: &mut impl Write, answer: &Answer<'_>, explain: bool) -> io::Result<()> {
     let line = match answer {
-        Answer::Routed { queues, steps } => {
-            Line::Routed { queues, hops: steps.as_ref().map(|steps| steps.iter().map(hop).collect()) }
-        }
+        Answer::Routed(Routed { queues, steps, fates, journey, rings }) => Line::Routed {
+            queues,
+            hops: steps.as_ref().map(|steps| steps.iter().map(|step| hop(step, rings)).collect()),
+            fates: fates.as_ref().map(|fates| fates.iter().map(Fates::of).collect()),
+            journey: journey.as_ref().map(|journey| Journey::of(journey).into()),
+        },
         Answer::Refused { code, reason } => Line::Refused { error: code, reason: explain.then_some(reason) },
     };
     write_json_line(out, &line)
 }
 
-fn hop<'a>(step: &'a Step<'a>) -> Hop<'a> {
+fn hop<'a>(step: &'a Step<'a>, rings: &[&str]) -> Hop<'a> {
     Hop {
         exchange: &step.exchange.name,
         r#type: step.exchange.options.kind.as_str(),
         matched: step.matched.iter().map(|binding| bound(binding, Vec::new())).collect(),
+        one_of_possible_picks: rings.contains(&&*step.exchange.name),
         alternate: step.alternate.map(|alternate| match alternate {
             Alternate::Taken(exchange) => Fallback { exchange, outcome: "taken" },
             Alternate::Missing(exchange) => Fallback { exchange, outcome: "missing" },

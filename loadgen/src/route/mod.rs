@@ -1,5 +1,6 @@
 //! `leveret route`: where messages go, and why.
 
+mod fate;
 mod json;
 mod text;
 
@@ -9,10 +10,12 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use ahash::{AHashMap, AHashSet};
 use anyhow::{Context, Result, bail};
 use leveret::explain::{Explainer, Explanation, Step};
-use leveret::{RouteError, Scratch, Snapshot, Topology, Value};
+use leveret::{Destination, ExchangeKind, RouteError, Scratch, Snapshot, Topology, Value};
 
+use self::fate::{Fates, Follower, Journey};
 use crate::messages::Publish;
 use crate::source::{Source, SourceArgs};
 use crate::terminal::{self, Palette, quote};
@@ -22,6 +25,7 @@ const EXAMPLES: &str = "\
 Examples:
   leveret route definitions.json -e orders -k order.eu.created
   leveret route definitions.json -e notify -H channel=sms -H opted_in=true --explain
+  leveret route definitions.json -e orders -k order.eu.created --reject billing
   leveret route definitions.json --messages sample.jsonl --json";
 
 /// Show which queues a message reaches, and why
@@ -40,9 +44,12 @@ pub struct Args {
     #[arg(short = 'H', long = "header", value_name = "NAME=VALUE", value_parser = parse_header)]
     #[arg(requires = "exchange", conflicts_with = "messages")]
     headers: Vec<(String, Value<'static>)>,
-    /// Show each hop and the bindings that matched, or the nearest that did not
+    /// Show each hop, the bindings that matched or nearly did, and what each queue does on reject, expiry and overflow
     #[arg(long)]
     explain: bool,
+    /// Follow the message on after this queue's consumer has rejected it (repeat for more)
+    #[arg(long, value_name = "QUEUE")]
+    reject: Vec<String>,
     /// Print a line of JSON for each message
     #[arg(long)]
     json: bool,
@@ -59,23 +66,26 @@ fn parse_header(text: &str) -> Result<(String, Value<'static>), String> {
 
 /// What became of one message.
 enum Answer<'a> {
-    /// The sorted queues, and with `--explain` the steps that led there.
-    Routed {
-        queues: Vec<&'a str>,
-        steps: Option<Vec<Step<'a>>>,
-    },
-    Refused {
-        code: &'static str,
-        reason: String,
-    },
+    Routed(Routed<'a>),
+    Refused { code: &'static str, reason: String },
+}
+
+struct Routed<'a> {
+    /// Sorted.
+    queues: Vec<&'a str>,
+    /// With `--explain`, the steps that led to the queues, and what each of those may do with the message.
+    steps: Option<Vec<Step<'a>>>,
+    fates: Option<Vec<Fates<'a>>>,
+    /// With `--reject`.
+    journey: Option<Journey<'a>>,
+    /// The consistent-hash exchanges that made a choice on the way.
+    rings: Vec<&'a str>,
 }
 
 pub fn execute(args: Args) -> Result<ExitCode> {
     let source = args.source.load()?;
     let messages = messages(&args, &source)?;
-    if messages.is_empty() {
-        terminal::warn("the messages file is empty");
-    }
+    args.reject.iter().try_for_each(|queue| check_queue(queue, &source))?;
 
     // A vhost is loaded when the first message needs it.
     let snapshots: Vec<_> = source.definitions.vhosts.iter().map(|vhost| (vhost, OnceCell::new())).collect();
@@ -84,14 +94,19 @@ pub fn execute(args: Args) -> Result<ExitCode> {
         .collect();
 
     let (mut out, palette) = (terminal::stdout(), Palette::stdout());
+    let mut noted_rings = AHashSet::new();
     for message in &messages {
         let vhost = message.vhost.as_deref().unwrap_or(&source.vhost);
         let answer = match routers.get_mut(vhost) {
-            Some(routing) => routing.answer(message, args.explain)?,
+            Some(routing) => routing.answer(message, &args)?,
             None => Answer::Refused { code: "not_found", reason: format!("no vhost is named {}", quote(vhost)) },
         };
         if args.json {
             json::write(&mut out, &answer, args.explain)?;
+            if let Answer::Routed(Routed { rings, .. }) = &answer {
+                let unnoted = rings.iter().filter(|&&ring| noted_rings.insert(ring));
+                unnoted.for_each(|ring| terminal::note(text::about_ring(ring)));
+            }
         } else {
             text::write(&mut out, palette, message, &answer)?;
         }
@@ -119,6 +134,14 @@ fn messages(args: &Args, source: &Source) -> Result<Vec<Publish>> {
     Ok(vec![message])
 }
 
+fn check_queue(name: &str, source: &Source) -> Result<()> {
+    let queues = || source.definitions.vhosts.values().flat_map(|topology| &topology.queues).map(|queue| &*queue.name);
+    if !queues().any(|queue| queue == name) {
+        bail!("--reject: no queue is named {}{}", quote(name), suggest::hint(name, queues()));
+    }
+    Ok(())
+}
+
 /// Answers for one vhost.
 struct Routing<'a> {
     topology: &'a Topology,
@@ -126,42 +149,72 @@ struct Routing<'a> {
     explainer: Option<Explainer<'a>>,
     scratch: Scratch,
     hints: suggest::Hints,
+    rings: AHashSet<&'a str>,
 }
 
 impl<'a> Routing<'a> {
     fn new(topology: &'a Topology, snapshot: &'a OnceCell<Arc<Snapshot>>) -> Self {
-        Self { topology, snapshot, explainer: None, scratch: Scratch::new(), hints: suggest::Hints::default() }
+        let (scratch, hints) = Default::default();
+        Self { topology, snapshot, explainer: None, scratch, hints, rings: rings(topology) }
     }
 
-    fn answer(&mut self, message: &Publish, explain: bool) -> Result<Answer<'a>> {
+    fn answer(&mut self, message: &Publish, args: &Args) -> Result<Answer<'a>> {
         let snapshot: &'a Snapshot = match self.snapshot.get() {
             Some(snapshot) => snapshot,
             None => vhost::load(self.topology).map(|loaded| self.snapshot.get_or_init(|| loaded))?,
         };
-        if explain && self.explainer.is_none() {
+        if args.explain && self.explainer.is_none() {
             self.explainer = Some(Explainer::new(snapshot, self.topology)?);
         }
 
         let Publish { exchange, routing_key, headers, .. } = message;
         let routed = match &mut self.explainer {
             Some(explainer) => (explainer.explain(exchange, routing_key, headers))
-                .map(|Explanation { queues, steps, .. }| Answer::Routed { queues, steps: Some(steps) }),
-            None => snapshot.route(exchange.as_str(), routing_key, headers, &mut self.scratch).map(|queues| {
-                let mut queues: Vec<_> = queues.iter().filter_map(|&queue| snapshot.queue_name(queue)).collect();
-                queues.sort_unstable();
-                Answer::Routed { queues, steps: None }
-            }),
+                .map(|Explanation { queues, steps, .. }| (queues, Some(steps))),
+            None => (snapshot.route(exchange.as_str(), routing_key, headers, &mut self.scratch))
+                .map(|queues| (fate::names(snapshot, queues), None)),
         };
-        Ok(routed.unwrap_or_else(|error| {
-            let hint = match &error {
-                // The management plugin's name for it.
-                RouteError::UnknownExchange(name) if name == "amq.default" => "; the default exchange is \"\"".into(),
-                RouteError::UnknownExchange(name) => {
-                    self.hints.hint(name, snapshot.exchanges().map(|(_, exchange)| &*exchange.name))
-                }
-                _ => String::new(),
-            };
-            Answer::Refused { code: error.code(), reason: format!("{error}{hint}") }
-        }))
+        let (queues, steps) = match routed {
+            Ok(routed) => routed,
+            Err(error) => return Ok(self.refusal(&error, snapshot)),
+        };
+
+        let mut follower = Follower { snapshot, scratch: &mut self.scratch };
+        let fates = args.explain.then(|| queues.iter().map(|queue| follower.fates(message, queue)).collect());
+        let journey = (!args.reject.is_empty()).then(|| follower.journey(message, &queues, &args.reject));
+        let rings = self.rings_on_the_way(message, snapshot);
+        Ok(Answer::Routed(Routed { queues, steps, fates, journey, rings }))
     }
+
+    fn rings_on_the_way(&self, message: &Publish, snapshot: &'a Snapshot) -> Vec<&'a str> {
+        if self.rings.is_empty() {
+            return Vec::new();
+        }
+        let hops = snapshot.trace(&*message.exchange, &message.routing_key, &message.headers).unwrap_or_default();
+        let names = hops.iter().filter_map(|hop| Some(&*snapshot.exchange(hop.exchange)?.name));
+        names.filter(|name| self.rings.contains(name)).collect()
+    }
+
+    fn refusal(&mut self, error: &RouteError, snapshot: &Snapshot) -> Answer<'a> {
+        let hint = match error {
+            // The management plugin's name for it.
+            RouteError::UnknownExchange(name) if name == "amq.default" => "; the default exchange is \"\"".into(),
+            RouteError::UnknownExchange(name) => {
+                self.hints.hint(name, snapshot.exchanges().map(|(_, exchange)| &*exchange.name))
+            }
+            _ => String::new(),
+        };
+        Answer::Refused { code: error.code(), reason: format!("{error}{hint}") }
+    }
+}
+
+/// The consistent-hash exchanges that have more than one destination to pick from.
+fn rings(topology: &Topology) -> AHashSet<&str> {
+    let hashes = topology.exchanges.iter().filter(|exchange| exchange.options.kind == ExchangeKind::ConsistentHash);
+    let mut firsts: AHashMap<&str, Option<&Destination>> = hashes.map(|exchange| (&*exchange.name, None)).collect();
+    let rivals = topology.bindings.iter().filter(|&binding| {
+        let first = firsts.get_mut(&*binding.source).map(|first| *first.get_or_insert(&binding.destination));
+        first.is_some_and(|first| *first != binding.destination)
+    });
+    rivals.map(|binding| &*binding.source).collect()
 }

@@ -3,17 +3,18 @@
 use std::io::{self, Write};
 
 use leveret::explain::{Alternate, Step};
-use leveret::{Binding, ExchangeKind};
+use leveret::{Binding, ExchangeKind, Origin};
 
-use super::Answer;
+use super::fate::text::{write_fates, write_journey};
+use super::{Answer, Routed};
 use crate::describe;
 use crate::messages::Publish;
 use crate::terminal::{Palette, Tone, counted, escape, quote};
 
 pub(super) fn write(out: &mut impl Write, palette: Palette, message: &Publish, answer: &Answer<'_>) -> io::Result<()> {
     write!(out, "{}", palette.paint(Tone::Strong, describe::message(message)))?;
-    let (queues, steps) = match answer {
-        Answer::Routed { queues, steps } => (queues, steps),
+    let Routed { queues, steps, fates, journey, rings } = match answer {
+        Answer::Routed(routed) => routed,
         Answer::Refused { code, reason } => {
             return writeln!(out, ": {} ({code}): {}", palette.paint(Tone::Bad, "refused"), escape(reason));
         }
@@ -27,11 +28,19 @@ pub(super) fn write(out: &mut impl Write, palette: Palette, message: &Publish, a
         }
     }
     if queues.is_empty() {
-        writeln!(out, "{}", palette.paint(Tone::Warning, "unroutable"))
+        writeln!(out, "{}", palette.paint(Tone::Warning, "unroutable"))?;
     } else {
         let count = palette.paint(Tone::Good, counted(queues.len(), "queue"));
-        writeln!(out, "{count}: {}", describe::names(queues, usize::MAX))
+        writeln!(out, "{count}: {}", describe::names(queues, usize::MAX))?;
     }
+    rings.iter().try_for_each(|ring| writeln!(out, "  {}", about_ring(ring)))?;
+    fates.iter().flatten().try_for_each(|fates| write_fates(out, palette, fates))?;
+    journey.iter().try_for_each(|journey| write_journey(out, palette, journey))
+}
+
+pub(super) fn about_ring(exchange: &str) -> String {
+    let why = "a consistent hash goes by bind order, which an export does not keep";
+    format!("the pick of {} is one of the possible ones: {why}", quote(exchange))
 }
 
 fn write_step(out: &mut impl Write, palette: Palette, step: &Step<'_>, unroutable: bool) -> io::Result<()> {
@@ -64,7 +73,10 @@ fn write_step(out: &mut impl Write, palette: Palette, step: &Step<'_>, unroutabl
         Some(Alternate::Suppressed(name)) if unroutable => (name, "is not used, because a binding matched"),
         _ => return Ok(()),
     };
-    let origin = if step.exchange.options.alternate.is_none() { " (set by a policy)" } else { "" };
+    let origin = match step.exchange.alternate_setting().map(|setting| setting.origin) {
+        Some(Origin::Policy(policy)) => format!(" ({})", describe::policy(policy)),
+        _ => String::new(),
+    };
     writeln!(out, "    alternate exchange {}{origin} {outcome}", quote(name))
 }
 

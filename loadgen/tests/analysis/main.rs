@@ -3,6 +3,7 @@
 mod check;
 mod compare;
 mod diff;
+mod fates;
 mod guide;
 mod route;
 mod safety;

@@ -26,7 +26,7 @@ fn names_stay_text_and_accounts_are_never_echoed() {
 
     for args in [
         &["route", &definitions, "--messages", &messages][..],
-        &["route", &definitions, "--messages", &messages, "--explain"],
+        &["route", &definitions, "--messages", &messages, "--explain", "--reject", name],
         &["check", &definitions, "--messages", &messages],
         &["diff", &definitions, &empty],
         &["compare", &result(name), &result("plain")],
