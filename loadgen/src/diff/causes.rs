@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use ahash::{AHashMap, AHashSet};
 use anyhow::Result;
-use leveret::{Binding, Destination, Exchange, ExchangeKind, Hop, Value};
+use leveret::{Binding, Destination, Exchange, Hop};
 
-use super::comparison::{Change, Side};
+use super::hashes;
+use super::report::Change;
+use super::side::{Side, on_both};
 use crate::describe;
 use crate::messages::Publish;
 use crate::terminal::{escape, quote};
@@ -16,8 +18,8 @@ use crate::vhost::{Vhost, Watched};
 pub(super) struct Edits<'a> {
     removed: OneSided<'a>,
     added: OneSided<'a>,
-    /// Consistent-hash exchanges whose bindings differ, if only in order.
-    rehashed: AHashSet<&'a str>,
+    /// The hashes and plugins that pick differently.
+    rehashed: &'a AHashSet<String>,
 }
 
 /// The bindings that one version has and the other lacks.
@@ -33,14 +35,10 @@ struct OneSided<'a> {
 type Walk<'a> = AHashMap<&'a str, Hop>;
 
 impl<'a> Edits<'a> {
-    pub(super) fn between(old: &'a Side<'a>, new: &'a Side<'a>) -> Result<Self> {
-        let (old_rings, new_rings) = (rings(old.vhost()), rings(new.vhost()));
-        let names = old_rings.keys().chain(new_rings.keys()).copied();
-        Ok(Self {
-            removed: OneSided::new(old, new.vhost(), "removed")?,
-            added: OneSided::new(new, old.vhost(), "added")?,
-            rehashed: names.filter(|name| old_rings.get(name) != new_rings.get(name)).collect(),
-        })
+    pub(super) fn between(old: &'a Side<'a>, new: &'a Side<'a>, rehashed: &'a AHashSet<String>) -> Result<Self> {
+        let sides = [(old, new.vhost(), "removed"), (new, old.vhost(), "added")];
+        let [removed, added] = on_both(sides, |(side, other, verb)| OneSided::new(side, other, verb))?;
+        Ok(Self { removed, added, rehashed })
     }
 
     /// The edits that `change` is down to, in words and sorted.
@@ -96,9 +94,7 @@ impl<'a> Edits<'a> {
             let (old_kind, new_kind) = (escape(old_kind.as_str()), escape(new_kind.as_str()));
             return Some(format!("exchange {quoted} changed from {old_kind} to {new_kind}"));
         }
-        if *old_kind == ExchangeKind::ConsistentHash
-            && (self.rehashed.contains(name) || hash_input(old) != hash_input(new))
-        {
+        if self.rehashed.contains(name) {
             return Some(format!("exchange {quoted} spreads messages differently: its bindings or hash input changed"));
         }
         if !hops.iter().flatten().any(|hop| hop.alternate.is_some()) {
@@ -121,7 +117,7 @@ impl<'a> OneSided<'a> {
         let shared: AHashSet<_> = other.topology.bindings.iter().map(identity).collect();
         let bindings: Vec<_> = (own.topology.bindings.iter())
             .filter(|&binding| !shared.contains(&identity(binding)))
-            .filter(|binding| *own.kind_of(binding) != ExchangeKind::ConsistentHash)
+            .filter(|binding| !hashes::picks(own.kind_of(binding)))
             .collect();
         let watched = Watched::new(own.snapshot, bindings.iter().copied().cloned())?;
         Ok(Self { side, other, verb, bindings, watched })
@@ -173,17 +169,4 @@ fn walk<'a>(vhost: Vhost<'a>, message: &Publish) -> Walk<'a> {
 
 fn or_else<'w, 'a>(walk: &'w Walk<'a>, fallback: &'w Walk<'a>) -> &'w Walk<'a> {
     if walk.is_empty() { fallback } else { walk }
-}
-
-/// The bindings of each consistent-hash exchange, in order.
-fn rings(vhost: Vhost<'_>) -> AHashMap<&str, Vec<&Binding>> {
-    let mut rings = AHashMap::<_, Vec<_>>::new();
-    for binding in vhost.topology.bindings.iter().filter(|b| *vhost.kind_of(b) == ExchangeKind::ConsistentHash) {
-        rings.entry(&*binding.source).or_default().push(binding);
-    }
-    rings
-}
-
-fn hash_input(exchange: &Exchange) -> [Option<&Value<'_>>; 2] {
-    ["hash-header", "hash-property"].map(|name| exchange.options.arguments.get(name))
 }

@@ -1,21 +1,39 @@
-//! `leveret diff`: concrete messages that two topologies route differently, and the edits that cause it.
+//! `leveret diff`: messages that two topologies route differently, or the proof that there are none, and the settings
+//! that differ.
+//!
+//! [`forks`] lists where the two can part, [`proof`] decides each fork, [`comparison`] confirms what it finds on the
+//! real routers, and [`causes`] names the edits behind it. [`dead_letters`] and [`settings`] cover the queues.
 
 mod causes;
 mod comparison;
+mod dead_letters;
+mod forks;
+mod hashes;
+mod proof;
+mod report;
+mod settings;
+mod side;
+#[cfg(test)]
+mod tests;
 mod text;
-mod trial;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::{panic, thread};
 
-use ahash::AHashSet;
+use ahash::{AHashSet, RandomState};
 use anyhow::{Result, bail, ensure};
-use serde::Serialize;
+use indexmap::IndexSet;
 
-use self::comparison::{Change, Comparison, Side};
-use crate::messages::Publish;
+use self::causes::Edits;
+use self::comparison::Comparison;
+use self::dead_letters::DeadLetters;
+use self::forks::Direction;
+use self::report::{Report, Undecided};
+use self::side::{Side, on_both};
+use crate::ignore::Ignore;
+use crate::messages::{self, Publish, STANDARD_INPUT};
+use crate::search::{Budget, Graph};
 use crate::source::{Source, SourceArgs};
 use crate::terminal::{self, quote};
 
@@ -23,26 +41,32 @@ const EXAMPLES: &str = "\
 Examples:
   leveret diff old.json new.json
   leveret diff old.json new.json --messages sample.jsonl   Only your own traffic
+  rabbitmqctl export_definitions - | leveret diff git.json - --ignore '^reply\\.'
 
-Changes exit 1. Finding none is evidence, not proof: only the messages tried are known to route alike.";
+Exits 0 if no message can be routed differently and no setting differs. Exits 1 on a difference, or if an exchange is
+left undecided.";
 
-/// Show messages that two topologies route differently
+const NOT_PROOF: &str = "This is evidence, not proof: a message that was not tried could still be routed differently.";
+
+/// Show messages that two topologies route differently, or prove that there are none
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The topology before the change: a definitions.json, a scenario .toml or a preset
+    /// The topology before the change: a definitions.json (`-` is standard input), a scenario .toml or a preset
     #[arg(value_hint = clap::ValueHint::FilePath)]
     old: String,
     /// The topology after it
     #[arg(value_hint = clap::ValueHint::FilePath)]
     new: String,
-    /// Try these publishes in place of ones made from the bindings; `-` is standard input
+    /// Try only these publishes, which proves nothing about others; `-` is standard input
     #[arg(long, value_name = "FILE")]
     messages: Option<PathBuf>,
     /// Compare this vhost alone; with --messages, the vhost of those that name none
     #[arg(long, value_name = "NAME")]
     vhost: Option<String>,
-    /// Seeds made-up traffic and presets [default: 1]
+    #[command(flatten)]
+    ignore: Ignore,
+    /// Seeds presets [default: 1]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     /// Print every cause, message and queue, not only the first few
@@ -53,102 +77,157 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(Default, Serialize)]
-struct Report {
-    messages_tried: usize,
-    changes: Vec<Change>,
-    /// What to make of an empty list.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    note: Option<&'static str>,
-}
-
-impl Report {
-    /// Adds the `parts` of one vhost. A message that changed in several is listed once.
-    fn add(&mut self, parts: impl IntoIterator<Item = Self>) {
-        let mut listed = AHashSet::new();
-        for part in parts {
-            self.messages_tried += part.messages_tried;
-            self.changes.extend(part.changes.into_iter().filter(|change| listed.insert(change.message.clone())));
-        }
-    }
-}
-
-const NOT_PROOF: &str = "This is evidence, not proof: a message that was not tried could still be routed differently.";
-
 pub fn execute(args: Args) -> Result<ExitCode> {
+    ensure!([&args.old, &args.new] != [STANDARD_INPUT; 2], "standard input can hold one of the topologies, not both");
     let given = SourceArgs { source: None, messages: args.messages, vhost: args.vhost, seed: args.seed };
-    let [old, new] = on_both([&args.old, &args.new], |name| given.load_named(name))?;
+    let [mut old, mut new] = on_both([&args.old, &args.new], |name| given.load_named(name))?;
     if let Some(vhost) = &given.vhost
         && let (Err(error), Err(_)) = (old.topology(), new.topology())
     {
         bail!("neither file has a vhost {}: {error}", quote(vhost));
     }
-    if old.vhost != new.vhost && is_single(&old) && is_single(&new) {
-        terminal::note(format_args!("comparing vhost {} with vhost {}", quote(&old.vhost), quote(&new.vhost)));
-    }
+    let vhosts = vhosts(&old, &new, given.vhost.is_some());
 
-    let mut report = match &given.messages {
+    let idle_policies = vhosts.iter().flat_map(|vhost| settings::of_idle_policies([&old, &new], vhost.as_deref()));
+    let mut report = Report { settings: idle_policies.collect(), ..Report::default() };
+    for topology in old.definitions.vhosts.values_mut().chain(new.definitions.vhosts.values_mut()) {
+        args.ignore.prune(topology);
+    }
+    match &given.messages {
         Some(path) => {
-            let messages = crate::messages::read(path)?;
-            ensure!(!messages.is_empty(), "{} holds no messages", crate::messages::label(path));
-            replay(&old, &new, messages)?
+            let mut messages = messages::read(path)?;
+            ensure!(!messages.is_empty(), "{} holds no messages", messages::label(path));
+            messages.retain(|message| !args.ignore.matches(&message.exchange));
+            replay(&old, &mut new, &vhosts, messages, &mut report)?;
+            report.note = report.changes.is_empty().then_some(NOT_PROOF);
         }
-        None => explore(&old, &new, given.vhost.is_some())?,
-    };
-    report.note = report.changes.is_empty().then_some(NOT_PROOF);
+        None => {
+            for vhost in &vhosts {
+                let versions = Versions::load(&old, &mut new, vhost.as_deref())?;
+                versions.prove(&Budget::for_bindings(versions.bindings()), &mut report)?;
+                report.settings.extend(versions.settings());
+            }
+            report.proven = report.undecided.is_empty();
+        }
+    }
     if args.json {
         terminal::print_json(&report)?
     } else {
         text::print(&report, args.all)?
     }
-    Ok(if report.changes.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if report.has_differences() || !report.undecided.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-/// Does `work` for the old and the new side at once.
-fn on_both<T: Send, R: Send>([old, new]: [T; 2], work: impl Fn(T) -> Result<R> + Sync) -> Result<[R; 2]> {
-    thread::scope(|scope| {
-        let new = scope.spawn(|| work(new));
-        Ok([work(old)?, new.join().unwrap_or_else(|payload| panic::resume_unwind(payload))?])
-    })
+/// Every vhost, unless one was `chosen`. `None` stands for the one that each file has.
+fn vhosts(old: &Source, new: &Source, chosen: bool) -> BTreeSet<Option<String>> {
+    let [old_names, new_names] = [old, new].map(|source| source.definitions.vhosts.keys());
+    if chosen {
+        return [Some(old.vhost.clone())].into();
+    }
+    if old_names.len() != 1 || new_names.len() != 1 {
+        return old_names.chain(new_names).cloned().map(Some).collect();
+    }
+    // They belong together whatever they are called: a per-vhost export has no name at all.
+    if old.vhost != new.vhost {
+        terminal::note(format_args!("comparing vhost {} with vhost {}", quote(&old.vhost), quote(&new.vhost)));
+    }
+    [None].into()
 }
 
-fn is_single(source: &Source) -> bool {
-    source.definitions.vhosts.len() == 1
-}
-
-/// Tries the user's messages.
-fn replay(old: &Source, new: &Source, messages: Vec<Publish>) -> Result<Report> {
-    let mut by_vhost = BTreeMap::<_, Vec<_>>::new();
+/// Tries the user's messages, and compares the settings of `vhosts`.
+fn replay(
+    old: &Source,
+    new: &mut Source,
+    vhosts: &BTreeSet<Option<String>>,
+    messages: Vec<Publish>,
+    report: &mut Report,
+) -> Result<()> {
+    let mut by_vhost: BTreeMap<_, Vec<_>> = vhosts.iter().map(|vhost| (vhost.clone(), Vec::new())).collect();
     for message in messages {
         by_vhost.entry(message.vhost.clone()).or_default().push(message);
     }
-    let mut report = Report::default();
     for (vhost, messages) in by_vhost {
-        let [old, new] = on_both([old, new], |source| Side::of(source, vhost.as_deref()))?;
-        report.add([Comparison::new(&old, &new).try_all(messages)?]);
+        let versions = Versions::load(old, new, vhost.as_deref())?;
+        versions.replay(&messages, report)?;
+        if vhosts.contains(&vhost) {
+            report.settings.extend(versions.settings());
+        }
     }
-    Ok(report)
+    Ok(())
 }
 
-/// Tries messages made from both topologies, in every vhost unless one was `chosen`.
-fn explore(old: &Source, new: &Source, chosen: bool) -> Result<Report> {
-    let vhosts: BTreeSet<Option<&str>> = if chosen {
-        [Some(&*old.vhost)].into()
-    } else if is_single(old) && is_single(new) {
-        // They belong together whatever they are called: a per-vhost export has no name at all.
-        [None].into()
-    } else {
-        [old, new].iter().flat_map(|source| source.definitions.vhosts.keys()).map(|name| Some(&**name)).collect()
-    };
+/// One vhost before and after.
+struct Versions<'a> {
+    vhost: Option<&'a str>,
+    old: Side<'a>,
+    new: Side<'a>,
+    /// The hashes and plugins that pick differently.
+    rehashed: AHashSet<String>,
+}
 
-    let mut report = Report::default();
-    for vhost in vhosts {
-        let [before, after] = &on_both([old, new], |source| Side::of(source, vhost))?;
-        report.add(on_both([(before, after), (after, before)], |(side, other)| {
-            let messages = trial::messages(side.vhost(), other.vhost(), old.seed);
-            let messages = messages.map(|message| Publish { vhost: vhost.map(Into::into), ..message });
-            Comparison::new(before, after).try_all(messages)
-        })?);
+impl<'a> Versions<'a> {
+    fn load(old: &'a Source, new: &'a mut Source, vhost: Option<&'a str>) -> Result<Self> {
+        let before = old.definitions.vhosts.get(vhost.unwrap_or(&old.vhost));
+        let after = new.definitions.vhosts.get_mut(vhost.unwrap_or(&new.vhost));
+        let rehashed = before.zip(after).map(|(before, after)| hashes::align(before, after)).unwrap_or_default();
+        let [old, new] = on_both([old, new], |source| Side::of(source, vhost))?;
+        Ok(Self { vhost, old, new, rehashed })
     }
-    Ok(report)
+
+    fn bindings(&self) -> usize {
+        self.old.snapshot.binding_count() + self.new.snapshot.binding_count()
+    }
+
+    fn settings(&self) -> Vec<report::SettingChange> {
+        settings::changes(&self.old.snapshot, &self.new.snapshot, self.vhost)
+    }
+
+    fn prove(&self, budget: &Budget, report: &mut Report) -> Result<()> {
+        let [old, new] = on_both([(&self.old, false), (&self.new, true)], |(side, is_new)| {
+            Ok(Graph::edited(side.vhost(), |name| is_new && self.rehashed.contains(name)))
+        })?;
+        let directions = Direction::both(&old, &new);
+        let forks: Vec<_> = directions.into_iter().flat_map(Direction::forks).collect();
+
+        let mut comparison = Comparison::new(&self.old, &self.new);
+        let mut doubts = IndexSet::<_, RandomState>::from_iter(proof::decide(&forks, &mut comparison, budget));
+        if comparison.changes.is_empty() && self.old.exists() != self.new.exists() {
+            comparison.differs(&Publish::new("", ""));
+        }
+        let mut dead_letters = DeadLetters::new(&self.old, &self.new);
+        doubts.extend(dead_letters.search(directions, &forks, budget));
+
+        let undecided = |(exchange, reason)| Undecided { vhost: self.vhost.map(Into::into), exchange, reason };
+        report.undecided.extend(doubts.into_iter().map(undecided));
+        self.report(comparison, dead_letters, report)
+    }
+
+    fn replay(&self, messages: &[Publish], report: &mut Report) -> Result<()> {
+        let mut comparison = Comparison::new(&self.old, &self.new);
+        let mut dead_letters = DeadLetters::new(&self.old, &self.new);
+        for message in messages {
+            comparison.differs(message);
+            dead_letters.follow(message);
+        }
+        self.report(comparison, dead_letters, report)
+    }
+
+    fn report(&self, comparison: Comparison<'_>, dead_letters: DeadLetters<'_>, report: &mut Report) -> Result<()> {
+        let vhost = self.vhost.map(String::from);
+        report.messages_tried += comparison.tried;
+        for mut change in dead_letters.changes.into_values() {
+            change.message.vhost.clone_from(&vhost);
+            report.dead_letters.push(change);
+        }
+        if comparison.changes.is_empty() {
+            return Ok(());
+        }
+        let mut edits = Edits::between(&self.old, &self.new, &self.rehashed)?;
+        for mut change in comparison.changes {
+            change.causes = edits.behind(&change);
+            change.message.vhost.clone_from(&vhost);
+            report.changes.push(change);
+        }
+        Ok(())
+    }
 }

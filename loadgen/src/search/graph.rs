@@ -163,8 +163,13 @@ impl<'a> Graph<'a> {
         Ok(known.get_or_init(|| exchanges))
     }
 
-    /// The exchanges that take publishes and from which edges lead to `node`, nearest first and the default one last.
+    /// The exchanges [upstream](Self::upstream) of `node` that take publishes.
     pub fn entrances(&self, node: Node, budget: &Budget) -> Result<Vec<ExchangeId>, Undecided> {
+        Ok(self.upstream(node, budget)?.into_iter().filter(|&id| !self.exchange(id).options.internal).collect())
+    }
+
+    /// The exchanges from which edges lead to `node`, or that are it, nearest first and the default one last.
+    pub fn upstream(&self, node: Node, budget: &Budget) -> Result<Vec<ExchangeId>, Undecided> {
         let (mut nodes, mut visited) = (IndexSet::<_, RandomState>::from_iter([node]), 0);
         while let Some(&node) = nodes.get_index(visited) {
             visited += 1;
@@ -172,10 +177,9 @@ impl<'a> Graph<'a> {
             budget.spend(1 + edges.len() / 4)?;
             nodes.extend(edges.iter().map(|edge| Node::Exchange(edge.from)));
         }
-        let exchanges = nodes.into_iter().filter_map(Node::exchange);
-        let mut entrances: Vec<_> = exchanges.filter(|&id| !self.exchange(id).options.internal).collect();
-        entrances.sort_by_key(|&id| self.exchange(id).name.is_empty());
-        Ok(entrances)
+        let mut exchanges: Vec<_> = nodes.into_iter().filter_map(Node::exchange).collect();
+        exchanges.sort_by_key(|&id| self.exchange(id).name.is_empty());
+        Ok(exchanges)
     }
 }
 

@@ -1,14 +1,19 @@
+mod proof;
+mod settings;
+
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::{File, Sketch, cases, data, json_lines, leveret, shop, shop_messages, sketch};
+use crate::{File, Sketch, cases, command, data, json_lines, leveret, shop, shop_messages, sketch};
 
 /// The changes from `old` to `new`, each confirmed by `route` on both files.
 fn changes(old: &str, new: &str) -> Vec<Value> {
     let ran = leveret(&["diff", old, new, "--json"]);
-    let changes = ran.json()["changes"].as_array().unwrap().clone();
-    assert_eq!(ran.status, i32::from(!changes.is_empty()));
+    let report = ran.json();
+    let changes = report["changes"].as_array().unwrap().clone();
+    assert_eq!(report["proven"], true, "{report}");
+    assert_eq!(ran.status, i32::from(!changes.is_empty() || report["settings"] != json!([])));
 
     let messages = File::of_lines(changes.iter().map(|change| &change["message"]));
     let [before, after] =
@@ -41,7 +46,7 @@ fn edited_shop(from: &str, to: &str) -> File {
 fn no_topology_differs_from_itself() {
     for case in cases().iter().filter(|case| !case.join("refusal").exists()) {
         let definitions = case.join("definitions.json").display().to_string();
-        leveret(&["diff", &definitions, &definitions]).assert_prints(0, &["No differences", "evidence, not proof"]);
+        leveret(&["diff", &definitions, &definitions]).assert_prints(0, &["No differences", "Proven"]);
     }
 }
 
@@ -96,6 +101,7 @@ fn given_messages_are_the_only_ones_tried() {
     let new = edited_shop("\"review*\"", "\"review.#\"");
     let report = leveret(&["diff", &shop(), &new, "--messages", &shop_messages(), "--json"]).json();
     assert_eq!((&report["messages_tried"], report["changes"].as_array().unwrap().len()), (&json!(60), 1));
+    assert_eq!(report["proven"], false);
     let change = &report["changes"][0];
     assert_eq!(change["message"], json!({"exchange": "shop.events", "routing_key": "review.toys.posted"}));
     assert_eq!((&change["gained"], &change["lost"]), (&json!(["reviews.moderation"]), &json!(["unrouted"])));
@@ -134,4 +140,26 @@ fn many_changes_are_summarised() {
     let ran = leveret(&["diff", &keyed("a"), &keyed("b")]);
     ran.assert_prints(1, &["1,180 more groups", "1,200 messages routed differently", "is now unroutable"]);
     assert!(ran.stdout.lines().count() < 120);
+}
+
+#[test]
+fn a_sample_that_shows_nothing_is_no_proof() {
+    leveret(&["diff", &shop(), &shop(), "--messages", &shop_messages()])
+        .assert_prints(0, &["No differences in 60 messages", "evidence, not proof"]);
+}
+
+#[test]
+fn drift_is_read_from_standard_input_and_what_is_ignored_is_none() {
+    let exchange = json!({"name": "x", "type": "topic", "arguments": {"alternate-exchange": "amq.fanout"}});
+    let planned = sketch().exchange_with(exchange).bind("amq.fanout", "rest", "");
+    let live = planned.clone().bind("x", "reply.1", "a.#").exchange("scratch", "fanout").link("x", "scratch", "b");
+    let (planned, live) = (planned.file(), live.file());
+    let status = |flags: &[&str]| {
+        let mut command = command(&[&["diff", &*planned, "-"], flags].concat());
+        command.stdin(std::fs::File::open(&*live).unwrap()).output().unwrap().status.code().unwrap()
+    };
+    assert_eq!(status(&[]), 1);
+    assert_eq!(status(&["--ignore", r"^reply\."]), 1);
+    assert_eq!(status(&["--ignore", r"^reply\.", "--ignore", "scratch"]), 0);
+    leveret(&["diff", "-", "-"]).assert_refuses("not both");
 }

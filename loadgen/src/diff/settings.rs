@@ -1,0 +1,166 @@
+//! Settings that differ on the exchanges and queues that both topologies have.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use leveret::{Exchange, Header, Origin, Policy, Queue, Setting, Snapshot, Standing, Value};
+
+use super::report::{SettingChange, SettingEdit};
+use crate::source::Source;
+use crate::terminal::quote;
+
+const ARGUMENT: &str = "argument";
+const DEFAULT: &str = "default";
+const DECLARATION: &str = "declaration";
+
+/// The settings of one exchange or queue, by their names in a policy.
+#[derive(Default)]
+struct Sheet {
+    /// Each value in force, and where it came from.
+    in_force: BTreeMap<String, (Value<'static>, String)>,
+    /// What the declaration says, under the name that it uses.
+    declared: BTreeMap<String, Header<'static>>,
+}
+
+pub(super) fn changes(old: &Snapshot, new: &Snapshot, vhost: Option<&str>) -> Vec<SettingChange> {
+    let exchanges = old.exchanges().filter_map(|(_, before)| {
+        let after = new.exchange(new.exchange_id(&before.name)?).filter(|&after| after != before)?;
+        Some(("exchange", &before.name, [before, after].map(Sheet::of_exchange)))
+    });
+    let queues = old.queues().filter_map(|(_, before)| {
+        let after = new.queue(new.queue_id(&before.name)?).filter(|&after| after != before)?;
+        Some(("queue", &before.name, [before, after].map(Sheet::of_queue)))
+    });
+    let mut changes = Vec::new();
+    for (kind, name, [before, after]) in exchanges.chain(queues) {
+        let change = |edit| SettingChange { vhost: vhost.map(Into::into), kind, name: Arc::clone(name), edit };
+        changes.extend(before.edits(&after).map(change));
+    }
+    changes.sort_by(|a, b| (a.kind, &a.name).cmp(&(b.kind, &b.name)));
+    changes
+}
+
+/// Changes to policies that match nothing in either file, and so are there for what applications will declare.
+pub(super) fn of_idle_policies(sources: [&Source; 2], vhost: Option<&str>) -> Vec<SettingChange> {
+    let mut sheets = BTreeMap::<_, [Sheet; 2]>::new();
+    for (side, source) in sources.into_iter().enumerate() {
+        for policy in source.definitions.policies.iter().filter(|it| it.vhost == vhost.unwrap_or(&source.vhost)) {
+            sheets.entry((policy.operator, &*policy.name)).or_default()[side] = Sheet::of_policy(policy);
+        }
+    }
+    for topology in sources.iter().filter_map(|it| it.definitions.vhosts.get(vhost.unwrap_or(&it.vhost))) {
+        let matched = topology.exchanges.iter().flat_map(Exchange::policies);
+        for (policy, _) in matched.chain(topology.queues.iter().flat_map(Queue::policies)) {
+            sheets.remove(&(policy.operator, &*policy.name));
+        }
+    }
+    let changes = sheets.iter().flat_map(|(&(_, name), [before, after])| {
+        let change =
+            move |edit| SettingChange { vhost: vhost.map(Into::into), kind: "policy", name: name.into(), edit };
+        before.edits(after).map(change)
+    });
+    changes.collect()
+}
+
+impl Sheet {
+    fn of_policy(policy: &Policy) -> Self {
+        let fields: [Header; 3] = [
+            ("pattern".into(), policy.pattern.clone().into()),
+            ("apply-to".into(), policy.apply_to.as_str().into()),
+            ("priority".into(), policy.priority.into()),
+        ];
+        let entry = |(name, value): &Header<'static>| (name.to_string(), (value.clone(), "matches nothing yet".into()));
+        Self { in_force: fields.iter().chain(policy.definition.iter()).map(entry).collect(), ..Self::default() }
+    }
+
+    fn of_exchange(exchange: &Exchange) -> Self {
+        let (mut sheet, options) = (Self::default(), &exchange.options);
+        sheet.declare_field("type", options.declared_type.as_deref().unwrap_or(options.kind.as_str()));
+        sheet.declare_field("durable", options.durable);
+        sheet.declare_field("auto_delete", options.auto_delete);
+        sheet.declare_field("internal", options.internal);
+        exchange.alternate_setting().into_iter().for_each(|setting| sheet.set(setting));
+        let alternate = options.alternate.clone().map(|name| ("alternate-exchange".into(), name.into()));
+        for (name, value) in alternate.iter().chain(options.arguments.iter()) {
+            sheet.declare_argument(name, name, value);
+        }
+        // A policy for everything matches exchanges too, with settings that only queues have.
+        sheet.inherit(exchange.policies(), |name| name.starts_with("federation-"));
+        sheet
+    }
+
+    fn of_queue(queue: &Queue) -> Self {
+        let mut sheet = Self::default();
+        queue.all_settings().for_each(|setting| sheet.set(setting));
+        sheet.declare_field("durable", queue.options.durable);
+        sheet.declare_field("auto_delete", queue.options.auto_delete);
+        // Whether an export spells the type out depends on the broker's version, so the type in force counts.
+        sheet.declare_field("queue-type", queue.settings().queue_type.as_str());
+        for (name, value) in queue.options.to_arguments().iter().filter(|(name, _)| name != "x-queue-type") {
+            // Without `x-` a broker ignores the argument, and it must not pass for the setting.
+            sheet.declare_argument(
+                &name.strip_prefix("x-").map_or_else(|| format!("{name} (no x-)"), Into::into),
+                name,
+                value,
+            );
+        }
+        sheet.inherit(queue.policies(), |name| name != "alternate-exchange");
+        sheet
+    }
+
+    fn set(&mut self, Setting { name, value, origin }: Setting<'_>) {
+        self.in_force.insert(name.to_owned(), (value.into_owned(), describe(origin)));
+    }
+
+    fn declare_field<'v>(&mut self, name: &'static str, value: impl Into<Value<'v>>) {
+        let value = value.into().into_owned();
+        self.in_force.entry(name.to_owned()).or_insert_with(|| (value.clone(), DECLARATION.into()));
+        self.declared.insert(name.to_owned(), (name.into(), value));
+    }
+
+    fn declare_argument(&mut self, setting: &str, argument: &str, value: &Value<'static>) {
+        self.in_force.entry(setting.to_owned()).or_insert_with(|| (value.clone(), ARGUMENT.into()));
+        self.declared.insert(setting.to_owned(), (argument.to_owned().into(), value.clone()));
+    }
+
+    /// Adds what the winning policies say beyond the settings that Leveret knows, such as federation.
+    fn inherit<'p>(&mut self, policies: impl Iterator<Item = (&'p Policy, Standing<'p>)>, applies: fn(&str) -> bool) {
+        for (policy, _) in policies.filter(|(_, standing)| *standing == Standing::Wins) {
+            for (name, value) in policy.definition.iter().filter(|(name, _)| applies(name)) {
+                let inherited = || (value.clone(), describe(Origin::Policy(policy)));
+                self.in_force.entry(name.to_string()).or_insert_with(inherited);
+            }
+        }
+    }
+
+    fn edits<'s>(&'s self, new: &'s Self) -> impl Iterator<Item = SettingEdit> {
+        let names: BTreeSet<_> = self.in_force.keys().chain(new.in_force.keys()).collect();
+        names.into_iter().filter_map(move |name| {
+            let declared = [self, new].map(|sheet| sheet.declared.get(name));
+            let redeclare = declared[0] != declared[1];
+            let mut setting = name.clone();
+            let mut values = [self, new].map(|sheet| sheet.in_force.get(name).cloned().unzip());
+            if values[0].0 == values[1].0 {
+                // The same value is in force, but a changed argument is refused all the same.
+                setting = declared.into_iter().flatten().next().filter(|_| redeclare)?.0.to_string();
+                values = declared.map(|it| it.map(|(_, value)| (value.clone(), ARGUMENT.to_owned())).unzip());
+            }
+            let [(old, old_origin), (new, new_origin)] = values;
+            // The default overflow comes and goes with a limit, which is listed itself.
+            if name == "overflow" && [&old_origin, &new_origin].into_iter().flatten().all(|origin| origin == DEFAULT) {
+                return None;
+            }
+            Some(SettingEdit { setting, old, new, old_origin, new_origin, redeclare })
+        })
+    }
+}
+
+fn describe(origin: Origin<'_>) -> String {
+    match origin {
+        Origin::Options => DECLARATION.into(),
+        Origin::Argument => ARGUMENT.into(),
+        Origin::Policy(policy) if policy.operator => format!("operator policy {}", quote(&policy.name)),
+        Origin::Policy(policy) => format!("policy {}", quote(&policy.name)),
+        Origin::Default => DEFAULT.into(),
+    }
+}

@@ -1,0 +1,57 @@
+//! One vhost of one of the two files.
+
+use std::sync::{Arc, LazyLock};
+use std::{panic, thread};
+
+use anyhow::Result;
+use leveret::{QueueId, RouteError, Scratch, Snapshot, Topology};
+
+use crate::messages::Publish;
+use crate::source::Source;
+use crate::vhost::{self, Vhost};
+
+static NOTHING: LazyLock<Topology> = LazyLock::new(Topology::default);
+
+pub(super) struct Side<'a> {
+    pub(super) name: &'a str,
+    /// `None` if the file has no such vhost.
+    topology: Option<&'a Topology>,
+    pub(super) snapshot: Arc<Snapshot>,
+}
+
+impl<'a> Side<'a> {
+    pub(super) fn of(source: &'a Source, vhost: Option<&'a str>) -> Result<Self> {
+        let name = vhost.unwrap_or(&source.vhost);
+        let topology = source.definitions.vhosts.get(name);
+        Ok(Self { name, topology, snapshot: vhost::load(topology.unwrap_or(&NOTHING))? })
+    }
+
+    pub(super) fn exists(&self) -> bool {
+        self.topology.is_some()
+    }
+
+    pub(super) fn vhost(&self) -> Vhost<'_> {
+        Vhost { topology: self.topology.unwrap_or(&NOTHING), snapshot: &self.snapshot }
+    }
+
+    pub(super) fn route<'s>(&self, message: &Publish, scratch: &'s mut Scratch) -> Result<&'s [QueueId], RouteError> {
+        if !self.exists() {
+            return Err(RouteError::UnknownExchange(message.exchange.clone()));
+        }
+        self.snapshot.route(message.exchange.as_str(), &message.routing_key, &message.headers, scratch)
+    }
+
+    pub(super) fn sorted_names(&self, queues: impl Iterator<Item = QueueId>) -> Vec<Arc<str>> {
+        let mut names: Vec<_> = queues.filter_map(|id| Some(self.snapshot.queue(id)?.name.clone())).collect();
+        names.sort_unstable();
+        names
+    }
+}
+
+/// Does `work` for the old and the new side at once.
+pub(super) fn on_both<T: Send, R: Send>([old, new]: [T; 2], work: impl Fn(T) -> Result<R> + Sync) -> Result<[R; 2]> {
+    thread::scope(|scope| {
+        let new = scope.spawn(|| work(new));
+        Ok([work(old)?, new.join().unwrap_or_else(|payload| panic::resume_unwind(payload))?])
+    })
+}

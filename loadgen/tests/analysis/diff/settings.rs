@@ -1,0 +1,139 @@
+//! Settings, dead-letter routes, and what has to be declared again.
+
+use serde_json::{Value, json};
+
+use crate::{File, Sketch, data, leveret, sketch};
+
+fn report(old: &str, new: &str, status: i32) -> Value {
+    let ran = leveret(&["diff", old, new, "--json"]);
+    assert_eq!((ran.status, &ran.json()["proven"]), (status, &json!(true)), "{ran:#?}");
+    ran.json()
+}
+
+/// These `fields` of each entry of `list`.
+fn rows(list: &Value, fields: &[&str]) -> Value {
+    let row = |entry: &Value| Value::from_iter(fields.iter().map(|&field| entry[field].clone()));
+    list.as_array().unwrap().iter().map(row).collect()
+}
+
+fn settings(report: &Value) -> Value {
+    rows(&report["settings"], &["name", "setting", "old", "new", "redeclare"])
+}
+
+fn dead_letters(report: &Value) -> Value {
+    rows(&report["dead_letters"], &["queue", "old", "new"])
+}
+
+fn orders(name: &str) -> String {
+    data(&format!("mistakes/orders/{name}.json"))
+}
+
+fn with_policies(sketch: &Sketch, policies: Value) -> File {
+    let mut definitions = sketch.json();
+    definitions["policies"] = policies;
+    File::of(definitions)
+}
+
+#[test]
+fn each_edit_to_the_order_system_is_reported() {
+    let against = |name| report(&orders("definitions"), &orders(name), 1);
+
+    let moved = against("other-dead-letter-exchange");
+    assert_eq!(settings(&moved), json!([["inventory", "dead-letter-exchange", "orders.parking", "orders", true]]));
+    let siblings = ["analytics", "audit", "billing", "fraud", "inventory"];
+    assert_eq!(dead_letters(&moved), json!([["inventory", ["parking"], siblings]]));
+    assert_eq!(moved["dead_letters"][0]["message"], json!({"exchange": "orders", "routing_key": "order.x.placed"}));
+
+    let keyless = against("no-dead-letter-key");
+    assert_eq!(settings(&keyless), json!([["shipping", "dead-letter-routing-key", "shipping", null, true]]));
+    assert_eq!(dead_letters(&keyless), json!([["shipping", ["shipping.retry"], []]]));
+
+    assert_eq!(settings(&against("shorter-queue")), json!([["analytics", "max-length", 1000, 1, false]]));
+
+    let overridden = against("policies-overridden");
+    assert_eq!(dead_letters(&overridden), json!([["notify.email", ["parking"], []], ["notify.sms", ["parking"], []]]));
+    let listed = settings(&overridden);
+    for row in
+        [json!(["audit", "max-length", 50000, null, false]), json!(["parking", "message-ttl", null, 1000, false])]
+    {
+        assert!(listed.as_array().unwrap().contains(&row), "{listed}");
+    }
+    assert_eq!(overridden["changes"], json!([]));
+}
+
+#[test]
+fn the_text_says_what_to_declare_again() {
+    let diff = |name, flags: &[&str]| leveret(&[&["diff", &orders("definitions"), &orders(name)], flags].concat());
+    diff("no-dead-letter-key", &[])
+        .assert_prints(1, &["is now lost", "Delete and declare again", "queue \"shipping\":"]);
+    let by_policy = diff("shorter-queue", &[]);
+    by_policy.assert_prints(1, &[r#"1000 (policy "analytics-cap") → 1 (policy "analytics-cap")"#]);
+    assert!(!by_policy.stdout.contains("Delete") && !by_policy.stdout.contains("No differences"));
+    diff("shorter-queue", &["--ignore", "^analytics$"]).assert_prints(0, &["No differences"]);
+}
+
+#[test]
+fn what_counts_is_the_value_in_force_and_the_declaration() {
+    let ttl = |name: &str, pattern: &str| json!([{"name": name, "pattern": pattern, "definition": {"message-ttl": 5}}]);
+    let queue = |arguments| sketch().queue("q", arguments);
+    let plain = queue(json!({}));
+    let exchange = |fields: Value| sketch().exchange_with(fields).file();
+    let federated = json!([{"name": "f", "pattern": "^q$", "definition": {"federation-upstream": "far"}}]);
+    for (old, new, expected) in [
+        (with_policies(&plain, ttl("a", "q")), with_policies(&plain, ttl("renamed", "^q$")), json!([])),
+        (plain.file(), queue(json!({"x-queue-type": "classic"})).file(), json!([])),
+        (with_policies(&plain, ttl("a", "q")), plain.file(), json!([["q", "message-ttl", 5, null, false]])),
+        (
+            queue(json!({"x-message-ttl": 5})).file(),
+            with_policies(&plain, ttl("a", "q")),
+            json!([["q", "x-message-ttl", 5, null, true]]),
+        ),
+        (
+            plain.file(),
+            queue(json!({"x-queue-type": "quorum"})).file(),
+            json!([["q", "delivery-limit", null, 20, false], ["q", "queue-type", "classic", "quorum", true]]),
+        ),
+        (plain.file(), queue(json!({"x-queue-mode": "lazy"})).file(), json!([["q", "queue-mode", null, "lazy", true]])),
+        (plain.file(), with_policies(&plain, federated), json!([["q", "federation-upstream", null, "far", false]])),
+        (
+            with_policies(&plain, ttl("later", "^reply")),
+            with_policies(&plain, ttl("later", "^other")),
+            json!([["later", "pattern", "^reply", "^other", false]]),
+        ),
+        (
+            exchange(json!({"name": "x", "type": "direct"})),
+            exchange(json!({"name": "x", "type": "topic", "durable": false})),
+            json!([["x", "durable", true, false, true], ["x", "type", "direct", "topic", true]]),
+        ),
+    ] {
+        assert_eq!(settings(&report(&old, &new, i32::from(expected != json!([])))), expected);
+    }
+}
+
+#[test]
+fn an_edit_behind_an_internal_dead_letter_exchange_is_found() {
+    let system = |kind, key: Option<&str>| {
+        let arguments = json!({"x-dead-letter-exchange": "dlx", "x-dead-letter-routing-key": key});
+        let dlx = json!({"name": "dlx", "type": kind, "internal": true});
+        sketch().exchange_with(dlx).queue("work", arguments).bind("amq.topic", "work", "job.#").queue("dead", json!({}))
+    };
+    let death = |name: &str, value| json!({"x-match": "all-with-x", format!("x-first-death-{name}"): value});
+    let lost = json!([["work", ["dead"], []]]);
+    for (base, old, new, expected) in [
+        (system("topic", None), json!("job.#"), json!("job.*"), &lost),
+        (system("topic", Some("job.failed")), json!("job.#"), json!("job.*"), &json!([])),
+        (system("topic", Some("job.failed")), json!("job.#"), json!("job"), &lost),
+        (system("headers", None), death("queue", "work"), death("queue", "other"), &lost),
+        (system("headers", None), death("reason", "expired"), json!({"x-match": "any"}), &lost),
+    ] {
+        let [old, new] = [old, new].map(|condition| base.clone().bind("dlx", "dead", condition).file());
+        assert_eq!(dead_letters(&report(&old, &new, i32::from(*expected != json!([])))), *expected);
+    }
+}
+
+#[test]
+fn given_messages_are_followed_into_their_dead_letters() {
+    let messages = File::of(json!({"exchange": "orders", "routing_key": "order.eu.paid"}));
+    let ran = leveret(&["diff", &orders("definitions"), &orders("no-dead-letter-key"), "--messages", &messages]);
+    ran.assert_prints(1, &["\"order.eu.paid\" to \"orders\", once it dies", "Setting dead-letter-routing-key"]);
+}
