@@ -40,7 +40,6 @@ pub(super) trait Reader {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Syntax {
-    #[expect(dead_code)]
     Strict,
     /// With comments and trailing commas.
     Lenient,

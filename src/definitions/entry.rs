@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::error::{Cause, Quoted};
 use super::json::{into_table, kind_of};
-use crate::{Header, Value};
+use crate::{Header, Value, headers};
 
 /// The fields that have not been taken yet. A null field counts as absent.
 #[derive(Default)]
@@ -13,6 +13,19 @@ pub(super) struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
+    /// A field as it is written, which stays in the entry.
+    pub fn get(&self, field: &str) -> Option<&Value<'a>> {
+        headers::find(&self.fields, field)
+    }
+
+    /// The same for a name, which may lack its quotes.
+    pub fn name(&self, field: &str) -> Option<Cow<'_, str>> {
+        match self.get(field)? {
+            Value::Int(number) => Some(number.to_string().into()),
+            other => other.as_str().map(Cow::Borrowed),
+        }
+    }
+
     pub fn take(&mut self, field: &str) -> Result<Option<Value<'a>>, Cause> {
         let Some(position) = self.fields.iter().position(|(name, _)| name == field) else { return Ok(None) };
         let (_, value) = self.fields.swap_remove(position);

@@ -19,6 +19,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub mod import;
+
 mod document;
 mod entry;
 mod error;
@@ -26,6 +28,7 @@ mod exchange;
 mod export;
 mod json;
 mod loader;
+mod pattern;
 mod policy;
 mod queue;
 mod text;

@@ -4,21 +4,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ahash::{AHashMap, AHashSet};
-use fancy_regex::{BytesMode, Regex, RegexBuilder};
+use fancy_regex::Regex;
 
 use super::entry::{Entry, integer};
 use super::error::{Cause, Quoted};
 use super::json::{kind_of, to_headers};
+use super::pattern;
 use super::queue::repair_settings;
 use super::warning::Warn;
 use crate::settings::{Policies, keys::KEYS};
 use crate::topology::ALTERNATE;
 use crate::{ApplyTo, Exchange, Policy, Queue, Standing, Topology, limits};
 
-/// Backtracking steps allowed for one pattern on one name.
-const MAX_BACKTRACKING: usize = 100_000;
-/// The size allowed for each compiled part of a pattern.
-const MAX_COMPILED_BYTES: usize = 1 << 20;
 /// The time allowed for all of a file's patterns on all of its names. The cost is their product, and the
 /// regex engine does not report its steps, so only a clock bounds it.
 const MAX_MATCHING_TIME: Duration = Duration::from_secs(20);
@@ -27,10 +24,11 @@ impl ApplyTo {
     const EVERY: [Self; 6] =
         [Self::All, Self::Exchanges, Self::Queues, Self::ClassicQueues, Self::QuorumQueues, Self::Streams];
 
-    pub(super) fn parse(text: &str) -> Result<Self, Cause> {
-        Self::EVERY.into_iter().find(|known| known.as_str() == text).ok_or_else(|| {
-            format!(r#""apply-to" is {}; expected one of {}"#, Quoted(text), Self::EVERY.map(Self::as_str).join(", "))
-        })
+    pub(super) const NAMES: [&str; 6] = ["all", "exchanges", "queues", "classic_queues", "quorum_queues", "streams"];
+
+    fn parse(text: &str) -> Result<Self, Cause> {
+        let known = Self::EVERY.into_iter().find(|known| known.as_str() == text);
+        known.ok_or_else(|| format!(r#""apply-to" is {}; expected one of {}"#, Quoted(text), Self::NAMES.join(", ")))
     }
 }
 
@@ -89,13 +87,7 @@ struct Rule {
 
 impl Rule {
     fn compile(policy: &Policy) -> Result<Self, Cause> {
-        let regex = RegexBuilder::new(&policy.pattern)
-            // RabbitMQ matches bytes, not characters.
-            .bytes_mode(BytesMode::Ascii)
-            .backtrack_limit(MAX_BACKTRACKING)
-            .delegate_size_limit(MAX_COMPILED_BYTES)
-            .max_prog_size(MAX_COMPILED_BYTES / 16)
-            .build()
+        let regex = pattern::compile(&policy.pattern)
             .map_err(|error| policy.refusal(format_args!("not a usable regular expression ({error})")))?;
         Ok(Self { policy: Arc::new(policy.clone()), regex })
     }

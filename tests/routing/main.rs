@@ -5,6 +5,7 @@ mod corpus;
 mod definitions;
 mod fuzz;
 mod generate;
+mod import;
 mod model;
 #[path = "../support/mutate.rs"]
 mod mutate;
@@ -29,6 +30,11 @@ fn route(snapshot: &Snapshot, exchange: &str, key: &str, headers: &[Header<'_>])
 
 fn queues(names: &[&str]) -> Answer {
     Ok(names.iter().map(ToString::to_string).collect())
+}
+
+/// The text of a file under `tests/data`.
+fn data(path: &str) -> String {
+    std::fs::read_to_string(format!("{}/tests/data/{path}", env!("CARGO_MANIFEST_DIR"))).expect(path)
 }
 
 fn load(topology: &Topology) -> Router {

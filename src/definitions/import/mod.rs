@@ -1,0 +1,163 @@
+//! Whether RabbitMQ would import a file.
+//!
+//! [`Definitions`](super::Definitions) reads what people type. RabbitMQ is stricter, stops at the first fault, and
+//! leaves behind what it has made by then. [`judge`] lists all that a new broker would refuse, with the plugins that
+//! the file needs enabled.
+//!
+//! ```
+//! use leveret::definitions::import::{self, Version};
+//!
+//! let file = r#"{"policies": [{"name": "mirror", "pattern": "", "definition": {"ha-mode": "all"}}]}"#;
+//! assert_eq!(import::judge(file, Some(Version::V3_13))?.refusals, []);
+//!
+//! let refusal = &import::judge(file, Some(Version::V4_2))?.refusals[0];
+//! assert_eq!(refusal.to_string(), r#"policy "mirror" (policies[0]): RabbitMQ 4 has no mirrored queues ("ha-mode")"#);
+//! # Ok::<(), leveret::definitions::Error>(())
+//! ```
+
+mod entries;
+mod rules;
+mod settings;
+mod survey;
+
+use std::sync::Arc;
+use std::{fmt, str::FromStr};
+
+use super::document::{self, Syntax};
+use super::{Error, Object, read_text};
+use entries::Judge;
+use survey::Survey;
+
+/// A series of RabbitMQ releases, taken at its latest patch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Version {
+    /// 3.13, the last with mirrored queues.
+    V3_13,
+    /// 4.2.
+    V4_2,
+    /// 4.3, which refuses queues that are not durable.
+    V4_3,
+}
+
+impl Version {
+    /// The newest whose rules are known.
+    pub const NEWEST: Self = Self::V4_3;
+
+    /// Its name, such as `4.2`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::V3_13 => "3.13",
+            Self::V4_2 => "4.2",
+            Self::V4_3 => "4.3",
+        }
+    }
+
+    /// The series whose rules are nearest to those of a release such as `4.1.3`.
+    fn nearest(release: &str) -> Option<Self> {
+        let mut numbers = release.split(['.', '-', '+']).map(str::parse::<u32>);
+        Some(match (numbers.next()?.ok()?, numbers.next()?.ok()?) {
+            (..4, _) => Self::V3_13,
+            (4, ..3) => Self::V4_2,
+            _ => Self::NEWEST,
+        })
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// A version of RabbitMQ whose rules are not known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the versions of RabbitMQ whose rules are known are 3.13, 4.2 and 4.3")]
+pub struct UnknownVersion;
+
+/// Reads `4.2`, or a release of that series such as `4.2.5`.
+impl FromStr for Version {
+    type Err = UnknownVersion;
+
+    fn from_str(text: &str) -> Result<Self, UnknownVersion> {
+        let is_named = |version: &Self| text.split('.').take(2).eq(version.as_str().split('.'));
+        Self::nearest(text).filter(is_named).ok_or(UnknownVersion)
+    }
+}
+
+/// What a version of RabbitMQ would make of a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Verdict {
+    /// The version that it was judged for.
+    pub version: Version,
+    /// One for each thing that it would refuse, in file order. With none, the file imports.
+    pub refusals: Vec<Refusal>,
+}
+
+/// One thing that RabbitMQ would refuse. Names in its texts are quoted, with control characters spelt out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Refusal {
+    /// What is refused, such as `queue "orders"`.
+    pub what: String,
+    /// Where that is in the file, such as `queues[3]` or `line 9, column 2`.
+    pub place: String,
+    /// Why.
+    pub why: String,
+    /// What to do about it, in whole sentences.
+    pub remedy: String,
+    /// The vhost that it concerns, if only one.
+    pub vhost: Option<Arc<str>>,
+    /// What it concerns. For a binding, that is the end that is missing, or else its destination.
+    pub object: Option<Object>,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({}): {}", self.what, self.place, self.why)
+    }
+}
+
+/// One reason to refuse an entry.
+struct Fault {
+    why: String,
+    remedy: String,
+}
+
+impl Fault {
+    fn new(why: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { why: why.into(), remedy: remedy.into() }
+    }
+
+    fn of_file(self, place: String) -> Refusal {
+        Refusal { what: "the file".to_owned(), place, why: self.why, remedy: self.remedy, vhost: None, object: None }
+    }
+}
+
+/// Lists what RabbitMQ would refuse in a file's contents, in time linear in their size.
+///
+/// Without a `version`, it is the one that exported the file, or else the newest; a file that LavinMQ exported is
+/// then not judged. This fails only for what cannot be read as definitions at all.
+pub fn judge(file: impl AsRef<[u8]>, version: Option<Version>) -> Result<Verdict, Error> {
+    let (file, mut refusals) = (file.as_ref(), Vec::new());
+    let text = read_text(file)?;
+    if str::from_utf8(file).is_err() {
+        refusals.push(Fault::new("it is UTF-16", "Save it as UTF-8.").of_file("line 1".to_owned()));
+    }
+    let mut survey = Survey::default();
+    if let Err(error) = document::parse(&text, Syntax::Strict, &mut survey) {
+        survey = Survey::default();
+        document::parse(&text, Syntax::Lenient, &mut survey)?;
+        let (line, column) = error.position().unwrap_or((1, 1));
+        let fault = Fault::new("JSON has no comments or trailing commas", "Remove this one, and any others.");
+        refusals.push(fault.of_file(format!("line {line}, column {column}")));
+    }
+    if version.is_none() && survey.is_from_lavinmq {
+        return Ok(Verdict { version: Version::NEWEST, refusals: Vec::new() });
+    }
+    let version = version.or(survey.version).unwrap_or(Version::NEWEST);
+    let mut judge = Judge::new(&survey, version, refusals);
+    document::parse(&text, Syntax::Lenient, &mut judge)?;
+    Ok(Verdict { version, refusals: judge.finish() })
+}
