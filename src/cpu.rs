@@ -17,6 +17,12 @@ pub(crate) fn ones(mut bits: u64) -> impl Iterator<Item = usize> {
     })
 }
 
+/// Runs `work` in a function of its own, so that it takes no registers from its caller's other paths.
+#[inline(never)]
+pub(crate) fn out_of_line<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
+
 /// Calls `prefetch` on each cache line of `bytes` bytes from `address`, up to four of them.
 #[inline(always)]
 pub(crate) fn each_line(address: *const u8, bytes: usize, prefetch: impl Fn(*const u8)) {

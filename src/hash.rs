@@ -120,20 +120,6 @@ pub(crate) fn same<const N: usize>(a: &[u64; N], b: &[u64; N]) -> bool {
     a.iter().zip(b).fold(0, |difference, (a, b)| difference | (a ^ b)) == 0
 }
 
-/// `a == b`, without a call for short texts.
-#[inline(always)]
-pub(crate) fn same_text(a: &[u8], b: &[u8]) -> bool {
-    fn same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
-        (a.first_chunk::<N>() == b.first_chunk()) & (a.last_chunk::<N>() == b.last_chunk())
-    }
-    match a.len() {
-        len if len != b.len() => false,
-        4..8 => same_ends::<4>(a, b),
-        8..=16 => same_ends::<8>(a, b),
-        _ => a == b,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::HashSet;

@@ -31,9 +31,10 @@ impl Members {
         self.all[self.queues as usize..self.distinct as usize].iter().map(|&member| Target::from(member).as_exchange())
     }
 
+    /// Whether there are queues, and no exchanges.
     #[inline(always)]
-    pub(crate) fn has_exchanges(&self) -> bool {
-        self.queues != self.distinct
+    pub(crate) fn are_queues(&self) -> bool {
+        self.queues == self.distinct && self.queues > 0
     }
 
     #[inline(always)]
@@ -88,7 +89,7 @@ impl Many {
     fn apply(&mut self, change: Change, target: Target) {
         let count = self.counts.get(target.member_key()).copied().unwrap_or(0);
         self.counts.put(target.member_key(), change.count(count));
-        self.bindings = if change == Change::Add { self.bindings + 1 } else { self.bindings - 1 };
+        change.tally(&mut self.bindings);
         self.flat = OnceBox::new();
     }
 

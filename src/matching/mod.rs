@@ -10,7 +10,6 @@ mod headers;
 mod list;
 mod targets;
 mod topic;
-mod trie;
 mod word;
 
 pub(crate) use direct::Direct;
@@ -30,10 +29,9 @@ use topic::Topic;
 /// space stays in the first-level cache.
 pub(crate) const CHUNK: usize = 64;
 
-/// What a matcher reads of a message, under the number that its [`Hit`]s will carry.
+/// What a matcher reads of a message.
 #[derive(Clone, Copy)]
 pub(crate) struct Input<'a> {
-    pub(crate) message: u8,
     pub(crate) key: &'a [u8],
     pub(crate) headers: &'a [Header<'a>],
 }
@@ -42,7 +40,16 @@ pub(crate) struct Input<'a> {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Hit {
     pub(crate) target: Target,
+    /// Its place in its chunk.
     pub(crate) message: u8,
+}
+
+impl Hit {
+    /// A hit of a message that is matched alone.
+    #[inline(always)]
+    pub(crate) fn only(target: Target) -> Self {
+        Self { target, message: 0 }
+    }
 }
 
 /// A binding's place in bind order, where that matters: on a consistent hash.
@@ -52,12 +59,8 @@ pub(crate) struct Receipt(u64);
 /// Buffers that matching reuses.
 #[derive(Default)]
 pub(crate) struct Workspace {
-    frontier: trie::Frontier,
-    words: topic::Words,
-    attempts: Buffer<topic::Attempt>,
-    floated: topic::Floated,
-    conditions: headers::Conditions,
-    lookups: Buffer<headers::Lookup>,
+    pub(crate) topic: topic::Workspace,
+    headers: headers::Workspace,
 }
 
 /// The table of each kind of exchange.
@@ -95,31 +98,30 @@ impl Matcher {
 
     /// Changes nothing if it fails.
     pub(crate) fn add(&mut self, key: &str, arguments: &Headers, target: Target) -> Result<Receipt, TopologyError> {
-        let receipt = Receipt(match &mut self.index {
-            Index::Headers(index) => index.choose_anchor(&HeaderTests::of(arguments)?)?.into(),
-            Index::ConsistentHash(ring) => ring.add(key, target)?,
-            _ => 0,
-        });
-        self.update(Change::Add, key, arguments, target, receipt);
-        Ok(receipt)
+        match &mut self.index {
+            Index::ConsistentHash(ring) => return ring.add(key, target).map(Receipt),
+            Index::Headers(index) => index.check(&HeaderTests::of(arguments)?)?,
+            _ => {}
+        }
+        self.update(Change::Add, key, arguments, target);
+        Ok(Receipt::default())
     }
 
-    pub(crate) fn remove(&mut self, key: &str, arguments: &Headers, target: Target, receipt: Receipt) {
+    pub(crate) fn remove(&mut self, key: &str, arguments: &Headers, target: Target) {
         match &mut self.index {
             Index::ConsistentHash(ring) => ring.remove(target),
-            _ => self.update(Change::Remove, key, arguments, target, receipt),
+            _ => self.update(Change::Remove, key, arguments, target),
         }
     }
 
-    fn update(&mut self, change: Change, key: &str, arguments: &Headers, target: Target, receipt: Receipt) {
+    fn update(&mut self, change: Change, key: &str, arguments: &Headers, target: Target) {
         let apply = |before| self.lists.apply(before, change, target);
         match &mut self.index {
             Index::Direct(direct) => direct.update(key, apply),
             Index::Fanout(fanout) => fanout.update(change, target),
             Index::Topic(topic) => topic.update(change, key, apply),
             Index::Headers(index) => {
-                let tests = HeaderTests::of(arguments).expect("checked when the binding was added");
-                index.update(change, &tests, receipt.0 as u32, target, &mut self.lists);
+                index.update(change, &HeaderTests::of(arguments).expect("checked when the binding was added"), apply);
             }
             Index::ConsistentHash(_) | Index::Unknown => {}
         }
@@ -168,23 +170,20 @@ impl Matcher {
         let only = match &self.index {
             Index::Direct(direct) => direct.get(input.key),
             Index::Fanout(fanout) => fanout.hit(),
-            Index::Topic(topic) => return topic.find(&[input], workspace, hits),
-            Index::Headers(index) => return index.find(&[input], workspace, hits),
+            Index::Topic(topic) => return topic.find(input.key, &mut workspace.topic, hits),
+            Index::Headers(index) => return index.find(input.headers, &mut workspace.headers, hits),
             Index::ConsistentHash(ring) => ring.find(input.key, input.headers),
             Index::Unknown => None,
         };
         if let Some(target) = only {
-            hits.push(Hit { target, message: input.message });
+            hits.push(Hit::only(target));
         }
     }
 
-    /// The same for at most [`CHUNK`] messages, which are numbered from zero.
-    pub(crate) fn find_each(&self, inputs: &[Input], workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
-        match &self.index {
-            Index::Direct(direct) => direct.find_each(inputs, hits),
-            Index::Topic(topic) => topic.find(inputs, workspace, hits),
-            Index::Headers(index) => index.find(inputs, workspace, hits),
-            _ => inputs.iter().for_each(|&input| self.find(input, workspace, hits)),
+    /// Starts loading what [`find`](Self::find) will read for these messages, where that is worth a pass of its own.
+    pub(crate) fn prefetch(&self, inputs: &[Input], workspace: &mut Workspace) {
+        if let Index::Headers(index) = &self.index {
+            index.prefetch(inputs, &mut workspace.headers);
         }
     }
 }

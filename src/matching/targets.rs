@@ -87,6 +87,19 @@ pub(crate) enum Change {
 }
 
 impl Change {
+    /// Whether something that was `before` and is `after` has come or gone.
+    pub(super) fn between<T>(before: Option<T>, after: Option<T>) -> Option<Self> {
+        match (before, after) {
+            (None, Some(_)) => Some(Self::Add),
+            (Some(_), None) => Some(Self::Remove),
+            _ => None,
+        }
+    }
+
+    pub(super) fn tally(self, count: &mut usize) {
+        *count = if self == Self::Add { *count + 1 } else { *count - 1 };
+    }
+
     /// A count of bindings after the change, if any are left.
     pub(super) fn count(self, before: u32) -> Option<u32> {
         let after = if self == Self::Add { before + 1 } else { before - 1 };

@@ -1,14 +1,15 @@
-//! Sixteen-byte labels for the edges of a [`Trie`](super::trie::Trie).
+//! The words of keys and the values of headers, in sixteen bytes each.
 
 use super::targets::Change;
 use crate::hash::{Seed, same};
 use crate::persistent::TextMap;
+use std::hash::Hasher;
 
 /// A word of a routing key, or a header with its value. Two of them are equal exactly when what they stand for is.
 ///
 /// The top byte tells the kind. Text that does not fit is replaced by its number in a [`Dictionary`].
 #[derive(Clone, Copy, Default, Eq)]
-pub(crate) struct Word {
+pub(super) struct Word {
     pub(super) low: u64,
     pub(super) high: u64,
 }
@@ -21,7 +22,16 @@ impl PartialEq for Word {
     }
 }
 
+impl std::hash::Hash for Word {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u128(u128::from(self.high) << 64 | u128::from(self.low));
+    }
+}
+
 impl Word {
+    /// Equals no condition of a headers binding.
+    pub(super) const NONE: Self = Self { low: 0, high: 0 };
+
     /// `payload` must leave the top byte clear.
     #[inline(always)]
     pub(super) const fn new(kind: u8, payload: u128) -> Self {
@@ -30,6 +40,12 @@ impl Word {
 
     #[inline(always)]
     pub(super) fn hash(self, seed: &Seed) -> u64 {
+        seed.finish(self.half_hash(seed))
+    }
+
+    /// See [`Seed::start`].
+    #[inline(always)]
+    pub(super) fn half_hash(self, seed: &Seed) -> u64 {
         seed.start(self.low, self.high)
     }
 }
@@ -51,7 +67,8 @@ impl Dictionary {
     /// The text's number, or zero, which no edge holds, if no binding uses it.
     #[inline]
     pub(super) fn number(&self, text: &[u8]) -> u64 {
-        if self.entries.is_empty() { 0 } else { self.entries.get(text).map_or(0, |entry| entry.number) }
+        let (entry, found) = self.entries.probe(text);
+        u64::from(found) * entry.number
     }
 
     /// Reports the number of each item's text, as [`number`](Self::number) gives it. Zero may go unreported.
@@ -65,6 +82,9 @@ impl Dictionary {
         const TOGETHER: usize = 64;
         if self.entries.is_empty() {
             return;
+        }
+        if items.len() < TOGETHER / 4 || self.entries.fits_cache() {
+            return items.iter().for_each(|item| report(item, self.number(text(item))));
         }
         for items in items.chunks(TOGETHER) {
             let report = |at: usize, entry: Entry, found| report(&items[at], u64::from(found) * entry.number);

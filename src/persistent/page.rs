@@ -37,18 +37,20 @@ impl<S> Group<S> {
     }
 
     #[inline(always)]
-    fn overflowed(&self, hash: u64) -> u64 {
-        u64::from((u32::from(self.tags[GROUP_SLOTS]) | u32::from(self.tags[GROUP_SLOTS + 1]) << 16) >> (hash % 32) & 1)
+    fn overflowed(&self, hash: u64) -> bool {
+        (u32::from(self.tags[GROUP_SLOTS]) | u32::from(self.tags[GROUP_SLOTS + 1]) << 16) >> (hash % 32) & 1 == 1
     }
 
     /// The slot most likely to hold `hash`, and whether the entry could be anywhere else. Does not branch.
     #[inline(always)]
     pub(super) fn guess(&self, hash: u64) -> (&S, bool) {
-        let candidates = self.tagged(tag(hash));
         // With no candidate this is slot 0, which lies beside the tags and costs no further cache miss.
-        let first = (candidates | 1 << 16).trailing_zeros() as usize & 15;
-        let elsewhere = candidates & candidates.wrapping_sub(1) | self.overflowed(hash);
-        (&self.slots[first], elsewhere != 0)
+        let candidate = (self.tagged(tag(hash)) as u32 | 1).ilog2() as usize;
+        (&self.slots[candidate], self.overflowed(hash))
+    }
+
+    fn note_overflow(&mut self, hash: u64) {
+        self.tags[GROUP_SLOTS + (hash / 16 % 2) as usize] |= 1 << (hash % 16);
     }
 }
 
@@ -85,22 +87,26 @@ impl<S: Slot> Page<S> {
         &self.groups[home_index(hash, self.groups.len())]
     }
 
-    /// The group and slot of an entry.
-    fn position(&self, hash: u64, is_wanted: impl Fn(&S) -> bool) -> Option<(usize, usize)> {
+    /// The group and slot of the first entry under this hash's tag that is wanted.
+    fn position(&self, hash: u64, mut is_wanted: impl FnMut(&S) -> bool) -> Option<(usize, usize)> {
         for at in probe_order(hash, self.groups.len()) {
             let group = &self.groups[at];
             if let Some(slot) = ones(group.tagged(tag(hash))).find(|&slot| is_wanted(&group.slots[slot])) {
                 return Some((at, slot));
             }
-            if group.overflowed(hash) == 0 {
+            if !group.overflowed(hash) {
                 break;
             }
         }
         None
     }
 
-    pub(super) fn find(&self, hash: u64, is_wanted: impl Fn(&S) -> bool) -> Option<&S> {
-        self.position(hash, is_wanted).map(|(group, slot)| &self.groups[group].slots[slot])
+    /// The entries under this hash's tag, by number.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn candidate(&self, hash: u64, number: usize) -> Option<&S> {
+        let mut numbers = 0..;
+        self.position(hash, |_| numbers.next() == Some(number)).map(|(group, slot)| &self.groups[group].slots[slot])
     }
 
     pub(super) fn find_mut(&mut self, hash: u64, is_wanted: impl Fn(&S) -> bool) -> Option<&mut S> {
@@ -146,11 +152,15 @@ fn place<S>(groups: &mut [Group<S>], hash: u64, entry: S) {
     for at in probe_order(hash, groups.len()) {
         let group = &mut groups[at];
         if let Some(slot) = ones(group.tagged(VACANT)).next() {
+            // A guess gives one slot only, so a second entry with the same tag counts as an overflow.
+            if group.tagged(tag(hash)) != 0 {
+                group.note_overflow(hash);
+            }
             group.tags[slot] = tag(hash);
             group.slots[slot] = entry;
             return;
         }
-        group.tags[GROUP_SLOTS + (hash / 16 % 2) as usize] |= 1 << (hash % 16);
+        group.note_overflow(hash);
     }
     unreachable!("a page grows before all its slots are taken");
 }

@@ -28,8 +28,11 @@ impl<V: Clone> Slab<V> {
         BRANCHES << self.shift
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, index: usize) -> Option<&V> {
+        if let Node::Leaf { values, .. } = &self.root {
+            return values.get(index)?.as_ref();
+        }
         let (mut node, mut shift) = (&self.root, self.shift);
         if index >= self.span() {
             return None;

@@ -143,10 +143,10 @@ impl<S: Slot> Table<S> {
         }
     }
 
-    /// Looks up at most `N` keys, then visits those that are there. In between, if the table is large,
-    /// `start_loading` may prefetch what the entries point to.
+    /// Visits the keys that are there. If the table is large, `start_loading` may first prefetch what their entries
+    /// point to.
     #[inline(always)]
-    pub(crate) fn filter<K, const N: usize>(
+    pub(crate) fn filter<K>(
         &self,
         keys: &[K],
         hash: impl Fn(&K) -> u64,
@@ -154,27 +154,24 @@ impl<S: Slot> Table<S> {
         start_loading: impl Fn(&S),
         mut visit: impl FnMut(&K, &S),
     ) {
-        if keys.len() < FEW_KEYS {
-            return keys.iter().for_each(|key| {
-                self.find(hash(key), |slot| is_wanted(key, slot)).into_iter().for_each(|slot| visit(key, slot))
+        if keys.len() < FEW_KEYS || self.fits_cache() {
+            for key in keys {
+                if let Some(slot) = self.find(hash(key), |slot| is_wanted(key, slot)) {
+                    visit(key, slot);
+                }
+            }
+            return;
+        }
+        for keys in keys.chunks(2 * OVERLAP) {
+            let (mut found, mut count) = ([None; 2 * OVERLAP], 0);
+            self.find_each(keys, &hash, &is_wanted, |key, slot, is_it| {
+                found[count % (2 * OVERLAP)] = Some((key, slot));
+                count += usize::from(is_it);
             });
-        }
-        assert!(keys.len() <= N);
-        let (mut found, mut count) = ([None; N], 0);
-        let mut note = |key, slot, is_it| {
-            found[count % N] = Some((key, slot));
-            count += usize::from(is_it);
-        };
-        if self.fits_cache() {
-            self.find_in_turn(keys, hash, is_wanted, &mut note);
-        } else {
-            self.find_each(keys, hash, is_wanted, &mut note);
-        }
-        let found = found[..count].iter().flatten();
-        if !self.fits_cache() {
+            let found = found[..count].iter().flatten();
             found.clone().for_each(|(_, slot)| start_loading(slot));
+            found.for_each(|(key, slot)| visit(key, slot));
         }
-        found.for_each(|(key, slot)| visit(key, slot));
     }
 
     /// Makes `entry` the wanted one, or removes that if `entry` is `None`.
@@ -255,16 +252,18 @@ impl<S: Slot> Node<S> {
     #[inline(always)]
     fn settle<'a>(&'a self, hash: u64, home: &'a Group<S>, is_wanted: impl Fn(&S) -> bool) -> &'a S {
         // Asking first whether the guess is right would be a branch that cannot be predicted.
-        match home.guess(hash) {
-            (slot, true) => self.search(hash, is_wanted).unwrap_or(slot),
-            (slot, false) => slot,
+        let (guess, may_be_elsewhere) = home.guess(hash);
+        if may_be_elsewhere {
+            // The key stays here, so that it need not be put in memory for a call that is hardly ever made.
+            let mut number = 0;
+            while let Some(slot) = self.page(hash).candidate(hash, number) {
+                if is_wanted(slot) {
+                    return slot;
+                }
+                number += 1;
+            }
         }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn search(&self, hash: u64, is_wanted: impl Fn(&S) -> bool) -> Option<&S> {
-        self.page(hash).find(hash, is_wanted)
+        guess
     }
 
     fn set(&mut self, hash: u64, is_wanted: &impl Fn(&S) -> bool, entry: Option<S>, depth: u32, seed: &Seed) {

@@ -247,9 +247,9 @@ impl Edit<'_> {
 
     /// Removes a binding. Returns its source if that must now be deleted.
     fn cut(&mut self, line: Line, target: Target) -> Option<ExchangeId> {
-        let (key, arguments, receipt) = self.editor.ledger.remove(line).parts();
+        let (key, arguments, _) = self.editor.ledger.remove(line).parts();
         let auto_delete = update_exchange(line.ends.source, &mut self.draft, |source| {
-            source.matcher.remove(key, arguments, target, receipt);
+            source.matcher.remove(key, arguments, target);
             source.declared.options.auto_delete.then_some(source.id)
         });
         Arc::make_mut(&mut self.draft).binding_count -= 1;

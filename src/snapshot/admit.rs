@@ -6,7 +6,6 @@ use crate::{Header, RouteError, Value, headers};
 const KEY_HEADERS: [&str; 2] = ["CC", "BCC"];
 
 /// A message that has been checked.
-#[derive(Clone, Copy)]
 pub(super) struct Subject<'a> {
     pub(super) key: &'a [u8],
     pub(super) headers: &'a [Header<'a>],
@@ -34,7 +33,8 @@ pub fn routing_keys<'a>(key: &'a [u8], headers: &'a [Header<'a>]) -> impl Iterat
 pub(super) fn is_ordinary(key: &[u8], headers: &[Header]) -> bool {
     let is_special =
         |(name, value): &Header| KEY_HEADERS.contains(&&**name) || matches!(value, Value::Array(_) | Value::Table(_));
-    key.len() <= MAX_KEY_BYTES && headers.len() <= MAX_HEADERS && !headers.iter().any(is_special)
+    key.len() <= MAX_KEY_BYTES
+        && (headers.is_empty() || (headers.len() <= MAX_HEADERS && !headers.iter().any(is_special)))
 }
 
 /// Checks the limits, `CC` and `BCC`. Returns whether the message has either of those.

@@ -7,7 +7,7 @@
 use super::admit::{Subject, is_ordinary};
 use super::cache::Key;
 use super::routes::Span;
-use super::single::Work;
+use super::single::{Ready, Work};
 use super::{ExchangeEntry, Routes, Scratch, Snapshot};
 use crate::cpu::ones;
 use crate::matching::{CHUNK, Hit, Index, Input, Target};
@@ -73,103 +73,125 @@ impl Snapshot {
         scratch: &'s mut Scratch,
     ) -> &'s Routes {
         scratch.routes.clear();
-        let mut queries = queries.into_iter();
-        let mut next = queries.next();
-        while let Some(Query { exchange, .. }) = next {
-            let neighbours = (0..CHUNK as u8).map_while(|message| {
-                let Query { key, headers, .. } = next.filter(|query| query.exchange == exchange)?;
-                next = queries.next();
-                Some(Input { message, key, headers })
-            });
-            match self.entrance(exchange.into()) {
-                Ok(entry) if self.gains_from_chunks(entry, scratch) => {
-                    let mut chunk = ArrayVec::<_, CHUNK>::new();
-                    chunk.extend(neighbours);
-                    self.route_chunk(entry, &chunk, scratch);
-                }
-                Ok(entry) => self.route_singly(entry, neighbours, scratch),
-                Err(error) => {
-                    let refusal = scratch.routes.set_aside(Err(error));
-                    scratch.routes.spans.extend(neighbours.map(|_| refusal));
-                }
+        let (mut exchange, mut chunk) = (ExchangeId::from_bits(0), ArrayVec::<_, CHUNK>::new());
+        for query in queries {
+            if query.exchange.to_bits() != exchange.to_bits() || chunk.is_full() {
+                self.route_chunk(exchange, &chunk, scratch);
+                chunk.clear();
+                exchange = query.exchange;
             }
+            chunk.push(Input { key: query.key, headers: query.headers });
         }
+        self.route_chunk(exchange, &chunk, scratch);
         &scratch.routes
     }
 
-    #[inline]
-    fn gains_from_chunks(&self, entry: &ExchangeEntry, scratch: &Scratch) -> bool {
-        match entry.matcher.index() {
-            Index::Topic(_) => !scratch.work.recent.is_at_hand(entry),
-            Index::Headers(_) => true,
-            _ => self.exact_keys(entry).is_some_and(|keys| !keys.fits_cache()),
+    #[inline(never)]
+    fn route_chunk(&self, exchange: ExchangeId, chunk: &[Input], scratch: &mut Scratch) {
+        if chunk.is_empty() {
+            return;
+        }
+        let Scratch { work, chunk_hits, routes, .. } = scratch;
+        let entry = match self.entrance(exchange.into()) {
+            Ok(entry) => entry,
+            Err(error) => {
+                let refusal = routes.set_aside(Err(error));
+                return routes.spans.resize(routes.len() + chunk.len(), refusal);
+            }
+        };
+        chunk_hits.clear();
+        let is_plain = || chunk.len() >= LEAST_CHUNK && chunk.iter().all(|input| is_ordinary(input.key, input.headers));
+        match (self.exact_keys(entry), entry.matcher.index()) {
+            (Some(keys), _) if is_plain() => match keys.fits_cache() {
+                true => {
+                    self.route_each(entry, chunk, work, routes, |_, input, _| entry.glance_at_keys(keys, input.key))
+                }
+                false => {
+                    keys.find_each(chunk, chunk_hits);
+                    self.settle_together(entry, chunk, chunk_hits, work, routes);
+                }
+            },
+            (_, Index::Topic(topic)) if is_plain() => match entry.consults(&work.recent) {
+                true => self.recall_together(entry, chunk, work, routes),
+                false => {
+                    work.recent.skip(entry, chunk.len());
+                    topic.find_each(chunk, &mut work.walk.workspace.topic, chunk_hits);
+                    self.settle_together(entry, chunk, chunk_hits, work, routes);
+                }
+            },
+            _ if let Some(members) = entry.fanout_queues().filter(|_| is_plain()) => {
+                let span = routes.keep_list(members);
+                routes.spans.resize(routes.len() + chunk.len(), span);
+            }
+            _ => {
+                entry.matcher.prefetch(chunk, &mut work.walk.workspace);
+                let glance = |_, input: &Input, work: &mut Work| self.glance(entry, input.key, input.headers, work);
+                self.route_each(entry, chunk, work, routes, glance);
+            }
         }
     }
 
-    #[inline(always)]
-    fn route_singly<'a>(&self, entry: &ExchangeEntry, inputs: impl Iterator<Item = Input<'a>>, scratch: &mut Scratch) {
-        let Scratch { work, routes, .. } = scratch;
-        for Input { key, headers, .. } in inputs {
-            let start = routes.queues.len();
-            let answer = self.answer(entry, key, headers, work, &mut routes.queues);
-            let span = routes.keep(start, answer);
-            routes.note_passed(routes.len(), &work.search.walk.passed);
-            routes.spans.push(span);
+    /// Routes the messages one by one. `glance` is told each one's number, and does what [`Self::glance`] would.
+    #[inline(never)]
+    fn route_each<'t>(
+        &'t self,
+        entry: &'t ExchangeEntry,
+        chunk: &[Input],
+        work: &mut Work,
+        routes: &mut Routes,
+        glance: impl Fn(usize, &Input, &mut Work) -> Option<Ready<'t>>,
+    ) {
+        let first = routes.len();
+        let mut spans = [Span::default(); CHUNK];
+        for (at, (input, span)) in chunk.iter().zip(&mut spans).enumerate() {
+            work.walk.passed.clear();
+            *span = match glance(at, input, work) {
+                Some(answer) => routes.keep_ready(answer, &work.recent),
+                None => self.search_in_batch(entry, input, work, routes),
+            };
+            routes.note_passed(first + at, &work.walk.passed);
         }
-    }
-
-    fn route_chunk(&self, entry: &ExchangeEntry, chunk: &[Input], scratch: &mut Scratch) {
-        if chunk.len() < LEAST_CHUNK || !chunk.iter().all(|input| is_ordinary(input.key, input.headers)) {
-            self.route_singly(entry, chunk.iter().copied(), scratch);
-        } else if entry.cache_worth > 0 && scratch.work.recent.admits(entry, chunk.len()) {
-            self.recall_together(entry, chunk, scratch);
-        } else {
-            self.match_together(entry, chunk, scratch);
-        }
+        routes.spans.extend_from_slice(&spans[..chunk.len()]);
     }
 
     #[inline(never)]
-    fn recall_together(&self, entry: &ExchangeEntry, chunk: &[Input], scratch: &mut Scratch) {
-        let Scratch { work: Work { recent, search }, routes, .. } = scratch;
+    fn search_in_batch(&self, entry: &ExchangeEntry, input: &Input, work: &mut Work, routes: &mut Routes) -> Span {
+        routes.keep_found(|queues| self.search(entry, input.key, input.headers, work, queues))
+    }
+
+    #[inline(never)]
+    fn recall_together(&self, entry: &ExchangeEntry, chunk: &[Input], work: &mut Work, routes: &mut Routes) {
         let mut keys = ArrayVec::<Key, CHUNK>::new();
         for input in chunk {
-            keys.push(recent.key(entry, input.key));
+            keys.push(work.recent.key(entry, input.key));
         }
-        recent.prefetch(&keys);
-        for (&input, key) in chunk.iter().zip(&keys) {
-            search.walk.passed.clear();
-            let start = routes.queues.len();
-            let answer = self.recall(key, entry, ordinary(input), recent, search, &mut routes.queues);
-            let span = routes.keep(start, answer);
-            routes.note_passed(routes.len(), &search.walk.passed);
-            routes.spans.push(span);
-        }
+        work.recent.prefetch(&keys);
+        self.route_each(entry, chunk, work, routes, |at, _, Work { walk, recent, .. }| {
+            recent.get(&keys[at], self, &mut walk.passed).map(Ready::Cached)
+        });
     }
 
+    /// Follows the hits of a whole chunk.
     #[inline(never)]
-    fn match_together(&self, entry: &ExchangeEntry, chunk: &[Input], scratch: &mut Scratch) {
-        let Scratch { work: Work { search, .. }, chunk_hits, routes, .. } = scratch;
-        chunk_hits.clear();
-        match self.exact_keys(entry) {
-            Some(keys) => keys.find_each(chunk, chunk_hits),
-            None => entry.matcher.find_each(chunk, &mut search.walk.workspace, chunk_hits),
-        }
+    fn settle_together(
+        &self,
+        entry: &ExchangeEntry,
+        chunk: &[Input],
+        hits: &[Hit],
+        work: &mut Work,
+        routes: &mut Routes,
+    ) {
         let first = routes.len();
-        for at in ones(sort_hits(chunk.len(), chunk_hits, entry.has_alternate, routes)) {
-            let Span { start, end } = routes.spans[first + at];
-            search.walk.passed.clear();
-            search.set_hits(routes.queues[start..end].iter().map(|&hit| Target::from(hit)));
-            let start = routes.queues.len();
-            let answer = self.settle(entry, ordinary(chunk[at]), search, &mut routes.queues);
-            routes.spans[first + at] = routes.keep(start, answer);
-            routes.note_passed(first + at, &search.walk.passed);
+        for at in ones(sort_hits(chunk.len(), hits, entry.has_alternate, routes)) {
+            let (Span { start, end }, Input { key, headers }) = (routes.spans[first + at], chunk[at]);
+            work.walk.passed.clear();
+            work.walk.hits.clear();
+            routes.queues[start..end].iter().for_each(|&hit| work.walk.hits.push(Hit::only(hit.into())));
+            let message = Subject { key, headers, has_more_keys: false };
+            routes.spans[first + at] = routes.keep_found(|queues| self.settle(entry, &message, work, queues));
+            routes.note_passed(first + at, &work.walk.passed);
         }
     }
-}
-
-#[inline(always)]
-fn ordinary(Input { key, headers, .. }: Input) -> Subject {
-    Subject { key, headers, has_more_keys: false }
 }
 
 /// Appends the hits to `routes.queues`, message by message, and a span of them for each message.

@@ -1,7 +1,7 @@
 //! The answers for a batch of messages.
 
-use super::cache::Stored;
-use super::single::Answer;
+use super::cache::Cache;
+use super::single::{Found, Ready};
 use crate::matching::Members;
 use crate::{ExchangeId, QueueId, RouteError};
 use std::{fmt, ops::Range};
@@ -91,30 +91,42 @@ impl Routes {
         self.passed.clear();
     }
 
-    /// Stores a message's answer. There were `start` queues before it was routed.
+    /// Stores an answer that lay ready.
     #[inline(always)]
-    pub(super) fn keep(&mut self, start: usize, answer: Result<Answer, RouteError>) -> Span {
+    pub(super) fn keep_ready(&mut self, answer: Ready, recent: &Cache) -> Span {
+        let start = self.queues.len();
         match answer {
-            Ok(Answer::AtMostOne(queue, found)) => {
+            Ready::AtMostOne(queue, found) => {
                 self.queues.push(queue);
                 Span { start, end: start + usize::from(found) }
             }
-            Ok(Answer::Cached(Stored { padded, len })) => {
-                // A copy of fixed length has no loop to mispredict.
-                match padded.first_chunk::<4>() {
-                    Some(enough) if len <= enough.len() => self.queues.extend_from_slice(enough),
-                    _ => self.queues.extend_from_slice(&padded[..len]),
-                }
-                Span { start, end: start + len }
+            Ready::Listed(members) => self.keep_list(members),
+            Ready::Cached(queues) => {
+                recent.append_padded(queues, &mut self.queues);
+                Span { start, end: start + queues.len as usize }
             }
-            Ok(Answer::Listed(members)) if self.last_list.0 == std::ptr::from_ref(members).addr() => self.last_list.1,
-            Ok(Answer::Listed(members)) => self.keep_list(members),
-            Ok(Answer::Appended) => Span { start, end: self.queues.len() },
+        }
+    }
+
+    /// Stores the answer that `search` gives. It is passed the vector to append to.
+    #[inline(always)]
+    pub(super) fn keep_found<'t>(
+        &mut self,
+        search: impl FnOnce(&mut Vec<QueueId>) -> Result<Found<'t>, RouteError>,
+    ) -> Span {
+        let start = self.queues.len();
+        match search(&mut self.queues) {
+            Ok(Found::Listed(members)) => self.keep_list(members),
+            Ok(Found::Appended) => Span { start, end: self.queues.len() },
             Err(error) => self.set_aside(Err(error)),
         }
     }
 
-    fn keep_list(&mut self, members: &Members) -> Span {
+    pub(super) fn keep_list(&mut self, members: &Members) -> Span {
+        let address = std::ptr::from_ref(members).addr();
+        if self.last_list.0 == address {
+            return self.last_list.1;
+        }
         let span = if members.queues().len() > COPIED_LIST {
             self.set_aside(Ok(members.clone()))
         } else {
@@ -122,7 +134,7 @@ impl Routes {
             self.queues.extend_from_slice(members.queues());
             Span { start, end: self.queues.len() }
         };
-        self.last_list = (std::ptr::from_ref(members).addr(), span);
+        self.last_list = (address, span);
         span
     }
 

@@ -1,7 +1,7 @@
 //! A thread's working space, and the answer to its last single message.
 
 use super::routes::COPIED_LIST;
-use super::single::{Answer, Work};
+use super::single::{Found, Ready, Work};
 use super::{ExchangeEntry, Routes, Snapshot};
 use crate::buffer::Buffer;
 use crate::matching::{Hit, Members};
@@ -38,6 +38,7 @@ impl Kept {
     pub(super) fn hold(&mut self, members: &Members) -> &[QueueId] {
         if !self.list.as_ref().is_some_and(|list| list.is(members)) {
             if self.list.is_some() && members.queues().len() <= COPIED_LIST {
+                self.queues.clear();
                 self.queues.extend_from_slice(members.queues());
                 return &self.queues;
             }
@@ -57,7 +58,7 @@ impl Scratch {
     #[inline]
     #[allow(dead_code)]
     pub(crate) fn passed(&self) -> &[ExchangeId] {
-        &self.work.search.walk.passed
+        &self.work.walk.passed
     }
 
     /// Routes one message. If a list of the snapshot's is the whole answer, `lend` gives its queues.
@@ -70,16 +71,30 @@ impl Scratch {
         headers: &[Header],
         lend: impl FnOnce(&'s mut Kept, &'t Members) -> &'s [QueueId],
     ) -> Result<&'s [QueueId], RouteError> {
-        let Self { work, kept, .. } = self;
-        kept.queues.clear();
-        Ok(match snapshot.answer(entry, key, headers, work, &mut kept.queues)? {
-            Answer::AtMostOne(queue, found) => {
-                kept.one = [queue];
-                &kept.one[..usize::from(found)]
+        match snapshot.glance(entry, key, headers, &mut self.work) {
+            Some(Ready::AtMostOne(queue, found)) => {
+                self.kept.one = [queue];
+                Ok(&self.kept.one[..usize::from(found)])
             }
-            Answer::Listed(members) => lend(kept, members),
-            Answer::Cached(stored) => &stored.padded[..stored.len],
-            Answer::Appended => &kept.queues,
+            Some(Ready::Listed(members)) => Ok(lend(&mut self.kept, members)),
+            Some(Ready::Cached(queues)) => Ok(self.work.recent.queues(queues)),
+            None => self.search(snapshot, entry, key, headers, lend),
+        }
+    }
+
+    #[inline(never)]
+    fn search<'s, 't>(
+        &'s mut self,
+        snapshot: &'t Snapshot,
+        entry: &'t ExchangeEntry,
+        key: &[u8],
+        headers: &[Header],
+        lend: impl FnOnce(&'s mut Kept, &'t Members) -> &'s [QueueId],
+    ) -> Result<&'s [QueueId], RouteError> {
+        self.kept.queues.clear();
+        Ok(match snapshot.search(entry, key, headers, &mut self.work, &mut self.kept.queues)? {
+            Found::Listed(members) => lend(&mut self.kept, members),
+            Found::Appended => &self.kept.queues,
         })
     }
 }

@@ -1,98 +1,101 @@
 //! Routing one message, by the shortest way that gives its answer.
 //!
-//! A direct or fanout exchange answers from its table, and a repeated key from the [cache](super::cache). Other
-//! messages are matched. If their hits are a few queues, those are the answer; only the rest take the full
-//! [walk](super::walk).
+//! First comes a *glance*, which is small enough to be inlined in the caller: a direct or fanout exchange answers from
+//! its table, and a repeated key from the [cache](super::cache). Other messages take a *search*. They are matched, and
+//! if their hits are a few queues, those are the answer. Only the rest take the full [walk](super::walk).
 
-use super::admit::{Subject, check_message};
-use super::cache::{Cache, Key, Stored};
+use super::admit::{Subject, check_message, is_ordinary};
+use super::cache::{self, Cache};
 use super::repeats::drop_repeats;
 use super::walk::Walk;
 use super::{ExchangeEntry, Snapshot};
+use crate::cpu::out_of_line;
 use crate::matching::{Direct, Hit, Index, Members, Target};
 use crate::{Header, QueueId, RouteError};
+use std::hint::select_unpredictable;
 
 /// A list of up to so many queues is quicker to merge with others than to look up the result.
 const SHORT_LIST: usize = 8;
 
-/// Where a message's queues are. Nothing is copied until it is known where the caller wants them.
+/// An answer that lay ready. Nothing is copied until it is known where the caller wants it.
 #[derive(Clone, Copy)]
-pub(super) enum Answer<'t, 'c> {
+pub(super) enum Ready<'t> {
     /// This queue if the flag is set, and otherwise none.
     AtMostOne(QueueId, bool),
-    /// A list in the snapshot.
     Listed(&'t Members),
-    Cached(Stored<'c>),
+    /// In [`Work::recent`].
+    Cached(cache::Queues),
+}
+
+/// An answer that was worked out.
+#[derive(Clone, Copy)]
+pub(super) enum Found<'t> {
+    Listed(&'t Members),
     /// At the end of the vector that was passed.
     Appended,
 }
 
-type Outcome<'t, 'c> = Result<Answer<'t, 'c>, RouteError>;
-
 /// All that routing needs besides the place for its answers.
 #[derive(Default)]
 pub(super) struct Work {
+    pub(super) walk: Walk,
     /// Answers by routing key.
     pub(super) recent: Cache,
-    pub(super) search: Search,
-}
-
-/// What is needed when the key is not in the cache.
-#[derive(Default)]
-pub(super) struct Search {
-    pub(super) walk: Walk,
     /// Answers by hits. Keys that never repeat may still hit the same few long lists, which are slow to merge.
     unions: Cache,
 }
 
-impl Search {
-    /// Takes over hits on the first exchange that were found some other way.
+impl ExchangeEntry {
+    /// Whether a message's answer is looked for among the `recent` ones.
     #[inline(always)]
-    pub(super) fn set_hits(&mut self, hits: impl Iterator<Item = Target>) {
-        self.walk.hits.clear();
-        hits.for_each(|target| self.walk.hits.push(Hit { target, message: 0 }));
+    pub(super) fn consults(&self, recent: &Cache) -> bool {
+        self.cache_worth > 0 && recent.is_awake(self)
+    }
+
+    /// A list that is a whole answer: it has queues, and nothing else.
+    #[inline(always)]
+    fn list_of_queues(&self, hit: Target) -> Option<&Members> {
+        self.matcher.members(hit).filter(|members| members.are_queues())
+    }
+
+    /// The answer for every message, if this is a fanout exchange that leads to queues only.
+    #[inline(always)]
+    pub(super) fn fanout_queues(&self) -> Option<&Members> {
+        let Index::Fanout(fanout) = self.matcher.index() else { return None };
+        Some(fanout.members()).filter(|members| members.are_queues())
+    }
+
+    /// The answer of a direct exchange, unless the message travels on.
+    #[inline(always)]
+    pub(super) fn glance_at_keys(&self, keys: &Direct, key: &[u8]) -> Option<Ready<'_>> {
+        let (target, found) = keys.probe(key);
+        // No branch tells a hit from a miss, since none could be predicted.
+        if select_unpredictable(found, target.is_queue(), !self.has_alternate) {
+            return Some(Ready::AtMostOne(target.as_queue(), found));
+        }
+        found.then(|| self.list_of_queues(target))?.map(Ready::Listed)
     }
 }
 
 impl Snapshot {
-    /// Routes a message that is published to `entry`.
+    /// The answer for a message that is published to `entry`, if it lies ready. If not, [`search`](Self::search).
     #[inline(always)]
-    pub(super) fn answer<'t, 'c>(
+    pub(super) fn glance<'t>(
         &'t self,
         entry: &'t ExchangeEntry,
         key: &[u8],
         headers: &[Header],
-        Work { recent, search }: &'c mut Work,
-        queues: &mut Vec<QueueId>,
-    ) -> Outcome<'t, 'c> {
-        search.walk.passed.clear();
-        let message = Subject { key, headers, has_more_keys: check_message(key, headers)? };
-        if message.has_more_keys {
-            return self.search(entry, message, search, queues);
-        }
+        Work { walk, recent, .. }: &mut Work,
+    ) -> Option<Ready<'t>> {
+        walk.passed.clear();
         if let Some(keys) = self.exact_keys(entry) {
-            let (target, found) = keys.probe(key);
-            // No branch tells a hit from a miss, since none could be predicted.
-            if (found & !target.is_queue()) | (!found & entry.has_alternate) {
-                return self.settle_one(entry, found.then_some(target), message, search, queues);
-            }
-            return Ok(Answer::AtMostOne(target.as_queue(), found));
-        }
-        if let Index::Fanout(fanout) = entry.matcher.index()
-            && let members = fanout.members()
-            && !members.has_exchanges()
-            && !members.is_empty()
-        {
-            return Ok(Answer::Listed(members));
-        }
-        if entry.cache_worth == 0 || !recent.admits(entry, 1) {
-            return self.search(entry, message, search, queues);
-        }
-        // The same call twice, so that the copy for short keys has nothing in it for long ones.
-        if Key::is_short(key) {
-            self.recall(&recent.key(entry, key), entry, message, recent, search, queues)
+            is_ordinary(key, headers).then_some(())?;
+            entry.glance_at_keys(keys, key)
+        } else if entry.consults(recent) {
+            is_ordinary(key, headers).then_some(())?;
+            recent.get_text(entry, key, self, &mut walk.passed).map(Ready::Cached)
         } else {
-            self.recall_long(entry, message, recent, search, queues)
+            entry.fanout_queues().filter(|_| is_ordinary(key, headers)).map(Ready::Listed)
         }
     }
 
@@ -106,102 +109,48 @@ impl Snapshot {
         }
     }
 
-    /// The cached answer for a key, or else a fresh one.
+    /// Routes a message that a glance did not answer, and tells the cache.
     #[inline(always)]
-    pub(super) fn recall<'t, 'c>(
-        &'t self,
-        key: &Key,
-        entry: &'t ExchangeEntry,
-        message: Subject,
-        recent: &'c mut Cache,
-        search: &'c mut Search,
-        queues: &mut Vec<QueueId>,
-    ) -> Outcome<'t, 'c> {
-        match recent.get(key, self, &mut search.walk.passed) {
-            Some(record) => Ok(Answer::Cached(recent.stored(record))),
-            None => self.search_and_offer(entry, message, recent, search, queues),
-        }
-    }
-
-    #[inline(never)]
-    fn recall_long<'t, 'c>(
+    pub(super) fn search<'t>(
         &'t self,
         entry: &'t ExchangeEntry,
-        message: Subject,
-        recent: &'c mut Cache,
-        search: &'c mut Search,
+        key: &[u8],
+        headers: &[Header],
+        work: &mut Work,
         queues: &mut Vec<QueueId>,
-    ) -> Outcome<'t, 'c> {
-        self.recall(&recent.key(entry, message.key), entry, message, recent, search, queues)
-    }
-
-    /// Makes the cache's key anew, so that a hit never has to put one in memory.
-    #[inline(never)]
-    fn search_and_offer<'t, 'c>(
-        &'t self,
-        entry: &'t ExchangeEntry,
-        message: Subject,
-        recent: &mut Cache,
-        search: &mut Search,
-        queues: &mut Vec<QueueId>,
-    ) -> Outcome<'t, 'c> {
+    ) -> Result<Found<'t>, RouteError> {
+        let message = Subject { key, headers, has_more_keys: check_message(key, headers)? };
         let start = queues.len();
-        search.walk.is_uncacheable = false;
-        let listed = match self.search(entry, message, search, queues)? {
-            Answer::Listed(members) => Some(members),
-            Answer::Cached(Stored { padded, len }) => {
-                queues.extend_from_slice(&padded[..len]);
-                None
-            }
-            Answer::AtMostOne(queue, found) => {
-                queues.extend(found.then_some(queue));
-                None
-            }
-            Answer::Appended => None,
-        };
-        let found = (!search.walk.is_uncacheable).then(|| listed.map_or(&queues[start..], Members::queues));
-        recent.offer(&recent.key(entry, message.key), found, self, &search.walk.passed);
-        Ok(listed.map_or(Answer::Appended, Answer::Listed))
+        work.walk.is_uncacheable = false;
+        work.walk.enter(self, entry, &message)?;
+        let found = self.settle(entry, &message, work, queues)?;
+
+        let Work { walk, recent, .. } = work;
+        if !entry.consults(recent) {
+            recent.skip(entry, 1);
+        } else if is_ordinary(key, headers) {
+            let queues = match found {
+                Found::Listed(members) => members.queues(),
+                Found::Appended => &queues[start..],
+            };
+            let queues = (!walk.is_uncacheable).then_some(queues);
+            out_of_line(|| recent.offer(&recent.key(entry, key), queues, self, &walk.passed));
+        }
+        Ok(found)
     }
 
-    /// Matches a message and follows its hits.
-    #[inline(never)]
-    fn search<'t, 'c>(
-        &'t self,
-        entry: &'t ExchangeEntry,
-        message: Subject,
-        search: &'c mut Search,
-        queues: &mut Vec<QueueId>,
-    ) -> Outcome<'t, 'c> {
-        search.walk.enter(self, entry, message)?;
-        self.settle(entry, message, search, queues)
-    }
-
-    #[inline(never)]
-    fn settle_one<'t, 'c>(
-        &'t self,
-        entry: &'t ExchangeEntry,
-        hit: Option<Target>,
-        message: Subject,
-        search: &'c mut Search,
-        queues: &mut Vec<QueueId>,
-    ) -> Outcome<'t, 'c> {
-        search.set_hits(hit.into_iter());
-        self.settle(entry, message, search, queues)
-    }
-
-    /// Follows the hits on the first exchange.
+    /// Follows `work.walk.hits`, which are those on the first exchange.
     #[inline(always)]
-    pub(super) fn settle<'t, 'c>(
+    pub(super) fn settle<'t>(
         &'t self,
         entry: &'t ExchangeEntry,
-        message: Subject,
-        search: &'c mut Search,
+        message: &Subject,
+        work: &mut Work,
         queues: &mut Vec<QueueId>,
-    ) -> Outcome<'t, 'c> {
-        let (start, Walk { hits, delivered, .. }) = (queues.len(), &mut search.walk);
+    ) -> Result<Found<'t>, RouteError> {
+        let (start, Walk { hits, delivered, .. }) = (queues.len(), &mut work.walk);
         if entry.has_alternate && hits.is_empty() {
-            return search.walk.finish(self, entry, message, queues, &mut ()).map(|()| Answer::Appended);
+            return work.walk.finish(self, entry, message, queues, &mut ()).map(|()| Found::Appended);
         }
         // A bit for each queue's index modulo 64 shows, nearly always, that none came twice.
         let (mut seen, mut seen_again) = (0_u64, 0);
@@ -211,48 +160,49 @@ impl Snapshot {
             seen |= bit;
             queues.push(queue);
         };
-        let is_short = |members: &&Members| !members.has_exchanges() && members.queues().len() <= SHORT_LIST;
+        let is_short = |members: &&Members| members.queues().len() <= SHORT_LIST;
         for hit in hits.iter() {
             if hit.target.is_queue() {
                 add(hit.target.as_queue());
-            } else if let Some(members) = entry.matcher.members(hit.target).filter(is_short) {
+            } else if let Some(members) = entry.list_of_queues(hit.target).filter(is_short) {
                 members.queues().iter().copied().for_each(&mut add);
             } else {
                 queues.truncate(start);
-                return self.settle_wide(entry, message, search, queues);
+                return self.settle_wide(entry, message, work, queues);
             }
         }
         if seen_again != 0 {
             drop_repeats(queues, start, delivered);
         }
-        Ok(Answer::Appended)
+        Ok(Found::Appended)
     }
 
     /// The same when there is a long list or an exchange among the hits.
     #[inline(never)]
-    fn settle_wide<'t, 'c>(
+    fn settle_wide<'t>(
         &'t self,
         entry: &'t ExchangeEntry,
-        message: Subject,
-        Search { walk, unions }: &'c mut Search,
+        message: &Subject,
+        Work { walk, unions, .. }: &mut Work,
         queues: &mut Vec<QueueId>,
-    ) -> Outcome<'t, 'c> {
-        let list_of_queues = |hit: &Hit| entry.matcher.members(hit.target).filter(|members| !members.has_exchanges());
-        if let [only] = &*walk.hits
-            && let Some(members) = list_of_queues(only)
+    ) -> Result<Found<'t>, RouteError> {
+        if let [only] = *walk.hits
+            && let Some(members) = entry.list_of_queues(only.target)
         {
-            return Ok(Answer::Listed(members));
+            return Ok(Found::Listed(members));
         }
-        let ends_here = walk.hits.iter().all(|hit| hit.target.is_queue() || list_of_queues(hit).is_some());
-        let key = if ends_here && unions.admits(entry, 1) { unions.key_of_hits(entry, &walk.hits) } else { None };
-        if let Some(record) = key.and_then(|key| unions.get(&key, self, &mut walk.passed)) {
-            return Ok(Answer::Cached(unions.stored(record)));
+        let ends_here = |hit: &Hit| hit.target.is_queue() || entry.list_of_queues(hit.target).is_some();
+        let key = if unions.is_awake(entry) { unions.key_of_hits(entry, &walk.hits) } else { None };
+        if let Some(union) = key.and_then(|key| unions.get(&key, self, &mut walk.passed)) {
+            queues.extend_from_slice(unions.queues(union));
+            return Ok(Found::Appended);
         }
-        let start = queues.len();
+        let (start, is_union) = (queues.len(), walk.hits.iter().all(ends_here));
         walk.finish(self, entry, message, queues, &mut ())?;
-        if let Some(key) = key {
-            unions.offer(&key, Some(&queues[start..]), self, &[]);
+        match key {
+            Some(key) if is_union => unions.offer(&key, Some(&queues[start..]), self, &[]),
+            _ => unions.skip(entry, is_union.into()),
         }
-        Ok(Answer::Appended)
+        Ok(Found::Appended)
     }
 }

@@ -68,8 +68,8 @@ impl Snapshot {
         let mut hops = Vec::new();
         let message = Subject { key, headers, has_more_keys: check_message(key, headers)? };
         let mut walk = Walk::default();
-        walk.enter(self, entry, message)?;
-        walk.finish(self, entry, message, &mut Vec::new(), &mut hops)?;
+        walk.enter(self, entry, &message)?;
+        walk.finish(self, entry, &message, &mut Vec::new(), &mut hops)?;
         Ok(hops)
     }
 }
@@ -93,7 +93,7 @@ impl Binding {
         let (mut workspace, mut hits) = (Workspace::default(), Buffer::default());
         is_sound
             && routing_keys(key, headers).any(|key| {
-                matcher.find(Input { message: 0, key, headers }, &mut workspace, &mut hits);
+                matcher.find(Input { key, headers }, &mut workspace, &mut hits);
                 !hits.is_empty()
             })
     }

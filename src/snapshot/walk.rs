@@ -54,7 +54,7 @@ impl Walk {
         &mut self,
         snapshot: &Snapshot,
         first: &ExchangeEntry,
-        message: Subject,
+        message: &Subject,
     ) -> Result<(), RouteError> {
         if !first.is_default() {
             return self.visit(first, message);
@@ -62,15 +62,15 @@ impl Walk {
         // The default exchange knows queues by name only for a message that is published to it.
         self.hits.clear();
         for target in routing_keys(message.key, message.headers).filter_map(|key| snapshot.queue_names.get(key)) {
-            self.hits.push(Hit { target, message: 0 });
+            self.hits.push(Hit::only(target));
         }
         Ok(())
     }
 
     /// Replaces `self.hits` with those on one exchange.
     #[inline(always)]
-    fn visit(&mut self, entry: &ExchangeEntry, message: Subject) -> Result<(), RouteError> {
-        let Subject { key, headers, has_more_keys } = message;
+    fn visit(&mut self, entry: &ExchangeEntry, message: &Subject) -> Result<(), RouteError> {
+        let Subject { key, headers, has_more_keys } = *message;
         if let Index::Unknown = entry.matcher.index() {
             return Err(unsupported(entry));
         }
@@ -78,15 +78,15 @@ impl Walk {
         if has_more_keys && entry.matcher.reads_every_key() {
             self.find_every_key(&entry.matcher, message);
         } else {
-            entry.matcher.find(Input { message: 0, key, headers }, &mut self.workspace, &mut self.hits);
+            entry.matcher.find(Input { key, headers }, &mut self.workspace, &mut self.hits);
         }
         Ok(())
     }
 
     #[cold]
-    fn find_every_key(&mut self, matcher: &Matcher, Subject { key, headers, .. }: Subject) {
+    fn find_every_key(&mut self, matcher: &Matcher, &Subject { key, headers, .. }: &Subject) {
         for key in routing_keys(key, headers) {
-            matcher.find(Input { message: 0, key, headers }, &mut self.workspace, &mut self.hits);
+            matcher.find(Input { key, headers }, &mut self.workspace, &mut self.hits);
         }
     }
 
@@ -96,7 +96,7 @@ impl Walk {
         &mut self,
         snapshot: &Snapshot,
         first: &ExchangeEntry,
-        message: Subject,
+        message: &Subject,
         queues: &mut Vec<QueueId>,
         observer: &mut impl Observer,
     ) -> Result<(), RouteError> {

@@ -1,130 +1,179 @@
-//! Headers bindings filed under their most selective condition, their *anchor*.
+//! Rules filed under their most selective condition, their *anchor*.
 //!
 //! A message looks up only the conditions that anchor something, and compares the few other conditions that it finds
-//! there with its own. That is the cheapest way while the lists are short. A binding that would make one long is
-//! left to the trie.
+//! there with its own. An anchor with too many of those keeps the rest in [`Bitsets`] of its own.
 
-use super::condition::{self, SLOTS};
-use super::shape::Conditions;
+use super::bitsets::Bitsets;
+use super::condition::slot_of;
+use super::message::Conditions;
 use crate::buffer::Buffer;
-use crate::cpu::{each_line, ones, prefetch};
+use crate::cpu::{each_line, prefetch};
 use crate::hash::Seed;
 use crate::matching::Hit;
 use crate::matching::targets::{Change, Target};
 use crate::matching::word::Word;
-use crate::persistent::{Slot, Table};
+use crate::persistent::{Slab, Slot, Table};
 use std::sync::Arc;
 
-/// The most conditions under one anchor. A few steps through the trie cost about as much.
-const MAX_TESTS: usize = 24;
-const CANDIDATES: usize = 128;
+/// The most conditions in one anchor's list. A pass through small bitsets costs about as much.
+const MAX_TESTS: usize = 32;
 
-/// One condition of a binding. Its conditions follow each other.
-#[derive(Clone, Copy, PartialEq)]
+/// One condition of a rule, other than its anchor. A rule's tests follow each other.
+#[derive(Clone, Copy)]
 struct Test {
-    word: Word,
+    condition: Word,
     target: Target,
-    slot: u8,
+    slot: u32,
+    /// Where the anchor stood among the rule's conditions.
+    anchor_at: u16,
     is_last: bool,
 }
 
 #[derive(Clone)]
 struct Anchor {
-    word: Word,
+    condition: Word,
     tests: Arc<[Test]>,
+    /// Whole rules, with the anchor among their conditions.
+    overflow: Option<Arc<Bitsets>>,
 }
 
 impl Slot for Anchor {
     fn vacant() -> Self {
-        Self { word: Word::default(), tests: Arc::default() }
+        Self { condition: Word::NONE, tests: Arc::default(), overflow: None }
     }
 
     fn hash(&self, seed: &Seed) -> u64 {
-        seed.finish(self.word.hash(seed))
+        self.condition.hash(seed)
     }
 }
 
-/// A condition of a message, and the message's place in its chunk.
-pub(crate) type Lookup = (Word, usize);
+/// The conditions that a rule has tests for. With only its anchor, it tests that again, so that it has a last test.
+fn tested(rule: &[Word], anchor_at: usize) -> impl Iterator<Item = Word> {
+    rule.iter().enumerate().filter(move |&(at, _)| at != anchor_at || rule.len() == 1).map(|(_, &condition)| condition)
+}
 
-#[derive(Clone)]
+impl Anchor {
+    fn listed(&self) -> impl Iterator<Item = &[Test]> {
+        self.tests.split_inclusive(|test| test.is_last)
+    }
+
+    fn position(&self, rule: &[Word], anchor_at: usize) -> Option<usize> {
+        self.listed().position(|tests| tests.iter().map(|test| test.condition).eq(tested(rule, anchor_at)))
+    }
+
+    fn overflows_with(&self, rule: &[Word]) -> bool {
+        self.overflow.as_ref().is_some_and(|overflow| overflow.contains(rule))
+    }
+
+    fn update(
+        &mut self,
+        rule: &[Word],
+        anchor_at: usize,
+        apply: impl FnOnce(Option<Target>) -> Option<Target>,
+    ) -> Option<Change> {
+        let (position, count) = (self.position(rule, anchor_at), tested(rule, anchor_at).count());
+        if position.is_none() && (self.tests.len() + count > MAX_TESTS || self.overflows_with(rule)) {
+            let change = Arc::make_mut(self.overflow.get_or_insert_default()).update(rule, apply);
+            self.overflow.take_if(|overflow| overflow.len() == 0);
+            return change;
+        }
+        let mut listed = Vec::from_iter(self.listed());
+        let before = position.map(|at| listed.remove(at)[0].target);
+        let after = apply(before);
+        let mut tests = listed.concat();
+        if let Some(target) = after {
+            tests.extend((1..).zip(tested(rule, anchor_at)).map(|(number, condition)| {
+                let (slot, anchor_at) = (slot_of(condition), anchor_at as u16);
+                Test { condition, target, slot, anchor_at, is_last: number == count }
+            }));
+        }
+        self.tests = tests.into();
+        Change::between(before, after)
+    }
+}
+
+#[derive(Clone, Default)]
 pub(super) struct Anchors {
     table: Table<Anchor>,
-    /// How many bindings each [slot](condition::slot_of) anchors, and a bit for each that anchors any.
-    counts: Arc<[u32; SLOTS]>,
-    slots: u64,
-}
-
-impl Default for Anchors {
-    fn default() -> Self {
-        Self { table: Table::default(), counts: Arc::new([0; SLOTS]), slots: 0 }
-    }
+    /// How many rules have their anchor in each slot.
+    counts: Slab<u32>,
 }
 
 impl Anchors {
-    /// Adds or removes a binding whose anchor comes first. Returns `false` if it has no place here, or is not here.
-    pub(super) fn update(&mut self, change: Change, conditions: &[Word], target: Target) -> bool {
-        let Some((word, anchor_slot)) = conditions.first().and_then(|&word| Some((word, condition::slot_of(word)?)))
-        else {
-            return false;
-        };
-        // A binding with one condition tests its anchor again, so that it has a test to end with.
-        let others = &conditions[usize::from(conditions.len() > 1)..];
-        let test = |(count, &word)| {
-            Some(Test { word, target, slot: condition::slot_of(word)?, is_last: count == others.len() })
-        };
-        let Some(binding) = (1..).zip(others).map(test).collect::<Option<Vec<_>>>() else { return false };
+    pub(super) fn has_any_in(&self, slot: u32) -> bool {
+        self.counts.get(slot as usize).is_some()
+    }
 
-        let hash = self.hash(word);
-        let before = self.table.find(hash, |anchor| anchor.word == word).map_or(&[][..], |anchor| &anchor.tests);
-        let mut bindings = Vec::from_iter(before.split_inclusive(|test| test.is_last));
-        match (change, bindings.iter().position(|other| *other == binding)) {
-            (Change::Add, _) if before.len() + binding.len() <= MAX_TESTS => bindings.push(&binding),
-            (Change::Remove, Some(at)) => drop(bindings.remove(at)),
-            _ => return false,
-        }
-        let anchor = (!bindings.is_empty()).then(|| Anchor { word, tests: bindings.concat().into() });
-        self.table.set(hash, |anchor| anchor.word == word, anchor);
-
-        let count = &mut Arc::make_mut(&mut self.counts)[usize::from(anchor_slot)];
-        *count = change.count(*count).unwrap_or(0);
-        self.slots = self.slots & !(1 << anchor_slot) | u64::from(*count > 0) << anchor_slot;
-        true
+    pub(super) fn fit_cache(&self) -> bool {
+        self.table.fits_cache()
     }
 
     #[inline(always)]
-    fn hash(&self, word: Word) -> u64 {
-        self.table.seed().finish(word.hash(self.table.seed()))
+    fn get(&self, condition: Word) -> Option<&Anchor> {
+        self.table.find(condition.hash(self.table.seed()), |anchor| anchor.condition == condition)
     }
 
-    #[inline(never)]
-    pub(super) fn find(&self, conditions: &Conditions, lookups: &mut Buffer<Lookup>, hits: &mut Buffer<Hit>) {
-        lookups.clear();
-        let mut appender = lookups.append(conditions.word_count());
-        for (at, met) in conditions.each().enumerate() {
-            ones(self.slots & met.slots()).for_each(|slot| appender.push_if(true, (met.in_slot(slot), at)));
+    /// Whether a rule is filed under its condition with this index.
+    pub(super) fn contains(&self, rule: &[Word], anchor_at: usize) -> bool {
+        let has_rule = |anchor: &Anchor| anchor.position(rule, anchor_at).is_some() || anchor.overflows_with(rule);
+        self.get(rule[anchor_at]).is_some_and(has_rule)
+    }
+
+    /// Replaces what a rule leads to. Tells if the rule came or went.
+    pub(super) fn update(
+        &mut self,
+        rule: &[Word],
+        anchor_at: usize,
+        apply: impl FnOnce(Option<Target>) -> Option<Target>,
+    ) -> Option<Change> {
+        let condition = rule[anchor_at];
+        let mut anchor = self.get(condition).cloned().unwrap_or(Anchor { condition, ..Anchor::vacant() });
+        let change = anchor.update(rule, anchor_at, apply);
+        let anchor = Some(anchor).filter(|anchor| !anchor.tests.is_empty() || anchor.overflow.is_some());
+        self.table.set(condition.hash(self.table.seed()), |anchor| anchor.condition == condition, anchor);
+        if let Some(change) = change {
+            self.counts.update(slot_of(condition) as usize, |count| *count = change.count(count.unwrap_or(0)));
         }
-        drop(appender);
-        for lookups in lookups.chunks(CANDIDATES) {
-            let (hash, is_wanted) =
-                (|&(word, _): &Lookup| self.hash(word), |&(word, _): &Lookup, anchor: &Anchor| anchor.word == word);
-            let start_loading =
-                |anchor: &Anchor| each_line(anchor.tests.as_ptr().cast(), size_of_val(&*anchor.tests), prefetch);
-            self.table.filter::<_, CANDIDATES>(
-                lookups,
-                hash,
-                is_wanted,
-                start_loading,
-                #[inline(always)]
-                |&(_, at), anchor| {
-                    let (met, mut hits, mut passes) = (conditions.of(at), hits.append(anchor.tests.len()), true);
-                    for test in anchor.tests.iter() {
-                        passes &= met.in_slot(test.slot.into()) == test.word;
-                        hits.push_if(passes & test.is_last, Hit { target: test.target, message: met.message });
-                        passes |= test.is_last;
-                    }
-                },
-            );
+        change
+    }
+
+    pub(super) fn for_each(&self, visit: &mut impl FnMut(&[Word], Target)) {
+        self.table.for_each(|anchor| {
+            for tests in anchor.listed() {
+                let mut rule = Vec::from_iter(tests.iter().map(|test| test.condition));
+                if rule != [anchor.condition] {
+                    rule.insert(tests[0].anchor_at.into(), anchor.condition);
+                }
+                visit(&rule, tests[0].target);
+            }
+            anchor.overflow.iter().for_each(|overflow| overflow.for_each(visit));
+        });
+    }
+
+    #[inline(always)]
+    pub(super) fn find(&self, conditions: &Conditions, hits: &mut Buffer<Hit>) {
+        for condition in conditions.anchors() {
+            let Some(anchor) = self.get(condition) else { continue };
+            if let Some(overflow) = &anchor.overflow {
+                overflow.find(conditions, hits);
+            }
+            let (mut hits, mut passes) = (hits.append(anchor.tests.len()), true);
+            for test in anchor.tests.iter() {
+                passes &= conditions.in_slot(test.slot) == test.condition;
+                hits.push_if(passes & test.is_last, Hit::only(test.target));
+                passes |= test.is_last;
+            }
         }
+    }
+
+    /// Starts loading the anchors that are among these conditions, and their tests.
+    pub(super) fn prefetch(&self, conditions: &[Word]) {
+        self.table.filter(
+            conditions,
+            |condition| condition.hash(self.table.seed()),
+            |&condition, anchor| anchor.condition == condition,
+            |anchor| each_line(anchor.tests.as_ptr().cast(), 192, prefetch),
+            |_, _| (),
+        );
     }
 }

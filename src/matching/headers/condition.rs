@@ -6,6 +6,7 @@
 use crate::Value;
 use crate::hash::{read_short, window};
 use crate::matching::word::Word;
+use std::ops::Range;
 
 /// The longest string that is its own value. Its kind is its length.
 const INLINE: usize = 12;
@@ -23,27 +24,21 @@ enum Kind {
 
 /// How many header names a word can tell apart.
 const COLUMNS: u32 = 1 << 24;
-/// The first columns have two slots each, one for their value and one for their presence, in which a message's
-/// condition is found without a search.
-pub(super) const SLOTS: usize = 64;
 
 #[inline(always)]
 fn word(column: u32, kind: u8, value: u128) -> Word {
     Word::new(kind, u128::from(column) << (8 * INLINE) | value)
 }
 
+/// A message meets at most one condition in each *slot*. A column has two: for its value, then for its presence.
 #[inline(always)]
-pub(super) fn column_of(word: Word) -> u32 {
-    (word.high >> 32) as u32 % COLUMNS
+pub(super) fn slots(column: u32) -> Range<usize> {
+    2 * column as usize..2 * column as usize + 2
 }
 
-#[inline(always)]
-pub(super) fn slot(column: u32, is_presence: bool) -> Option<u8> {
-    (column < SLOTS as u32 / 2).then(|| 2 * column as u8 + u8::from(is_presence))
-}
-
-pub(super) fn slot_of(word: Word) -> Option<u8> {
-    slot(column_of(word), word == presence(column_of(word)))
+pub(super) fn slot_of(condition: Word) -> u32 {
+    let column = (condition.high >> 32) as u32 % COLUMNS;
+    slots(column).start as u32 + u32::from(condition == presence(column))
 }
 
 /// The condition that a header is there, whatever its value.
@@ -55,10 +50,11 @@ pub(super) fn presence(column: u32) -> Word {
 /// The condition that a header has this value. `number` is asked for values that do not fit.
 #[inline(always)]
 pub(super) fn equality(column: u32, value: &Value, spare: &mut Vec<u8>, number: impl FnOnce(&[u8]) -> u64) -> Word {
-    // A jump table for all the kinds is mispredicted where these two comparisons are not.
+    // A jump table for all the kinds is mispredicted where these few comparisons are not.
     match value {
         Value::Str(text) if text.len() <= INLINE => word(column, text.len() as u8, inline(text.as_bytes())),
         Value::Int(number) => word(column, Kind::Int as u8, u128::from(*number as u64)),
+        Value::Bool(flag) => word(column, Kind::Bool as u8, u128::from(*flag)),
         _ => rarer_equality(column, value, spare, number),
     }
 }
@@ -66,7 +62,6 @@ pub(super) fn equality(column: u32, value: &Value, spare: &mut Vec<u8>, number: 
 #[inline(never)]
 fn rarer_equality(column: u32, value: &Value, spare: &mut Vec<u8>, number: impl FnOnce(&[u8]) -> u64) -> Word {
     let (kind, value) = match value {
-        Value::Bool(flag) => (Kind::Bool, u64::from(*flag)),
         Value::Str(text) => (Kind::LongString, number(text.as_bytes())),
         Value::Bytes(bytes) if bytes.len() <= INLINE => return word(column, bytes.len() as u8, inline(bytes)),
         Value::Bytes(bytes) => (Kind::LongString, number(bytes)),

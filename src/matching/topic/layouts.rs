@@ -1,145 +1,71 @@
-//! Topic patterns that are matched with one lookup for all that have their wildcards in the same places.
+//! Topic patterns that are matched with one lookup for all that share a [`Layout`].
 //!
-//! `*.orders.#` and `*.stock.#` share a *layout*: two words at least, of which the second is literal. A key's words
-//! at a layout's literal places are hashed and looked up, however many patterns have that layout. The lookups do not
-//! depend on each other as the steps through a trie do. But every layout costs one, so only the first few are
-//! admitted here, which for most exchanges is all of them.
+//! A key's words at a layout's literal places are hashed and looked up, however many patterns have that layout. The
+//! lookups do not depend on each other as the steps through a trie do. But every layout costs one, so only so many
+//! are admitted here, which for most exchanges is all of them.
 
-use super::split::{REACH, Sentence, Words};
-use crate::buffer::Buffer;
+use super::filter::{Filter, may_contain};
+use super::layout::{Layout, Token};
+use super::split::{Entry, REACH, Sentence, Words};
+use crate::buffer::{Appender, Buffer};
 use crate::cpu::{each_line, prefetch};
 use crate::hash::Seed;
 use crate::matching::Hit;
-use crate::matching::targets::Target;
+use crate::matching::targets::{Change, Target};
 use crate::matching::word::Word;
 use crate::persistent::{Slot, Table};
-use arrayvec::ArrayVec;
 use std::sync::Arc;
 
 /// The most lookups that the layouts may cost a message. A search of the trie costs about as much.
-const MAX_COST: usize = 16;
-/// A layout with words between two `#` needs a lookup for each place where they could stand.
-const SLIDING_COST: usize = 3;
-/// If the layouts run out with no more patterns than this, most later ones would not fit either.
-const SCATTERED_PATTERNS: usize = 3 * MAX_COST;
-/// How many attempts are looked up before their words are compared.
-const CANDIDATES: usize = 128;
-
-/// One word of a pattern.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Token {
-    Literal(Word),
-    Star,
-    Hash,
-}
-
-/// Where a pattern's literal words stand when each `#` takes nothing.
-#[derive(Clone, Default, PartialEq)]
-struct Layout {
-    /// Before the first `#`, between the two, and after the last.
-    head: ArrayVec<u8, REACH>,
-    middle: ArrayVec<u8, REACH>,
-    tail: ArrayVec<u8, REACH>,
-    words: usize,
-    /// How many more words a key may have: none, or any number.
-    most_spare: usize,
-    /// The pattern with its literal words left blank.
-    outline: Box<[Token]>,
-}
-
-impl Layout {
-    /// A pattern's layout and its literal words (head, tail, middle), unless it is too long or has too many `#`.
-    fn of(pattern: &[Token]) -> Option<(Self, Vec<Word>)> {
-        let hashes = pattern.iter().filter(|&&token| token == Token::Hash).count();
-        if hashes > 2 || pattern.len() > REACH {
-            return None;
-        }
-        let mut layout = Self { most_spare: if hashes > 0 { usize::MAX / 2 } else { 0 }, ..Self::default() };
-        let (mut literals, mut passed) = (Vec::new(), 0);
-        for &token in pattern {
-            if let Token::Literal(word) = token {
-                let places = match passed {
-                    0 => &mut layout.head,
-                    _ if passed == hashes => &mut layout.tail,
-                    _ => &mut layout.middle,
-                };
-                places.push(layout.words as u8);
-                literals.push(word);
-            }
-            passed += usize::from(token == Token::Hash);
-            layout.words += usize::from(token != Token::Hash);
-        }
-        let blank = |token| if let Token::Literal(_) = token { Token::Literal(Word::default()) } else { token };
-        layout.outline = pattern.iter().copied().map(blank).collect();
-        literals[layout.head.len()..].rotate_left(layout.middle.len());
-        Some((layout, literals))
-    }
-
-    /// The inverse of [`of`](Self::of).
-    fn pattern(&self, literals: &[Word]) -> Vec<Token> {
-        let mut literals = literals.to_vec();
-        literals[self.head.len()..].rotate_right(self.middle.len());
-        let mut literals = literals.into_iter().map(Token::Literal);
-        self.outline
-            .iter()
-            .filter_map(|&token| if let Token::Literal(_) = token { literals.next() } else { Some(token) })
-            .collect()
-    }
-
-    /// How many words of a key are left for the `#`. It wraps around if the key is too short.
-    #[inline(always)]
-    fn spare(&self, sentence: Sentence) -> usize {
-        usize::from(sentence.count).wrapping_sub(self.words)
-    }
-
-    fn cost(&self) -> usize {
-        if self.middle.is_empty() { 1 } else { SLIDING_COST }
-    }
-}
+pub(super) const MAX_COST: usize = 32;
+/// These bits of a pattern's key are its layout's number, so that equal keys always mean the same layout. The
+/// filter reads none of them.
+const NUMBER_SHIFT: u32 = 16;
+const NUMBER_BITS: u64 = (MAX_COST as u64 - 1) << NUMBER_SHIFT;
 
 #[derive(Clone)]
 struct Admitted {
     layout: Layout,
-    /// Below [`MAX_COST`]. It is part of every hash, so equal hashes always mean the same layout.
-    id: u64,
     patterns: usize,
 }
 
 #[derive(Clone)]
 struct Pattern {
-    hash: u64,
-    /// The literal words.
-    words: Option<Arc<[Word]>>,
+    /// The mixed hashes of the literal words, and the layout's number.
+    key: u64,
+    literals: Option<Arc<[Word]>>,
     target: Target,
 }
 
 impl Slot for Pattern {
     fn vacant() -> Self {
-        Self { hash: 0, words: None, target: Target::default() }
+        Self { key: 0, literals: None, target: Target::default() }
     }
 
-    fn hash(&self, _: &Seed) -> u64 {
-        self.hash
+    fn hash(&self, seed: &Seed) -> u64 {
+        seed.finish(self.key)
     }
 }
 
 /// One way to lay a layout over a key.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Attempt {
-    hash: u64,
-    /// A byte each for the numbers of the sentence and the layout, then how many words the first `#` takes.
-    what: usize,
+pub(super) struct Attempt {
+    key: u64,
+    message: u8,
+    /// How many words the first `#` takes.
+    slide: u16,
 }
-
-const LAYOUT_SHIFT: u32 = 8;
-const SLIDE_SHIFT: u32 = 16;
 
 #[derive(Clone, Default)]
 pub(super) struct Layouts {
-    admitted: Arc<Vec<Admitted>>,
+    /// By number. One without patterns is a vacancy.
+    admitted: Arc<[Admitted]>,
     patterns: Table<Pattern>,
-    /// The patterns have turned out to share no layouts, so none is admitted.
-    is_closed: bool,
+    filter: Filter,
+    cost: usize,
+    /// How many layouts have words between two `#`.
+    sliding: usize,
+    places_read: u64,
 }
 
 #[inline(always)]
@@ -147,216 +73,223 @@ fn mix(hash: u64, word_hash: u64) -> u64 {
     hash.rotate_left(23) ^ word_hash
 }
 
-/// Bits of a hash that hardly affect its place in a table.
-const ID_SHIFT: u32 = 16;
-const ID_BITS: u64 = (MAX_COST.next_power_of_two() as u64 - 1) << ID_SHIFT;
+#[inline(always)]
+fn mix_in(hash: u64, places: &[u8], words: &[Entry; REACH]) -> u64 {
+    places.iter().fold(hash, |hash, &place| mix(hash, words[usize::from(place) % REACH].hash))
+}
+
+/// Where the mixing starts, so that the same words in two layouts do not meet in the filter.
+#[inline(always)]
+fn start(layout: &Layout) -> u64 {
+    layout.fingerprint
+}
 
 #[inline(always)]
-fn finish(mixed: u64, id: u64, seed: &Seed) -> u64 {
-    seed.finish(mixed) & !ID_BITS | id << ID_SHIFT
+fn key(mixed: u64, number: usize) -> u64 {
+    mixed & !NUMBER_BITS | (number as u64) << NUMBER_SHIFT
+}
+
+#[inline(always)]
+fn number_in(key: u64) -> usize {
+    ((key & NUMBER_BITS) >> NUMBER_SHIFT) as usize
 }
 
 impl Layouts {
-    #[inline]
-    pub(super) fn is_empty(&self) -> bool {
-        self.patterns.is_empty()
+    pub(super) fn len(&self) -> usize {
+        self.patterns.len()
     }
 
-    #[inline]
+    pub(super) fn cost(&self) -> usize {
+        self.cost
+    }
+
+    #[inline(always)]
     pub(super) fn seed(&self) -> &Seed {
         self.patterns.seed()
     }
 
-    /// Hands over every pattern if the layouts have stopped paying for their lookups.
-    pub(super) fn evict_if_closed(&mut self, mut adopt: impl FnMut(&[Token], Target)) {
-        if !self.is_closed {
+    /// A bit for each place of a key that a layout reads.
+    #[inline(always)]
+    pub(super) fn places_read(&self) -> u64 {
+        self.places_read
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Layout> {
+        self.admitted.iter().filter(|admitted| admitted.patterns > 0).map(|admitted| &admitted.layout)
+    }
+
+    pub(super) fn has(&self, layout: &Layout) -> bool {
+        self.iter().any(|admitted| admitted == layout)
+    }
+
+    pub(super) fn has_room_for(&self, layout: &Layout) -> bool {
+        self.cost + layout.cost() <= MAX_COST
+    }
+
+    pub(super) fn for_each(&self, mut visit: impl FnMut(&Layout, &[Token], Target)) {
+        self.patterns.for_each(|pattern| {
+            let layout = &self.admitted[number_in(pattern.key)].layout;
+            visit(layout, &layout.pattern(pattern.literals.as_deref().unwrap_or_default()), pattern.target);
+        });
+    }
+
+    /// The key that a pattern has or would get, and the pattern that has that key.
+    fn locate(&self, layout: &Layout, literals: &[Word]) -> (u64, Option<&Pattern>) {
+        let is_it = |admitted: &Admitted| admitted.patterns > 0 && admitted.layout == *layout;
+        let vacancy = || self.admitted.iter().take_while(|admitted| admitted.patterns > 0).count();
+        let number = self.admitted.iter().position(is_it).unwrap_or_else(vacancy);
+        let key = key(literals.iter().fold(start(layout), |hash, word| mix(hash, word.half_hash(self.seed()))), number);
+        (key, self.patterns.find(self.seed().finish(key), |pattern| pattern.has(key)))
+    }
+
+    /// Whether another pattern has this one's key. A lookup finds one pattern only, so this one must go elsewhere.
+    pub(super) fn would_collide(&self, layout: &Layout, literals: &[Word]) -> bool {
+        self.locate(layout, literals).1.is_some_and(|other| other.literals.as_deref() != Some(literals))
+    }
+
+    /// Replaces what a pattern leads to. Its layout must be here or have room, and it must not collide.
+    pub(super) fn update(
+        &mut self,
+        layout: Layout,
+        literals: Vec<Word>,
+        apply: impl FnOnce(Option<Target>) -> Option<Target>,
+    ) {
+        let (key, before) = self.locate(&layout, &literals);
+        let before = before.map(|pattern| pattern.target);
+        let after = apply(before);
+        let entry = after.map(|target| Pattern { key, literals: Some(literals.into()), target });
+        self.patterns.set(self.seed().finish(key), |pattern| pattern.has(key), entry);
+        let Some(change) = Change::between(before, after) else { return };
+
+        if change == Change::Add {
+            self.filter.insert(key);
+        }
+        if self.filter.is_worn_out(self.len()) {
+            self.filter = Filter::of(self.len(), |insert| self.patterns.for_each(|pattern| insert(pattern.key)));
+        }
+        self.count(change, number_in(key), layout);
+    }
+
+    /// Counts a pattern more or less of a layout, which comes with its first and goes with its last.
+    fn count(&mut self, change: Change, number: usize, layout: Layout) {
+        let mut patterns = self.admitted.get(number).map_or(0, |admitted| admitted.patterns);
+        let is_new = patterns == 0;
+        change.tally(&mut patterns);
+        if !is_new && patterns > 0 {
+            Arc::make_mut(&mut self.admitted)[number].patterns = patterns;
             return;
         }
-        let admitted = std::mem::take(&mut self.admitted);
-        std::mem::take(&mut self.patterns).for_each(|pattern| {
-            let literals = pattern.words.as_deref().unwrap_or_default();
-            let is_owner = |admitted: &&Admitted| admitted.id << ID_SHIFT == pattern.hash & ID_BITS;
-            let owner = admitted.iter().find(is_owner).expect("a pattern has its layout");
-            adopt(&owner.layout.pattern(literals), pattern.target);
-        });
-    }
-
-    pub(super) fn reopen(&mut self) {
-        self.is_closed = false;
-    }
-
-    /// Replaces what a pattern leads to. Hands `change` back if the pattern is not here and cannot be.
-    pub(super) fn update<F: FnOnce(Option<Target>) -> Option<Target>>(
-        &mut self,
-        pattern: &[Token],
-        change: F,
-    ) -> Result<(), F> {
-        let Some((layout, literals)) = Layout::of(pattern) else { return Err(change) };
-        let known = self.admitted.iter().position(|admitted| admitted.layout == layout);
-        let cost: usize = self.admitted.iter().map(|admitted| admitted.layout.cost()).sum();
-        if known.is_none() && (self.is_closed || cost + layout.cost() > MAX_COST) {
-            self.is_closed |= self.patterns.len() <= SCATTERED_PATTERNS;
-            return Err(change);
-        }
-        let seed = self.patterns.seed();
-        let is_free = |id: &u64| self.admitted.iter().all(|admitted| admitted.id != *id);
-        let id = known.map(|at| self.admitted[at].id).or_else(|| (0..).find(is_free)).expect("some id is free");
-        let hash = finish(literals.iter().fold(id, |hash, word| mix(hash, word.hash(seed))), id, seed);
-        let words: Arc<[Word]> = literals.into();
-        let before = self.patterns.find(hash, |other| other.hash == hash);
-        if before.is_some_and(|other| other.words.as_ref() != Some(&words)) {
-            return Err(change);
-        }
-        let before = before.map(|pattern| pattern.target);
-        let after = change(before);
-        let entry = after.map(|target| Pattern { hash, words: Some(words), target });
-        self.patterns.set(hash, |other| other.hash == hash, entry);
-
-        let admitted = Arc::make_mut(&mut self.admitted);
-        let at = known.unwrap_or_else(|| {
-            admitted.push(Admitted { layout, id, patterns: 0 });
-            admitted.len() - 1
-        });
-        admitted[at].patterns = admitted[at].patterns + usize::from(after.is_some()) - usize::from(before.is_some());
-        admitted.retain(|admitted| admitted.patterns > 0);
-        Ok(())
+        let mut all = self.admitted.to_vec();
+        all.splice(number..all.len().min(number + 1), [Admitted { layout, patterns }]);
+        while all.pop_if(|admitted| admitted.patterns == 0).is_some() {}
+        self.admitted = all.into();
+        self.cost = self.iter().map(Layout::cost).sum();
+        self.sliding = self.iter().filter(|layout| !layout.middle().is_empty()).count();
+        self.places_read = self.iter().fold(0, |places, layout| places | layout.places_read());
     }
 
     #[inline(always)]
-    pub(super) fn find(&self, words: &Words, attempts: &mut Buffer<Attempt>, hits: &mut Buffer<Hit>) {
-        if let [sentence] = *words.sentences {
-            return self.find_one(sentence, words, hits);
-        }
+    pub(super) fn find(
+        &self,
+        sentences: &[Sentence],
+        words: &Words,
+        attempts: &mut Buffer<Attempt>,
+        hits: &mut Buffer<Hit>,
+    ) {
         attempts.clear();
-        for (number, admitted) in self.admitted.iter().enumerate() {
-            admitted.attempt_all(number << LAYOUT_SHIFT, words, self.seed(), attempts);
-        }
-        attempts.chunks(CANDIDATES).for_each(|attempts| self.look_up(attempts, words, hits));
-    }
-
-    #[inline(always)]
-    fn find_one(&self, sentence: Sentence, words: &Words, hits: &mut Buffer<Hit>) {
-        for admitted in self.admitted.iter() {
-            admitted.for_each_hash(sentence, words, self.seed(), |hash, slide| {
-                if let Some(pattern) = self.patterns.find(hash, |pattern| pattern.hash == hash) {
-                    hits.append(1).push_if(admitted.confirms(pattern, sentence, slide, words), pattern.hit(sentence));
-                }
-            });
-        }
-    }
-
-    #[inline(never)]
-    fn look_up(&self, attempts: &[Attempt], words: &Words, hits: &mut Buffer<Hit>) {
-        let (mut hits, sentences) = (hits.append(attempts.len()), &*words.sentences);
-        self.patterns.filter::<_, CANDIDATES>(
+        self.attempt(sentences, words, attempts);
+        let (mut hits, admitted, words) = (hits.append(attempts.len()), &*self.admitted, words.all());
+        self.patterns.filter(
             attempts,
-            |attempt| attempt.hash,
-            |attempt, pattern| attempt.hash == pattern.hash,
-            |pattern| pattern.words.iter().for_each(|words| each_line(words.as_ptr().cast(), 128, prefetch)),
+            |attempt| self.seed().finish(attempt.key),
+            |attempt, pattern| attempt.key == pattern.key,
+            |pattern| pattern.literals.iter().for_each(|words| each_line(words.as_ptr().cast(), 128, prefetch)),
             #[inline(always)]
-            |&Attempt { what, .. }, pattern| {
-                let (sentence, admitted) = (sentences[what % 256], &self.admitted[(what >> LAYOUT_SHIFT) % 256]);
-                hits.push_if(admitted.confirms(pattern, sentence, what >> SLIDE_SHIFT, words), pattern.hit(sentence));
+            |attempt, pattern| {
+                let Some(literals) = pattern.literals.as_deref() else { return };
+                let (layout, sentence) =
+                    (&admitted[number_in(attempt.key)].layout, sentences[usize::from(attempt.message)]);
+                // Equal hashes prove nothing, so the words themselves are compared.
+                if layout.confirms(literals, sentence, attempt.slide.into(), words) {
+                    hits.push_if(true, sentence.hit(pattern.target));
+                }
             },
         );
+    }
+
+    /// Lays every layout over every key, and keeps the attempts that pass the filter.
+    #[inline(always)]
+    fn attempt(&self, sentences: &[Sentence], words: &Words, attempts: &mut Buffer<Attempt>) {
+        // A sliding layout makes up to one attempt for each word, and any other a single one.
+        let most = |sentence: &Sentence| self.admitted.len() + self.sliding * usize::from(sentence.count);
+        let mut attempts = attempts.append(sentences.iter().map(most).sum());
+        for (number, Admitted { layout, patterns }) in self.admitted.iter().enumerate() {
+            let mut pass =
+                Pass { layout, number, sentences, words, filter: self.filter.words(), attempts: &mut attempts };
+            // The usual layouts get a loop with no branch in it.
+            match *layout.head() {
+                _ if *patterns == 0 => {}
+                _ if !layout.is_all_head() => pass.over_any(),
+                [a] => pass.over_head(&[a]),
+                [a, b] => pass.over_head(&[a, b]),
+                [a, b, c] => pass.over_head(&[a, b, c]),
+                [a, b, c, d] => pass.over_head(&[a, b, c, d]),
+                ref head => pass.over_head(head),
+            }
+        }
     }
 }
 
 impl Pattern {
-    #[inline(always)]
-    fn hit(&self, sentence: Sentence) -> Hit {
-        Hit { target: self.target, message: sentence.message }
+    fn has(&self, key: u64) -> bool {
+        self.key == key && self.literals.is_some()
     }
 }
 
-/// The words that a layout can reach from one start.
-#[inline(always)]
-fn reach(words: &Words, start: usize) -> &[(Word, u64); REACH] {
-    words.all[start..].first_chunk().expect("the words are padded")
+/// One layout's pass over the keys.
+struct Pass<'a, 'b> {
+    layout: &'a Layout,
+    number: usize,
+    sentences: &'a [Sentence],
+    words: &'a Words,
+    filter: &'a [u64],
+    attempts: &'a mut Appender<'b, Attempt>,
 }
 
-#[inline(always)]
-fn mix_in(hash: u64, places: &[u8], words: &[(Word, u64); REACH]) -> u64 {
-    places.iter().fold(hash, |hash, &place| mix(hash, words[usize::from(place) % REACH].1))
-}
-
-impl Admitted {
-    /// Passes on the hash of each way to lay this layout over a key, and how many words the first `#` then takes.
+impl Pass<'_, '_> {
     #[inline(always)]
-    fn for_each_hash(&self, sentence: Sentence, words: &Words, seed: &Seed, mut visit: impl FnMut(u64, usize)) {
-        let Layout { head, middle, tail, .. } = &self.layout;
-        let (first, spare) = (sentence.first as usize, self.layout.spare(sentence));
-        if spare > self.layout.most_spare {
-            return;
-        }
-        let mut ends = mix_in(self.id, head, reach(words, first));
-        if !tail.is_empty() {
-            ends = mix_in(ends, tail, reach(words, first + spare));
-        }
-        if middle.is_empty() {
-            return visit(finish(ends, self.id, seed), 0);
-        }
-        (0..spare + 1)
-            .for_each(|slide| visit(finish(mix_in(ends, middle, reach(words, first + slide)), self.id, seed), slide));
+    fn offer(&mut self, fits: bool, mixed: u64, message: u8, slide: u32) {
+        let attempt = Attempt { key: key(mixed, self.number), message, slide: slide as u16 };
+        self.attempts.push_if(fits & may_contain(self.filter, mixed), attempt);
     }
 
-    #[inline(never)]
-    fn attempt_all(&self, what: usize, words: &Words, seed: &Seed, attempts: &mut Buffer<Attempt>) {
-        let Layout { head, middle, tail, .. } = &self.layout;
-        match (&head[..], middle.len() + tail.len()) {
-            (&[a], 0) => self.attempt_head([a], what, words, seed, attempts),
-            (&[a, b], 0) => self.attempt_head([a, b], what, words, seed, attempts),
-            (&[a, b, c], 0) => self.attempt_head([a, b, c], what, words, seed, attempts),
-            (&[a, b, c, d], 0) => self.attempt_head([a, b, c, d], what, words, seed, attempts),
-            (head, 0) => self.attempt_head(head, what, words, seed, attempts),
-            _ => {
-                let mut attempts =
-                    attempts.append(words.sentences.iter().map(|sentence| usize::from(sentence.count)).sum());
-                for (what, &sentence) in (what..).zip(words.sentences.iter()) {
-                    self.for_each_hash(sentence, words, seed, |hash, slide| {
-                        attempts.push_if(true, Attempt { hash, what: what | slide << SLIDE_SHIFT });
-                    });
+    #[inline(always)]
+    fn over_head(&mut self, head: &[u8]) {
+        for &sentence in self.sentences {
+            let mixed = mix_in(start(self.layout), head, self.words.from(sentence.first));
+            self.offer(self.layout.fits(sentence), mixed, sentence.message, 0);
+        }
+    }
+
+    #[inline(always)]
+    fn over_any(&mut self) {
+        let (layout, words) = (self.layout, self.words);
+        let (head, tail, middle) = (layout.head(), layout.tail(), layout.middle());
+        for &sentence in self.sentences.iter().filter(|&&sentence| layout.fits(sentence)) {
+            let (Sentence { first, message, .. }, spare) = (sentence, layout.spare(sentence));
+            let ends = mix_in(mix_in(start(layout), head, words.from(first)), tail, words.from(first + spare));
+            match *middle {
+                [] => self.offer(true, ends, message, 0),
+                [place] => {
+                    let places = &words.all()[first as usize + usize::from(place)..][..=spare as usize];
+                    (0..).zip(places).for_each(|(slide, word)| self.offer(true, mix(ends, word.hash), message, slide));
+                }
+                _ => {
+                    for slide in 0..spare + 1 {
+                        self.offer(true, mix_in(ends, middle, words.from(first + slide)), message, slide);
+                    }
                 }
             }
         }
-    }
-
-    /// The usual case, with no literal word after a `#`, as a loop with no branch in it.
-    #[inline(always)]
-    fn attempt_head(
-        &self,
-        head: impl AsRef<[u8]>,
-        what: usize,
-        words: &Words,
-        seed: &Seed,
-        attempts: &mut Buffer<Attempt>,
-    ) {
-        let mut attempts = attempts.append(words.sentences.len());
-        for (what, &sentence) in (what..).zip(words.sentences.iter()) {
-            let hash = finish(mix_in(self.id, head.as_ref(), reach(words, sentence.first as usize)), self.id, seed);
-            attempts.push_if(self.layout.spare(sentence) <= self.layout.most_spare, Attempt { hash, what });
-        }
-    }
-
-    /// Compares the words themselves, since equal hashes prove nothing.
-    #[inline(always)]
-    fn confirms(&self, pattern: &Pattern, sentence: Sentence, slide: usize, words: &Words) -> bool {
-        let Some(mut stored) = pattern.words.as_deref() else { return false };
-        let mut difference = 0;
-        let Layout { head, middle, tail, .. } = &self.layout;
-        let mut compare = |places: &[u8], shift: usize| {
-            let words = reach(words, sentence.first as usize + shift);
-            for (&place, expected) in places.iter().zip(stored) {
-                let (word, _) = &words[usize::from(place) % REACH];
-                difference |= (word.low ^ expected.low) | (word.high ^ expected.high);
-            }
-            stored = stored.get(places.len()..).unwrap_or_default();
-        };
-        compare(head, 0);
-        if middle.len() + tail.len() > 0 {
-            compare(tail, self.layout.spare(sentence));
-            compare(middle, slide);
-        }
-        difference == 0
     }
 }

@@ -1,23 +1,46 @@
-//! A topic exchange: patterns with common [layouts](super::layouts) in front, and a [trie](super::paths) for
-//! the rest. Each pattern is in exactly one of the two.
+//! A topic exchange: patterns with common [layouts] in front, and a [trie](paths) for the rest.
+//!
+//! Each pattern is in exactly one of the two. One that has a layout and is in the trie all the same is a
+//! [stray](strays).
 
+mod filter;
+mod layout;
 mod layouts;
+mod long_key;
 mod paths;
 mod split;
+mod strays;
+mod trie;
 
-use self::layouts::{Layouts, Token};
-use self::split::word_of;
+use self::layout::{Layout, Token};
+use self::layouts::{Attempt, Layouts, MAX_COST};
+use self::split::{EVERY_PLACE, Words, word_of};
+use self::strays::Strays;
+use self::trie::{Step, Trie};
+use super::targets::{Change, Target};
+use super::word::Dictionary;
+use super::{CHUNK, Hit, Input};
 use crate::buffer::Buffer;
-use crate::matching::targets::{Change, Target};
-use crate::matching::trie::Trie;
-use crate::matching::word::Dictionary;
-use crate::matching::{Hit, Input, Workspace};
-pub(super) use {layouts::Attempt, paths::Floated, split::Words};
+
+/// If the layouts run out with no more patterns than this, most later ones would not fit either.
+const SCATTERED_PATTERNS: usize = 3 * MAX_COST;
+
+/// Buffers that matching reuses.
+#[derive(Default)]
+pub(crate) struct Workspace {
+    words: Words,
+    attempts: Buffer<Attempt>,
+    trie: paths::Workspace,
+}
 
 #[derive(Clone, Default)]
 pub(crate) struct Topic {
     layouts: Layouts,
     trie: Trie,
+    strays: Strays,
+    /// How many patterns are in the trie, and how many of them have a literal word after a `#`.
+    in_trie: usize,
+    floating: usize,
     long_words: Dictionary,
     /// The two patterns that take no word: `#` and the empty one.
     every_key: Option<Target>,
@@ -35,43 +58,91 @@ impl Topic {
             self.empty_key = apply(self.empty_key);
             return;
         }
-        let tokens = tokens(pattern, |text| self.long_words.apply(change, text));
-        let path = paths::path(&tokens);
-        if path.is_empty() {
-            self.every_key = apply(self.every_key);
-        } else if self.trie.contains(&path) {
-            self.trie.update(&path, apply);
-            if self.trie.is_empty() {
-                self.layouts.reopen();
-            }
-        } else if let Err(apply) = self.layouts.update(&tokens, apply) {
-            self.trie.update(&path, apply);
-            self.layouts.evict_if_closed(|pattern, target| self.trie.update(&paths::path(pattern), |_| Some(target)));
+        match &*tokens(pattern, |text| self.long_words.apply(change, text)) {
+            [Token::Hash] => self.every_key = apply(self.every_key),
+            pattern => self.update_pattern(pattern, apply),
+        }
+        if change == Change::Remove && self.strays.would_fit(&self.layouts, self.in_trie) {
+            self.bring_strays_home();
         }
     }
 
-    pub(super) fn searches_trie(&self) -> bool {
-        !self.trie.is_empty()
+    fn update_pattern(&mut self, pattern: &[Token], apply: impl FnOnce(Option<Target>) -> Option<Target>) {
+        let path = paths::path(pattern);
+        let Some((layout, literals)) = Layout::of(pattern) else { return self.update_trie(&path, None, apply) };
+        if self.trie.contains(&path) {
+            return self.update_trie(&path, Some(&layout), apply);
+        }
+        let has_room = self.layouts.has_room_for(&layout);
+        let is_welcome = self.layouts.has(&layout) || (has_room && self.strays.let_in(&layout));
+        if is_welcome && !self.layouts.would_collide(&layout, &literals) {
+            return self.layouts.update(layout, literals, apply);
+        }
+        self.update_trie(&path, Some(&layout), apply);
+        if !is_welcome && !has_room && self.layouts.len() <= SCATTERED_PATTERNS {
+            std::mem::take(&mut self.layouts).for_each(|layout, pattern, target| {
+                self.update_trie(&paths::path(pattern), Some(layout), |_| Some(target));
+            });
+        }
     }
 
+    fn update_trie(
+        &mut self,
+        path: &[Step],
+        layout: Option<&Layout>,
+        apply: impl FnOnce(Option<Target>) -> Option<Target>,
+    ) {
+        let Some(change) = self.trie.update(path, apply) else { return };
+        change.tally(&mut self.in_trie);
+        if paths::floats(path) {
+            change.tally(&mut self.floating);
+        }
+        if let Some(layout) = layout {
+            self.strays.count(change, layout);
+        }
+    }
+
+    /// Places each pattern of the trie anew.
+    fn bring_strays_home(&mut self) {
+        (self.strays, self.in_trie, self.floating) = Default::default();
+        std::mem::take(&mut self.trie).for_each(paths::ENDINGS, |path, target| {
+            self.update_pattern(&paths::pattern(path), |_| Some(target));
+        });
+    }
+
+    #[inline(always)]
+    pub(super) fn searches_trie(&self) -> bool {
+        self.in_trie > 0
+    }
+
+    /// Appends the hits of one key.
     #[inline(never)]
-    pub(super) fn find(&self, inputs: &[Input], workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
-        let Workspace { words, attempts, frontier, floated, .. } = workspace;
-        words.split(inputs, self.layouts.seed(), &self.long_words);
+    pub(super) fn find(&self, key: &[u8], workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
+        self.find_up_to::<1>(&[Input { key, headers: &[] }], workspace, hits);
+    }
+
+    /// Appends the hits of a chunk, in no particular order.
+    #[inline(never)]
+    pub(crate) fn find_each(&self, inputs: &[Input], workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
+        self.find_up_to::<CHUNK>(inputs, workspace, hits);
+    }
+
+    /// With `N` at one, all loops over the messages are compiled away.
+    #[inline(always)]
+    fn find_up_to<const N: usize>(&self, inputs: &[Input], workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
+        let Workspace { words, attempts, trie } = workspace;
+        let wanted = if self.searches_trie() { EVERY_PLACE } else { self.layouts.places_read() };
+        let sentences = &words.split::<N>(inputs, self.layouts.seed(), &self.long_words, wanted)[..inputs.len()];
         if let Some(target) = self.every_key {
-            inputs.iter().for_each(|input| hits.push(Hit { target, message: input.message }));
+            sentences.iter().for_each(|sentence| hits.push(sentence.hit(target)));
         }
         if let Some(target) = self.empty_key {
-            inputs
-                .iter()
-                .filter(|input| input.key.is_empty())
-                .for_each(|input| hits.push(Hit { target, message: input.message }));
+            let empty = sentences.iter().filter(|sentence| sentence.count == 0);
+            empty.for_each(|sentence| hits.push(sentence.hit(target)));
         }
-        if !self.layouts.is_empty() {
-            self.layouts.find(words, attempts, hits);
-        }
-        if !self.trie.is_empty() {
-            paths::search(&self.trie, words, frontier, floated, hits);
+        self.layouts.find(sentences, words, attempts, hits);
+        if self.searches_trie() {
+            paths::search(&self.trie, self.floating > 0, sentences, words, trie, hits);
         }
     }
 }

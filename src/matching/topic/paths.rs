@@ -4,29 +4,29 @@
 //! reached (after so many `*`, or anywhere after a `#`) and what follows it (more words, nothing, or a final `#`).
 //! So `*.orders.*.paid.#` is two edges.
 
-use super::layouts::Token;
-use super::split::{ANY_WORD, Sentence, Words};
+use super::layout::Token;
+use super::long_key;
+use super::split::{ANY_WORD, Entry, Sentence, Words};
+use super::trie::{Cursor, Frontier, Node, Probe, Step, Trie};
 use crate::buffer::Buffer;
 use crate::matching::Hit;
-use crate::matching::trie::{Cursor, Frontier, Node, Probe, Step, Trie};
-use crate::matching::word::Word;
 use ahash::AHashSet;
 
 // A label is how the word is reached plus what follows it.
-const MORE: u32 = 0;
-const END: u32 = 1;
+pub(super) const MORE: u32 = 0;
+pub(super) const END: u32 = 1;
 const REST: u32 = 2;
-const FOLLOWERS: u32 = 3;
+pub(super) const FOLLOWERS: u32 = 3;
 
 /// The most `*` that a label can skip.
 const MAX_GAP: u32 = 2;
 /// A `*` that no label can absorb is an edge whose word is [`ANY_WORD`].
-const STAR: u32 = (MAX_GAP + 1) * FOLLOWERS;
-const FLOATING: u32 = STAR + FOLLOWERS;
+pub(super) const STAR: u32 = (MAX_GAP + 1) * FOLLOWERS;
+pub(super) const FLOATING: u32 = STAR + FOLLOWERS;
 const UNUSED: u32 = FLOATING + FOLLOWERS;
 
 const FLOATING_LABELS: u32 = 0b111 << FLOATING;
-const ENDINGS: u32 = 0b110_110_110_110_110;
+pub(super) const ENDINGS: u32 = 0b110_110_110_110_110;
 
 /// How many words each label skips.
 const GAPS: [u8; 16] = [0, 0, 0, 1, 1, 1, 2, 2, 2, 0, 0, 0, 0, 0, 0, 0];
@@ -57,19 +57,36 @@ const LEFT_SHIFT: u32 = 16;
 const NEXT_SHIFT: u32 = 32;
 const ONE_WORD: Cursor = (1 << NEXT_SHIFT) - (1 << LEFT_SHIFT);
 
+/// A key with more words than this is searched by [`long_key`], if a pattern floats.
+const MOST_WORDS: u16 = 40;
+
+#[derive(Default)]
+pub(super) struct Workspace {
+    frontier: Frontier,
+    floated: Floated,
+    long_key: Option<Box<long_key::Workspace>>,
+}
+
+/// `any_floats` tells whether [`floats`] holds for any path.
 #[inline(never)]
 pub(super) fn search(
     trie: &Trie,
+    any_floats: bool,
+    sentences: &[Sentence],
     words: &Words,
-    frontier: &mut Frontier,
-    floated: &mut Floated,
+    Workspace { frontier, floated, long_key }: &mut Workspace,
     hits: &mut Buffer<Hit>,
 ) {
-    for &Sentence { first, count, message } in words.sentences.iter() {
+    let words = words.all();
+    for &sentence @ Sentence { first, count, message } in sentences {
+        if any_floats && count > MOST_WORDS {
+            let key = &words[first as usize..][..count.into()];
+            long_key::search(trie, key, long_key.get_or_insert_default(), |target| hits.push(sentence.hit(target)));
+            continue;
+        }
         let cursor = Cursor::from(first) << NEXT_SHIFT | Cursor::from(count) << LEFT_SHIFT | Cursor::from(message);
         frontier.reached.push((trie.root(), cursor));
     }
-    let words = &words.all[..];
     trie.search::<ENDINGS>(frontier, |node, cursor, probes| expand(node, cursor, words, floated, probes), hits);
     if !floated.is_empty() {
         floated.clear();
@@ -77,17 +94,17 @@ pub(super) fn search(
 }
 
 /// The nodes below one `#` from which a message has already followed another.
-pub(crate) type Floated = AHashSet<(Node, u8)>;
+type Floated = AHashSet<(Node, u8)>;
 
 #[inline(always)]
-fn expand(node: Node, cursor: Cursor, words: &[(Word, u64)], floated: &mut Floated, probes: &mut Buffer<Probe>) {
+fn expand(node: Node, cursor: Cursor, words: &[Entry], floated: &mut Floated, probes: &mut Buffer<Probe>) {
     let (next, left) = ((cursor >> NEXT_SHIFT) as usize, usize::from((cursor >> LEFT_SHIFT) as u16));
     let mut labels = node.labels() & POSSIBLE[left.min(POSSIBLE.len() - 1)];
     let mut probes = probes.append(UNUSED as usize + 2 * left);
     let mut probe_lowest = |labels: &mut u32| {
         let label = (*labels | 1 << UNUSED).trailing_zeros() & 15;
         let gap = usize::from(GAPS[label as usize]);
-        let word = words[std::hint::select_unpredictable(label < STAR, next + gap, 0)].0;
+        let word = words[std::hint::select_unpredictable(label < STAR, next + gap, 0)].word;
         probes.push_if(*labels != 0, node.probe(label, word, cursor + (gap as Cursor + 1) * ONE_WORD));
         *labels &= labels.wrapping_sub(1);
     };
@@ -102,12 +119,12 @@ fn expand(node: Node, cursor: Cursor, words: &[(Word, u64)], floated: &mut Float
     // Skipping those is what keeps `#.a.#.a.#.a` from taking exponential time.
     if node.labels() & FLOATING_LABELS != 0 && (cursor & PASSED_HASH == 0 || floated.insert((node, cursor as u8))) {
         let has = |follower| node.labels() >> (FLOATING + follower) & 1 == 1;
-        let Some((&(last, _), earlier)) = words[next..next + left].split_last() else { return };
+        let Some((&Entry { word: last, .. }, earlier)) = words[next..next + left].split_last() else { return };
         let mut cursor = cursor | PASSED_HASH;
         probes.push_if(has(END), node.probe(FLOATING + END, last, cursor));
         probes.push_if(has(REST), node.probe(FLOATING + REST, last, cursor));
         if has(MORE) || has(REST) {
-            for &(word, _) in earlier {
+            for &Entry { word, .. } in earlier {
                 cursor += ONE_WORD;
                 probes.push_if(has(MORE), node.probe(FLOATING + MORE, word, cursor));
                 probes.push_if(has(REST), node.probe(FLOATING + REST, word, cursor));
@@ -116,7 +133,24 @@ fn expand(node: Node, cursor: Cursor, words: &[(Word, u64)], floated: &mut Float
     }
 }
 
-/// The path of a pattern. That of a lone `#` is empty.
+/// Whether a literal word follows a `#`.
+pub(super) fn floats(path: &[Step]) -> bool {
+    path.iter().any(|step| step.label >= FLOATING)
+}
+
+/// The inverse of [`path`].
+pub(super) fn pattern(path: &[Step]) -> Vec<Token> {
+    let mut pattern = Vec::new();
+    for &Step { label, word } in path {
+        pattern.extend(std::iter::repeat_n(Token::Star, GAPS[label as usize].into()));
+        pattern.extend((label >= FLOATING).then_some(Token::Hash));
+        pattern.push(if (STAR..FLOATING).contains(&label) { Token::Star } else { Token::Literal(word) });
+        pattern.extend((label % FOLLOWERS == REST).then_some(Token::Hash));
+    }
+    pattern
+}
+
+/// The path of a pattern other than a lone `#`.
 pub(super) fn path(pattern: &[Token]) -> Vec<Step> {
     let star_edges = |count: u32| std::iter::repeat_n(Step { label: STAR, word: ANY_WORD }, count as usize);
     let (mut path, mut stars, mut hash) = (Vec::with_capacity(8), 0, false);

@@ -3,11 +3,11 @@
 //! The keys are first copied side by side, with padding behind them. Then dots can be found, and words read, in
 //! pieces of a fixed size, whatever the lengths.
 
-use crate::buffer::Buffer;
 use crate::cpu::{ones, positions_of};
-use crate::hash::{Seed, window};
-use crate::matching::Input;
+use crate::hash::{Seed, read_short, window};
+use crate::matching::targets::Target;
 use crate::matching::word::{Dictionary, Word};
+use crate::matching::{Hit, Input};
 use std::ops::Range;
 
 /// The longest word that is its own [`Word`]. Its kind is its length.
@@ -30,8 +30,9 @@ const FIRST_BYTES: [u128; INLINE + 1] = {
     masks
 };
 
-/// How many entries of [`Words::all`] may be read from the start of any sentence.
+/// How many words may be read from any word of a sentence on.
 pub(super) const REACH: usize = 32;
+pub(super) const EVERY_PLACE: u64 = u64::MAX;
 
 /// Where one key's words are.
 #[derive(Clone, Copy, Default)]
@@ -41,13 +42,33 @@ pub(super) struct Sentence {
     pub(super) message: u8,
 }
 
-/// The words of a chunk of keys.
+impl Sentence {
+    #[inline(always)]
+    pub(super) fn hit(self, target: Target) -> Hit {
+        Hit { target, message: self.message }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Entry {
+    pub(super) word: Word,
+    /// See [`Word::half_hash`].
+    pub(super) hash: u64,
+}
+
+impl Entry {
+    #[inline(always)]
+    fn of(word: Word, seed: &Seed) -> Self {
+        Self { word, hash: word.half_hash(seed) }
+    }
+}
+
+/// The words of one key, or of a chunk of them.
 #[derive(Default)]
-pub(crate) struct Words {
+pub(super) struct Words {
     text: Vec<u8>,
-    /// [`ANY_WORD`], then each word with half its hash, then leftovers that serve as padding.
-    pub(super) all: Vec<(Word, u64)>,
-    pub(super) sentences: Buffer<Sentence>,
+    /// [`ANY_WORD`], then the words, then leftovers that serve as padding.
+    all: Vec<Entry>,
     /// The words that need a number: where each is in `all`, and in `text`.
     long: Vec<(usize, Range<usize>)>,
 }
@@ -65,104 +86,160 @@ pub(super) fn word_of(text: &[u8], number: impl FnOnce(&[u8]) -> u64) -> Word {
 }
 
 impl Words {
-    /// Replaces the words with those of these keys. The empty key has none.
     #[inline(always)]
-    pub(super) fn split(&mut self, inputs: &[Input], seed: &Seed, dictionary: &Dictionary) {
-        let bytes: usize = inputs.iter().map(|input| input.key.len()).sum();
-        if self.text.len() < bytes + PADDING || self.all.len() < 1 + bytes + inputs.len() + REACH {
-            self.grow(bytes + inputs.len());
+    pub(super) fn all(&self) -> &[Entry] {
+        &self.all
+    }
+
+    /// The words that a layout can reach from one start.
+    #[inline(always)]
+    pub(super) fn from(&self, start: u32) -> &[Entry; REACH] {
+        self.all[start as usize..start as usize + REACH].first_chunk().expect("the slice has that length")
+    }
+
+    /// Replaces the words with those of up to `N` keys. The empty key has none.
+    ///
+    /// A long word is looked up in the dictionary only if its place has a bit in `wanted`.
+    #[inline(always)]
+    pub(super) fn split<const N: usize>(
+        &mut self,
+        inputs: &[Input],
+        seed: &Seed,
+        dictionary: &Dictionary,
+        wanted: u64,
+    ) -> [Sentence; N] {
+        let size = inputs.iter().map(|input| input.key.len() + 1).sum();
+        if self.text.len() < size + PADDING {
+            self.grow(size);
         }
-        let (text, all) = (&mut self.text[..], &mut self.all[..]);
-        let mut at = 0;
-        for input in inputs {
-            copy(input.key, &mut text[at..]);
+        let (mut first_dots, mut at) = ([0; N], 0);
+        for (input, dots) in inputs.iter().zip(&mut first_dots) {
+            *dots = copy(input.key, &mut self.text[at..]);
             at += input.key.len();
         }
 
-        self.sentences.clear();
-        let mut sentences = self.sentences.append(inputs.len());
-        let (mut at, mut next) = (0, 1);
-        for &Input { key, message, .. } in inputs {
-            let first = next;
+        let (mut sentences, mut at, mut next) = ([Sentence::default(); N], 0, 1);
+        for (message, ((input, dots), sentence)) in inputs.iter().zip(first_dots).zip(&mut sentences).enumerate() {
+            let (first, len) = (next, input.key.len());
+            if self.all.len() < next + len + 1 + REACH {
+                self.all.resize(next + len + 1 + REACH, Entry { word: ANY_WORD, hash: 0 });
+            }
+            let Self { text, all, long } = self;
+            let (text, all) = (&text[..], &mut all[..]);
             let mut keep = |word: Result<Word, Range<usize>>| {
                 let word = word.unwrap_or_else(|place| {
-                    self.long.push((next, place));
+                    if wanted >> (next - first).min(63) & 1 == 1 {
+                        long.push((next, place));
+                    }
                     Word::new(NUMBERED, 0)
                 });
-                all[next] = (word, word.hash(seed));
+                all[next] = Entry::of(word, seed);
                 next += 1;
             };
-            if key.len() < BLOCK {
-                let end = 1 << key.len();
-                cut_block(text, at, end - 1, end & !1, &mut keep);
+            if len < BLOCK {
+                cut_block(window(text, at), at, dots | 1 << len & !1, &mut keep);
             } else {
-                cut_long(text, at..at + key.len(), &mut keep);
+                cut_long(text, at..at + len, dots, &mut keep);
             }
-            sentences.push_if(true, Sentence { first: first as u32, count: (next - first) as u16, message });
-            at += key.len();
+            *sentence = Sentence { first: first as u32, count: (next - first) as u16, message: message as u8 };
+            at += len;
         }
 
         if !self.long.is_empty() {
-            dictionary.number_each(
-                &self.long,
-                |(_, place)| &text[place.clone()],
-                |&(at, _), number| {
-                    let word = Word::new(NUMBERED, number.into());
-                    all[at] = (word, word.hash(seed));
-                },
-            );
-            self.long.clear();
+            self.number_long_words(seed, dictionary);
         }
+        sentences
+    }
+
+    #[inline(never)]
+    fn number_long_words(&mut self, seed: &Seed, dictionary: &Dictionary) {
+        let Self { text, all, long } = self;
+        dictionary.number_each(
+            long,
+            |(_, place)| &text[place.clone()],
+            |&(at, _), number| all[at] = Entry::of(Word::new(NUMBERED, number.into()), seed),
+        );
+        long.clear();
     }
 
     #[cold]
     fn grow(&mut self, size: usize) {
-        let size = size.max(BLOCK);
-        self.text.resize(self.text.len().max(2 * size + PADDING), 0);
-        self.all.resize(self.all.len().max(2 * size + 1 + REACH), (ANY_WORD, 0));
+        self.text.resize(size + PADDING, 0);
     }
 }
 
+/// Copies a key, and returns a bit for each dot among its first [`BLOCK`] bytes.
 #[inline(always)]
-fn copy(key: &[u8], to: &mut [u8]) {
-    match (key.len(), to.first_chunk_mut::<BLOCK>()) {
-        // Overlapping windows, where `memcpy` would branch on the length.
-        (len @ 16..=BLOCK, Some(to)) => {
-            for from in [0, 16, 32, 48].map(|from: usize| from.min(len - 16)) {
-                to[from..from + 16].copy_from_slice(window::<16>(key, from));
-            }
-        }
-        (len, _) => to[..len].copy_from_slice(key),
+fn copy(key: &[u8], to: &mut [u8]) -> u64 {
+    let len = key.len();
+    if let (16..=BLOCK, Some(to)) = (len, to.first_chunk_mut::<BLOCK>()) {
+        // Overlapping windows, where `memcpy` would branch on the length. Reading the dots from the copy would
+        // have to wait until it is written.
+        return [0, 16, 32, 48].into_iter().fold(0, |dots, from: usize| {
+            let from = from.min(len - 16);
+            to[from..from + 16].copy_from_slice(window::<16>(key, from));
+            dots | u64::from(positions_of(b'.', window(key, from))) << from
+        });
     }
+    if let Some(block) = key.first_chunk() {
+        to[..len].copy_from_slice(key);
+        return dots_in(block);
+    }
+    let padded = padded_to_sixteen(key);
+    to[..16].copy_from_slice(&padded);
+    positions_of(b'.', &padded).into()
 }
 
-/// Cuts the words of the block at `at` that end at a dot within `mask`, or at a bit of `end`. A long word is passed on
-/// as its place in `text`. Returns where in the block the next word would start.
 #[inline(always)]
-fn cut_block(text: &[u8], at: usize, mask: u64, end: u64, keep: &mut impl FnMut(Result<Word, Range<usize>>)) -> usize {
-    let block: &[u8; PADDING] = window(text, at);
-    let dots =
-        (0..BLOCK).step_by(16).fold(0, |dots, from| dots | u64::from(positions_of(b'.', window(block, from))) << from);
-    ones(dots & mask | end).fold(0, |start, end| {
-        match FIRST_BYTES.get(end - start) {
-            Some(mask) => keep(Ok(Word::new((end - start) as u8, u128::from_le_bytes(*window(block, start)) & mask))),
-            None => keep(Err(at + start..at + end)),
-        }
+fn padded_to_sixteen(key: &[u8]) -> [u8; 16] {
+    let number = match key.len().checked_sub(8) {
+        Some(last) => [0, last]
+            .into_iter()
+            .fold(0, |number, from| number | u128::from(u64::from_le_bytes(*window(key, from))) << (8 * from)),
+        None => read_short(key).into(),
+    };
+    number.to_le_bytes()
+}
+
+#[inline(always)]
+fn dots_in(block: &[u8; BLOCK]) -> u64 {
+    [0, 16, 32, 48].into_iter().fold(0, |dots, from| dots | u64::from(positions_of(b'.', window(block, from))) << from)
+}
+
+/// The word of this length at the start of `text`, unless it is long.
+#[inline(always)]
+fn short_word(text: &[u8; 16], len: usize) -> Option<Word> {
+    FIRST_BYTES.get(len).map(|mask| Word::new(len as u8, u128::from_le_bytes(*text) & mask))
+}
+
+/// Cuts a key that lies within the block at `at`, at each bit of `ends`. A long word is passed on as its place.
+#[inline(always)]
+fn cut_block(block: &[u8; PADDING], at: usize, ends: u64, keep: &mut impl FnMut(Result<Word, Range<usize>>)) {
+    ones(ends).fold(0, |start, end| {
+        keep(short_word(window(block, start), end - start).ok_or(at + start..at + end));
         end + 1
-    })
+    });
 }
 
-/// Cuts a key of any length, with each block starting at a word.
+/// Cuts a key of any length but zero, given the dots of its first block.
 #[inline(always)]
-fn cut_long(text: &[u8], mut key: Range<usize>, keep: &mut impl FnMut(Result<Word, Range<usize>>)) {
-    while key.start <= key.end {
-        let end = 1_u64.checked_shl(key.len() as u32).unwrap_or(0);
-        let mut used = cut_block(text, key.start, end.wrapping_sub(1), end, keep);
-        if used == 0 {
-            used = 1 + text[key.clone()].iter().position(|&byte| byte == b'.').unwrap_or(key.len());
-            keep(Err(key.start..key.start + used - 1));
+fn cut_long(text: &[u8], key: Range<usize>, mut dots: u64, keep: &mut impl FnMut(Result<Word, Range<usize>>)) {
+    let (mut start, mut block) = (key.start, key.start);
+    loop {
+        let is_last = key.end - block < BLOCK;
+        if is_last {
+            let end = 1 << (key.end - block);
+            dots = dots & (end - 1) | end;
         }
-        key.start += used;
+        for end in ones(dots).map(|end| block + end) {
+            keep(short_word(window(text, start), end - start).ok_or(start..end));
+            start = end + 1;
+        }
+        if is_last {
+            return;
+        }
+        block += BLOCK;
+        dots = dots_in(window(text, block));
     }
 }
 
@@ -180,14 +257,11 @@ mod tests {
             let keys = [1, 2, 3, 7, 16, 17, 63, 64, 65, 300].map(key);
             let mut word = |text| word_of(text, |text| dictionary.apply(Change::Add, text));
             let expected = keys.each_ref().map(|key| Vec::from_iter(key.split(|&byte| byte == b'.').map(&mut word)));
-            words.split(
-                &keys.each_ref().map(|key| Input { message: 0, key, headers: &[] }),
-                &Seed::default(),
-                &dictionary,
-            );
-            for (expected, sentence) in expected.into_iter().zip(words.sentences.iter()) {
-                let found = words.all[sentence.first as usize..][..sentence.count.into()].iter().map(|&(word, _)| word);
-                assert!(found.eq(expected), "{len} bytes");
+            let inputs = keys.each_ref().map(|key| Input { key, headers: &[] });
+            let sentences = words.split::<10>(&inputs, &Seed::default(), &dictionary, EVERY_PLACE);
+            for (expected, sentence) in expected.into_iter().zip(sentences) {
+                let found = words.all[sentence.first as usize..][..sentence.count.into()].iter();
+                assert!(found.map(|entry| entry.word).eq(expected), "{len} bytes");
             }
         }
     }

@@ -40,14 +40,9 @@ impl Gauge {
         self.rest_left > 0
     }
 
-    /// Whether the cache is to be asked about so many messages.
     #[inline(always)]
-    pub(super) fn admits(&mut self, messages: u32) -> bool {
-        if self.is_resting() {
-            self.rest_left = self.rest_left.saturating_sub(messages);
-            return false;
-        }
-        true
+    pub(super) fn skip(&mut self, messages: u32) {
+        self.rest_left = self.rest_left.saturating_sub(messages);
     }
 
     #[inline(always)]

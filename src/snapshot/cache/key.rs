@@ -22,7 +22,7 @@ pub(in crate::snapshot) struct Key<'a> {
 impl<'a> Key<'a> {
     /// Whether [`of_text`](Self::of_text) gives no tail.
     #[inline(always)]
-    pub(in crate::snapshot) fn is_short(text: &[u8]) -> bool {
+    pub(super) fn is_short(text: &[u8]) -> bool {
         text.len() < 8 * HEAD_WORDS
     }
 

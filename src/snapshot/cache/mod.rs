@@ -8,10 +8,12 @@ mod key;
 mod store;
 
 pub(super) use key::Key;
+pub(super) use store::Queues;
 
 use self::gauge::Gauge;
-use self::store::{Record, Store};
+use self::store::Store;
 use super::{ExchangeEntry, Snapshot};
+use crate::cpu::out_of_line;
 use crate::hash::Seed;
 use crate::matching::Hit;
 use crate::{ExchangeId, QueueId};
@@ -22,12 +24,12 @@ const MAX_PASSED: usize = 256;
 /// Exchanges are judged apart, so that fresh keys on one do not stop the caching of another. Some share a gauge.
 const GAUGES: usize = 8;
 /// Fewer outdated records than this are not worth clearing away.
-const TOLERATED: usize = 1024;
+const TOLERATED: usize = 32;
 
 /// The records that were last stored for one edition of one exchange.
 #[derive(Clone, Copy, Default)]
 struct Streak {
-    exchange: u32,
+    exchange: u64,
     records: u32,
     edition: u64,
 }
@@ -42,29 +44,26 @@ pub(super) struct Cache {
     outdated: usize,
 }
 
-/// A cached answer.
-#[derive(Clone, Copy)]
-pub(super) struct Stored<'a> {
-    /// Its queues, and then cells that mean nothing. They let a short answer be copied without a loop.
-    pub(super) padded: &'a [QueueId],
-    pub(super) len: usize,
-}
-
 #[inline(always)]
 fn lane(entry: &ExchangeEntry) -> usize {
     entry.id.index() % GAUGES
 }
 
+fn has_changed(exchange: ExchangeId, edition: u64, snapshot: &Snapshot) -> bool {
+    snapshot.entry(exchange).is_none_or(|entry| entry.edition != edition)
+}
+
 impl Cache {
-    /// Whether to use the cache for so many messages to this exchange.
+    /// Whether messages to this exchange are to be looked up here.
     #[inline(always)]
-    pub(super) fn admits(&mut self, entry: &ExchangeEntry, messages: usize) -> bool {
-        self.gauges[lane(entry)].admits(messages as u32)
+    pub(super) fn is_awake(&self, entry: &ExchangeEntry) -> bool {
+        !self.gauges[lane(entry)].is_resting()
     }
 
-    /// Whether this exchange's answers are looked up here, and no cache misses are to be expected.
-    pub(super) fn is_at_hand(&self, entry: &ExchangeEntry) -> bool {
-        !self.gauges[lane(entry)].is_resting() && self.store.is_small()
+    /// Reports so many messages that went past the cache.
+    #[inline(always)]
+    pub(super) fn skip(&mut self, entry: &ExchangeEntry, messages: usize) {
+        self.gauges[lane(entry)].skip(messages as u32);
     }
 
     #[inline(always)]
@@ -80,41 +79,67 @@ impl Cache {
     /// Starts loading what [`get`](Self::get) will read for these keys.
     #[inline(always)]
     pub(super) fn prefetch(&self, keys: &[Key]) {
-        keys.iter().for_each(|key| self.store.prefetch_slot(key));
-        keys.iter().for_each(|key| self.store.prefetch_record(key));
+        if !self.store.is_small() {
+            keys.iter().for_each(|key| self.store.prefetch_slot(key));
+            keys.iter().for_each(|key| self.store.prefetch_record(key));
+        }
     }
 
     /// Finds an answer that holds on this snapshot, and fills `passed`, which must be empty, as its walk did.
     #[inline(always)]
-    pub(super) fn get(&mut self, key: &Key, snapshot: &Snapshot, passed: &mut Vec<ExchangeId>) -> Option<Record> {
+    pub(super) fn get(&mut self, key: &Key, snapshot: &Snapshot, passed: &mut Vec<ExchangeId>) -> Option<Queues> {
         let record = self.store.find(key).1?;
-        if record.notes > 0 && !self.retrace(record, snapshot, passed) {
+        if record.notes > 0 && !self.retrace(record.first_note, record.notes, snapshot, passed) {
             return None;
         }
         self.gauges[lane(key.entry)].hit();
-        Some(record)
+        Some(record.queues)
+    }
+
+    /// [`get`](Self::get) by a routing key.
+    #[inline(always)]
+    pub(super) fn get_text(
+        &mut self,
+        entry: &ExchangeEntry,
+        text: &[u8],
+        snapshot: &Snapshot,
+        passed: &mut Vec<ExchangeId>,
+    ) -> Option<Queues> {
+        // The same lookup twice, so that the one for short keys has nothing in it for long ones.
+        if Key::is_short(text) {
+            self.get(&self.key(entry, text), snapshot, passed)
+        } else {
+            out_of_line(|| self.get(&self.key(entry, text), snapshot, passed))
+        }
     }
 
     /// The notes are the last snapshot on which the answer held, then each passed exchange and its edition.
     #[inline(never)]
-    fn retrace(&mut self, record: Record, snapshot: &Snapshot, passed: &mut Vec<ExchangeId>) -> bool {
-        let mut notes = self.store.notes(record);
+    fn retrace(&mut self, first: usize, count: usize, snapshot: &Snapshot, passed: &mut Vec<ExchangeId>) -> bool {
+        let mut notes = self.store.notes(first, count);
         let is_checked = notes.next() == Some(snapshot.version);
         while let (Some(id), Some(edition)) = (notes.next().map(ExchangeId::from_bits), notes.next()) {
-            if !is_checked && snapshot.entry(id).is_none_or(|entry| entry.edition != edition) {
+            if !is_checked && has_changed(id, edition, snapshot) {
                 passed.clear();
                 return false;
             }
             passed.push(id);
         }
         drop(notes);
-        self.store.set_first_note(record, snapshot.version);
+        self.store.set_note(first, snapshot.version);
         true
     }
 
+    /// The queues of an answer that was found since the last [`offer`](Self::offer).
     #[inline(always)]
-    pub(super) fn stored(&self, record: Record) -> Stored<'_> {
-        Stored { padded: self.store.queues_onwards(record), len: record.queues }
+    pub(super) fn queues(&self, queues: Queues) -> &[QueueId] {
+        self.store.queues(queues)
+    }
+
+    /// Appends them, and perhaps a few more that mean nothing.
+    #[inline(always)]
+    pub(super) fn append_padded(&self, queues: Queues, to: &mut Vec<QueueId>) {
+        self.store.append_padded(queues, to);
     }
 
     /// Reports a miss, with the answer that routing then gave, unless more than the key decided it.
@@ -128,7 +153,7 @@ impl Cache {
         let Some(queues) = queues.filter(|queues| queues.len() <= MAX_QUEUES && passed.len() <= MAX_PASSED) else {
             return;
         };
-        self.make_room(key.entry);
+        self.make_room(key.entry, snapshot);
         let entries = passed.iter().filter_map(|&id| snapshot.entry(id));
         let editions = entries.flat_map(|entry| [entry.id.to_bits(), entry.edition]);
         let notes = (!passed.is_empty()).then_some(snapshot.version).into_iter().chain(editions);
@@ -136,13 +161,13 @@ impl Cache {
     }
 
     /// Starts afresh if the store is full, or mostly holds answers that edits have outdated.
-    fn make_room(&mut self, entry: &ExchangeEntry) {
+    fn make_room(&mut self, entry: &ExchangeEntry, snapshot: &Snapshot) {
         let streak = &mut self.streaks[lane(entry)];
         if streak.edition != entry.edition {
-            if streak.exchange == entry.id.index {
+            if has_changed(ExchangeId::from_bits(streak.exchange), streak.edition, snapshot) {
                 self.outdated += streak.records as usize;
             }
-            *streak = Streak { exchange: entry.id.index, records: 0, edition: entry.edition };
+            *streak = Streak { exchange: entry.id.to_bits(), records: 0, edition: entry.edition };
         }
         streak.records += 1;
         if self.store.is_full() || self.outdated > TOLERATED.max(self.store.len() / 2) {

@@ -8,6 +8,7 @@ use super::key::{HEAD_WORDS, Key};
 use crate::QueueId;
 use crate::cpu::prefetch;
 use crate::hash::{BLOCK, for_each_block};
+use std::num::NonZero;
 
 pub(super) const MAX_KEYS: usize = 1 << 16;
 /// 16 MB, which holds the most keys at 200 bytes each.
@@ -21,12 +22,16 @@ const SLOTS_PER_KEY: usize = 4;
 /// The key's head, the exchange's edition, and the number of queues below the number of notes.
 const HEADER: usize = HEAD_WORDS + 2;
 
-/// Where the parts of a record are.
+/// Where a record's queues are.
 #[derive(Clone, Copy)]
-pub(in crate::snapshot) struct Record {
-    first_queue: usize,
-    pub(super) queues: usize,
-    first_note: usize,
+pub(in crate::snapshot) struct Queues {
+    start: NonZero<u32>,
+    pub(in crate::snapshot) len: u32,
+}
+
+pub(super) struct Record {
+    pub(super) queues: Queues,
+    pub(super) first_note: usize,
     pub(super) notes: usize,
 }
 
@@ -100,8 +105,8 @@ impl Store {
         if difference(head, &key.head) | (edition.to_bits() ^ key.entry.edition) != 0 {
             return None;
         }
-        let (first_queue, queues) = (start + HEADER, counts.index as usize);
-        let mut first_note = first_queue + queues;
+        let queues = Queues { start: NonZero::new((start + HEADER) as u32)?, len: counts.index };
+        let mut first_note = start + HEADER + queues.len as usize;
         if !key.tail.is_empty() {
             // Equal heads mean equal lengths.
             let (mut stored, mut differences) = (self.cells[first_note..].as_chunks::<4>().0.iter(), 0);
@@ -111,21 +116,29 @@ impl Store {
             }
             first_note += 4 * key.tail.len().div_ceil(BLOCK);
         }
-        Some(Record { first_queue, queues, first_note, notes: counts.generation as usize })
+        Some(Record { queues, first_note, notes: counts.generation as usize })
     }
 
-    /// A record's queues, and whatever follows them.
     #[inline(always)]
-    pub(super) fn queues_onwards(&self, record: Record) -> &[QueueId] {
-        &self.cells[record.first_queue..]
+    pub(super) fn queues(&self, Queues { start, len }: Queues) -> &[QueueId] {
+        &self.cells[start.get() as usize..start.get() as usize + len as usize]
     }
 
-    pub(super) fn notes(&self, record: Record) -> impl Iterator<Item = u64> {
-        self.cells[record.first_note..][..record.notes].iter().map(|cell| cell.to_bits())
+    #[inline(always)]
+    pub(super) fn append_padded(&self, queues: Queues, to: &mut Vec<QueueId>) {
+        // A copy of fixed length has no loop to mispredict.
+        match self.cells[queues.start.get() as usize..].first_chunk::<6>() {
+            Some(enough) if queues.len as usize <= enough.len() => to.extend_from_slice(enough),
+            _ => to.extend_from_slice(self.queues(queues)),
+        }
     }
 
-    pub(super) fn set_first_note(&mut self, record: Record, note: u64) {
-        self.cells[record.first_note] = QueueId::from_bits(note);
+    pub(super) fn notes(&self, first: usize, count: usize) -> impl Iterator<Item = u64> {
+        self.cells[first..first + count].iter().map(|cell| cell.to_bits())
+    }
+
+    pub(super) fn set_note(&mut self, at: usize, note: u64) {
+        self.cells[at] = QueueId::from_bits(note);
     }
 
     /// Adds a record to a store that is not full. Returns whether it replaces an older one.

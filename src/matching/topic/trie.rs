@@ -1,4 +1,4 @@
-//! The trie behind topic and headers exchanges, with all its edges in one hash table.
+//! The trie of a topic exchange, with all its edges in one hash table.
 //!
 //! An edge is found by its parent node, a [`Word`] and one of sixteen *labels*, whose meaning is the caller's.
 //! A node is only a number and the set of labels on the edges that leave it, so a search asks the table for nothing
@@ -7,20 +7,25 @@
 //! The search goes level by level, for many messages at once. The lookups of a level do not depend on each other,
 //! so their cache misses overlap, and hits are sorted from misses without a branch.
 
-use super::Hit;
-use super::targets::{Change, Target};
-use super::word::Word;
 use crate::buffer::Buffer;
 use crate::hash::{Seed, same};
+use crate::matching::Hit;
+use crate::matching::targets::{Change, Target};
+use crate::matching::word::Word;
 use crate::persistent::{Pair, Slot, Table};
+use ahash::AHashMap;
 
 /// A number that is never used again, above a bit for each label in use.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub(super) struct Node(u64);
+pub(super) struct Node(pub(super) u64);
 
 impl Node {
     fn new(number: u64) -> Self {
         Self(number << u16::BITS)
+    }
+
+    fn number(self) -> u64 {
+        self.0 >> u16::BITS
     }
 
     #[inline(always)]
@@ -52,6 +57,17 @@ struct Edge {
     key: [u64; 3],
     /// A [`Target`] if the label ends a path, or else a [`Node`].
     leads_to: u64,
+}
+
+impl Edge {
+    fn step(&self) -> Step {
+        let [low, high, bundle] = self.key;
+        Step { label: u32::from(bundle as u16), word: Word { low, high } }
+    }
+
+    fn parent_number(&self) -> u64 {
+        Node(self.key[2]).number()
+    }
 }
 
 impl Slot for Edge {
@@ -102,11 +118,6 @@ impl Trie {
         self.root
     }
 
-    #[inline]
-    pub(super) fn is_empty(&self) -> bool {
-        self.edges.is_empty()
-    }
-
     pub(super) fn contains(&self, path: &[Step]) -> bool {
         path.iter().try_fold(self.root.0, |node, step| self.follow(Node(node), step)).is_some()
     }
@@ -142,7 +153,12 @@ impl Trie {
     }
 
     /// Replaces what a path leads to, adding and removing nodes as needed. The path must not be empty.
-    pub(super) fn update(&mut self, path: &[Step], change: impl FnOnce(Option<Target>) -> Option<Target>) {
+    /// Tells if the path came or went.
+    pub(super) fn update(
+        &mut self,
+        path: &[Step],
+        apply: impl FnOnce(Option<Target>) -> Option<Target>,
+    ) -> Option<Change> {
         let (last, inner) = path.split_last().expect("a path has a step");
         let mut node = self.root;
         let mut trail = Vec::with_capacity(path.len());
@@ -154,15 +170,36 @@ impl Trie {
         let ending = self.follow(node, last);
         trail.push((node, last, ending));
 
-        let mut after = change(ending.map(Target)).map(|target| target.0);
+        let mut after = apply(ending.map(Target)).map(|target| target.0);
+        let change = Change::between(ending, after);
         for (parent, step, before) in trail.into_iter().rev() {
             if before == after {
-                return;
+                return change;
             }
             node = self.set_edge(parent, step, before, after);
             after = (node.labels() != 0).then_some(node.0);
         }
         self.root = node;
+        change
+    }
+
+    /// Visits every path and what it leads to. `endings` has a bit for each label that ends a path.
+    pub(super) fn for_each(&self, endings: u32, mut visit: impl FnMut(&[Step], Target)) {
+        let ends = |edge: &Edge| endings >> edge.step().label & 1 == 1;
+        let mut way_in = AHashMap::new();
+        self.edges.for_each(|edge| {
+            if !ends(edge) {
+                way_in.insert(Node(edge.leads_to).number(), edge);
+            }
+        });
+        self.edges.for_each(|last| {
+            if ends(last) {
+                let edges = std::iter::successors(Some(last), |edge| way_in.get(&edge.parent_number()).copied());
+                let mut path = Vec::from_iter(edges.map(Edge::step));
+                path.reverse();
+                visit(&path, Target(last.leads_to));
+            }
+        });
     }
 
     fn new_node(&mut self) -> Node {
@@ -170,7 +207,8 @@ impl Trie {
         Node::new(self.nodes_made)
     }
 
-    fn follow(&self, node: Node, step: &Step) -> Option<u64> {
+    /// The bits of the [`Target`] or the [`Node`] that an edge leads to.
+    pub(super) fn follow(&self, node: Node, step: &Step) -> Option<u64> {
         if node.labels() >> step.label & 1 == 0 {
             return None;
         }
@@ -183,11 +221,7 @@ impl Trie {
         let Probe { key, .. } = parent.probe(step.label, step.word, 0);
         let edge = after.map(|leads_to| Edge { key, leads_to });
         self.edges.set(self.edges.seed().hash(key), |edge| edge.key == key, edge);
-        let change = match (before, after) {
-            (None, _) => Change::Add,
-            (_, None) => Change::Remove,
-            _ => return parent,
-        };
+        let Some(change) = Change::between(before, after) else { return parent };
         let bundle = parent.bundle(step.label);
         let size_before = self.bundle_sizes.get(bundle).copied().unwrap_or(parent.labels() >> step.label & 1);
         let size = change.count(size_before).unwrap_or(0);
