@@ -8,6 +8,7 @@
 
 mod connecting;
 mod failing;
+mod importing;
 mod routing;
 mod safety;
 
