@@ -36,7 +36,7 @@ pub enum TopologyError {
     #[error("the key of a consistent-hash binding must be a whole number from 1 to {max}, not {0:?}", max = u32::MAX)]
     BadWeight(String),
     /// A blocking queue that can hold nothing would hold its publishers back for ever.
-    #[error("queue {0:?} blocks when full, so its capacity must be at least 1")]
+    #[error("queue {0:?} blocks when full, so its capacity and its limit in bytes must be at least 1")]
     NoCapacity(String),
     /// A queue's argument, or its policy, has a value that the setting does not take.
     #[error("queue {queue:?}: {setting} must be {expected}")]

@@ -43,6 +43,8 @@ pub enum ExchangeKind {
     /// One of them, by a hash of the routing key or of the header that the `hash-header` argument names.
     /// A binding's key is its weight.
     ConsistentHash,
+    /// One of them, by a hash of the routing key, `CC` and `BCC`, modulo their number. Binding keys do not count.
+    ModulusHash,
     /// A RabbitMQ plugin type whose rules are unknown here. A message that reaches it is an error.
     Plugin(String),
 }
@@ -56,8 +58,14 @@ impl ExchangeKind {
             Self::Topic => "topic",
             Self::Headers => "headers",
             Self::ConsistentHash => "x-consistent-hash",
+            Self::ModulusHash => "x-modulus-hash",
             Self::Plugin(name) => name,
         }
+    }
+
+    /// Whether it picks one binding by a hash.
+    pub fn is_hash(&self) -> bool {
+        matches!(self, Self::ConsistentHash | Self::ModulusHash)
     }
 }
 

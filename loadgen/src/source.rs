@@ -28,7 +28,7 @@ pub struct SourceArgs {
     #[arg(long, value_name = "FILE")]
     pub messages: Option<PathBuf>,
 
-    /// The vhost of messages that name none [default: the file's only vhost, else /]
+    /// The vhost of messages that name none [default: the only vhost that has queues, else /]
     #[arg(long, value_name = "NAME")]
     pub vhost: Option<String>,
 
@@ -113,6 +113,16 @@ impl SourceArgs {
     }
 }
 
+/// A broker's export has `/` whether or not anyone uses it.
+fn default_vhost(definitions: &Definitions) -> &str {
+    let is_alone = definitions.vhosts.len() == 1;
+    let mut in_use = definitions.vhosts.iter().filter(|(_, topology)| is_alone || !topology.queues.is_empty());
+    match (in_use.next(), in_use.next()) {
+        (Some((only, _)), None) => only,
+        _ => ROOT_VHOST,
+    }
+}
+
 /// A loaded topology, and what is known about its traffic.
 pub struct Source {
     /// The path or preset, as the user gave it.
@@ -131,8 +141,7 @@ pub struct Source {
 
 impl Source {
     pub fn from_definitions(name: &str, definitions: Definitions, seed: u64) -> Self {
-        let only = definitions.vhosts.keys().next().filter(|_| definitions.vhosts.len() == 1);
-        let vhost = only.map_or(ROOT_VHOST, String::as_str).to_owned();
+        let vhost = default_vhost(&definitions).to_owned();
         let name = name.to_owned();
         Self { name, definitions, scenario: None, preset: None, messages: None, vhost, seed, preset_messages: None }
     }
@@ -192,7 +201,7 @@ impl Source {
     pub fn traffic(&self, purpose: Purpose) -> Result<Traffic> {
         let mut traffic = traffic::Builder::new(&self.vhost);
         if let Some(path) = &self.messages {
-            messages::for_each(path, |publish| traffic.push(&publish))?;
+            messages::for_each(path, |publish, payload_size| traffic.push_sized(&publish, payload_size))?;
             ensure!(!traffic.is_empty(), "{} holds no messages", messages::label(path));
         } else if let Some(scenario) = self.streams() {
             for message in scenario.messages(self.seed) {

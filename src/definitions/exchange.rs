@@ -64,8 +64,8 @@ pub(super) fn read(entry: &mut Entry<'_>, warn: Warn) -> Result<ExchangeOptions,
 }
 
 pub(super) fn parse_kind(name: &str) -> Result<ExchangeKind, Cause> {
-    use ExchangeKind::{ConsistentHash, Direct, Fanout, Headers, Plugin, Topic};
-    [Direct, Fanout, Topic, Headers, ConsistentHash]
+    use ExchangeKind::{ConsistentHash, Direct, Fanout, Headers, ModulusHash, Plugin, Topic};
+    [Direct, Fanout, Topic, Headers, ConsistentHash, ModulusHash]
         .into_iter()
         .find(|kind| kind.as_str() == name)
         .or_else(|| (name.starts_with("x-") || name == MQTT_IN_LAVINMQ).then(|| Plugin(name.to_owned())))

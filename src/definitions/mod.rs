@@ -44,7 +44,7 @@ pub use error::Error;
 pub use text::{MAX_FILE_BYTES, read_text};
 pub use warning::{Object, Warning, WarningRule};
 
-use crate::Topology;
+use crate::{QueueOptions, Topology};
 
 /// The vhost of whatever does not name one.
 const DEFAULT_VHOST: &str = "/";
@@ -84,6 +84,25 @@ impl Definitions {
         let mut loader = loader::Loader::default();
         document::parse(&text?, document::Syntax::Lenient, &mut loader)?;
         loader.finish()
+    }
+
+    /// Puts a queue that the file does not have under the file's policies, as a broker does when one is declared.
+    ///
+    /// ```
+    /// # use leveret::{QueueOptions, Router, definitions::Definitions};
+    /// let file = br#"{"policies": [{"name": "short", "pattern": "^reply", "definition": {"max-length": 9}}]}"#;
+    /// let options = Definitions::from_slice(file)?.apply_policies("/", "reply.7", QueueOptions::default())?;
+    ///
+    /// let router = Router::new();
+    /// let reply = router.declare_queue_with("reply.7", options)?;
+    /// assert_eq!(router.snapshot().queue_settings(reply).unwrap().capacity, Some(9));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn apply_policies(&self, vhost: &str, queue: &str, options: QueueOptions) -> Result<QueueOptions, Error> {
+        let policies = Vec::from_iter(self.policies.iter().filter(|policy| policy.vhost == vhost));
+        let matching = policy::Rules::compile(&policies, policy::Deadline::start())
+            .and_then(|mut rules| rules.matching(options.type_in_force().into(), queue));
+        Ok(QueueOptions { policies: matching.map_err(Error::new)?, ..options })
     }
 
     /// Writes JSON that RabbitMQ imports and that reads back to the same routing, an entry to a line.

@@ -152,7 +152,7 @@ pub(super) fn tie(policies: &Policies, object: ApplyTo, name: &str) -> Option<St
     })
 }
 
-/// The policies that a topology's exchanges and queues are under, moved to `vhost`. Winners come before their ties.
+/// The policies that a topology's exchanges and queues are under, moved to `vhost`.
 pub(super) fn in_use(topology: &Topology, vhost: &str) -> Vec<Policy> {
     let of_exchanges = topology.exchanges.iter().flat_map(Exchange::policies);
     let mut seen = AHashSet::new();

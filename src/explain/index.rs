@@ -101,7 +101,7 @@ impl<'t> Condition<'t> {
         match kind {
             ExchangeKind::Direct | ExchangeKind::Topic => Self::Key(&binding.key),
             ExchangeKind::Headers => Self::Arguments(&binding.arguments),
-            ExchangeKind::ConsistentHash => Self::Picked(&binding.destination),
+            ExchangeKind::ConsistentHash | ExchangeKind::ModulusHash => Self::Picked(&binding.destination),
             ExchangeKind::Fanout | ExchangeKind::Plugin(_) => Self::Always,
         }
     }
@@ -147,6 +147,7 @@ fn with_probes(bindings: &[Binding], exchanges: &Snapshot) -> (Topology, Vec<usi
     let mut probes = AHashMap::with_capacity(bindings.len());
     let mut of_binding = Vec::with_capacity(bindings.len());
     let mut unused_names = (0u64..).map(|n| format!("relay-{n}")).filter(|name| exchanges.exchange_id(name).is_none());
+    let ranked = std::cell::OnceCell::new();
 
     for binding in bindings {
         let source = exchanges.exchange_id(&binding.source);
@@ -156,6 +157,11 @@ fn with_probes(bindings: &[Binding], exchanges: &Snapshot) -> (Topology, Vec<usi
         let probe = *probes.entry((source, Condition::of(binding, kind))).or_insert(next);
         of_binding.push(probe);
 
+        if *kind == ExchangeKind::ModulusHash {
+            let rank = ranked.get_or_init(|| ranked_destinations(bindings))[&binding.destination];
+            add_ranked_probe(&mut probed, binding, probe, rank);
+            continue;
+        }
         let (onward, picks_one) =
             (matches!(binding.destination, Destination::Exchange(_)), *kind == ExchangeKind::ConsistentHash);
         if onward && !picks_one {
@@ -180,4 +186,30 @@ fn with_probes(bindings: &[Binding], exchanges: &Snapshot) -> (Topology, Vec<usi
         probed.bindings.push(Binding { destination, ..binding.clone() });
     }
     (probed, of_binding)
+}
+
+/// The place of each destination in the order that a modulus hash goes by.
+fn ranked_destinations(bindings: &[Binding]) -> AHashMap<&Destination, usize> {
+    let mut destinations = Vec::from_iter(bindings.iter().map(|binding| &binding.destination));
+    destinations.sort_by_key(|destination| (matches!(destination, Destination::Queue(_)), destination.name()));
+    destinations.into_iter().zip(0..).collect()
+}
+
+/// Puts a fanout, whose name sorts as the destination's does, between a modulus hash and the probe.
+fn add_ranked_probe(probed: &mut Topology, binding: &Binding, probe: usize, rank: usize) {
+    let relay: Arc<str> = format!("ranked-relay-{rank:020}-{probe}").into();
+    if probe == probed.queues.len() {
+        let name: Arc<str> = probe.to_string().into();
+        probed.queues.push(Queue { name: name.clone(), options: QueueOptions::default() });
+        probed.exchanges.push(Exchange {
+            name: relay.clone(),
+            options: ExchangeKind::Fanout.into(),
+            policy_alternate: None,
+        });
+        probed.bindings.push(Binding::queue(relay.clone(), name, ""));
+        if let Destination::Exchange(onward) = &binding.destination {
+            probed.bindings.push(Binding::exchange(relay.clone(), onward.clone(), ""));
+        }
+    }
+    probed.bindings.push(Binding { destination: Destination::Exchange(relay), ..binding.clone() });
 }

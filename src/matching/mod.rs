@@ -8,6 +8,7 @@ mod direct;
 mod fanout;
 mod headers;
 mod list;
+mod modulus_hash;
 mod targets;
 mod topic;
 mod word;
@@ -22,6 +23,7 @@ use crate::{ExchangeKind, Header, Headers, TopologyError};
 use consistent_hash::ConsistentHash;
 use fanout::Fanout;
 use headers::HeaderIndex;
+use modulus_hash::ModulusHash;
 use targets::{Change, Lists};
 use topic::Topic;
 
@@ -73,6 +75,7 @@ pub(crate) enum Index {
     Topic(Topic),
     Headers(HeaderIndex),
     ConsistentHash(ConsistentHash),
+    ModulusHash(ModulusHash),
     /// A plugin's: bindings are accepted, and match nothing.
     Unknown,
 }
@@ -91,15 +94,23 @@ impl Matcher {
             ExchangeKind::Topic => Index::Topic(Topic::default()),
             ExchangeKind::Headers => Index::Headers(HeaderIndex::default()),
             ExchangeKind::ConsistentHash => Index::ConsistentHash(ConsistentHash::new(arguments)),
+            ExchangeKind::ModulusHash => Index::ModulusHash(ModulusHash::default()),
             ExchangeKind::Plugin(_) => Index::Unknown,
         };
         Self { index, lists: Lists::default() }
     }
 
-    /// Changes nothing if it fails.
-    pub(crate) fn add(&mut self, key: &str, arguments: &Headers, target: Target) -> Result<Receipt, TopologyError> {
+    /// `name` is that of the target. Changes nothing if it fails.
+    pub(crate) fn add(
+        &mut self,
+        key: &str,
+        arguments: &Headers,
+        target: Target,
+        name: &str,
+    ) -> Result<Receipt, TopologyError> {
         match &mut self.index {
             Index::ConsistentHash(ring) => return ring.add(key, target).map(Receipt),
+            Index::ModulusHash(hash) => hash.add(target, name),
             Index::Headers(index) => index.check(&HeaderTests::of(arguments)?)?,
             _ => {}
         }
@@ -110,6 +121,7 @@ impl Matcher {
     pub(crate) fn remove(&mut self, key: &str, arguments: &Headers, target: Target) {
         match &mut self.index {
             Index::ConsistentHash(ring) => ring.remove(target),
+            Index::ModulusHash(hash) => hash.remove(target),
             _ => self.update(Change::Remove, key, arguments, target),
         }
     }
@@ -123,7 +135,7 @@ impl Matcher {
             Index::Headers(index) => {
                 index.update(change, &HeaderTests::of(arguments).expect("checked when the binding was added"), apply);
             }
-            Index::ConsistentHash(_) | Index::Unknown => {}
+            Index::ConsistentHash(_) | Index::ModulusHash(_) | Index::Unknown => {}
         }
     }
 
@@ -143,7 +155,7 @@ impl Matcher {
 
     /// Whether the keys in `CC` and `BCC` are matched too.
     pub(crate) fn reads_every_key(&self) -> bool {
-        matches!(self.index, Index::Direct(_) | Index::Topic(_))
+        matches!(self.index, Index::Direct(_) | Index::Topic(_) | Index::ModulusHash(_))
     }
 
     #[inline]
@@ -173,6 +185,7 @@ impl Matcher {
             Index::Topic(topic) => return topic.find(input.key, &mut workspace.topic, hits),
             Index::Headers(index) => return index.find(input.headers, &mut workspace.headers, hits),
             Index::ConsistentHash(ring) => ring.find(input.key, input.headers),
+            Index::ModulusHash(hash) => hash.find([input.key]),
             Index::Unknown => None,
         };
         if let Some(target) = only {

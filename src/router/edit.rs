@@ -225,7 +225,9 @@ impl Edit<'_> {
         let (ends, target) = self.resolve(&link)?;
         let arguments = rules::in_order(link.arguments);
         if let Err(line) = self.editor.ledger.find(ends, link.key, &arguments) {
-            let add = |entry: &mut ExchangeEntry| entry.matcher.add(link.key, &arguments, target);
+            let names = if link.to_exchange { &self.draft.exchange_names } else { &self.draft.queue_names };
+            let name = meant(link.destination, names);
+            let add = |entry: &mut ExchangeEntry| entry.matcher.add(link.key, &arguments, target, &name);
             let receipt = update_exchange(ends.source, &mut self.draft, add)?;
             self.editor.ledger.insert(line, Details::new(link.key, arguments, receipt));
             Arc::make_mut(&mut self.draft).binding_count += 1;

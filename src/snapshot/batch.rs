@@ -100,7 +100,8 @@ impl Snapshot {
             }
         };
         chunk_hits.clear();
-        let is_plain = || chunk.len() >= LEAST_CHUNK && chunk.iter().all(|input| is_ordinary(input.key, input.headers));
+        let suits_chunks = chunk.len() >= LEAST_CHUNK && !entry.delays_to_alternate;
+        let is_plain = || suits_chunks && chunk.iter().all(|input| is_ordinary(input.key, input.headers));
         match (self.exact_keys(entry), entry.matcher.index()) {
             (Some(keys), _) if is_plain() => match keys.fits_cache() {
                 true => {

@@ -15,13 +15,23 @@ pub(crate) struct ExchangeEntry {
     // What routing would otherwise follow a pointer for.
     pub(super) is_internal: bool,
     pub(super) has_alternate: bool,
+    /// It is a delayed exchange with an alternate, which a message may reach although a binding matched.
+    pub(super) delays_to_alternate: bool,
     pub(super) cache_worth: u8,
 }
 
 impl ExchangeEntry {
     pub(crate) fn new(id: ExchangeId, declared: Arc<Exchange>, matcher: Matcher) -> Self {
-        let mut entry =
-            Self { id, declared, matcher, edition: 0, is_internal: false, has_alternate: false, cache_worth: 0 };
+        let mut entry = Self {
+            id,
+            declared,
+            matcher,
+            edition: 0,
+            is_internal: false,
+            has_alternate: false,
+            delays_to_alternate: false,
+            cache_worth: 0,
+        };
         entry.change(|_| ());
         entry
     }
@@ -33,6 +43,7 @@ impl ExchangeEntry {
         self.is_internal = self.declared.options.internal;
         // The default exchange uses its alternate only for a message that another exchange has passed to it.
         self.has_alternate = self.declared.alternate().is_some() && !self.is_default();
+        self.delays_to_alternate = self.has_alternate && self.declared.options.is_delayed();
         self.cache_worth = self.matcher.cache_worth();
         output
     }

@@ -88,7 +88,9 @@ impl Snapshot {
         Work { walk, recent, .. }: &mut Work,
     ) -> Option<Ready<'t>> {
         walk.passed.clear();
-        if let Some(keys) = self.exact_keys(entry) {
+        if entry.delays_to_alternate {
+            None
+        } else if let Some(keys) = self.exact_keys(entry) {
             is_ordinary(key, headers).then_some(())?;
             entry.glance_at_keys(keys, key)
         } else if entry.consults(recent) {
@@ -149,7 +151,7 @@ impl Snapshot {
         queues: &mut Vec<QueueId>,
     ) -> Result<Found<'t>, RouteError> {
         let (start, Walk { hits, delivered, .. }) = (queues.len(), &mut work.walk);
-        if entry.has_alternate && hits.is_empty() {
+        if entry.has_alternate && (hits.is_empty() || entry.delays_to_alternate) {
             return work.walk.finish(self, entry, message, queues, &mut ()).map(|()| Found::Appended);
         }
         // A bit for each queue's index modulo 64 shows, nearly always, that none came twice.

@@ -89,7 +89,7 @@ impl Binding {
         let mut matcher = Matcher::new(kind, &Headers::new());
         let is_sound = limits::check_binding(&self.key, &self.arguments).is_ok()
             && check_message(key, headers).is_ok()
-            && matcher.add(&self.key, &self.arguments, Target::default()).is_ok();
+            && matcher.add(&self.key, &self.arguments, Target::default(), "").is_ok();
         let (mut workspace, mut hits) = (Workspace::default(), Buffer::default());
         is_sound
             && routing_keys(key, headers).any(|key| {

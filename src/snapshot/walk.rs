@@ -8,7 +8,7 @@ use super::repeats::{Marks, drop_repeats};
 use super::{ExchangeEntry, Snapshot, routing_keys};
 use crate::buffer::Buffer;
 use crate::matching::{Hit, Index, Input, Matcher, Target, Workspace};
-use crate::{ExchangeId, QueueId, RouteError};
+use crate::{ExchangeId, Header, QueueId, RouteError, Value, headers};
 
 /// With more hits than this, repeated ones are dropped before their lists are read.
 const FEW_HITS: usize = 8;
@@ -85,6 +85,10 @@ impl Walk {
 
     #[cold]
     fn find_every_key(&mut self, matcher: &Matcher, &Subject { key, headers, .. }: &Subject) {
+        if let Index::ModulusHash(hash) = matcher.index() {
+            let picked = hash.find(routing_keys(key, headers));
+            return picked.into_iter().for_each(|target| self.hits.push(Hit { target, message: 0 }));
+        }
         for key in routing_keys(key, headers) {
             matcher.find(Input { key, headers }, &mut self.workspace, &mut self.hits);
         }
@@ -103,7 +107,8 @@ impl Walk {
         let (start, mut entry, mut visited, mut sources) = (queues.len(), first, 0, 0);
         self.is_planned.clear();
         loop {
-            let wants_alternate = self.hits.is_empty() && (first.has_alternate || visited > 0);
+            let is_unmatched = self.hits.is_empty() || (entry.delays_to_alternate && is_delayed(message.headers));
+            let wants_alternate = is_unmatched && (first.has_alternate || visited > 0);
             let alternate = entry.declared.alternate().filter(|_| wants_alternate).and_then(|name| {
                 let id = snapshot.exchange_id(name);
                 self.is_uncacheable |= id.is_none();
@@ -115,7 +120,7 @@ impl Walk {
             let Some(&id) = self.passed.get(visited) else { break };
             visited += 1;
             entry = snapshot.entry(id).expect("bindings go with the exchange that they lead to");
-            self.is_uncacheable |= entry.matcher.reads_headers();
+            self.is_uncacheable |= entry.matcher.reads_headers() || entry.delays_to_alternate;
             self.visit(entry, message)?;
         }
         if sources > 1 {
@@ -151,6 +156,19 @@ impl Walk {
         }
         sources
     }
+}
+
+/// The delayed-message plugin holds such a message back by telling RabbitMQ that nothing matched, so the alternate
+/// exchange gets it at once, and the bindings later.
+#[cold]
+fn is_delayed(headers: &[Header]) -> bool {
+    let milliseconds = match headers::find(headers, "x-delay") {
+        Some(Value::Int(delay)) => *delay,
+        Some(Value::Float(delay)) => *delay as i64,
+        Some(Value::Str(delay)) => delay.parse().unwrap_or(0),
+        _ => 0,
+    };
+    (1..=i64::from(u32::MAX)).contains(&milliseconds)
 }
 
 #[cold]

@@ -2,7 +2,9 @@
 
 mod control_plane;
 mod corpus;
+mod dead_letters;
 mod definitions;
+mod exports;
 mod fuzz;
 mod generate;
 mod import;
@@ -11,6 +13,7 @@ mod model;
 mod mutate;
 mod properties;
 mod regressions;
+mod settings;
 
 use leveret::{Header, QueueId, RouteError, Router, Scratch, Snapshot, Topology};
 

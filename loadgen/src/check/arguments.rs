@@ -118,6 +118,7 @@ fn is_dropped(vhost: Vhost<'_>, exchange: &str, key: &str) -> bool {
     let Ok(hops) = vhost.snapshot.trace(exchange, key, &[]) else { return false };
     hops.iter().all(|hop| {
         let kind = vhost.snapshot.exchange(hop.exchange).map(|exchange| &exchange.options.kind);
-        hop.queues.is_empty() && !matches!(kind, Some(ExchangeKind::Headers | ExchangeKind::ConsistentHash))
+        hop.queues.is_empty()
+            && !matches!(kind, Some(ExchangeKind::Headers | ExchangeKind::ConsistentHash | ExchangeKind::ModulusHash))
     })
 }

@@ -125,7 +125,7 @@ fn covers(wide: &Binding, narrow: &Binding, kind: &ExchangeKind) -> bool {
         ExchangeKind::Topic => pattern_covers(&wide.key, &narrow.key),
         ExchangeKind::Headers => conditions_cover(&wide.arguments, &narrow.arguments),
         ExchangeKind::Fanout | ExchangeKind::ConsistentHash => true,
-        ExchangeKind::Plugin(_) => false,
+        ExchangeKind::ModulusHash | ExchangeKind::Plugin(_) => false,
     }
 }
 

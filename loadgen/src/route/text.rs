@@ -84,6 +84,7 @@ fn arrow(binding: &Binding, kind: &ExchangeKind) -> String {
     let condition = match kind {
         ExchangeKind::Fanout => "always".into(),
         ExchangeKind::ConsistentHash => format!("by hash (weight {})", escape(&binding.key)),
+        ExchangeKind::ModulusHash => "by hash".into(),
         _ => describe::condition(binding, kind),
     };
     format!("{condition} -> {}", describe::destination(&binding.destination))

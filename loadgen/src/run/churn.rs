@@ -100,7 +100,7 @@ fn imitate(topology: &Topology, queue: &str, count: usize, random: &mut SmallRng
     };
     // Another binding would move a consistent-hash exchange's messages, and a plugin's rules are unknown.
     let usable = |binding: &&Binding| {
-        !matches!(kind_of(binding), ExchangeKind::ConsistentHash | ExchangeKind::Plugin(_))
+        !matches!(kind_of(binding), ExchangeKind::ConsistentHash | ExchangeKind::ModulusHash | ExchangeKind::Plugin(_))
             && binding.key.len() <= LONGEST_MODEL_KEY
     };
     let models: Vec<_> = topology.bindings.iter().filter(usable).collect();

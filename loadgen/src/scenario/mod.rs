@@ -15,10 +15,8 @@ use rand::{Rng, SeedableRng};
 pub use self::file::ScenarioFile;
 use self::stream::Stream;
 use self::template::Draws;
+pub use crate::messages::MAX_PAYLOAD_BYTES;
 use crate::messages::Publish;
-
-/// RabbitMQ's own default limit on a message.
-pub const MAX_PAYLOAD_BYTES: usize = 16 << 20;
 
 /// A scenario file, checked against its topology.
 #[derive(Clone, Debug)]

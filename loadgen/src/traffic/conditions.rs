@@ -45,7 +45,7 @@ impl<'a> Demand<'a> {
         match kind {
             ExchangeKind::Direct => vec![Self::Key(Pattern::exact(&binding.key))],
             ExchangeKind::Topic => vec![Self::Key(Pattern::topic(&binding.key))],
-            ExchangeKind::Fanout | ExchangeKind::ConsistentHash => vec![Self::Nothing],
+            ExchangeKind::Fanout | ExchangeKind::ConsistentHash | ExchangeKind::ModulusHash => vec![Self::Nothing],
             ExchangeKind::Headers => match HeaderTests::of(&binding.arguments) {
                 Ok(HeaderTests { mode: MatchMode::All, tests }) => vec![Self::Headers(tests)],
                 Ok(HeaderTests { mode: MatchMode::Any, tests }) => {

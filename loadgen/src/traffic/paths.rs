@@ -70,7 +70,7 @@ pub struct Node<'a> {
 
 impl Node<'_> {
     pub fn is_hash(&self) -> bool {
-        self.exchange.options.kind == ExchangeKind::ConsistentHash
+        self.exchange.options.kind.is_hash()
     }
 }
 

@@ -12,7 +12,7 @@ use mutate::{mutate, rounds};
 
 fn parse(text: &str) -> anyhow::Result<Vec<Publish>> {
     let mut publishes = Vec::new();
-    messages::parse(text, |publish| {
+    messages::parse(text, |publish, _| {
         publishes.push(publish);
         Ok(())
     })?;

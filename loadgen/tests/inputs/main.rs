@@ -3,6 +3,7 @@
 mod bench;
 mod derived_traffic;
 mod fuzz;
+mod recordings;
 mod scenarios;
 mod sources;
 

@@ -43,3 +43,9 @@ fn only_presets_are_resized() {
     assert!(preset.resized(0).is_err());
     assert!(load(&data("definitions/shop/definitions.json"), SourceArgs::default()).unwrap().resized(37).is_err());
 }
+
+#[test]
+fn the_only_vhost_with_queues_is_the_default() {
+    let source = load(&data("mistakes/load/one-busy-vhost.json"), SourceArgs::default()).unwrap();
+    assert_eq!(source.traffic(Purpose::Engine).unwrap().targets()[0].vhost, "shop");
+}

@@ -3,6 +3,8 @@
 mod buckets;
 mod placement;
 
+pub(super) use placement::hash_of_list;
+
 use self::buckets::Buckets;
 use crate::matching::targets::Target;
 use crate::persistent::{Pair, Table};

@@ -4,14 +4,29 @@
 //! with Erlang's `phash2` of the key. Both are reproduced bit for bit, so a key reaches the same
 //! queue here as on the broker.
 
+const PHASH2_MASK: u32 = (1 << 27) - 1;
+
 /// The seed of a message without the hashed header: `erlang:phash2(undefined)`.
 pub(crate) const MISSING_HEADER_SEED: i64 = 45_914_356;
 
 /// The seed of a routing key or string header: `erlang:phash2` of a binary.
 pub(crate) fn seed_of_bytes(bytes: &[u8]) -> i64 {
+    i64::from(hash_binary(0, bytes) & PHASH2_MASK)
+}
+
+/// `erlang:phash2` of a list of binaries.
+pub(crate) fn hash_of_list<'b>(binaries: impl IntoIterator<Item = &'b [u8]>) -> u32 {
+    const END_TAG: u32 = 0x3c6e_f372;
+    let mut state = [END_TAG, END_TAG, binaries.into_iter().fold(0, hash_binary)];
+    mix(&mut state, [2, 0, 0]);
+    state[2] & PHASH2_MASK
+}
+
+/// Adds a binary to the hash of what came before it.
+fn hash_binary(before: u32, bytes: &[u8]) -> u32 {
     const BINARY_TAG: u32 = 0x08d1_2e65;
-    let hash = if bytes.is_empty() { BINARY_TAG } else { lookup2(bytes, BINARY_TAG) };
-    i64::from(hash & ((1 << 27) - 1))
+    let initial = BINARY_TAG.wrapping_add(before);
+    if bytes.is_empty() { initial } else { lookup2(bytes, initial) }
 }
 
 /// The bucket in `0..buckets` that owns `seed`, in O(log buckets) steps. Zero if there are none.
@@ -96,6 +111,13 @@ mod tests {
     use super::*;
 
     /// Every expected bucket was recorded on RabbitMQ 4.2.5.
+    #[test]
+    fn hashes_lists_as_erlang_does() {
+        let lists: [&[&str]; 5] = [&[""], &["a"], &["order.eu.created"], &["a", "b"], &["a", "", "c"]];
+        let hashes = lists.map(|list| hash_of_list(list.iter().map(|key| key.as_bytes())));
+        assert_eq!(hashes, [38_220_213, 53_691_870, 78_187_034, 3_094_894, 33_563_639]);
+    }
+
     #[test]
     fn places_as_rabbitmq_does() {
         let cases = [

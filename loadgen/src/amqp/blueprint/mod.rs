@@ -97,7 +97,7 @@ fn copy_exchange(space: &Namespace, exchange: &Exchange, bound: bool) -> Exchang
     let mut options = exchange.options.clone();
     options.alternate = Some(exchange.alternate().map_or_else(|| space.own("nowhere"), |name| space.copy_of(name)));
     // On these kinds a tether would match. With no bindings, all kinds route alike.
-    if !bound && matches!(options.kind, ExchangeKind::Fanout | ExchangeKind::ConsistentHash) {
+    if !bound && (options.kind == ExchangeKind::Fanout || options.kind.is_hash()) {
         options.kind = ExchangeKind::Direct;
     }
     options

@@ -1,4 +1,6 @@
-//! Messages files: one publish a line, as JSON.
+//! Messages files: one publish a line, as JSON, or a sample that RabbitMQ [recorded](capture).
+
+mod capture;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -7,7 +9,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use leveret::limits::{MAX_HEADERS, MAX_KEY_BYTES, MAX_NAME_BYTES};
-use leveret::{Header, Headers, definitions};
+use leveret::{Header, Headers, Value, definitions};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +17,8 @@ use crate::suggest;
 use crate::terminal::{self, quote};
 
 pub const STANDARD_INPUT: &str = "-";
+/// RabbitMQ's own default limit on a message. A larger payload in a sample is taken to have this size.
+pub const MAX_PAYLOAD_BYTES: usize = 16 << 20;
 const FIELDS: [&str; 4] = ["exchange", "routing_key", "headers", "vhost"];
 
 /// All of a message that routing looks at. It serializes as a line of a messages file.
@@ -51,7 +55,7 @@ impl Publish {
     }
 }
 
-/// A publish as people write it.
+/// A publish as people write it, or as RabbitMQ records it.
 #[derive(Deserialize)]
 #[serde(expecting = r#"a message such as {"exchange": "orders", "routing_key": "order.created"}"#)]
 struct Line {
@@ -59,35 +63,67 @@ struct Line {
     exchange: Option<String>,
     routing_key: Option<String>,
     headers: Option<Headers>,
+    /// AMQP's properties, among them the headers.
+    properties: Option<Value<'static>>,
+    /// In the tracing log: the routing key, and then those in `CC` and `BCC`.
+    routing_keys: Option<Vec<String>>,
+    /// In the tracing log: `published` or `received`.
+    r#type: Option<Value<'static>>,
+    payload: Option<Value<'static>>,
+    payload_bytes: Option<u64>,
     #[serde(flatten)]
     others: BTreeMap<String, IgnoredAny>,
 }
 
 impl Line {
+    /// Whether RabbitMQ wrote it, in which case its other fields are no slips.
+    fn is_recorded(&self) -> bool {
+        self.routing_keys.is_some() || self.payload_bytes.is_some()
+    }
+
+    /// The tracing log has the payload itself, in base64.
+    fn payload_size(&self) -> Option<u32> {
+        let logged = self.payload.as_ref().and_then(Value::as_str).filter(|_| self.routing_keys.is_some());
+        let bytes = self.payload_bytes.or(logged.map(|text| text.trim_end_matches('=').len() as u64 * 3 / 4))?;
+        Some(bytes.min(MAX_PAYLOAD_BYTES as u64) as u32)
+    }
+
     /// Other fields are noted in `ignored`, unless one looks like a slip for a field that is missing.
-    fn into_publish(self, ignored: &mut Vec<String>) -> Result<Publish> {
+    fn check_other_fields(&self, ignored: &mut Vec<String>) -> Result<()> {
         const REPORTED: usize = 5;
         let given = [self.exchange.is_some(), self.routing_key.is_some(), self.headers.is_some(), self.vhost.is_some()];
         let is_definitions =
             self.exchange.is_none() && ["exchanges", "bindings"].iter().any(|&name| self.others.contains_key(name));
         ensure!(!is_definitions, "this looks like a definitions file; give it as SOURCE");
-        for name in self.others.into_keys() {
+        let unread = [("type", &self.r#type), ("payload", &self.payload)].into_iter().filter(|(_, it)| it.is_some());
+        for name in self.others.keys().map(String::as_str).chain(unread.map(|(name, _)| name)) {
             let missing = FIELDS.into_iter().zip(given).filter(|&(_, given)| !given).map(|(field, _)| field);
             let alias = (name == "key" && self.routing_key.is_none()).then_some("routing_key");
-            if let Some(meant) = alias.or_else(|| suggest::closest(&name, missing)) {
-                bail!("unknown field {}; did you mean {}?", quote(&name), quote(meant));
+            if let Some(meant) = alias.or_else(|| suggest::closest(name, missing)) {
+                bail!("unknown field {}; did you mean {}?", quote(name), quote(meant));
             }
-            if ignored.len() < REPORTED && !ignored.contains(&name) {
-                ignored.push(name);
+            if ignored.len() < REPORTED && !ignored.iter().any(|known| known == name) {
+                ignored.push(name.to_owned());
             }
         }
-        let publish = Publish {
+        Ok(())
+    }
+
+    /// `None` for the record of a delivery.
+    fn into_publish(self, ignored: &mut Vec<String>) -> Result<Option<Publish>> {
+        if !self.is_recorded() {
+            self.check_other_fields(ignored)?;
+        } else if self.r#type == Some("received".into()) {
+            return Ok(None);
+        }
+        let plain = Publish {
             vhost: self.vhost,
             exchange: self.exchange.context(r#"the message has no "exchange" (the default exchange is "")"#)?,
             routing_key: self.routing_key.unwrap_or_default(),
             headers: self.headers.unwrap_or_default(),
         };
-        publish.check_limits()?;
+        let publish = capture::complete(plain, self.routing_keys.as_deref(), self.properties.as_ref())?;
+        publish.as_ref().map_or(Ok(()), Publish::check_limits)?;
         Ok(publish)
     }
 }
@@ -100,7 +136,7 @@ pub fn label(path: &Path) -> String {
 /// Reads the file at `path`, or standard input for `-`.
 pub fn read(path: &Path) -> Result<Vec<Publish>> {
     let mut publishes = Vec::new();
-    for_each(path, |publish| {
+    for_each(path, |publish, _| {
         publishes.push(publish);
         Ok(())
     })?;
@@ -110,8 +146,8 @@ pub fn read(path: &Path) -> Result<Vec<Publish>> {
     Ok(publishes)
 }
 
-/// As [`read`], without holding all the messages at once.
-pub fn for_each(path: &Path, take: impl FnMut(Publish) -> Result<()>) -> Result<()> {
+/// As [`read`], without holding all the messages at once, and with the size of each payload that was recorded.
+pub fn for_each(path: &Path, take: impl FnMut(Publish, Option<u32>) -> Result<()>) -> Result<()> {
     let text = if path == STANDARD_INPUT {
         definitions::read_text(io::stdin().lock())
     } else {
@@ -132,23 +168,26 @@ pub fn for_each(path: &Path, take: impl FnMut(Publish) -> Result<()>) -> Result<
 }
 
 /// Hands each message in `text` to `take`, and returns the first few fields that were ignored.
-/// Objects spread over several lines, and a JSON array of them, are read alike.
-pub fn parse(text: &str, mut take: impl FnMut(Publish) -> Result<()>) -> Result<Vec<String>> {
+/// Objects spread over several lines, and JSON arrays of them, are read alike.
+pub fn parse(text: &str, mut take: impl FnMut(Publish, Option<u32>) -> Result<()>) -> Result<Vec<String>> {
     let line_of = |rest: &str| text[..text.len() - rest.len()].matches('\n').count() + 1;
     let mut ignored = Vec::new();
     let mut rest = skip_filler(text);
-    let mut in_array = rest.starts_with('[');
-    rest = &rest[usize::from(in_array)..];
+    ensure!(!rest.starts_with("========"), "this is a tracing log in the Text format; trace again in the JSON format");
+    let mut in_array = false;
     loop {
         rest = skip_filler(rest);
-        if in_array && let Some(after) = rest.strip_prefix(']') {
-            (rest, in_array) = (after, false);
+        if let Some(after) = rest.strip_prefix(if in_array { ']' } else { '[' }) {
+            (rest, in_array) = (after, !in_array);
             continue;
         }
         let mut objects = serde_json::Deserializer::from_str(rest).into_iter::<Line>();
         let Some(line) = objects.next() else { break };
         let line = line.map_err(|error| locate(&error, line_of(rest)))?;
-        line.into_publish(&mut ignored).and_then(&mut take).with_context(|| format!("line {}", line_of(rest)))?;
+        let size = line.payload_size();
+        (line.into_publish(&mut ignored))
+            .and_then(|publish| publish.map_or(Ok(()), |publish| take(publish, size)))
+            .with_context(|| format!("line {}", line_of(rest)))?;
         rest = &rest[objects.byte_offset()..];
     }
     ensure!(!in_array, "line {}: the file ends before the array's closing ]", line_of(rest));
@@ -186,7 +225,7 @@ mod tests {
 
     fn parsed(text: &str) -> Result<Vec<Publish>, String> {
         let mut publishes = Vec::new();
-        let outcome = parse(text, |publish| {
+        let outcome = parse(text, |publish, _| {
             publishes.push(publish);
             Ok(())
         });
