@@ -1,11 +1,12 @@
 //! What a command works on: a definitions file, a scenario or a preset, and the traffic that goes with it.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use leveret::Topology;
-use leveret::definitions::{self, Definitions};
+use leveret::definitions::{Definitions, MAX_FILE_BYTES};
 
 use crate::messages::{self, Publish};
 use crate::presets::{self, Messages, Preset};
@@ -52,11 +53,9 @@ impl SourceArgs {
     pub fn load_named(&self, name: &str) -> Result<Source> {
         // Naming it in the error, as a missing file, would show its password.
         anyhow::ensure!(!name.contains("://"), "SOURCE is a file or a preset; a broker's URI goes after --uri");
-        let path = Path::new(name);
-        let is_scenario = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
         let source = match name {
-            messages::STANDARD_INPUT => self.load_standard_input()?,
-            _ if is_scenario => self.load_scenario(name)?,
+            messages::STANDARD_INPUT => self.load_file(&self.read_standard_input()?)?,
+            _ if is_scenario(name) => self.load_scenario(name)?,
             _ => self.load_topology(name, Path::new(""))?,
         };
         for warning in &source.definitions.warnings {
@@ -65,13 +64,28 @@ impl SourceArgs {
         Ok(source)
     }
 
-    fn load_standard_input(&self) -> Result<Source> {
-        const NAME: &str = "standard input";
+    /// Reads `SOURCE` if it is a definitions file, for a caller that needs its bytes as well: a pipe has them only once.
+    pub fn read_file(&self) -> Result<Option<DefinitionsFile>> {
+        let is_readable = |name| std::fs::metadata(name).is_ok_and(|it| !it.is_dir() && it.len() <= MAX_FILE_BYTES);
+        match self.source.as_deref() {
+            Some(messages::STANDARD_INPUT) => self.read_standard_input().map(Some),
+            Some(name) if is_readable(name) && !is_scenario(name) => {
+                DefinitionsFile::read(name, File::open(name)).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Loads `file` in place of `SOURCE`, and leaves its warnings to the caller.
+    pub fn load_file(&self, file: &DefinitionsFile) -> Result<Source> {
+        let definitions = Definitions::from_slice(&file.bytes).with_context(|| file.name.clone())?;
+        Ok(self.apply_to(Source::from_definitions(&file.name, definitions, self.seed.unwrap_or(DEFAULT_SEED))))
+    }
+
+    fn read_standard_input(&self) -> Result<DefinitionsFile> {
         let is_taken = self.messages.as_deref() == Some(Path::new(messages::STANDARD_INPUT));
-        ensure!(!is_taken, "{NAME} can hold the definitions or the messages, not both");
-        let text = definitions::read_text(io::stdin().lock()).context(NAME)?;
-        let definitions = Definitions::from_slice(text.as_bytes()).context(NAME)?;
-        Ok(self.apply_to(Source::from_definitions(NAME, definitions, self.seed.unwrap_or(DEFAULT_SEED))))
+        ensure!(!is_taken, "standard input can hold the definitions or the messages, not both");
+        DefinitionsFile::read("standard input", Ok(io::stdin().lock()))
     }
 
     fn load_scenario(&self, name: &str) -> Result<Source> {
@@ -120,6 +134,25 @@ fn default_vhost(definitions: &Definitions) -> &str {
     match (in_use.next(), in_use.next()) {
         (Some((only, _)), None) => only,
         _ => ROOT_VHOST,
+    }
+}
+
+fn is_scenario(name: &str) -> bool {
+    Path::new(name).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+}
+
+/// A definitions file as it is written.
+pub struct DefinitionsFile {
+    name: String,
+    pub bytes: Vec<u8>,
+}
+
+impl DefinitionsFile {
+    /// A byte past the limit is enough for loading to refuse it.
+    fn read(name: &str, reader: io::Result<impl Read>) -> Result<Self> {
+        let mut bytes = Vec::new();
+        reader.and_then(|reader| reader.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)).context(name.to_owned())?;
+        Ok(Self { name: name.to_owned(), bytes })
     }
 }
 

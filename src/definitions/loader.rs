@@ -32,6 +32,7 @@ fn optional_fields(section: &str) -> &'static [&'static str] {
 pub(super) struct Loader {
     drafts: BTreeMap<Arc<str>, Draft>,
     policies: Vec<Policy>,
+    shovelled: Vec<(Arc<str>, Object)>,
     /// Every name so far: a million bindings share a few thousand of them.
     names: AHashSet<Arc<str>>,
     warnings: Warnings,
@@ -69,7 +70,7 @@ impl Loader {
         if self.drafts.is_empty() {
             draft(&mut self.drafts, DEFAULT_VHOST.into());
         }
-        let Self { drafts, mut policies, mut warnings, is_from_lavinmq, .. } = self;
+        let Self { drafts, mut policies, mut warnings, is_from_lavinmq, shovelled, .. } = self;
         if drafts.values().any(|draft| draft.listed) {
             for (name, _) in drafts.iter().filter(|(_, draft)| !draft.listed) {
                 let text = format_args!(r#"vhost {} is used but not listed under "vhosts"; it is added"#, Quoted(name));
@@ -86,7 +87,7 @@ impl Loader {
             })
             .collect::<Result<_, Cause>>()
             .map_err(Error::new)?;
-        Ok(Definitions { vhosts, policies, warnings: warnings.into_vec() })
+        Ok(Definitions { vhosts, policies, warnings: warnings.into_vec(), shovelled })
     }
 
     fn add_vhost(&mut self, entry: &mut Entry<'_>) -> Result<(), Cause> {
@@ -99,9 +100,16 @@ impl Loader {
         Ok(())
     }
 
-    /// Other parameters are never looked into: those of shovels and federation hold passwords.
+    /// Of a shovel only the names at its ends are read, and nothing of other parameters: they hold passwords.
     fn add_parameter(&mut self, entry: &mut Entry<'_>) -> Result<(), Cause> {
-        if entry.text("component")?.as_deref() != Some(OPERATOR_POLICY) {
+        let component = entry.text("component")?;
+        if let (Some("shovel"), Some(Value::Table(ends))) = (component.as_deref(), entry.get("value")) {
+            let vhost: Arc<str> = entry.name("vhost").as_deref().unwrap_or(DEFAULT_VHOST).into();
+            let name = |end| crate::headers::find(ends, end)?.as_str().map(Arc::from);
+            let ends = [name("dest-queue").map(Object::Queue), name("src-exchange").map(Object::Exchange)];
+            self.shovelled.extend(ends.into_iter().flatten().map(|end| (vhost.clone(), end)));
+        }
+        if component.as_deref() != Some(OPERATOR_POLICY) {
             return Ok(());
         }
         let body = entry.table("value")?;

@@ -38,6 +38,7 @@ mod warning;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 pub use crate::{ApplyTo, Policy};
 pub use error::Error;
@@ -60,6 +61,8 @@ pub struct Definitions {
     /// What was left out, may not mean what its author thought, or has no effect here. At most 50 of a rule are
     /// listed, and one more counts the rest.
     pub warnings: Vec<Warning>,
+    /// The queues that shovels fill and the exchanges that they read, each with its vhost. These need no binding.
+    pub shovelled: Vec<(Arc<str>, Object)>,
 }
 
 impl Definitions {
@@ -131,6 +134,6 @@ impl Definitions {
 impl From<Topology> for Definitions {
     fn from(topology: Topology) -> Self {
         let policies = policy::in_use(&topology, DEFAULT_VHOST);
-        Self { vhosts: BTreeMap::from([(DEFAULT_VHOST.to_owned(), topology)]), policies, warnings: Vec::new() }
+        Self { vhosts: BTreeMap::from([(DEFAULT_VHOST.to_owned(), topology)]), policies, ..Self::default() }
     }
 }

@@ -7,17 +7,17 @@ use leveret::{Binding, Destination, ExchangeKind, HeaderTests, MatchMode};
 
 use super::Severity::{self, Error, Warning};
 use super::finding::{Finding, rule};
+use super::scope::{NAMED, Scope, grouped};
 use crate::describe;
 use crate::terminal::{escape, quote};
-use crate::vhost::Vhost;
 
 /// RabbitMQ refuses a pattern with more `#` than this from version 4.3.5 on.
 const MOST_HASHES: usize = 2;
 
-pub(super) fn inspect(vhost: Vhost<'_>, findings: &mut Vec<Finding>) {
-    let bindings = &vhost.topology.bindings;
-    let mut with_dotted_keys = None;
-    for binding in bindings {
+pub(super) fn inspect(scope: Scope<'_>, findings: &mut Vec<Finding>) {
+    let (vhost, bindings) = (scope.vhost, &scope.vhost.topology.bindings);
+    let (mut with_dotted_keys, mut unconditional) = (None, Vec::new());
+    for binding in bindings.iter().filter(|binding| !scope.ignore.touches(binding)) {
         let kind = vhost.kind_of(binding);
         let mut subject = Subject { binding, kind, findings };
         match kind {
@@ -30,6 +30,7 @@ pub(super) fn inspect(vhost: Vhost<'_>, findings: &mut Vec<Finding>) {
             }
             ExchangeKind::Topic => subject.pattern(),
             ExchangeKind::Fanout => subject.unused_key(),
+            ExchangeKind::Headers if tests_nothing(binding) => unconditional.push(binding),
             ExchangeKind::Headers => {
                 subject.unused_key();
                 subject.conditions();
@@ -39,6 +40,42 @@ pub(super) fn inspect(vhost: Vhost<'_>, findings: &mut Vec<Finding>) {
         subject.unused_arguments();
         subject.self_binding();
     }
+    for bindings in grouped(unconditional, |binding| &binding.source).values() {
+        // One that gets everything is usually meant to.
+        if bindings.iter().any(|binding| binding.destination != bindings[0].destination) {
+            findings.push(all_get_everything(bindings));
+        } else {
+            bindings
+                .iter()
+                .for_each(|binding| Subject { binding, kind: &ExchangeKind::Headers, findings }.unused_key());
+        }
+    }
+}
+
+/// Whether a headers binding is written to match every message.
+fn tests_nothing(binding: &Binding) -> bool {
+    binding
+        .arguments
+        .iter()
+        .all(|(name, mode)| name == "x-match" && mode.as_str().is_some_and(|it| it.starts_with("all")))
+}
+
+fn all_get_everything(bindings: &[&Binding]) -> Finding {
+    let (source, destinations) = (&bindings[0].source, grouped(bindings, |binding| &binding.destination));
+    let names: Vec<_> = destinations.keys().map(|destination| destination.name()).collect();
+    let has_keys = bindings.iter().any(|binding| !binding.key.is_empty());
+    let message = format!(
+        "the bindings from the headers exchange {} to {} test no header{}, so each of them gets every message",
+        quote(source),
+        describe::names(&names, NAMED),
+        if has_keys { ", and their keys are ignored" } else { "" },
+    );
+    let other_type = if has_keys { "a topic exchange to filter by key" } else { "a fanout exchange if that is meant" };
+    let remedy = format!("give each binding a header to test among its arguments, or use {other_type}");
+    let queues =
+        destinations.keys().filter_map(|it| if let Destination::Queue(name) = it { Some(name.clone()) } else { None });
+    let finding = Finding::new(Warning, rule::NO_CONDITIONS, message, remedy).at_exchange(source);
+    finding.at_queues(queues.collect()).for_any_message()
 }
 
 struct Subject<'a> {
@@ -139,8 +176,8 @@ impl Subject<'_> {
 
     fn unused_key(&mut self) {
         let Binding { key, destination, .. } = self.binding;
-        // `#` says what happens anyway, and some clients fill in the queue's name when given no key.
-        if key.is_empty() || &**key == "#" || &**key == destination.name() {
+        // A wildcard says what happens anyway, and some clients fill in the queue's name when given no key.
+        if key.is_empty() || is_wildcard(key) || &**key == destination.name() {
             return;
         }
         let kind = self.kind;
@@ -148,7 +185,7 @@ impl Subject<'_> {
             Warning,
             rule::IGNORED_KEY,
             format_args!("has the key {}, which a {kind} exchange ignores", quote(key)),
-            "bind with an empty key, or use a topic exchange to filter by key",
+            "use a topic exchange to filter by key or, if the key is not meant to matter, bind with an empty one",
         );
     }
 

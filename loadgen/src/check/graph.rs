@@ -1,11 +1,13 @@
 //! Mistakes in what leads where: missing alternate exchanges, dead ends, and parts that nothing reaches.
 
 use ahash::{AHashMap, AHashSet};
-use leveret::{Destination, Exchange, ExchangeKind, Queue};
+use leveret::definitions::Object;
+use leveret::{Destination, Exchange, ExchangeKind, Queue, QueueSettings};
 
 use super::Severity::{Error, Warning};
-use super::arguments::DeadLetters;
 use super::finding::{Finding, rule};
+use super::scope::{NAMED, Scope, grouped};
+use crate::describe;
 use crate::suggest::Hints;
 use crate::terminal::quote;
 use crate::vhost::Vhost;
@@ -25,13 +27,13 @@ struct Graph<'a> {
     with_bindings: AHashSet<&'a str>,
     /// Exchanges from which some path ends in a queue.
     fruitful: AHashSet<&'a str>,
-    /// Queues that a binding or dead-lettering by name leads to.
+    /// Queues that a binding, a shovel or dead-lettering by name leads to.
     fed_queues: AHashSet<&'a str>,
 }
 
 impl<'a> Graph<'a> {
-    fn of(vhost: Vhost<'a>) -> Self {
-        let mut graph = Self::default();
+    fn of(scope: Scope<'a>) -> Self {
+        let (vhost, mut graph) = (scope.vhost, Self::default());
         let mut edges = AHashSet::new();
         for binding in &vhost.topology.bindings {
             let source = &*binding.source;
@@ -58,12 +60,20 @@ impl<'a> Graph<'a> {
                 graph.fruitful.insert(&exchange.name);
             }
         }
-        for queue in &vhost.topology.queues {
-            match DeadLetters::of(queue) {
-                Some(DeadLetters { exchange: "", key }) => graph.fed_queues.extend(key),
-                Some(DeadLetters { exchange, .. }) => graph.feed(exchange, Feeder::DeadLetters { of: &queue.name }),
+        for (id, queue) in scope.queues() {
+            let settings = scope.settings(id);
+            match settings.dead_letter_exchange.as_deref() {
+                Some("") => graph.fed_queues.extend(settings.dead_letter_key.as_deref()),
+                Some(exchange) => graph.feed(exchange, Feeder::DeadLetters { of: &queue.name }),
                 None => {}
             }
+        }
+        for end in scope.shovelled {
+            match end {
+                Object::Queue(queue) => graph.fed_queues.insert(queue),
+                Object::Exchange(exchange) => graph.fruitful.insert(exchange),
+                Object::Policy(_) => continue,
+            };
         }
         graph.spread_fruitfulness();
         graph
@@ -87,37 +97,49 @@ impl<'a> Graph<'a> {
     }
 }
 
-pub(super) fn inspect(vhost: Vhost<'_>, findings: &mut Vec<Finding>) {
-    let (graph, mut hints) = (Graph::of(vhost), Hints::default());
-    for (_, exchange) in vhost.snapshot.exchanges().filter(|(_, exchange)| !exchange.name.is_empty()) {
-        let found =
-            [missing_alternate(exchange, vhost, &mut hints), dead_end(exchange, &graph), unreachable(exchange, &graph)];
+pub(super) fn inspect(scope: Scope<'_>, findings: &mut Vec<Finding>) {
+    let (vhost, graph, mut hints) = (scope.vhost, Graph::of(scope), Hints::default());
+    let exchanges = vhost.snapshot.exchanges().map(|(_, exchange)| exchange);
+    let exchanges: Vec<_> = exchanges.filter(|it| !it.name.is_empty() && !scope.ignore.matches(&it.name)).collect();
+    for &exchange in &exchanges {
+        let found = [dead_end(exchange, &graph), unreachable(exchange, &graph)];
         findings.extend(found.into_iter().flatten().map(|finding| finding.at_exchange(&exchange.name)));
     }
+
+    let lacks_alternate = |exchange: &&Exchange| {
+        // A policy for every exchange also lands on the predeclared ones, which may not be in use.
+        let is_used = !exchange.is_predeclared() || graph.with_bindings.contains(&*exchange.name);
+        let is_missing =
+            |name: &str| name.is_empty() || (vhost.exchange(name).is_none() && !scope.ignore.matches(name));
+        is_used && exchange.alternate().is_some_and(is_missing)
+    };
+    for exchanges in grouped(exchanges.into_iter().filter(lacks_alternate), |&exchange| exchange.alternate()).values() {
+        findings.push(missing_alternate(exchanges, vhost, &mut hints));
+    }
+
     // With no binding at all, the application evidently addresses its queues by name.
     if !vhost.topology.bindings.is_empty() {
-        let unfed = vhost.topology.queues.iter().filter(|queue| !graph.fed_queues.contains(&*queue.name));
-        findings.extend(unfed.filter(|queue| !is_delay_queue(queue)).map(unbound_queue));
+        let unfed = scope.queues().filter(|(_, queue)| !graph.fed_queues.contains(&*queue.name));
+        findings.extend(
+            unfed.filter(|&(id, _)| !is_delay_queue(scope.settings(id))).map(|(_, queue)| unbound_queue(queue)),
+        );
     }
 }
 
-fn missing_alternate(exchange: &Exchange, vhost: Vhost<'_>, hints: &mut Hints) -> Option<Finding> {
-    let alternate = exchange.alternate().filter(|name| name.is_empty() || vhost.exchange(name).is_none())?;
-    let by_policy = exchange.options.alternate.is_none();
-    // A policy for every exchange also lands on the predeclared ones, which would only repeat the finding.
-    if by_policy && exchange.is_predeclared() && !vhost.topology.bindings.iter().any(|b| b.source == exchange.name) {
-        return None;
-    }
+/// `exchanges` have the same alternate.
+fn missing_alternate(exchanges: &[&Exchange], vhost: Vhost<'_>, hints: &mut Hints) -> Finding {
+    let (first, alternate) = (exchanges[0], exchanges[0].alternate().unwrap_or_default());
+    let names: Vec<_> = exchanges.iter().map(|exchange| &exchange.name).collect();
     let message = format!(
         "the alternate exchange of {} is {}{}, which {}, so messages that match no binding are dropped",
-        quote(&exchange.name),
+        describe::names(&names, NAMED),
         quote(alternate),
-        if by_policy { " (set by a policy)" } else { "" },
+        if first.options.alternate.is_none() { " (set by a policy)" } else { "" },
         if alternate.is_empty() { "does not deliver by queue name in that role" } else { "does not exist" },
     );
-    let others = vhost.exchange_names().filter(|&name| name != &*exchange.name);
+    let others = vhost.exchange_names().filter(|&name| name != &*first.name);
     let remedy = format!("name a fanout exchange that has a queue bound to it{}", hints.hint(alternate, others));
-    Some(Finding::new(Error, rule::MISSING_ALTERNATE, message, remedy))
+    Finding::new(Error, rule::MISSING_ALTERNATE, message, remedy).at_exchange(&first.name)
 }
 
 fn dead_end(exchange: &Exchange, graph: &Graph<'_>) -> Option<Finding> {
@@ -166,8 +188,8 @@ fn unreachable(exchange: &Exchange, graph: &Graph<'_>) -> Option<Finding> {
 }
 
 /// Retry queues hold a message for a while and dead-letter it back. They are published to by name.
-fn is_delay_queue(queue: &Queue) -> bool {
-    queue.options.arguments.get("x-message-ttl").is_some() && DeadLetters::of(queue).is_some()
+fn is_delay_queue(settings: &QueueSettings) -> bool {
+    settings.message_ttl.is_some() && settings.dead_letter_exchange.is_some()
 }
 
 fn unbound_queue(queue: &Queue) -> Finding {

@@ -2,31 +2,47 @@
 //!
 //! | Module | Looks at |
 //! | --- | --- |
+//! | `file` | what RabbitMQ would refuse to import, and what loading warns of |
 //! | `bindings` | each binding alone |
 //! | `redundancy` | bindings between the same two ends |
 //! | `graph` | what leads where: alternate exchanges, dead ends, unbound queues |
-//! | `arguments` | misnamed arguments and dead-lettering |
+//! | `arguments` | misnamed arguments |
+//! | `policies` | policies that lose, tie or match nothing |
+//! | `dead_letters` | where a message goes when a queue gives up on it |
+//! | `drops` | settings that let messages go |
 //! | `sample` | what only real messages reveal |
 
 mod arguments;
 mod bindings;
+mod dead_letters;
+mod drops;
+mod examples;
+mod file;
 mod finding;
 mod graph;
+mod names;
+mod policies;
 mod redundancy;
+mod report;
+mod rules;
 mod sample;
+mod scope;
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
 use std::process::ExitCode;
+use std::{panic, thread};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use leveret::definitions::import::{self, Verdict, Version};
 use leveret::{Snapshot, Topology};
-use serde::Serialize;
 
-pub use self::finding::{Finding, Severity};
+pub use self::finding::{Death, Finding, Severity};
+use self::report::{Located, Report};
+use self::scope::{Scope, grouped};
+use crate::ignore::Ignore;
 use crate::messages::Publish;
 use crate::source::{Source, SourceArgs};
-use crate::terminal::{self, Palette, Tone, counted, quote, thousands};
+use crate::terminal;
 use crate::vhost::{self, Vhost};
 
 /// How many findings of one rule are printed without `--all`.
@@ -35,7 +51,9 @@ const SHOWN_PER_RULE: usize = 10;
 const EXAMPLES: &str = "\
 Examples:
   leveret check definitions.json
+  leveret check definitions.json --rabbitmq 4.3            Will it import after the upgrade?
   leveret check definitions.json --messages sample.jsonl   Also what only real traffic reveals
+  curl -su USER localhost:15672/api/definitions | leveret check - --ignore '^reply\\.'
 
 Every vhost is checked unless --vhost names one. Errors exit 1; warnings alone exit 0.";
 
@@ -45,9 +63,14 @@ Every vhost is checked unless --vhost names one. Errors exit 1; warnings alone e
 pub struct Args {
     #[command(flatten)]
     source: SourceArgs,
+    /// Judge for this broker: 3.13, 4.2 or 4.3 [default: the file's rabbit_version, else the newest]
+    #[arg(long, value_name = "VERSION")]
+    rabbitmq: Option<Version>,
     /// Leave out the findings of this rule (repeat for more)
-    #[arg(long, value_name = "RULE", value_parser = finding::RULES.to_vec(), hide_possible_values = true)]
+    #[arg(long, value_name = "RULE", value_parser = rule_names(), hide_possible_values = true)]
     allow: Vec<String>,
+    #[command(flatten)]
+    ignore: Ignore,
     /// Exit 1 on warnings too
     #[arg(long)]
     strict: bool,
@@ -59,119 +82,111 @@ pub struct Args {
     json: bool,
 }
 
-/// The mistakes that show in `topology` alone, errors first. `snapshot` was loaded from it.
-pub fn inspect(topology: &Topology, snapshot: &Snapshot) -> Vec<Finding> {
-    let (vhost, mut findings) = (Vhost { topology, snapshot }, Vec::new());
-    bindings::inspect(vhost, &mut findings);
-    redundancy::inspect(vhost, &mut findings);
-    graph::inspect(vhost, &mut findings);
-    arguments::inspect(vhost, &mut findings);
-    findings.sort_by_key(Finding::rank);
-    findings
+fn rule_names() -> Vec<&'static str> {
+    finding::RULES.iter().copied().chain(file::rules()).collect()
 }
 
-/// As [`inspect`], with the mistakes that these `messages` to its vhost reveal.
+/// The errors and then the warnings that show in `topology` and in these `messages` to it. `snapshot` was loaded from it.
 pub fn inspect_with(topology: &Topology, snapshot: &Snapshot, messages: &[&Publish]) -> Result<Vec<Finding>> {
-    let mut findings = inspect(topology, snapshot);
-    sample::inspect(Vhost { topology, snapshot }, messages, &mut findings)?;
-    findings.sort_by_key(Finding::rank);
+    let (vhost, ignore) = (Vhost { topology, snapshot }, &Ignore::default());
+    let scope = Scope { vhost, ignore, policies: &[], shovelled: &[], limits_deliveries: true };
+    let mut findings = rules::inspect(scope, messages)?;
+    findings.retain(|finding| finding.severity != Severity::Note);
     Ok(findings)
 }
 
-#[derive(Default, Serialize)]
-struct Report<'a> {
-    errors: usize,
-    warnings: usize,
-    vhosts: usize,
-    queues: usize,
-    bindings: usize,
-    messages: usize,
-    findings: Vec<Located<'a>>,
-}
-
-#[derive(Serialize)]
-struct Located<'a> {
-    #[serde(flatten)]
-    finding: Finding,
-    vhost: &'a str,
-}
-
 pub fn execute(args: Args) -> Result<ExitCode> {
-    let source = args.source.load()?;
-    let messages = source.given_messages()?.unwrap_or_default();
-    if messages.is_empty() && source.messages.is_some() {
-        terminal::warn("the messages file is empty, so only the topology is checked");
+    let (source, verdict) = load(&args)?;
+    let mut report = Report { rabbitmq: verdict.as_ref().map(|verdict| verdict.version.as_str()), ..Report::default() };
+    let warnings = source.as_ref().map_or(&[][..], |source| &source.definitions.warnings);
+    let of_file = file::inspect(verdict.as_ref(), warnings).into_iter().filter(|(vhost, finding)| {
+        let is_elsewhere = args.source.vhost.as_deref().zip(*vhost).is_some_and(|(chosen, vhost)| chosen != vhost);
+        !is_elsewhere && !finding.is_about(&args.ignore)
+    });
+    report.findings.extend(of_file.map(|(vhost, finding)| Located { finding, vhost }));
+
+    let messages = source.as_ref().map_or(Ok(None), Source::given_messages)?.unwrap_or_default();
+    if let Ok(source) = &source {
+        let limits_deliveries = verdict.as_ref().is_none_or(|verdict| verdict.version > Version::V3_13);
+        inspect_vhosts(&args, source, &messages, limits_deliveries, &mut report)?;
     }
-    let report = report(&args, &source, &messages)?;
+    report.findings.retain(|located| !args.allow.iter().any(|rule| rule == located.finding.rule));
+    report.tally();
+
+    if let Err(error) = &source {
+        // What RabbitMQ would refuse is an answer, but no file that did not load may pass.
+        ensure!(report.errors > 0, "{error:#}");
+        terminal::warn(format_args!("the topology is not checked, because it does not load: {error:#}"));
+    }
     if args.json {
         terminal::print_json(&report)?;
     } else {
-        print(&report, if args.all { usize::MAX } else { SHOWN_PER_RULE })?;
+        report.print(if args.all { usize::MAX } else { SHOWN_PER_RULE })?;
     }
     let failed = report.errors > 0 || (args.strict && report.warnings > 0);
     Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-fn report<'a>(args: &Args, source: &'a Source, messages: &'a [Publish]) -> Result<Report<'a>> {
-    let vhosts = &source.definitions.vhosts;
+/// The source, and for a definitions file what RabbitMQ would make of it, even if it does not load here.
+fn load(args: &Args) -> Result<(Result<Source>, Option<Verdict>)> {
+    let Some(file) = args.source.read_file()? else {
+        let source = args.source.load()?;
+        ensure!(args.rabbitmq.is_none(), "--rabbitmq judges a definitions file, and {} is none", source.name);
+        return Ok((Ok(source), None));
+    };
+    let (source, verdict) = thread::scope(|scope| {
+        let verdict = scope.spawn(|| import::judge(&file.bytes, args.rabbitmq));
+        (args.source.load_file(&file), verdict.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
+    });
+    match verdict {
+        Ok(verdict) => Ok((source, Some(verdict))),
+        Err(error) => Err(source.err().unwrap_or(error.into())),
+    }
+}
+
+fn inspect_vhosts<'a>(
+    args: &Args,
+    source: &'a Source,
+    messages: &'a [Publish],
+    limits_deliveries: bool,
+    report: &mut Report<'a>,
+) -> Result<()> {
+    let (definitions, ignore) = (&source.definitions, &args.ignore);
     let mut samples: BTreeMap<&str, Vec<&Publish>> = BTreeMap::new();
     if args.source.vhost.is_some() {
         source.topology()?;
         samples.insert(&source.vhost, Vec::new());
     } else {
-        samples.extend(vhosts.keys().map(|name| (name.as_str(), Vec::new())));
+        samples.extend(definitions.vhosts.keys().map(|name| (name.as_str(), Vec::new())));
     }
     for message in messages {
         samples.entry(message.vhost.as_deref().unwrap_or(&source.vhost)).or_default().push(message);
     }
+    report.messages = messages.len();
 
-    let mut report = Report { messages: messages.len(), ..Report::default() };
+    let policies = grouped(&definitions.policies, |&policy| &*policy.vhost);
+    let shovels = grouped(&definitions.shovelled, |&(vhost, _)| &**vhost);
+    let mut of_file = grouped(&mut report.findings, |located| located.vhost);
+    let mut found = Vec::new();
     for (name, messages) in samples {
-        let mut findings = Vec::new();
-        if let Some(topology) = vhosts.get(name) {
-            findings = inspect_with(topology, &*vhost::load(topology)?, &messages)?;
-            report.vhosts += 1;
-            report.queues += topology.queues.len();
-            report.bindings += topology.bindings.len();
-        } else {
-            findings.push(sample::unknown_vhost(name, messages.len()));
-        }
-        findings.retain(|finding| !args.allow.iter().any(|rule| rule == finding.rule));
-        report.findings.extend(findings.into_iter().map(|finding| Located { finding, vhost: name }));
-    }
-    report.findings.sort_by_key(|located| located.finding.rank());
-    report.errors = report.findings.iter().filter(|located| located.finding.severity == Severity::Error).count();
-    report.warnings = report.findings.len() - report.errors;
-    Ok(report)
-}
-
-fn print(report: &Report<'_>, shown_per_rule: usize) -> io::Result<()> {
-    let (mut out, palette) = (terminal::stdout(), Palette::stdout());
-    for alike in report.findings.chunk_by(|a, b| a.finding.rank() == b.finding.rank()) {
-        let Finding { rule, severity, .. } = alike[0].finding;
-        let label = match severity {
-            Severity::Error => palette.paint(Tone::Bad, format!("error[{rule}]")),
-            Severity::Warning => palette.paint(Tone::Warning, format!("warning[{rule}]")),
+        let Some(topology) = definitions.vhosts.get(name) else {
+            found.push(Located { finding: sample::unknown_vhost(name, messages.len()), vhost: Some(name) });
+            continue;
         };
-        for Located { finding, vhost } in alike.iter().take(shown_per_rule) {
-            let place = if report.vhosts > 1 { format!(" in vhost {}", quote(vhost)) } else { String::new() };
-            writeln!(out, "{label}{place}: {}", finding.message)?;
-            writeln!(out, "  {} {}\n", palette.paint(Tone::Strong, "fix:"), finding.remedy)?;
-        }
-        if alike.len() > shown_per_rule {
-            let more = thousands((alike.len() - shown_per_rule) as u64);
-            writeln!(out, "{label}: {more} more like these; --all or --json lists them\n")?;
-        }
-    }
+        let (snapshot, policies) = (&*vhost::load(topology)?, policies.get(name).map_or(&[][..], Vec::as_slice));
+        let shovelled = &Vec::from_iter(shovels.get(name).into_iter().flatten().map(|(_, end)| end));
+        let scope = Scope { vhost: Vhost { topology, snapshot }, ignore, policies, shovelled, limits_deliveries };
 
-    let found = match report.findings.len() {
-        0 => "No mistakes found".into(),
-        _ => format!("{} and {}", counted(report.errors, "error"), counted(report.warnings, "warning")),
-    };
-    write!(out, "{found} in {} and {}", counted(report.queues, "queue"), counted(report.bindings, "binding"))?;
-    if report.messages > 0 {
-        write!(out, ", with {}", counted(report.messages, "message"))?;
+        let mut findings = rules::inspect(scope, &messages)?;
+        if let Some(of_file) = of_file.get_mut(&Some(name)) {
+            let of_file = of_file.iter_mut().map(|located| &mut located.finding);
+            file::merge(scope, &file::undeclared(&definitions.warnings, name), of_file, &mut findings);
+        }
+        found.extend(findings.into_iter().map(|finding| Located { finding, vhost: Some(name) }));
+        report.vhosts += 1;
+        report.queues += scope.queues().count();
+        report.bindings += topology.bindings.iter().filter(|binding| !ignore.touches(binding)).count();
     }
-    writeln!(out, ".")?;
-    out.flush()
+    report.findings.append(&mut found);
+    Ok(())
 }

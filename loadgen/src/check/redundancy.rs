@@ -6,6 +6,7 @@ use leveret::{Binding, ExchangeId, ExchangeKind, Header, HeaderTests, Headers, M
 use super::Severity::Warning;
 use super::bindings::is_wildcard;
 use super::finding::{Finding, rule};
+use super::scope::Scope;
 use crate::describe;
 use crate::messages::Publish;
 use crate::vhost::{Vhost, Watched};
@@ -13,8 +14,12 @@ use crate::vhost::{Vhost, Watched};
 /// Up to this many bindings between two ends are compared pair by pair.
 const FEW: usize = 24;
 
-pub(super) fn inspect(vhost: Vhost<'_>, findings: &mut Vec<Finding>) {
+pub(super) fn inspect(scope: Scope<'_>, findings: &mut Vec<Finding>) {
+    let vhost = scope.vhost;
     for siblings in siblings(&vhost.topology.bindings).chunk_by(|a, b| a.0 == b.0).filter(|pair| pair.len() > 1) {
+        if scope.ignore.touches(siblings[0].1) {
+            continue;
+        }
         let siblings: Vec<&Binding> = siblings.iter().map(|&(_, binding)| binding).collect();
         let kind = vhost.kind_of(siblings[0]);
         let mut rivals = Rivals::among(&siblings, kind, vhost);

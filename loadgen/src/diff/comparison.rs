@@ -6,11 +6,10 @@ use std::sync::Arc;
 use ahash::AHashSet;
 use leveret::{QueueId, RouteError, Scratch};
 
-use super::hashes;
 use super::report::{Change, Doubt};
 use super::side::Side;
 use crate::messages::Publish;
-use crate::search::{Budget, Example};
+use crate::search::{self, Budget, Example};
 
 pub(super) struct Comparison<'a> {
     old: &'a Side<'a>,
@@ -37,7 +36,7 @@ impl<'a> Comparison<'a> {
             successors[id.index()] = new.snapshot.queue_id(&queue.name).map(|id| id.index());
         }
         let marks = vec![0; new.snapshot.queue_slots()];
-        let hashed_headers = hashes::hashed_headers([old, new].map(|side| side.vhost().topology));
+        let hashed_headers = search::hashed_headers([old, new].map(|side| side.vhost().topology));
         let (scratches, changes, listed, lost, gained) = Default::default();
         Self { old, new, hashed_headers, scratches, successors, marks, tried: 0, changes, listed, lost, gained }
     }
@@ -84,7 +83,7 @@ impl<'a> Comparison<'a> {
             return Err(Doubt::TooLarge);
         }
         let hashed_headers = self.hashed_headers.clone();
-        let is_shown = hashes::variants(&message, &hashed_headers, budget).any(|variant| self.differs(&variant));
+        let is_shown = search::variants(&message, &hashed_headers, budget).any(|variant| self.differs(&variant));
         if is_shown { Ok(()) } else { Err(Doubt::Hash) }
     }
 }

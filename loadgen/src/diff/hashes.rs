@@ -3,13 +3,7 @@
 use std::collections::BTreeSet;
 
 use ahash::{AHashMap, AHashSet};
-use leveret::{Binding, Exchange, ExchangeKind, Headers, Topology, Value};
-
-use crate::messages::Publish;
-use crate::search::{Budget, fresh_words};
-
-/// How many words are tried in each shape of [`variants`].
-const TRIES: usize = 1000;
+use leveret::{Binding, Exchange, ExchangeKind, Topology};
 
 pub(super) fn picks(kind: &ExchangeKind) -> bool {
     !matches!(kind, ExchangeKind::Direct | ExchangeKind::Fanout | ExchangeKind::Topic | ExchangeKind::Headers)
@@ -61,36 +55,4 @@ pub(super) fn align(old: &Topology, new: &mut Topology) -> AHashSet<String> {
         new.bindings.extend(replacements.into_iter().map(|position: usize| old.bindings[position].clone()));
     }
     edited
-}
-
-/// The headers that the hashes of these topologies read.
-pub(super) fn hashed_headers(topologies: [&Topology; 2]) -> BTreeSet<&str> {
-    let exchanges = topologies.into_iter().flat_map(|topology| &topology.exchanges);
-    exchanges.filter_map(|exchange| exchange.options.arguments.get("hash-header")?.as_str()).collect()
-}
-
-/// Messages like `message` that hash otherwise, the plainest first. Some may miss a binding that it matches.
-pub(super) fn variants(
-    message: &Publish,
-    hashed_headers: &BTreeSet<&str>,
-    budget: &Budget,
-) -> impl Iterator<Item = Publish> {
-    let stand_in = fresh_words().next().unwrap_or_default();
-    let words = || fresh_words().take(TRIES).take_while(|_| budget.spend(16).is_ok());
-    let rekeyed = move |key: String, word: &str, copy: Option<&str>| {
-        let absent = hashed_headers.iter().filter(|name| message.headers.get(name).is_none());
-        let hashed = absent.map(|&name| (name.to_owned().into(), Value::from(word.to_owned())));
-        let copy = copy.map(|key| ("BCC".into(), Value::from(vec![key.to_owned().into()])));
-        let headers: Headers = message.headers.iter().cloned().chain(hashed).chain(copy).collect();
-        Publish { routing_key: key, headers, ..message.clone() }
-    };
-    let key = &*message.routing_key;
-    let reworded = words().map(move |word| {
-        let words: Vec<_> = key.split('.').map(|old| if old == stand_in { &word } else { old }).collect();
-        rekeyed(if key.is_empty() { word.clone() } else { words.join(".") }, &word, None)
-    });
-    let lengthened = words().map(move |word| rekeyed(format!("{key}.{word}"), &word, None));
-    // A hash reads the routing key alone, while bindings match `BCC` too.
-    let copied = words().filter(|_| message.headers.get("BCC").is_none());
-    reworded.chain(lengthened).chain(copied.map(move |word| rekeyed(word.clone(), &word, Some(key))))
 }

@@ -211,7 +211,7 @@ impl<'a> Table<'a> {
     }
 
     /// Where a condition leads: to exchanges first, and to at least one node.
-    pub(super) fn destinations(&self, condition: u32) -> impl Iterator<Item = Node> {
+    pub fn destinations(&self, condition: u32) -> impl Iterator<Item = Node> {
         let first = self.bindings.partition_point(|&(place, _)| place < condition);
         self.bindings[first..].iter().take_while(move |&&(place, _)| place == condition).map(|&(_, node)| node)
     }

@@ -41,6 +41,7 @@ mod keys;
 mod question;
 #[cfg(test)]
 pub(crate) mod tests;
+mod variants;
 
 pub use self::budget::{Budget, Undecided};
 pub use self::condition::Condition;
@@ -49,3 +50,4 @@ pub use self::example::{Example, Keys};
 pub use self::graph::{Edge, Graph, Node, Table};
 pub use self::keys::fresh_words;
 pub use self::question::{Demand, Question};
+pub use self::variants::{hashed_headers, variants};

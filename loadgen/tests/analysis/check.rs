@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use crate::{File, Sketch, command, data, leveret, shop, shop_messages, sketch};
 
-fn findings(args: &[&str]) -> Vec<Value> {
+pub fn findings(args: &[&str]) -> Vec<Value> {
     let ran = leveret(&[&["check", "--json"], args].concat());
     let findings = ran.json()["findings"].as_array().unwrap().clone();
     assert_eq!(ran.status, i32::from(findings.iter().any(|finding| finding["severity"] == "error")));
@@ -10,8 +10,36 @@ fn findings(args: &[&str]) -> Vec<Value> {
     findings
 }
 
+/// `route` takes the example of `finding` through the deaths that it lists, to the end that its rule names.
+#[track_caller]
+pub fn assert_example_holds(definitions: &str, finding: &Value) {
+    let (example, deaths) = (File::of(&finding["example"]), finding["deaths"].as_array().unwrap());
+    let mut args = vec!["route", definitions, "--messages", &example, "--json", "--explain"];
+    args.extend(deaths.iter().take(1).flat_map(|death| ["--reject", death["queue"].as_str().unwrap()]));
+    let routed = leveret(&args).json();
+    let first = deaths.first().map_or(&finding["queue"], |death| &death["queue"]);
+    assert!(routed["queues"].as_array().unwrap().contains(first), "{finding:#}");
+
+    let (stops, rule) = (routed["journey"]["stops"].as_array(), finding["rule"].as_str().unwrap());
+    let last = deaths.last().map(|death| &death["queue"]);
+    let mut at_last = stops.into_iter().flatten().filter(|stop| Some(&stop["queue"]) == last);
+    let holds = match rule {
+        _ if deaths.first().is_none_or(|death| death["reason"] != "rejected") => true,
+        "retry-reaches-siblings" => {
+            let is_sibling = |queue: &Value| finding["queues"].as_array().unwrap().contains(queue) && queue != first;
+            at_last.any(|stop| stop["queues"].as_array().is_some_and(|queues| queues.iter().any(is_sibling)))
+        }
+        "wrong-dead-letter-queue" => at_last.any(|stop| stop["outcome"] == "dead-lettered"),
+        "dead-letters-expire" => at_last.count() > 0,
+        "policy-tie" => true,
+        _ => at_last.any(|stop| stop["outcome"] == "lost"),
+    };
+    assert!(holds, "{finding:#}\n{routed:#}");
+}
+
 fn rules(topology: &Sketch) -> Vec<String> {
-    findings(&[&topology.file()]).iter().map(|finding| finding["rule"].as_str().unwrap().into()).collect()
+    let findings = findings(&[&topology.file(), "--rabbitmq", "4.2"]);
+    findings.iter().map(|finding| finding["rule"].as_str().unwrap().into()).collect()
 }
 
 /// `findings` are exactly one for each rule and phrase, apart from those of the rule `besides`.
@@ -117,13 +145,15 @@ fn sound_topologies_get_no_finding() {
         .bind("amq.direct", "languages", "c#")
         .bind("amq.rabbitmq.trace", "trace", "#")
         .queue("retry", retry)
-        .queue("parked", json!({"x-max-in-memory-length": 5}));
+        .queue("parked", json!({"x-queue-leader-locator": "balanced"}));
     assert_eq!(rules(&sound), [""; 0]);
     assert_eq!(rules(&sketch().queue("work", json!({}))), [""; 0]);
-    for case in ["builtin-exchanges", "export-3x-cluster", "export-4x-two-vhosts", "accounts-only"] {
+    for case in ["builtin-exchanges", "export-3x-cluster", "export-4x-two-vhosts"] {
         let definitions = data(&format!("definitions/{case}/definitions.json"));
         leveret(&["check", &definitions, "--strict"]).assert_prints(0, &["No mistakes found"]);
     }
+    let mirrored = data("definitions/accounts-only/definitions.json");
+    leveret(&["check", &mirrored, "--strict", "--rabbitmq", "3.13"]).assert_prints(0, &["No mistakes found"]);
 }
 
 #[test]

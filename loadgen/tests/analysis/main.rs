@@ -2,9 +2,11 @@
 
 mod check;
 mod compare;
+mod dead_letters;
 mod diff;
 mod fates;
 mod guide;
+mod mistakes;
 mod route;
 mod safety;
 
@@ -107,6 +109,7 @@ struct Sketch {
     exchanges: Vec<Value>,
     queues: std::collections::BTreeMap<String, Value>,
     bindings: Vec<Value>,
+    policies: Vec<Value>,
 }
 
 impl Sketch {
@@ -143,8 +146,18 @@ impl Sketch {
         self
     }
 
+    /// A policy for queues.
+    fn policy(mut self, pattern: &str, priority: i64, definition: Value) -> Self {
+        self.policies.push(json!({
+            "name": format!("p{}", self.policies.len()), "pattern": pattern, "apply-to": "queues",
+            "priority": priority, "definition": definition,
+        }));
+        self
+    }
+
     fn json(&self) -> Value {
-        json!({"exchanges": self.exchanges, "queues": Vec::from_iter(self.queues.values()), "bindings": self.bindings})
+        let queues = Vec::from_iter(self.queues.values());
+        json!({"exchanges": self.exchanges, "queues": queues, "bindings": self.bindings, "policies": self.policies})
     }
 
     fn file(&self) -> File {

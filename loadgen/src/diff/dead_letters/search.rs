@@ -13,11 +13,10 @@ use leveret::{DeathReason, ExchangeId, Header};
 
 use super::{DeadLetters, Pair, Route};
 use crate::diff::forks::{Direction, Fork};
-use crate::diff::hashes;
 use crate::diff::proof::{FURTHER_STEPS, LEAST_STEPS, first_shown};
 use crate::diff::report::Doubt;
 use crate::messages::Publish;
-use crate::search::{Budget, Entry, Example, Keys, Node, Question, Undecided};
+use crate::search::{self, Budget, Entry, Example, Keys, Node, Question, Undecided};
 
 /// The queues that have one dead-letter route in the old topology, and one in the new.
 struct Group<'a> {
@@ -110,8 +109,8 @@ impl DeadLetters<'_> {
         if !depends_on_picks {
             return self.differs(pair, &message);
         }
-        let hashed_headers = hashes::hashed_headers(self.sides.map(|side| side.vhost().topology));
-        hashes::variants(&message, &hashed_headers, budget).any(|variant| {
+        let hashed_headers = search::hashed_headers(self.sides.map(|side| side.vhost().topology));
+        search::variants(&message, &hashed_headers, budget).any(|variant| {
             self.follow(&variant);
             self.changes.contains_key(&pair[0])
         })

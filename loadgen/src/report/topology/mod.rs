@@ -111,6 +111,6 @@ fn list(listed: &[&Finding], total: usize, anchor: &str) -> Markup {
 fn tone(severity: Severity) -> &'static str {
     match severity {
         Severity::Error => "error",
-        Severity::Warning => "warning",
+        Severity::Warning | Severity::Note => "warning",
     }
 }

@@ -1,0 +1,311 @@
+//! Follows all the messages that come to a queue by one way, with a few examples standing in for them.
+//!
+//! The plainest such message is followed on the router. Wherever another could part from it, the
+//! [search](crate::search) is asked for one that does: one that is lost where this one is not, and one for each
+//! further queue.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use ahash::{AHashMap, AHashSet};
+use leveret::{DeathReason, ExchangeId, ExchangeKind, Header, Headers, Hop, QueueId, RouteError, Scratch};
+
+use super::passage::{Passage, Route};
+use super::sieve::{Fact, Sieve};
+use super::ways::Way;
+use crate::check::scope::Scope;
+use crate::follow::{Letter, Onward};
+use crate::messages::Publish;
+use crate::search::{self, Budget, Condition, Entry, Graph, Node, Question, Target, Undecided};
+
+/// What routing one message costs of the budget, besides a step for each queue.
+const ROUTING_STEPS: usize = 8;
+
+/// What decided where the messages went, besides the topology.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Deciders {
+    /// Their own key or headers.
+    pub message: bool,
+    /// Why they first died.
+    pub reason: bool,
+}
+
+/// What some exchanges read of a message.
+#[derive(Clone, Copy, Default)]
+struct Reads {
+    key: bool,
+    headers: bool,
+}
+
+/// One death on a message's way, and the change that it makes to any message.
+#[derive(Clone)]
+struct Leg<'a> {
+    queue: QueueId,
+    reason: DeathReason,
+    exchange: ExchangeId,
+    /// The dead-letter key of this queue or an earlier one.
+    key: Option<&'a str>,
+    /// The headers of one such dead letter.
+    headers: Headers,
+}
+
+impl Leg<'_> {
+    fn entry<'e>(&'e self, graph: &'e Graph<'e>) -> Entry<'e> {
+        Entry { graph, exchange: self.exchange, key: self.key, headers: self.death_headers() }
+    }
+
+    /// They follow the message's own.
+    fn death_headers(&self) -> &[Header<'static>] {
+        let own = self.headers.iter().take_while(|(name, _)| !name.starts_with("x-first-death-")).count();
+        &self.headers[own..]
+    }
+}
+
+/// A message that is about to die in `queue`.
+struct Trail<'a> {
+    message: Rc<Publish>,
+    letter: Rc<Letter>,
+    legs: Vec<Leg<'a>>,
+    queue: QueueId,
+    reason: DeathReason,
+}
+
+pub(super) struct Explorer<'a> {
+    scope: Scope<'a>,
+    graph: &'a Graph<'a>,
+    budget: &'a Budget,
+    scratch: Scratch,
+    hashed_headers: BTreeSet<&'a str>,
+    sieves: AHashMap<ExchangeId, Sieve>,
+    reads: AHashMap<ExchangeId, Reads>,
+    /// Whether dead letters to the second exchange can come to one that publishes to the first do.
+    meets: AHashMap<(ExchangeId, ExchangeId), bool>,
+}
+
+impl<'a> Explorer<'a> {
+    pub fn new(scope: Scope<'a>, graph: &'a Graph<'a>, budget: &'a Budget) -> Self {
+        let (scratch, sieves, reads, meets) = Default::default();
+        let hashed_headers = search::hashed_headers([scope.vhost.topology]);
+        Self { scope, graph, budget, scratch, hashed_headers, sieves, reads, meets }
+    }
+
+    /// A message that answers `question` and comes by `way`.
+    pub fn example(&mut self, way: &Way<'a>, question: &Question<'_>) -> Result<Option<Publish>, Undecided> {
+        let Some(example) = question.answer(self.budget)? else { return Ok(None) };
+        let is_certain = !example.depends_on_picks();
+        let message = example.published_to(&self.graph.exchange(way.entrance).name);
+        if is_certain {
+            return Ok(Some(message));
+        }
+        let snapshot = self.graph.snapshot;
+        for variant in search::variants(&message, &self.hashed_headers, self.budget) {
+            match snapshot.route(way.entrance, &variant.routing_key, &variant.headers, &mut self.scratch) {
+                Ok(queues) if !queues.contains(&way.queue) => self.budget.spend(queues.len())?,
+                // A plugin may well pick this queue.
+                Ok(_) | Err(RouteError::Unsupported { .. }) => return Ok(Some(variant)),
+                Err(_) => {}
+            }
+        }
+        self.budget.spend(1).map(|()| None)
+    }
+
+    /// Follows the messages of `way`, of which `message` is one, from their death for `reason`, depth first.
+    pub fn explore(
+        &mut self,
+        way: &Way<'a>,
+        message: &Rc<Publish>,
+        reason: DeathReason,
+        take: &mut impl FnMut(Passage<'a>),
+    ) -> Result<Deciders, Undecided> {
+        let (letter, mut deciders) = (Rc::new(Letter::published(message)), Deciders::default());
+        let mut pending = vec![Trail { message: message.clone(), letter, legs: Vec::new(), queue: way.queue, reason }];
+        let mut visited = AHashSet::new();
+        while let Some(Trail { message, letter, mut legs, queue, reason }) = pending.pop() {
+            let (key, Some(route)) = (legs.last().and_then(|leg| leg.key), Route::of(self.scope, queue)) else {
+                continue;
+            };
+            let Some(exchange) = self.graph.snapshot.exchange_id(route.exchange) else { continue };
+            if !visited.insert((queue, key)) {
+                continue;
+            }
+            legs.push(Leg { queue, reason, exchange, key: route.key.or(key), headers: Headers::new() });
+            let Some((passage, letter)) = self.die(way, &message, &letter, &legs)? else { continue };
+
+            let (reads, last) = (self.reads(exchange)?, legs.len() - 1);
+            let reads_own_key = reads.key && legs[last].key.is_none();
+            let is_one_key = matches!(way.condition, Condition::Key(pattern) if !pattern.has_wildcards());
+            deciders.message |= reads_own_key || reads.headers;
+
+            legs[last].headers = letter.headers.clone();
+            let may_part = (reads_own_key && !is_one_key) || reads.headers;
+            let others = if may_part { self.partings(way, &legs, &passage)? } else { Vec::new() };
+            for (passage, letter) in others.into_iter().chain([(passage, letter)]).rev() {
+                deciders.reason |= reads.headers || passage.queues.contains(&way.queue);
+                pending.extend(self.trails(&passage, letter, &legs)?);
+                take(passage);
+            }
+        }
+        Ok(deciders)
+    }
+
+    /// Where a dead letter may die again. Copies that should not have been made are followed no further.
+    fn trails(&self, passage: &Passage<'a>, letter: Letter, legs: &[Leg<'a>]) -> Result<Vec<Trail<'a>>, Undecided> {
+        let (letter, retried) = (Rc::new(letter), passage.retried_in());
+        let onward = passage.queues.iter().filter(|&&queue| {
+            self.scope.settings(queue).dead_letter_exchange.is_some()
+                && retried.is_none_or(|retried| retried == queue)
+                && passage.repeats.binary_search(&queue).is_err()
+        });
+        let trails = onward.map(|&queue| {
+            self.budget.spend(legs.len())?;
+            let waits = self.scope.settings(queue).message_ttl.is_some() && retried.is_none();
+            let reason = if waits { DeathReason::Expired } else { DeathReason::Rejected };
+            Ok(Trail { message: passage.message.clone(), letter: letter.clone(), legs: legs.to_vec(), queue, reason })
+        });
+        trails.collect()
+    }
+
+    /// Lets `letter` die the last of the deaths in `legs`. `None` if it comes to a plugin, whose doings are unknown.
+    fn die(
+        &mut self,
+        way: &Way<'a>,
+        message: &Rc<Publish>,
+        letter: &Letter,
+        legs: &[Leg<'a>],
+    ) -> Result<Option<(Passage<'a>, Letter)>, Undecided> {
+        let (snapshot, Leg { queue, reason, exchange, .. }) = (self.graph.snapshot, &legs[legs.len() - 1]);
+        let Some(route) = Route::of(self.scope, *queue) else { return Ok(None) };
+        let Ok(dead) = letter.die(snapshot, *queue, *reason, &mut self.scratch) else { return Ok(None) };
+        self.budget.spend(ROUTING_STEPS + legs.len() + ROUTING_STEPS * dead.queues.len())?;
+
+        let is_new = |queue: &QueueId| legs.iter().all(|leg| leg.queue != *queue);
+        let (mut repeats, mut stranded_in) = (Vec::new(), Vec::new());
+        if dead.queues.is_empty() {
+            stranded_in.extend(snapshot.trace_dead_letter(&dead).iter().flatten().map(|hop| hop.exchange));
+        } else if dead.queues.iter().any(is_new) && self.meets(way.entrance, *exchange)? {
+            let published = snapshot.trace(way.entrance, &message.routing_key, &message.headers).unwrap_or_default();
+            let earlier: AHashSet<_> = deliveries(&published).collect();
+            self.budget.spend(2 * ROUTING_STEPS + earlier.len())?;
+            let again = snapshot.trace_dead_letter(&dead).unwrap_or_default();
+            repeats.extend(deliveries(&again).filter(|it| earlier.contains(it)).map(|it| it.1).filter(is_new));
+            repeats.sort_unstable();
+        }
+        let Onward { letter, queues, cut } = dead.into();
+        let (message, deaths) = (message.clone(), legs.iter().map(|leg| (leg.queue, leg.reason)).collect());
+        let passage = Passage { message, deaths, route, key: letter.key.clone(), queues, cut, repeats, stranded_in };
+        Ok(Some((passage, letter)))
+    }
+
+    /// Examples that share the way of `passage` up to its last death, and go elsewhere from there.
+    fn partings(
+        &mut self,
+        way: &Way<'a>,
+        legs: &[Leg<'a>],
+        passage: &Passage<'a>,
+    ) -> Result<Vec<(Passage<'a>, Letter)>, Undecided> {
+        let (graph, last) = (self.graph, &legs[legs.len() - 1]);
+        let so_far = || {
+            let legs = legs.iter().zip(&legs[1..]);
+            legs.fold(way.question(graph), |it, (leg, next)| it.reaching(leg.entry(graph), Node::Queue(next.queue)))
+        };
+        let table = graph.table(last.exchange);
+        let takes_all = |&queue: &QueueId| {
+            let binds = |condition| table.binds(condition, Node::Queue(queue));
+            binds(&Condition::Always) || (last.key.is_none() && binds(way.condition))
+        };
+
+        let mut partings = Vec::new();
+        if !passage.is_lost() && !passage.queues.iter().any(takes_all) {
+            partings.extend(self.replay(way, legs, &so_far().avoiding(last.entry(graph), Target::AnyQueue))?);
+        }
+        let mut reached: AHashSet<_> = passage.queues.iter().chain(&passage.cut).copied().collect();
+        for queue in self.candidates(way, last)? {
+            if !reached.insert(queue) {
+                continue;
+            }
+            if let Some(parting) = self.replay(way, legs, &so_far().reaching(last.entry(graph), Node::Queue(queue)))? {
+                reached.extend(&parting.0.queues);
+                partings.push(parting);
+            }
+        }
+        Ok(partings)
+    }
+
+    /// Takes the answer to `question` through the deaths of `legs`.
+    fn replay(
+        &mut self,
+        way: &Way<'a>,
+        legs: &[Leg<'a>],
+        question: &Question<'_>,
+    ) -> Result<Option<(Passage<'a>, Letter)>, Undecided> {
+        let Some(message) = self.example(way, question)?.map(Rc::new) else { return Ok(None) };
+        let mut letter = Letter::published(&message);
+        for next in 1..legs.len() {
+            match self.die(way, &message, &letter, &legs[..next])? {
+                Some((passage, onward)) if passage.queues.contains(&legs[next].queue) => letter = onward,
+                _ => return Ok(None),
+            }
+        }
+        self.die(way, &message, &letter, legs)
+    }
+
+    /// The queues that `leg` could take a message of `way` to, and perhaps some more.
+    fn candidates(&mut self, way: &Way<'a>, leg: &Leg<'a>) -> Result<Vec<QueueId>, Undecided> {
+        let mut facts: Vec<_> = leg.key.map(|key| Fact::of_key(key, false)).unwrap_or_default();
+        if leg.key.is_none() || !matches!(way.condition, Condition::Key(_)) {
+            facts.extend(Fact::of(way.condition));
+        }
+        facts.extend(leg.death_headers().iter().map(|(name, value)| Fact::header(name, value)));
+
+        let (mut pending, mut seen, mut queues) = (vec![leg.exchange], AHashSet::from([leg.exchange]), Vec::new());
+        while let Some(exchange) = pending.pop() {
+            let (table, mut places) = (self.graph.table(exchange), Vec::new());
+            self.sieves.entry(exchange).or_insert_with(|| Sieve::new(table)).sift(table, &facts, &mut places);
+            self.budget.spend(2 + 2 * places.len())?;
+            places.retain(|&place| !matches!(table.condition(place), Condition::Picked(_)));
+            // That a key could be the name of any queue is one fact, and one other queue shows it.
+            if self.graph.exchange(exchange).name.is_empty() {
+                places.retain(|&place| table.destinations(place).all(|node| node != Node::Queue(leg.queue)));
+                places.truncate(1);
+            }
+            let bound = places.into_iter().flat_map(|place| table.destinations(place));
+            for node in bound.chain(table.alternate.map(Node::Exchange)) {
+                self.budget.spend(1)?;
+                match node {
+                    Node::Queue(queue) => queues.push(queue),
+                    Node::Exchange(next) => pending.extend(seen.insert(next).then_some(next)),
+                }
+            }
+        }
+        Ok(queues)
+    }
+
+    fn reads(&mut self, exchange: ExchangeId) -> Result<Reads, Undecided> {
+        if let Some(&reads) = self.reads.get(&exchange) {
+            return Ok(reads);
+        }
+        let mut reads = Reads::default();
+        for &id in self.graph.downstream(exchange, self.budget)? {
+            let tests = self.graph.table(id).conditions.iter().any(|condition| *condition != Condition::Always);
+            let is_headers = self.graph.exchange(id).options.kind == ExchangeKind::Headers;
+            reads.headers |= tests && is_headers;
+            reads.key |= tests && !is_headers;
+        }
+        self.reads.insert(exchange, reads);
+        Ok(reads)
+    }
+
+    fn meets(&mut self, entrance: ExchangeId, exchange: ExchangeId) -> Result<bool, Undecided> {
+        if let Some(&meets) = self.meets.get(&(entrance, exchange)) {
+            return Ok(meets);
+        }
+        let [first, again] = [entrance, exchange].map(|from| self.graph.downstream(from, self.budget));
+        let meets = !self.graph.exchange(entrance).name.is_empty() && !first?.is_disjoint(again?);
+        self.meets.insert((entrance, exchange), meets);
+        Ok(meets)
+    }
+}
+
+fn deliveries(hops: &[Hop]) -> impl Iterator<Item = (ExchangeId, QueueId)> {
+    hops.iter().flat_map(|hop| hop.queues.iter().map(|&queue| (hop.exchange, queue)))
+}

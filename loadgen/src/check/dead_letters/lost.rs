@@ -1,0 +1,197 @@
+//! Dead letters that reach no queue.
+
+use std::sync::Arc;
+
+use ahash::{AHashMap, AHashSet};
+use leveret::{Binding, ExchangeId, ExchangeKind, QueueId};
+
+use super::passage::{Passage, Route};
+use super::survey::Survey;
+use crate::check::Severity::{Error, Warning};
+use crate::check::bindings::is_wildcard;
+use crate::check::finding::{Finding, rule};
+use crate::check::names;
+use crate::check::scope::{NAMED, Scope, grouped, listed};
+use crate::describe;
+use crate::search::{Condition, Graph, Node, Table};
+use crate::suggest::Hints;
+use crate::terminal::quote;
+
+/// How many odd bindings of an exchange are tried as the cause of a loss.
+const SUSPECTS: usize = 32;
+
+pub(super) fn inspect(scope: Scope<'_>, graph: &Graph<'_>, survey: &Survey<'_>, findings: &mut Vec<Finding>) {
+    let (lost, kept): (Vec<_>, Vec<_>) = survey.passages.iter().partition(|passage| passage.is_lost());
+    // A queue is judged by the publishes that it gets, if any, and not by what might come back to it.
+    let origins: AHashSet<_> = survey.passages.iter().map(Passage::origin).collect();
+    let kept = kept.iter().filter(|passage| passage.deaths.len() == 1 || !origins.contains(&passage.last().0));
+    let with_survivors: AHashSet<_> = kept.map(|passage| passage.last().0).collect();
+    let dead_ends = findings.iter().filter(|finding| finding.rule == rule::DEAD_END);
+    let dead_ends: AHashSet<_> = dead_ends.filter_map(|finding| finding.exchange.clone()).collect();
+
+    // A missing alternate exchange has its own finding, whose remedy saves these too.
+    let strands = |passage: &&Passage<'_>| {
+        let mut exchanges = passage.stranded_in.iter().map(|&id| graph.exchange(id)).filter(|it| !it.name.is_empty());
+        !exchanges.any(|it| it.alternate().is_some_and(|alternate| scope.vhost.exchange(alternate).is_none()))
+    };
+    let cause = |passage: &&Passage<'_>| {
+        let Route { exchange, key } = passage.route;
+        (exchange.clone(), key.filter(|_| !dead_ends.contains(exchange)).map(str::to_owned))
+    };
+    let mut advisor =
+        Advisor { scope, graph, hints: Hints::default(), suspects: AHashMap::new(), told: AHashSet::new() };
+    let mut added = Vec::new();
+    for ((exchange, _), mut passages) in grouped(lost.into_iter().filter(strands), cause) {
+        passages.sort_by_key(|passage| with_survivors.contains(&passage.last().0));
+        let loses_all = |passage: &&Passage<'_>| !with_survivors.contains(&passage.last().0);
+        let (all, some) = passages.split_at(passages.partition_point(loses_all));
+        let rule = if dead_ends.contains(&exchange) { rule::DEAD_END } else { rule::UNROUTABLE_DEAD_LETTERS };
+        let message = message(scope, graph, all, some, rule == rule::DEAD_END);
+        let finding =
+            Finding::new(if all.is_empty() { Warning } else { Error }, rule, message, advisor.remedy(&passages));
+        let queues = scope.names(passages.iter().map(|passage| passage.last().0));
+        added.push(passages[0].show(finding.at_exchange(&exchange).at_queues(queues), scope));
+    }
+
+    let is_told = |finding: &Finding| {
+        let place = if finding.rule == rule::UNBOUND_QUEUE { &finding.queue } else { &finding.exchange };
+        place.as_ref().is_some_and(|name| advisor.told.contains(&(finding.rule, name.clone())))
+    };
+    findings.retain(|finding| !is_told(finding));
+    findings.append(&mut added);
+}
+
+/// `all` are from queues that lose every dead letter, and `some` from the others.
+fn message(
+    scope: Scope<'_>,
+    graph: &Graph<'_>,
+    all: &[&Passage<'_>],
+    some: &[&Passage<'_>],
+    is_dead_end: bool,
+) -> String {
+    let queues = |passages: &[&Passage<'_>]| listed("queue", &scope.names(passages.iter().map(|it| it.last().0)));
+    let (whose, example) = match (all, some) {
+        ([example, ..], []) => (format!("the dead letters of {}", queues(all)), example),
+        ([example, ..], _) => (format!("the dead letters of {}, and some of {},", queues(all), queues(some)), example),
+        ([], _) => (format!("some dead letters of {}", queues(some)), &some[0]),
+    };
+    let (exchange, key) = (describe::exchange(example.route.exchange), quote(&example.key));
+    let is_headers = |&id: &ExchangeId| graph.exchange(id).options.kind == ExchangeKind::Headers;
+    let why = match example.route.key {
+        _ if is_dead_end => format!("their exchange {exchange} leads to no queue"),
+        _ if example.stranded_in.iter().any(is_headers) => {
+            format!(
+                "with the headers {}, one reaches no queue from {exchange}",
+                describe::json(&example.message.headers)
+            )
+        }
+        Some(_) => format!("their key {key} reaches no queue from {exchange}"),
+        None if all.is_empty() => format!("they keep their own key, and {key} reaches no queue from {exchange}"),
+        None => format!("they keep their own key, such as {key}, and none of those reaches a queue from {exchange}"),
+    };
+    format!("{whose} are lost: {why}")
+}
+
+struct Advisor<'a> {
+    scope: Scope<'a>,
+    graph: &'a Graph<'a>,
+    hints: Hints,
+    /// The keys of each exchange that were likely meant to match more than they do.
+    suspects: AHashMap<ExchangeId, Vec<&'a str>>,
+    /// The rules and places of other findings that have the same cause as a loss.
+    told: AHashSet<(&'static str, Arc<str>)>,
+}
+
+impl<'a> Advisor<'a> {
+    fn remedy(&mut self, passages: &[&Passage<'_>]) -> String {
+        let (graph, example) = (self.graph, passages[0]);
+        self.told.extend(example.stranded_in.iter().map(|&id| (rule::DEAD_END, graph.exchange(id).name.clone())));
+        if let Some(remedy) = example.stranded_in.iter().find_map(|&id| self.mend_binding(id, &example.key)) {
+            return remedy;
+        }
+
+        let id = example.stranded_in[0];
+        let (exchange, queue) = (describe::exchange(example.route.exchange), self.idle_queue(example));
+        let keys: Option<Vec<_>> = passages.iter().map(|passage| passage.route.key).collect();
+        let keys = keys.map(|keys| Vec::from_iter(grouped(keys, |&key| key).into_keys()));
+        let losers = listed("queue", &self.scope.names(passages.iter().map(|passage| passage.last().0)));
+        match (&graph.exchange(id).options.kind, keys) {
+            (_, None) if example.route.exchange.is_empty() => {
+                format!("give {losers} a dead-letter routing key: the name of the queue that should get them")
+            }
+            (_, Some(_)) if example.route.exchange.is_empty() => {
+                format!("declare a queue named {}, or correct the key{}", quote(&example.key), self.hint(id, example))
+            }
+            (ExchangeKind::Direct | ExchangeKind::Topic, Some(keys)) => {
+                let (keys, hint) = (describe::names(&keys, NAMED), self.hint(id, example));
+                format!("bind {queue} to {exchange} with {keys}, or correct the key{hint}")
+            }
+            (ExchangeKind::Direct, None) => match self.only_key(id, example) {
+                Some("") if !graph.exchange(id).is_predeclared() => format!("make {exchange} a fanout exchange"),
+                Some(key) => format!("give {losers} the dead-letter routing key {}", quote(key)),
+                None => {
+                    format!("give {losers} a dead-letter routing key, and bind {queue} to {exchange} with that key")
+                }
+            },
+            (ExchangeKind::Topic, None) => {
+                format!(
+                    "bind {queue} to {exchange} with \"#\", or with a dead-letter routing key that you give {losers}"
+                )
+            }
+            (ExchangeKind::Headers, _) => format!("bind {queue} to {exchange} with no conditions"),
+            _ => format!("bind {queue} to {exchange}"),
+        }
+    }
+
+    /// The remedy, if a binding of this exchange was written to match `key` and does not.
+    fn mend_binding(&mut self, id: ExchangeId, key: &str) -> Option<String> {
+        let (exchange, table) = (self.graph.exchange(id), self.graph.table(id));
+        let is_topic = exchange.options.kind == ExchangeKind::Topic;
+        let is_suspect = |&key: &&str| match is_topic {
+            true => key.is_empty() || key == "*",
+            false => !exchange.is_predeclared() && key.split('.').any(is_wildcard),
+        };
+        let suspects =
+            self.suspects.entry(id).or_insert_with(|| keys(table).filter(is_suspect).take(SUSPECTS).collect());
+        let would_match =
+            |pattern: &&str| Binding::queue("", "", *pattern).matches(&ExchangeKind::Topic, key.as_bytes(), &[]);
+        let suspect = quote(suspects.iter().copied().find(|pattern| is_topic || would_match(pattern))?);
+
+        let rules = [rule::WILDCARD_ON_DIRECT, rule::EMPTY_PATTERN, rule::LONE_STAR];
+        self.told.extend(rules.map(|rule| (rule, exchange.name.clone())));
+        Some(match is_topic {
+            true => format!("on {}, bind \"#\" in place of {suspect}", quote(&exchange.name)),
+            false => format!("make {} a topic exchange: a direct one takes {suspect} literally", quote(&exchange.name)),
+        })
+    }
+
+    /// `a queue`, or the one with no binding that was evidently declared for these dead letters.
+    fn idle_queue(&mut self, example: &Passage<'_>) -> String {
+        let (snapshot, loser) = (self.graph.snapshot, self.scope.name(example.last().0));
+        let guesses = example.route.key.into_iter().chain([&**example.route.exchange]).map(str::to_owned);
+        let guesses = guesses.chain(names::of_dead_letter_queues(loser));
+        // The one edge is from the default exchange.
+        let is_idle =
+            |&queue: &QueueId| self.graph.edges_into(Node::Queue(queue)).len() == 1 && !example.died_in(queue);
+        let Some(queue) = guesses.filter_map(|name| snapshot.queue_id(&name)).find(is_idle) else {
+            return "a queue".into();
+        };
+        self.told.insert((rule::UNBOUND_QUEUE, self.scope.name(queue).clone()));
+        format!("queue {}", quote(self.scope.name(queue)))
+    }
+
+    /// The key of all the bindings of `exchange`, if they have just one and lead to queues that did not fail.
+    fn only_key(&self, exchange: ExchangeId, example: &Passage<'_>) -> Option<&'a str> {
+        let table = self.graph.table(exchange);
+        let is_fit = |&(_, to): &(u32, Node)| matches!(to, Node::Queue(queue) if !example.died_in(queue));
+        keys(table).next().filter(|_| table.conditions.len() == 1 && table.bindings.iter().all(is_fit))
+    }
+
+    fn hint(&mut self, exchange: ExchangeId, example: &Passage<'_>) -> String {
+        self.hints.hint(&example.key, keys(self.graph.table(exchange)))
+    }
+}
+
+fn keys<'a>(table: &Table<'a>) -> impl Iterator<Item = &'a str> {
+    table.conditions.iter().filter_map(|it| if let Condition::Key(pattern) = it { Some(pattern.text()) } else { None })
+}

@@ -1,0 +1,130 @@
+//! Dead letters that go to queues which did not fail on them. A retry that returns to its own queue alone is sound.
+
+use ahash::{AHashMap, AHashSet};
+use leveret::{DeathReason, QueueId, Scratch};
+
+use super::passage::{Loops, Passage, Route, straight_to};
+use super::survey::Survey;
+use crate::check::Severity::{Error, Warning};
+use crate::check::finding::{Finding, rule};
+use crate::check::scope::{Scope, grouped, listed};
+use crate::describe;
+use crate::follow::Letter;
+use crate::messages::Publish;
+use crate::terminal::quote;
+
+/// The worst first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    /// A retry comes back to its own queue, and to others.
+    Spreads,
+    /// It waits in the delay queue of another queue, and so comes back there.
+    Strays,
+    /// A dead letter goes through an exchange that its publish did, and to the same queues.
+    Repeats,
+}
+
+struct Case<'p, 'a> {
+    kind: Kind,
+    passage: &'p Passage<'a>,
+    /// The queue that failed on the message.
+    culprit: QueueId,
+    siblings: Vec<QueueId>,
+}
+
+/// `circular` are the routes that have been reported as cycles.
+pub(super) fn inspect<'a>(
+    scope: Scope<'a>,
+    survey: &Survey<'a>,
+    circular: &AHashSet<Route<'a>>,
+    findings: &mut Vec<Finding>,
+) {
+    let passages = survey.passages.iter().filter(|it| it.deaths.len() > 1 || !circular.contains(&it.route));
+    let cases = passages.filter_map(|passage| case(scope, &survey.loops, passage));
+
+    let mut feeders = AHashMap::<_, AHashSet<_>>::new();
+    for passage in &survey.passages {
+        if let [.., (feeder, _), (queue, _)] = *passage.deaths {
+            feeders.entry(queue).or_default().insert(feeder);
+        }
+    }
+    for mut cases in grouped(cases, |case| (case.passage.route, case.passage.deaths.len() > 1)).into_values() {
+        cases.sort_by_key(|case| case.kind);
+        let cases = &cases[..cases.partition_point(|case| case.kind == cases[0].kind)];
+        let is_shared = feeders.get(&cases[0].passage.last().0).is_some_and(|feeders| feeders.len() > 1);
+        findings.push(finding(scope, survey, cases, is_shared));
+    }
+}
+
+fn case<'p, 'a>(scope: Scope<'_>, loops: &Loops, passage: &'p Passage<'a>) -> Option<Case<'p, 'a>> {
+    let others = |queues: &[QueueId]| -> Vec<_> {
+        queues.iter().copied().filter(|&queue| !passage.died_in(queue) && !scope.is_ignored(queue)).collect()
+    };
+    let (origin, (last, reason)) = (passage.origin(), passage.last());
+    let has_waited = passage.deaths.len() > 1 && reason == DeathReason::Expired;
+    let (kind, culprit, siblings) = match passage.retried_in() {
+        Some(queue) => (Kind::Spreads, queue, others(&passage.queues)),
+        // That a message could be published straight into a retry loop says nothing about the loop.
+        None if loops.is_delay_queue(origin) => return None,
+        None if !passage.repeats.is_empty() => (Kind::Repeats, origin, others(&passage.repeats)),
+        None if has_waited && passage.cut.is_empty() => {
+            let mut owners = others(&passage.queues);
+            owners.retain(|&queue| loops.returns(last, queue));
+            (Kind::Strays, origin, owners)
+        }
+        None => return None,
+    };
+    (!siblings.is_empty() && !scope.is_ignored(culprit)).then_some(Case { kind, passage, culprit, siblings })
+}
+
+/// `is_shared` tells that several queues dead-letter into the last queue of the first case.
+fn finding(scope: Scope<'_>, survey: &Survey<'_>, cases: &[Case<'_, '_>], is_shared: bool) -> Finding {
+    let Case { kind, passage, culprit, .. } = cases[0];
+    let culprits = scope.names(cases.iter().map(|case| case.culprit));
+    let all_siblings = || cases.iter().flat_map(|case| case.siblings.iter().copied());
+    let mut siblings = scope.names(all_siblings());
+    siblings.sort_unstable();
+
+    let (whose, others, last) =
+        (listed("queue", &culprits), listed("queue", &siblings), quote(scope.name(passage.last().0)));
+    let sent = format!(
+        "{last} dead-letters it to {} with the key {}",
+        describe::exchange(passage.route.exchange),
+        quote(&passage.key)
+    );
+    let message = match kind {
+        Kind::Spreads => format!("each retry of {whose} gives {others} another copy: {sent}"),
+        Kind::Strays => format!("a retry of {whose} comes back to {others} instead: {sent}"),
+        Kind::Repeats => format!("a dead letter of {whose} gives {others} a second copy of the message: {sent}"),
+    };
+    let remedy = match kind {
+        _ if passage.deaths.len() == 1 => {
+            format!("give {whose} a dead-letter exchange that only dead letters go through")
+        }
+        Kind::Repeats => format!("give {last} {}", straight_to(scope.name(culprit))),
+        Kind::Spreads if culprits.len() == 1 && !is_shared => return_by_name(scope, passage, culprit),
+        _ => format!(
+            "give each of {whose} a delay queue of its own, and let the two dead-letter to each other by name, \
+             through the exchange \"\""
+        ),
+    };
+    // A queue that gets nothing but dead letters may be there to log the retries.
+    let harms = kind == Kind::Spreads && all_siblings().any(|queue| !survey.unpublished.contains(&queue));
+    let finding = Finding::new(if harms { Error } else { Warning }, rule::RETRY_REACHES_SIBLINGS, message, remedy);
+    let affected = scope.names(cases.iter().map(|case| case.culprit).chain(all_siblings()));
+    passage.show(finding.at_queues(affected), scope)
+}
+
+/// A message that comes back by name has that name for its key, and must still find the delay queue the next time.
+fn return_by_name(scope: Scope<'_>, passage: &Passage<'_>, queue: QueueId) -> String {
+    let name = scope.name(queue);
+    let remedy = format!("give {} {}", quote(scope.name(passage.last().0)), straight_to(name));
+    let Some(next) = passage.deaths.windows(2).rfind(|pair| pair[0].0 == queue).map(|pair| pair[1].0) else {
+        return remedy;
+    };
+    let returned = Letter::published(&Publish::new("", &**name).headers(passage.message.headers.clone()));
+    match returned.die(scope.vhost.snapshot, queue, DeathReason::Rejected, &mut Scratch::new()) {
+        Ok(letter) if letter.queues.contains(&next) => remedy,
+        _ => format!("{remedy}, and {} {}", quote(name), straight_to(scope.name(next))),
+    }
+}

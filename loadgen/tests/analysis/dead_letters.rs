@@ -1,0 +1,359 @@
+//! Each kind of dead-letter mistake in other shapes, and the sound designs that resemble them.
+
+use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+use serde_json::{Value, json};
+
+use crate::check::{assert_example_holds, findings};
+use crate::{File, Sketch, json_lines, leveret, sketch};
+
+fn to(exchange: &str) -> Value {
+    json!({"x-dead-letter-exchange": exchange})
+}
+
+fn to_key(exchange: &str, key: &str) -> Value {
+    json!({"x-dead-letter-exchange": exchange, "x-dead-letter-routing-key": key})
+}
+
+fn with(mut arguments: Value, name: &str, value: impl Into<Value>) -> Value {
+    arguments[name] = value.into();
+    arguments
+}
+
+fn later(arguments: Value) -> Value {
+    with(arguments, "x-message-ttl", 5000)
+}
+
+fn alternating(name: &str, kind: &str, alternate: &str) -> Value {
+    json!({"name": name, "type": kind, "arguments": {"alternate-exchange": alternate}})
+}
+
+/// `work` takes `pattern` from the topic exchange `in`.
+fn work(pattern: &str, arguments: Value) -> Sketch {
+    sketch().exchange("in", "topic").queue("work", arguments).bind("in", "work", pattern)
+}
+
+/// `work` dead-letters to `out`, an exchange of this `kind`.
+fn failing(pattern: &str, kind: &str) -> Sketch {
+    work(pattern, to("out")).exchange("out", kind)
+}
+
+/// `work` retries by way of `pause`, which dead-letters as `back` says.
+fn retrying(pattern: &str, back: Value) -> Sketch {
+    failing(pattern, "fanout").queue("pause", later(back)).bind("out", "pause", "")
+}
+
+/// The one finding of `topology`, which has this label.
+#[track_caller]
+fn only(label: &str, topology: &Sketch) -> Value {
+    let file = topology.file();
+    let mut found = findings(&[&file]);
+    let labels = found.iter().map(|it| format!("{}[{}]", it["severity"], it["rule"]).replace('"', ""));
+    assert_eq!(Vec::from_iter(labels), [label], "{}\n{found:#?}", topology.json());
+    assert_example_holds(&file, &found[0]);
+    found.remove(0)
+}
+
+#[track_caller]
+fn assert_sound(topology: &Sketch) {
+    assert_eq!(findings(&[&topology.file()]), [] as [Value; 0], "{}", topology.json());
+}
+
+/// `topology` has one finding with this remedy, and `cured` has none.
+#[track_caller]
+fn assert_cures(label: &str, topology: &Sketch, remedy: &str, cured: &Sketch) {
+    let found = only(label, topology);
+    assert!(found["remedy"].as_str().unwrap().contains(remedy), "{found:#}");
+    assert_sound(cured);
+}
+
+#[test]
+fn losing_every_dead_letter_is_an_error_and_losing_some_a_warning() {
+    let inner = json!({"name": "inner", "type": "fanout", "internal": true});
+    let behind = |exchange| {
+        let topology = sketch().exchange("in", "direct").exchange_with(exchange).link("in", "inner", "a");
+        topology.queue("work", to("amq.direct")).bind("inner", "work", "").bind("amq.direct", "kept", "b")
+    };
+    let by_headers = sketch().queue("work", to("amq.match")).bind("amq.headers", "work", json!({"zone": "eu"}));
+    let by_policy = work("a.*", json!({})).policy("^work$", 0, json!({"dead-letter-exchange": "amq.topic"}));
+    for topology in [
+        failing("a.*", "topic").bind("out", "kept", "b.#"),
+        failing("a.*", "topic").exchange("on", "topic").link("out", "on", "a.#").bind("on", "kept", "a.*.*"),
+        behind(inner),
+        behind(json!({"name": "inner", "type": "fanout"})),
+        by_headers.bind("amq.match", "kept", json!({"zone": "us"})),
+        by_policy.bind("amq.topic", "kept", "b"),
+        work("a.*", to("")).queue("kept", json!({})).bind("in", "kept", "b"),
+        retrying("a.*", to("amq.direct"))
+            .bind("amq.direct", "work", "b")
+            .bind("amq.direct", "work", "c")
+            .queue("work", to_key("out", "z")),
+    ] {
+        only("error[unroutable-dead-letters]", &topology);
+    }
+
+    let strays = sketch().exchange_with(alternating("in", "topic", "rest")).exchange("rest", "fanout");
+    let strays = strays.bind("in", "other", "*").queue("work", to("amq.topic")).bind("rest", "work", "");
+    let swallowing = work("a.*", to("out")).exchange_with(alternating("out", "topic", "amq.fanout"));
+    let swallowing = swallowing.bind("amq.fanout", "kept", "").exchange("void", "fanout").link("out", "void", "*.b");
+    for (topology, key) in [
+        (
+            failing("a.#", "topic").bind("out", "kept", "a").bind("out", "kept", "a.*").bind("out", "kept", "a.*.*"),
+            "a.x.x.x",
+        ),
+        (failing("a.*", "direct").bind("out", "kept", "a.eu"), "a.x"),
+        (failing("a", "direct").bind("in", "work", "b").bind("out", "kept", "a"), "b"),
+        (strays.bind("amq.topic", "kept", "").bind("amq.topic", "kept", "*.*"), "x.x.x"),
+        (swallowing, "a.b"),
+    ] {
+        assert_eq!(only("warning[unroutable-dead-letters]", &topology)["example"]["routing_key"], key);
+    }
+}
+
+#[test]
+fn the_remedy_for_a_loss_fits_its_cause() {
+    let lost = "error[unroutable-dead-letters]";
+    let topic = failing("a.b", "topic").bind("out", "kept", "#");
+    assert_cures(lost, &failing("a.b", "direct").bind("out", "kept", "#"), r#"make "out" a topic exchange"#, &topic);
+    assert_cures(lost, &failing("a.b", "topic").bind("out", "kept", ""), r##"bind "#" in place of """##, &topic);
+    let other = failing("a.b", "topic").bind("out", "other", "z");
+    assert_cures(lost, &other, r##"bind a queue to "out" with "#""##, &other.clone().bind("out", "kept", "#"));
+
+    let keyed = failing("a.*", "direct").bind("out", "kept", "failed");
+    let cured = keyed.clone().queue("work", to_key("out", "failed"));
+    assert_cures(lost, &keyed, r#"give queue "work" the dead-letter routing key "failed""#, &cured);
+    assert_cures(lost, &keyed.queue("work", to_key("out", "faild")), r#"did you mean "failed"?"#, &cured);
+
+    let expired = json!({"x-match": "all-with-x", "x-first-death-reason": "expired"});
+    let headers = failing("a", "headers").bind("out", "late", expired);
+    assert_cures(lost, &headers, "with no conditions", &headers.clone().bind("out", "kept", json!({})));
+}
+
+#[test]
+fn a_retry_that_reaches_other_queues_is_found_however_it_goes() {
+    let back = || retrying("order.*.placed", to("in"));
+    let tagged = sketch().queue("work", to_key("", "pause")).queue("pause", later(to("amq.headers")));
+    let tagged = tagged.bind("amq.headers", "work", json!({"kind": "order"}));
+    let by_policy = failing("a", "fanout").bind("out", "pause", "");
+    let by_policy = by_policy.policy("pause", 0, json!({"message-ttl": 9, "dead-letter-exchange": "in"}));
+    let hub = retrying("a", to("hub")).exchange("hub", "fanout").link("hub", "in", "");
+    for topology in [
+        back().bind("in", "mail", "order.eu.*"),
+        back().exchange("on", "fanout").link("in", "on", "*.*.placed").bind("on", "mail", ""),
+        back().queue("work", with(to("out"), "x-queue-type", "quorum")).bind("in", "mail", "#"),
+        back()
+            .queue("pause", later(to_key("", "longer")))
+            .queue("longer", later(to_key("in", "order.again.placed")))
+            .bind("in", "mail", "#"),
+        tagged.bind("amq.headers", "mail", json!({"zone": "eu"})),
+        by_policy.bind("in", "mail", "a"),
+        hub.bind("in", "mail", "a"),
+        work("a", to("in")).bind("in", "mail", "a"),
+    ] {
+        assert_eq!(only("error[retry-reaches-siblings]", &topology)["queues"], json!(["work", "mail"]));
+    }
+    let borrowed = retrying("a", to_key("", "work")).queue("mail", to("out")).bind("in", "mail", "b");
+    assert_eq!(only("warning[retry-reaches-siblings]", &borrowed)["queues"], json!(["mail", "work"]));
+    let audited = work("a", to_key("in", "failed")).bind("in", "kept", "failed").bind("in", "audit", "#");
+    assert_eq!(only("warning[retry-reaches-siblings]", &audited)["queues"], json!(["work", "audit"]));
+}
+
+#[test]
+fn the_remedy_for_a_retry_holds_for_the_second_attempt_and_for_other_queues() {
+    let spreads = "error[retry-reaches-siblings]";
+    let narrow =
+        failing("a", "topic").queue("pause", later(to("in"))).bind("out", "pause", "a").bind("in", "mail", "a");
+    let half = narrow.clone().queue("pause", later(to_key("", "work")));
+    only("warning[unroutable-dead-letters]", &half);
+    let remedy = r#", and "work" the dead-letter exchange "" and the dead-letter routing key "pause""#;
+    assert_cures(spreads, &narrow, remedy, &half.queue("work", to_key("", "pause")));
+
+    let shared = retrying("a", to("in")).bind("in", "mail", "a").queue("other", to("out")).bind("in", "other", "b");
+    let cured = shared.clone().queue("work", to_key("", "own")).queue("own", later(to_key("", "work")));
+    assert_cures(spreads, &shared, "a delay queue of its own", &cured);
+}
+
+#[test]
+fn a_cycle_is_found_whatever_drives_it() {
+    let catch_all = json!({"message-ttl": 60_000, "dead-letter-exchange": "amq.fanout"});
+    let everywhere = work("a", json!({})).bind("amq.fanout", "dead", "");
+    let cured = everywhere.clone().policy("work", 0, catch_all.clone());
+    assert_cures("error[dead-letter-cycle]", &everywhere.policy(".*", 0, catch_all), r#"off queue "dead""#, &cured);
+
+    let bounded = |arguments| retrying("a", to_key("", "work")).queue("work", with(arguments, "x-max-length", 5));
+    let refusing = bounded(with(to("out"), "x-overflow", "reject-publish"));
+    assert_cures("warning[dead-letter-cycle]", &bounded(to("out")), "to reject-publish", &refusing);
+
+    let ring = retrying("a", to_key("", "b")).queue("b", later(to_key("", "c"))).queue("c", later(to_key("", "pause")));
+    let limited = with(with(to("in"), "x-queue-type", "quorum"), "x-delivery-limit", 3);
+    let only_eu = work("a.*", later(to("out"))).exchange_with(alternating("out", "topic", "amq.fanout"));
+    let only_eu = only_eu.bind("amq.fanout", "kept", "").bind("out", "work", "*.eu");
+    for topology in
+        [ring, work("a", later(to("in"))), work("a", with(to("in"), "x-max-length", 1)), work("a", limited), only_eu]
+    {
+        only("error[dead-letter-cycle]", &topology);
+    }
+}
+
+#[test]
+fn a_dead_letter_in_the_queue_of_another_is_found_by_names_or_keys() {
+    let pair = |kind, [first, second]: [Value; 2]| {
+        let topology = sketch().exchange("out", kind).queue("OrderQueue", first).queue("MailQueue", second);
+        topology.bind("amq.direct", "OrderQueue", "paid").bind("amq.direct", "MailQueue", "paid")
+    };
+    let keyed = |kind, second| pair(kind, [to_key("out", "one"), to_key("out", second)]);
+    for topology in [
+        pair("fanout", [to("out"), to("out")]).bind("out", "order-graveyard", "").bind("out", "mail-graveyard", ""),
+        keyed("topic", "two").bind("out", "dlq.order", "one").bind("out", "dlq.mail", "#"),
+        keyed("direct", "one").bind("out", "order.dlq", "one").bind("out", "mail.dlq", "two"),
+        keyed("fanout", "two").bind("out", "left", "one").bind("out", "right", "two"),
+    ] {
+        only("warning[wrong-dead-letter-queue]", &topology);
+    }
+    assert_sound(&pair("fanout", [to("out"), to("out")]).bind("out", "order.dlq", "").bind("out", "archive", ""));
+    assert_sound(
+        &keyed("topic", "two")
+            .bind("out", "order.dlq", "one")
+            .bind("out", "mail.dlq", "two")
+            .bind("out", "all.dlq", "#"),
+    );
+}
+
+#[test]
+fn settings_that_let_messages_go_are_found() {
+    let kept = || failing("a", "fanout").bind("out", "kept", "");
+    only("warning[dead-letters-expire]", &kept().queue("kept", later(json!({}))));
+    only("warning[dead-letters-expire]", &kept().policy("", 0, json!({"message-ttl": 86_400_000})));
+    only("warning[dead-letters-expire]", &kept().policy("", 0, json!({"expires": 86_400_000})));
+    assert_sound(&kept().policy("kept", 0, json!({"message-ttl": 86_400_000})));
+
+    let waiting = || retrying("a", to_key("", "work"));
+    let expiring = waiting().policy("pause", 0, json!({"expires": 5000}));
+    assert_cures("error[queue-expires-first]", &expiring, r#"take "expires" out of policy"#, &waiting());
+    assert_sound(&waiting().policy("pause", 0, json!({"expires": 5001})));
+
+    let unused = work("a", later(json!({}))).exchange("app.dlx", "direct").bind("app.dlx", "app.dlq", "failed");
+    let cured = unused.clone().queue("work", later(to_key("app.dlx", "failed")));
+    assert_cures("warning[unused-dead-letter-exchange]", &unused, r#"the dead-letter exchange "app.dlx""#, &cured);
+}
+
+#[test]
+fn policies_are_faulted_only_for_what_is_lost() {
+    let limited = || work("a", json!({})).bind("in", "other", "b").policy("", 1, json!({"max-length": 10}));
+    let ttl = json!({"message-ttl": 9});
+    let both = limited().policy("work", 2, json!({"message-ttl": 9, "max-length": 10}));
+    assert_cures("warning[policy-hidden]", &limited().policy("work", 2, ttl), r#"add {"max-length":10} to"#, &both);
+    only("warning[policy-hidden]", &limited().policy("work", 0, json!({"max-length": 5})));
+    only("warning[policy-tie]", &limited().policy("work", 1, json!({"max-length": 5})));
+    assert_sound(&limited().policy("work", 2, json!({"max-length": 5})));
+    assert_sound(&limited().policy("work", 1, json!({"max-length": 10})));
+
+    let mixed = work("a", json!({})).policy("", 0, json!({"max-length": 10, "delivery-limit": 3}));
+    let cured = mixed.clone().policy("work", 1, json!({"max-length": 10}));
+    assert_cures("warning[policy-hidden]", &mixed, r#"a higher priority and only {"max-length":10}"#, &cured);
+}
+
+#[test]
+fn sound_designs_get_no_finding() {
+    let quorum = |arguments| with(with(arguments, "x-queue-type", "quorum"), "x-delivery-limit", 3);
+    let one_exchange = work("job", to_key("in", "job.wait")).queue("wait", later(to_key("in", "job")));
+    let shared = retrying("a.*", to("in")).queue("mail", to("out")).bind("in", "mail", "b.*");
+    let requeue = retrying("a.*", to("again")).exchange("again", "topic").bind("again", "work", "#");
+    let mut ring = sketch().exchange("ring", "x-consistent-hash").queue("pause", later(to("ring")));
+    ring = ring.bind("amq.fanout", "pause", "");
+    for shard in ["a", "b", "c"] {
+        ring = ring.queue(shard, to("amq.fanout")).bind("ring", shard, "1");
+    }
+    let by_origin = failing("a", "headers").queue("mail", to("out")).bind("in", "mail", "a");
+    let from = |queue: &str| json!({"x-match": "all-with-x", "x-first-death-queue": queue});
+    for topology in [
+        retrying("a.*", to("in")).bind("in", "mail", "b.*"),
+        retrying("a", to_key("", "work")).bind("in", "mail", "a").bind("out", "retry.log", ""),
+        retrying("a", to_key("", "work")).queue("work", quorum(to("out"))),
+        one_exchange.bind("in", "wait", "job.wait").bind("in", "log", "job.wait"),
+        shared,
+        requeue.bind("in", "mail", "#"),
+        ring,
+        by_origin.bind("out", "work.dlq", from("work")).bind("out", "mail.dlq", from("mail")),
+        failing("a.#", "topic").bind("out", "kept", "a").bind("out", "kept", "a.*.#"),
+        failing("a", "fanout").bind("out", "audit", "").bind("in", "audit", "#"),
+        failing("a", "fanout").queue("kept", json!({"x-queue-type": "quorum"})).bind("out", "kept", ""),
+        work("a", json!({})).bind("amq.fanout", "dead", "").policy(
+            "",
+            0,
+            json!({"dead-letter-exchange": "amq.fanout"}),
+        ),
+        work("a", later(json!({}))).bind("in", "mail", "a").queue("scheduled", later(to_key("in", "a"))),
+    ] {
+        assert_sound(&topology);
+    }
+}
+
+#[test]
+fn one_cause_is_one_finding_less_what_is_ignored() {
+    let many = |exchange: &str| {
+        let names = (0..14).map(|n| format!("q{n}"));
+        names.fold(sketch(), |all, name| all.queue(&name, to_key(exchange, &name)).bind("amq.direct", &name, &*name))
+    };
+    let unbound = many("out").exchange("out", "direct");
+    let leading_nowhere = unbound.clone().exchange("void", "fanout").link("out", "void", "q0");
+    for (label, topology) in [
+        ("error[missing-dead-letter-exchange]", many("absent")),
+        ("error[dead-end]", unbound),
+        ("error[dead-end]", leading_nowhere),
+    ] {
+        assert_eq!(only(label, &topology)["queues"].as_array().unwrap().len(), 14);
+        let file = topology.file();
+        assert_eq!(findings(&[&file, "--ignore", "^q[0-9]$"])[0]["queues"], json!(["q10", "q11", "q12", "q13"]));
+        assert!(findings(&[&file, "--ignore", "^q", "--ignore", "^(out|void)$"]).is_empty());
+    }
+    let tapped = retrying("a", to("in")).bind("in", "tap.1", "#").file();
+    leveret(&["check", &tapped, "--strict", "--ignore", r"^tap\."]).assert_prints(0, &["in 2 queues and 2 bindings"]);
+    leveret(&["check", &tapped, "--ignore", "("]).assert_refuses("unclosed group");
+}
+
+#[test]
+fn the_one_overlap_among_thousands_of_retries_is_found() {
+    let mut large = sketch().exchange("in", "topic").queue("pause", later(to("in"))).bind("amq.fanout", "pause", "");
+    for n in 0..3000 {
+        large = large.queue(&format!("q{n}"), to("amq.fanout")).bind("in", &format!("q{n}"), format!("*.t{n}.#"));
+    }
+    let found = only("error[retry-reaches-siblings]", &large.bind("in", "mail", "eu.t1777.*.late"));
+    assert_eq!(found["queues"], json!(["q1777", "mail"]));
+}
+
+/// Rejects every key of up to four words, and compares with what `check` says.
+#[test]
+fn losses_and_duplicates_agree_with_brute_force() {
+    let mut keys = vec![String::new()];
+    for length in 1..=4 {
+        let digits = |n: u32| (0..length).map(move |place| ["a", "b", "z"][(n / 3u32.pow(place) % 3) as usize]);
+        keys.extend((0..3u32.pow(length)).map(|n| Vec::from_iter(digits(n)).join(".")));
+    }
+    let messages: Vec<_> = keys.iter().map(|key| json!({"exchange": "in", "routing_key": key})).collect();
+    let (messages, mut rng, mut faulty) = (File::of_lines(&messages), SmallRng::seed_from_u64(1), [0; 2]);
+    for _ in 0..150 {
+        let mut pattern = || {
+            let words = (0..rng.random_range(1..=2)).map(|_| *["a", "b", "*", "#"].choose(&mut rng).unwrap());
+            Vec::from_iter(words).join(".")
+        };
+        let topology = failing(&pattern(), "topic").bind("in", "mail", pattern()).queue("pause", later(to("in")));
+        let topology = topology.bind("out", "pause", pattern()).exchange("on", "topic").link("out", "on", pattern());
+        let file = topology.bind("on", "kept", pattern()).file();
+
+        let journeys =
+            json_lines(&leveret(&["route", &file, "--messages", &messages, "--reject", "work", "--json"]).stdout);
+        let found = findings(&[&file]);
+        for (kind, (end, rule)) in
+            [("lost_from", "unroutable-dead-letters"), ("duplicated_in", "retry-reaches-siblings")].iter().enumerate()
+        {
+            let happens = journeys.iter().any(|line| line["journey"][end] != json!([]));
+            let reported = found.iter().find(|finding| finding["rule"] == *rule);
+            assert!(reported.is_some() || !happens, "{end}: {}", std::fs::read_to_string(&*file).unwrap());
+            reported.iter().for_each(|finding| assert_example_holds(&file, finding));
+            faulty[kind] += usize::from(happens);
+        }
+    }
+    assert!(faulty.iter().all(|count| (15..135).contains(count)), "{faulty:?}");
+}
