@@ -9,7 +9,7 @@ use clap_complete::Shell;
 
 use crate::load::{run, sweep};
 use crate::provenance::without_credentials;
-use crate::{bench, check, compare, diff, interrupt, presets, route, terminal};
+use crate::{bench, check, compare, diff, graph, interrupt, presets, route, terminal};
 
 /// The exit status for bad input or usage, as clap has it too.
 const BAD_INPUT: u8 = 2;
@@ -43,6 +43,7 @@ enum Command {
     Route(route::Args),
     Check(check::Args),
     Diff(diff::Args),
+    Graph(graph::Args),
     Compare(compare::Args),
     /// List the built-in topologies
     Presets,
@@ -77,6 +78,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Route(args) => route::execute(args),
         Command::Check(args) => check::execute(args),
         Command::Diff(args) => diff::execute(args),
+        Command::Graph(args) => graph::execute(args),
         Command::Compare(args) => compare::execute(args),
         Command::Presets => presets::execute(),
         Command::Run(args) => run::execute(args),

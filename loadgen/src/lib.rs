@@ -9,6 +9,7 @@ pub mod compare;
 pub mod describe;
 pub mod diff;
 pub mod follow;
+pub mod graph;
 pub mod heap;
 pub mod ignore;
 pub mod interrupt;

@@ -6,7 +6,7 @@ use std::collections::hash_map;
 
 use ahash::{AHashMap, RandomState};
 use indexmap::IndexSet;
-use leveret::{ExchangeId, Header};
+use leveret::{ExchangeId, ExchangeKind, Header, Headers};
 
 use super::budget::{Budget, Undecided};
 use super::condition::{BCC, CC, Condition, Pick, Picker};
@@ -60,9 +60,15 @@ impl<'a> Entry<'a> {
         Self { graph, exchange, key: None, headers: &[] }
     }
 
-    /// Where messages that enter here may end, nearest first: queues, and plugins, whose doings are unknown.
-    /// Each edge is judged alone, so no message may get to some of them.
+    /// The nodes [behind](Self::behind) it where a message may end: queues, and plugins, whose doings are unknown.
     pub fn ends(self, budget: &Budget) -> Result<Vec<Node>, Undecided> {
+        let is_plugin = |id| matches!(self.graph.exchange(id).options.kind, ExchangeKind::Plugin(_));
+        Ok(self.behind(budget)?.filter(|node| node.exchange().is_none_or(is_plugin)).collect())
+    }
+
+    /// Its exchange and all that messages may get to from there, nearest first. Each edge is judged alone, so there may
+    /// be no message that takes a whole way.
+    pub fn behind(self, budget: &Budget) -> Result<impl Iterator<Item = Node> + use<>, Undecided> {
         let (mut nodes, mut visited) = (IndexSet::<_, RandomState>::from_iter([Node::Exchange(self.exchange)]), 0);
         while let Some(&node) = nodes.get_index(visited) {
             visited += 1;
@@ -73,8 +79,7 @@ impl<'a> Entry<'a> {
             let open = self.graph.edges_from(exchange).filter(|edge| edge.condition.is_none_or(is_open));
             nodes.extend(open.map(|edge| edge.to));
         }
-        let is_plugin = |id| matches!(self.graph.exchange(id).options.kind, leveret::ExchangeKind::Plugin(_));
-        Ok(nodes.into_iter().filter(|node| node.exchange().is_none_or(is_plugin)).collect())
+        Ok(nodes.into_iter())
     }
 
     /// What `condition` asks of a message before it is changed. `None` if no message can match it afterwards.
@@ -110,7 +115,7 @@ impl<'a> Entry<'a> {
         // Of two headers with one name, the first counts.
         let headers = self.headers.iter().chain(message.headers.iter().filter(|(name, _)| !self.drops(name)));
         let key = self.key.unwrap_or(&message.routing_key);
-        Cow::Owned(Publish::new("", key).headers(headers.cloned().collect::<leveret::Headers>()))
+        Cow::Owned(Publish::new("", key).headers(headers.cloned().collect::<Headers>()))
     }
 
     /// The places of the conditions of `exchange` that `example` matches.

@@ -1,6 +1,6 @@
 //! The search itself.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::iter;
 
 use ahash::AHashMap;
@@ -84,15 +84,17 @@ impl<'a> Question<'a> {
         Ok(plainer.unwrap_or_default().or(example))
     }
 
-    /// Grows ways backwards from their targets, breadth first, and drops each as soon as no message can take it.
+    /// Grows ways backwards from their targets, the one nearest to its entry first, and drops each as soon as no
+    /// message can take it.
     fn search(&self, budget: &Budget) -> Result<Option<Example<'a>>, Undecided> {
         let Some(example) = self.avoid(self.given.clone(), budget)? else { return Ok(None) };
         if self.reaches_all(&example, budget)? {
             return Ok(Some(example));
         }
-        let mut pending = VecDeque::from([Way { demands: self.given.clone(), goal: 0, exchanges: Vec::new() }]);
+        let start = Way { demands: self.given.clone(), goal: 0, exchanges: Vec::new() };
+        let (mut pending, mut ways_made) = (BTreeMap::from([((0, 0, 0), start)]), 0);
         let mut tried = AHashMap::<_, Vec<Vec<Demand>>>::new();
-        while let Some(way) = pending.pop_front() {
+        while let Some((_, way)) = pending.pop_first() {
             let (entry, target) = self.reaches[way.goal];
             let downstream = entry.graph.downstream(entry.exchange, budget)?;
             let edges: Box<dyn Iterator<Item = Edge>> = match way.head().unwrap_or(target) {
@@ -104,9 +106,11 @@ impl<'a> Question<'a> {
             };
             for edge in edges {
                 budget.spend(1 + way.exchanges.len() / 16)?;
-                if !downstream.contains(&edge.from) || way.exchanges.contains(&edge.from) {
+                let Some(nearness) =
+                    downstream.get_index_of(&edge.from).filter(|_| !way.exchanges.contains(&edge.from))
+                else {
                     continue;
-                }
+                };
                 let Some(longer) = way.after(edge, entry) else { continue };
                 // A way that demands all that another from the same exchange does cannot succeed where that fails.
                 let others = tried.entry((way.goal, edge.from)).or_default();
@@ -120,7 +124,8 @@ impl<'a> Question<'a> {
                 if longer.goal == self.reaches.len() || self.reaches_all(&example, budget)? {
                     return Ok(Some(example));
                 }
-                pending.push_back(longer);
+                ways_made += 1;
+                pending.insert((self.reaches.len() - longer.goal, nearness, ways_made), longer);
             }
         }
         Ok(None)

@@ -5,6 +5,7 @@ mod compare;
 mod dead_letters;
 mod diff;
 mod fates;
+mod graph;
 mod guide;
 mod mistakes;
 mod route;

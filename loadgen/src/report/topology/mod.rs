@@ -1,28 +1,22 @@
 //! The drawing of a topology, with a run's traffic on its edges and the findings of `check` marked.
-//!
-//! [`flow`] works out what went where, [`graph`] picks what is worth showing, [`layout`] places it and [`drawing`]
-//! writes the SVG.
 
-mod drawing;
 mod flow;
-mod graph;
-mod layout;
 
 use std::cmp::Reverse;
 
 use anyhow::Result;
 use maud::{Markup, html};
 
-use self::flow::Flow;
-use self::graph::Graph;
 use super::page::name;
 use crate::check::{self, Finding, Severity};
+use crate::graph::{self, Room, Subject, svg};
 use crate::messages::Publish;
 use crate::run::plan::Plan;
 use crate::terminal::{clip, counted, thousands};
-use crate::vhost;
+use crate::vhost::{self, Vhost};
 
 const VHOSTS_DRAWN: usize = 3;
+const ROOM: Room = Room { exchanges: 16, queues: 48, conditions: 3 };
 /// If there are more findings than this, only the first few of each rule are listed.
 const MOST_FINDINGS: usize = 24;
 const FINDINGS_PER_RULE: usize = 3;
@@ -61,25 +55,33 @@ fn section(plan: &Plan, vhost: usize, sent: &[(usize, u64)]) -> Result<Markup> {
     let per_rule = if findings.len() > MOST_FINDINGS { FINDINGS_PER_RULE } else { MOST_FINDINGS };
     let listed: Vec<&Finding> = by_rule.flat_map(|alike| alike.iter().take(per_rule)).collect();
 
-    let flow = Flow::trace(snapshot, plan, sent)?;
-    let graph = Graph::new(topology, snapshot, &flow, &listed);
+    let flow = flow::trace(snapshot, plan, sent)?;
+    let marks: Vec<_> = listed.iter().copied().map(mark).collect();
+    let subject = Subject { vhost: Vhost { topology, snapshot }, focus: None, flow: Some(&flow), findings: &marks };
+    let diagram = subject.diagram(ROOM);
     let anchor = format!("finding-{vhost}");
     Ok(html! {
         section.card.topology {
             h2 { "Topology" @if plan.vhosts.len() > 1 { " of " (name(vhost_name)) } }
             p {
-                "Messages along each edge"
+                "Published messages along each edge"
                 @if flow.estimated { ", estimated from a sample" }
-                @if graph.abridged { ". Only the busiest are drawn" }
+                @if diagram.abridged { ". Only the busiest are drawn" }
                 " " span.key.flowing { "binding" }
                 " " span.key.alternate { "alternate exchange" }
+                " " span.key.dead { "dead letters" }
                 " " span.key.idle { "no traffic" }
             }
             p.when-narrow { "Scroll sideways for the queues →" }
-            div.scroll tabindex="0" { (drawing::draw(&graph, &anchor)) }
+            div.scroll tabindex="0" { (svg::inline(&diagram, &anchor)) }
         }
         (list(&listed, findings.len(), &anchor))
     })
+}
+
+fn mark(finding: &Finding) -> graph::Finding<'_> {
+    let (exchange, queue) = (finding.exchange.as_deref(), finding.queue.as_deref());
+    graph::Finding { exchange, queue, class: tone(finding.severity) }
 }
 
 fn list(listed: &[&Finding], total: usize, anchor: &str) -> Markup {

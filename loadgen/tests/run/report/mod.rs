@@ -40,13 +40,22 @@ fn edges_carry_the_messages_that_took_them() {
     let page = report(&Shop::new(), "run SHOP -C 4000", 0);
     for text in [
         "4,000 published to orders",
-        "orders → audit\n3,000 messages by 1 binding\n&quot;order.#&quot;",
+        "orders → audit\n3,000 messages by 1 binding\norder.#",
         "orders → europe\n2,000 messages",
         "orders → asia\n0 messages",
         "4,000 in, 1,000 unmatched",
         "Every copy accounted for",
         "do not predict a broker",
     ] {
+        assert!(page.contains(text), "no {text:?} in {page}");
+    }
+}
+
+#[test]
+fn the_drawing_shows_keys_types_and_dead_letters() {
+    let page = report(&Shop::from_case("definitions/shop"), "run SHOP -C 100", 0);
+    for text in [">order.eu.#</text>", ">classic · max 100,000</text>", "orders.eu → shop.dlx\ndead letters\nas orders"]
+    {
         assert!(page.contains(text), "no {text:?} in {page}");
     }
 }
