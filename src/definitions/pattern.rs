@@ -253,7 +253,9 @@ impl<'p> Rewriter<'p> {
         match self.next().ok_or(Fault::Invalid("it ends with a backslash"))? {
             b'Q' => self.quoted().iter().for_each(|&byte| self.literal(byte)),
             b'E' => {}
-            assertion @ (b'b' | b'B' | b'A' | b'z' | b'Z' | b'K') => {
+            b'b' => self.word_boundary(['=', '!', '!', '=']),
+            b'B' => self.word_boundary(['=', '=', '!', '!']),
+            assertion @ (b'A' | b'z' | b'Z' | b'K') => {
                 self.write(format_args!(r"\{}", char::from(assertion)), false);
             }
             b'G' => self.write(r"\A", false),
@@ -279,6 +281,17 @@ impl<'p> Rewriter<'p> {
             },
         }
         Ok(())
+    }
+
+    /// The regex engine's own `\b` knows only ASCII words. Each of the two alternatives looks behind and then ahead
+    /// for a byte of a word, and `signs` say whether it must be there.
+    fn word_boundary(&mut self, signs: [char; 4]) {
+        let word = named_class(b"word").expect("a known class");
+        for (before, sign) in ["(?:(?<", ")(?", ")|(?<", ")(?"].into_iter().zip(signs) {
+            self.write(format_args!("{before}{sign}"), false);
+            self.write_class(false, &word);
+        }
+        self.write("))", false);
     }
 
     /// The escapes that mean the same inside a class and outside.

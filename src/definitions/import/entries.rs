@@ -173,7 +173,7 @@ impl<'s> Judge<'s> {
 
     /// Other parameters belong to plugins, and hold passwords.
     fn parameter(&mut self, entry: &Entry<'_>) -> Option<Object> {
-        if entry.get("component")?.as_str()? != OPERATOR_POLICY {
+        if self.text(entry, "component")? != OPERATOR_POLICY {
             return None;
         }
         let fields = if let Some(Value::Table(fields)) = entry.get("value") { &fields[..] } else { &[] };
@@ -181,7 +181,7 @@ impl<'s> Judge<'s> {
     }
 
     fn policy(&mut self, entry: &Entry<'_>, fields: &[Header<'_>], operator: bool) -> Option<Object> {
-        let name = self.text(entry, "name");
+        let name = if operator { entry.get("name").and_then(Value::as_str) } else { self.text(entry, "name") };
         settings::check_policy(fields, operator, self.version, &mut self.faults);
         Some(Object::Policy(name?.into()))
     }
@@ -268,6 +268,9 @@ impl<'s> Judge<'s> {
 
     fn check_binding(&mut self, kind: &str, key: Option<&Value<'_>>, arguments: &[Header<'_>]) {
         let text = key.and_then(Value::as_str);
+        if let Some(key) = key.filter(|key| text.is_none() && **key != Value::Void) {
+            return self.fault(format!(r#""routing_key" must be a string, not {}"#, kind_of(key)), "Put it in quotes.");
+        }
         let hashes = || text.unwrap_or_default().split('.').filter(|word| *word == "#").count();
         match kind {
             "headers" => {

@@ -115,6 +115,8 @@ fn structural_changes() -> Vec<Vec<(&'static str, Value)>> {
         changes.extend(values.as_array().unwrap().iter().map(|value| vec![(place, value.clone())]));
     }
     for (kind, place, values) in [
+        ("fanout", "/bindings/0/routing_key", json!([404, null])),
+        ("headers", "/bindings/0/routing_key", json!([404])),
         ("topic", "/bindings/0/routing_key", json!(["#.a.#.b.#", 404, null])),
         ("headers", "/bindings/0/arguments", json!([{"x-match": "any-with-x"}, {"x-match": "most"}, {"x-match": 1}])),
         ("x-consistent-hash", "/bindings/0/routing_key", json!(["0", "+2", "one", 1])),
@@ -133,7 +135,7 @@ fn structural_changes() -> Vec<Vec<(&'static str, Value)>> {
 #[test]
 #[ignore = "needs RabbitMQ: see scripts/broker.sh"]
 fn rabbitmq_refuses_just_what_is_judged_refused() {
-    let (node, mut rng) = (Node::take(), SmallRng::seed_from_u64(1));
+    let (node, mut rng) = (Node::take(), SmallRng::seed_from_u64(3));
     let mut files = Vec::new();
     for change in structural_changes() {
         files.push(change.into_iter().fold(sound_file(files.len()), |file, (place, value)| with(file, place, value)));
@@ -145,8 +147,11 @@ fn rabbitmq_refuses_just_what_is_judged_refused() {
             files.push(file);
         }
     }
-    for _ in 0..1500 {
-        files.push(with_setting(sound_file(files.len()), &mut rng));
+    // An import takes the broker a while, and most pairs of setting and value are refused, so draw each kind apart.
+    let is_sound = |file: &str| import::judge(file, Some(Version::V4_2)).unwrap().refusals.is_empty();
+    for wants_sound in [true, false].repeat(100) {
+        let mut drawn = std::iter::repeat_with(|| with_setting(sound_file(files.len()), &mut rng));
+        files.extend(drawn.find(|file| is_sound(&file.to_string()) == wants_sound));
     }
     let files = Vec::from_iter(files.iter().map(Value::to_string));
 
@@ -162,14 +167,14 @@ fn rabbitmq_refuses_just_what_is_judged_refused() {
     );
     let imported = node.holds_for_each(&imports, &files);
     node.ctl(&["delete_vhost", VHOST]);
-    assert_agree(&files, &imported, |file| import::judge(file, Some(Version::V4_2)).unwrap().refusals.is_empty());
+    assert_agree(&files, &imported, is_sound);
 }
 
 #[test]
 #[ignore = "needs RabbitMQ: see scripts/broker.sh"]
 fn patterns_compile_and_match_as_on_rabbitmq() {
     const PARTS: &str = r"a b A ä 1 . \. - _ ^ $ * + ? | ( ) (?: (?i) (?! (?<= (?<n> [ [^ ] a-z { } {2} {1,} {,2} && < \Q \E
-        \w \W \d \s \b \< \y \x61 \055 \p{L} [:alpha:] [:^digit:] (a|b) [a-] .*";
+        \w \W \d \s \b \B \< \y \x61 \055 \p{L} [:alpha:] [:^digit:] (a|b) [a-] .*";
     const NAMES: [&str; 7] = ["a", "ab", "A.b", "aa-1", "äb", "b_ {2}", "[a]<&"];
     let (node, mut rng) = (Node::take(), SmallRng::seed_from_u64(2));
     let parts = Vec::from_iter(PARTS.split_whitespace());
