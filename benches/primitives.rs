@@ -4,63 +4,84 @@
 
 #[path = "../src/cpu.rs"]
 mod cpu;
+#[path = "../src/id.rs"]
+mod id;
 #[path = "../src/sync/mod.rs"]
 mod sync;
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use std::hint::black_box;
 use std::sync::{Arc, Mutex, mpsc};
-use sync::{Claim, Link, Stack, Unique};
+use sync::{Biased, Cursor, Item, List, Run, Unique, epoch, fence};
 
-/// Gives a message to some queues, takes the copies back, and writes the message again.
+type Message = [u64; 16];
+
+/// Gives a message to some queues, and drops the copies.
 fn copies(criterion: &mut Criterion) {
     for count in [1, 4] {
-        let (queues, mut group) = (vec![(); count], criterion.benchmark_group(format!("{count} copies")));
-        let (mut spare, mut copies) = (Some(Unique::new(0_u64)), Vec::new());
+        let mut group = criterion.benchmark_group(format!("{count} copies"));
         group.bench_function("Shared", |bencher| {
-            bencher.iter(|| {
-                let mut message = spare.take().unwrap();
-                *message += 1;
-                message.distribute(&queues, |(), copy| copies.push(copy));
-                spare = black_box(&mut copies).drain(..).find_map(|copy| copy.release());
-            })
+            bencher.iter(|| Unique::new(Message::default).split(count).for_each(|copy| drop(black_box(copy))))
         });
-        let (mut spare, mut copies) = (Some(Arc::new(0_u64)), Vec::new());
         group.bench_function("Arc", |bencher| {
-            bencher.iter(|| {
-                let mut message = spare.take().unwrap();
-                *Arc::get_mut(&mut message).unwrap() += 1;
-                copies.extend(std::iter::repeat_n(message, count));
-                spare = black_box(&mut copies).drain(..).find(|copy| Arc::strong_count(copy) == 1);
-            })
+            let copies = || std::iter::repeat_n(Arc::new(Message::default()), count);
+            bencher.iter(|| copies().for_each(|copy| drop(black_box(copy))))
         });
     }
 }
 
-/// Passes eight parcels through a queue.
+/// Makes 256 messages on this thread, and has another read and drop them.
+fn hand_over(criterion: &mut Criterion) {
+    fn bench<M: std::ops::Deref<Target = Message> + Send>(bencher: &mut criterion::Bencher, make: impl Fn() -> M) {
+        let (sender, receiver) = mpsc::sync_channel::<Vec<M>>(16);
+        std::thread::scope(|scope| {
+            scope.spawn(|| receiver.into_iter().flatten().map(|message| message[15]).sum::<u64>());
+            bencher.iter(move || sender.send((0..256).map(|_| make()).collect()));
+        });
+    }
+    let mut group = criterion.benchmark_group("256 messages to another thread");
+    group.bench_function("pool", |bencher| bench(bencher, || Unique::new(Message::default)));
+    group.bench_function("Box", |bencher| bench(bencher, Box::<Message>::default));
+}
+
+/// Gives 256 messages to 16 queues, whose consumers drop them as batches.
+fn runs(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("256 messages to 16 queues");
+    let messages = || (0..256).map(|_| Unique::new(Message::default));
+    group.bench_function("Run", |bencher| bencher.iter(|| black_box(Vec::from_iter(Run::split(messages(), 16)))));
+    group.bench_function("Vec", |bencher| {
+        bencher.iter(|| black_box(vec![Vec::from_iter(messages().map(Unique::share)); 16]))
+    });
+}
+
+/// Passes eight messages through a queue.
 fn queue(criterion: &mut Criterion) {
-    let mut group = criterion.benchmark_group("eight parcels");
-    let (stack, mut parcels) = (Stack::default(), Vec::from_iter((0..8).map(Link::new)));
-    group.bench_function("Stack", |bencher| {
+    let mut group = criterion.benchmark_group("eight messages");
+    let (list, mut cursor) = (List::new(), Cursor::default());
+    let mut items = Vec::from_iter((0..8).map(|_| Item::One(Unique::new(|| 0).share())));
+    group.bench_function("List", |bencher| {
         bencher.iter(|| {
-            parcels.drain(..).for_each(|parcel| stack.push_link(parcel));
-            let mut taken = black_box(&stack).take_all();
-            parcels.extend(std::iter::from_fn(|| taken.next_link()));
+            let guard = epoch::pin();
+            items.drain(..).for_each(|item| assert!(list.push_before(u64::MAX, item, &guard).is_ok()));
+            items.extend(std::iter::from_fn(|| black_box(&list).pop_before(u64::MAX, &mut cursor)).map(|it| it.1));
         })
     });
-    let ((sender, receiver), mut parcels) = (mpsc::channel(), Vec::from_iter((0..8).map(Box::new)));
+    let ((sender, receiver), mut items) = (mpsc::channel(), Vec::from_iter((0..8).map(Box::new)));
     group.bench_function("mpsc", |bencher| {
         bencher.iter(|| {
-            parcels.drain(..).for_each(|parcel| sender.send(parcel).unwrap());
-            parcels.extend(black_box(&receiver).try_iter());
+            items.drain(..).for_each(|item| sender.send(item).unwrap());
+            items.extend(black_box(&receiver).try_iter());
         })
     });
 }
 
-/// Takes a queue's consumer's end, and gives it back.
-fn claim(criterion: &mut Criterion) {
-    let (mut group, claim, mutex) = (criterion.benchmark_group("claim"), Claim::new(0_u64), Mutex::new(0_u64));
-    group.bench_function("Claim", |bencher| bencher.iter(|| black_box(&claim).try_with(|count| *count += 1).unwrap()));
+/// Uses a value that another thread could take away.
+fn lock(criterion: &mut Criterion) {
+    fence::prepare();
+    let (mut group, biased, mutex) = (criterion.benchmark_group("lock"), Biased::new(0_u64), Mutex::new(0_u64));
+    let mut claim = biased.claim().unwrap();
+    group
+        .bench_function("Biased", |bencher| bencher.iter(|| black_box(&biased).enter(&mut claim, |count| *count += 1)));
     group.bench_function("Mutex", |bencher| bencher.iter(|| *black_box(&mutex).try_lock().unwrap() += 1));
 }
 
@@ -93,5 +114,5 @@ fn prefetching(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, copies, queue, claim, vectors, prefetching);
+criterion_group!(benches, copies, hand_over, runs, queue, lock, vectors, prefetching);
 criterion_main!(benches);

@@ -49,11 +49,6 @@ impl Headers {
         static NONE: Headers = Headers::new();
         &NONE
     }
-
-    #[inline]
-    pub(crate) fn is_shared(&self) -> bool {
-        matches!(self.0, Storage::Shared(_))
-    }
 }
 
 pub(crate) fn find<'h, 'a>(headers: &'h [Header<'a>], wanted: &str) -> Option<&'h Value<'a>> {
@@ -88,6 +83,13 @@ impl<N: Into<Cow<'static, str>>, V: Into<Value<'static>>> FromIterator<(N, V)> f
 impl<N: Into<Cow<'static, str>>, V: Into<Value<'static>>, const COUNT: usize> From<[(N, V); COUNT]> for Headers {
     fn from(pairs: [(N, V); COUNT]) -> Self {
         pairs.into_iter().collect()
+    }
+}
+
+/// Copies whatever the headers borrow.
+impl From<&[Header<'_>]> for Headers {
+    fn from(headers: &[Header<'_>]) -> Self {
+        headers.iter().map(|(name, value)| (String::from(&**name), value.clone().into_owned())).collect()
     }
 }
 

@@ -61,8 +61,9 @@ mod topology;
 mod value;
 
 pub use engine::{
-    Batch, Builder, ConsumeError, Consumer, Delivery, Engine, EngineError, EngineStats, Envelope, ExchangeStats,
-    Flushed, Group, Membership, Message, PublishError, Publisher, QueueStats, RecvError, Refusal, Returned,
+    Address, Batch, Builder, ConsumeError, Consumer, Delivery, Engine, EngineError, EngineStats, Envelope,
+    ExchangeStats, Flushed, Group, Held, IntoIter, ManualClock, Membership, Message, Metrics, Outcome, PublishError,
+    PublishSink, Publisher, QueueStats, RecvError, RecvTimeoutError, Refusal, Returned, SharedConsumer,
 };
 pub use error::{RouteError, TopologyError};
 pub use headers::Headers;

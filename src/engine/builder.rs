@@ -1,32 +1,34 @@
 //! Configuring and starting an engine.
 
-use super::hub::Hub;
-use super::{Engine, shard};
-use crate::Wait;
-use crate::sync::{Mutex, lock, thread};
-use std::{fmt, io, sync::Arc};
+use super::clock::{Clock, ManualClock};
+use super::core::{Core, IgnoredHook, Settings};
+use super::handle::Engine;
+use super::queue::{Rules, Weigher};
+use super::worker;
+use crate::sync::{fence, thread};
+use crate::{QueueOptions, Wait};
+use std::io::{self, Write};
+use std::sync::{Arc, LazyLock, Weak};
+use std::{fmt, num::NonZero};
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Settings {
-    pub(super) workers: usize,
-    pub(super) ring_size: usize,
-    pub(super) wait: Wait,
-    pub(super) message_limit: usize,
-}
+/// Asking takes several system calls.
+static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
 
 /// Configures an [`Engine`].
 ///
 /// ```
-/// use leveret::{Builder, Engine, Wait};
+/// use leveret::{Engine, Wait};
 ///
-/// let engine: Engine<String> = Builder::new().workers(2).ring_size(1024).wait(Wait::Sleep).start()?;
+/// let engine: Engine<String> = Engine::builder().workers(2).ring_size(1024).wait(Wait::Sleep).start()?;
 /// assert_eq!(engine.workers(), 2);
 /// # Ok::<(), std::io::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct Builder {
     settings: Settings,
+    clock: Option<ManualClock>,
     on_worker_start: Arc<dyn Fn(usize) + Send + Sync>,
+    on_ignored: IgnoredHook,
 }
 
 impl Builder {
@@ -37,21 +39,27 @@ impl Builder {
 
     /// The defaults, which each method tells.
     pub fn new() -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let settings =
-            Settings { workers: (cores / 3).clamp(1, 8), ring_size: 16_384, wait: Wait::Sleep, message_limit: 1 << 22 };
-        Self { settings, on_worker_start: Arc::new(|_| {}) }
+        let settings = Settings {
+            workers: (*CORES / 3).clamp(1, 8),
+            ring_size: 8192,
+            wait: Wait::Sleep,
+            message_limit: 1 << 22,
+            default_capacity: QueueOptions::DEFAULT_CAPACITY,
+        };
+        let warn = |queue: &str, setting: &str| {
+            let _ = writeln!(io::stderr(), "leveret: queue {queue:?}: {setting:?} has no effect in this engine");
+        };
+        Self { settings, clock: None, on_worker_start: Arc::new(|_| {}), on_ignored: Arc::new(warn) }
     }
 
-    /// How many threads route. Publishers are dealt out among them. With none, a publisher routes on its own
-    /// thread. The default is one for every three cores, from one to eight.
+    /// How many threads route for busy publishers. With none, every publisher routes on its own thread. The default is
+    /// one for every three cores, from one to eight.
     pub fn workers(mut self, count: usize) -> Self {
         self.settings.workers = count;
         self
     }
 
-    /// How many messages a publisher may be ahead of its worker; 16,384 by default. Each publisher can overfill
-    /// a blocking queue by less than twice this. A ring starts small and grows only if it fills.
+    /// How many messages a publisher's ring holds; 8,192 by default. A publisher has a ring only while it is busy.
     pub fn ring_size(mut self, messages: usize) -> Self {
         self.settings.ring_size = messages;
         self
@@ -63,9 +71,22 @@ impl Builder {
         self
     }
 
-    /// How many copies all queues together may hold before every publisher is held back; 4,194,304 by default.
+    /// How many copies all blocking queues together may hold before their publishers are held back; 4,194,304 by
+    /// default. It is passed by a tenth at most.
     pub fn message_limit(mut self, copies: usize) -> Self {
         self.settings.message_limit = copies;
+        self
+    }
+
+    /// The capacity of queues that state none; 65,536 by default.
+    pub fn default_capacity(mut self, messages: usize) -> Self {
+        self.settings.default_capacity = messages;
+        self
+    }
+
+    /// Times expiry and retries by this clock, in place of the system's. The timeouts of calls stay real.
+    pub fn clock(mut self, clock: ManualClock) -> Self {
+        self.clock = Some(clock);
         self
     }
 
@@ -75,29 +96,88 @@ impl Builder {
         self
     }
 
+    /// Is called with a queue's name and the name of a setting, such as `x-max-priority`, when a queue is declared or
+    /// loaded with one that the engine does not act on. By default a line goes to standard error.
+    pub fn on_ignored(mut self, hook: impl Fn(&str, &str) + Send + Sync + 'static) -> Self {
+        self.on_ignored = Arc::new(hook);
+        self
+    }
+
     /// Starts the engine. Fails if a setting is out of range or a thread cannot be started.
     pub fn start<T: Send + Sync + 'static>(self) -> io::Result<Engine<T>> {
-        let Settings { workers, ring_size, message_limit, .. } = self.settings;
-        for (name, value, range) in [
-            ("number of workers", workers, 0..=Self::MAX_WORKERS),
-            ("ring size", ring_size, 1..=Self::MAX_RING_SIZE),
-            ("message limit", message_limit, 1..=usize::MAX),
-        ] {
-            if !range.contains(&value) {
-                let message = format!("the {name} must be from {} to {}, not {value}", range.start(), range.end());
-                return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
-            }
+        self.start_with(None)
+    }
+
+    /// [`start`](Self::start), with a way to tell a payload's size in bytes. Without one, no queue's
+    /// [`max_bytes`](QueueOptions::max_bytes) has any effect. It must be quick, and must not call the engine.
+    ///
+    /// ```
+    /// use leveret::{Engine, Overflow, QueueOptions};
+    ///
+    /// let engine = Engine::builder().start_weighing(String::len)?;
+    /// engine.declare_queue_with("log", QueueOptions::default().max_bytes(8).overflow(Overflow::DropHead))?;
+    /// for line in ["first", "second"] {
+    ///     engine.publish("", "log", line.to_owned())?;
+    /// }
+    /// assert_eq!(engine.consume("log")?.recv()?.payload(), "second");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn start_weighing<T: Send + Sync + 'static>(
+        self,
+        weigh: impl Fn(&T) -> usize + Send + Sync + 'static,
+    ) -> io::Result<Engine<T>> {
+        self.start_with(Some(Box::new(move |payload| weigh(payload) as u64)))
+    }
+
+    fn start_with<T: Send + Sync + 'static>(self, weigher: Option<Weigher<T>>) -> io::Result<Engine<T>> {
+        let Self { settings, clock, on_worker_start, on_ignored } = self;
+        check(settings)?;
+        fence::prepare();
+        let core = Arc::new_cyclic(|core: &Weak<Core<T>>| {
+            let clock = clock.map_or_else(Clock::real, |clock| clock.0);
+            let rules = Rules { default_capacity: settings.default_capacity, weigher, clock, timekeeper: core.clone() };
+            Core::new(settings, rules, on_ignored, *CORES)
+        });
+        let spawn = |index| {
+            let (core, hook) = (Arc::clone(&core), Arc::clone(&on_worker_start));
+            thread::Builder::new()
+                .name(format!("leveret-{index}"))
+                .spawn(move || worker::run(&core, index, || hook(index)))
+        };
+        let mut threads = Vec::new();
+        let spawned = (0..settings.workers).try_for_each(|index| spawn(index).map(|thread| threads.push(thread)));
+        // Made either way, so that dropping it stops the workers that did start.
+        let engine = Engine::new(Arc::clone(&core), threads);
+        spawned.map(|()| engine)
+    }
+}
+
+fn check(Settings { workers, ring_size, message_limit, default_capacity, .. }: Settings) -> io::Result<()> {
+    for (name, value, range) in [
+        ("number of workers", workers, 0..=Builder::MAX_WORKERS),
+        ("ring size", ring_size, 1..=Builder::MAX_RING_SIZE),
+        ("message limit", message_limit, 1..=usize::MAX),
+        ("default capacity", default_capacity, 1..=usize::MAX),
+    ] {
+        if !range.contains(&value) {
+            let message = format!("the {name} must be from {} to {}, not {value}", range.start(), range.end());
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
-        let hub = Arc::new(Hub::new(self.settings));
-        let mut engine = Engine { hub, threads: Mutex::new(Vec::new()), thread_ids: Vec::new() };
-        for index in 0..workers {
-            let (hub, hook) = (Arc::clone(&engine.hub), Arc::clone(&self.on_worker_start));
-            let builder = thread::Builder::new().name(format!("leveret-{index}"));
-            let worker = builder.spawn(move || shard::work(&hub, index, || hook(index)))?;
-            engine.thread_ids.push(worker.thread().id());
-            lock(&engine.threads).push(worker);
-        }
-        Ok(engine)
+    }
+    Ok(())
+}
+
+impl Engine<()> {
+    /// Configures an engine, for payloads of any type.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+}
+
+impl<T: Send + Sync + 'static> Engine<T> {
+    /// Starts an engine with the defaults of [`Builder`].
+    pub fn start() -> io::Result<Self> {
+        Builder::new().start()
     }
 }
 

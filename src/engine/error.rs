@@ -10,12 +10,19 @@ pub enum Refusal {
     /// The message is bound for this queue, which is full.
     #[error("queue {0:?} is full")]
     QueueFull(Arc<str>),
-    /// The publisher is a whole ring ahead of its worker.
+    /// The publisher is as far ahead of its worker as it may be.
     #[error("the publisher's ring is full")]
     RingFull,
-    /// All queues together hold as many messages as the engine's limit allows.
+    /// All blocking queues together hold as many messages as the engine's limit allows.
     #[error("the engine holds as many messages as its limit allows")]
     EngineFull,
+    /// The message is mandatory, and matches no binding. Only [`Engine::send`](crate::Engine::send) and its kin say so.
+    #[error("the message matches no binding")]
+    Unroutable,
+    /// The message is mandatory, and all its queues are full and refuse it. Only [`Engine::send`](crate::Engine::send)
+    /// and its kin say so.
+    #[error("every queue that the message is bound for has refused it")]
+    Rejected,
     /// The message is mandatory, and too many that came back wait for
     /// [`take_returned`](crate::Publisher::take_returned).
     #[error("too many returned messages have not been collected")]
@@ -29,20 +36,18 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    /// Whether waiting can help. These are the refusals that blocking and async calls wait out.
+    /// Whether it is one that blocking and async calls wait out.
     pub fn is_full(&self) -> bool {
         matches!(self, Self::QueueFull(_) | Self::RingFull | Self::EngineFull)
     }
 }
 
 /// A refused message, handed back. No queue got it.
-///
-/// An error that borrows the message's key cannot leave the function by `?`. Convert it into its [`Refusal`] first.
 #[derive(Clone, PartialEq, Eq)]
 pub struct PublishError<M> {
     /// Why it was refused.
     pub refusal: Refusal,
-    /// The message, or from [`publish`](crate::Publisher::publish), its payload.
+    /// The message, which borrows nothing any more; or from a `publish` call, its payload.
     pub message: M,
 }
 
@@ -69,13 +74,34 @@ impl<M> From<PublishError<M>> for Refusal {
 /// Why nothing was received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RecvError {
-    /// There is no message now, or none came in time.
+    /// There is no message now. [`Consumer::recv_timeout`](crate::Consumer::recv_timeout) also says so when its time
+    /// is up; the calls with a deadline say [`Timeout`](RecvTimeoutError::Timeout).
     #[error("no message is waiting")]
     Empty,
     /// None will ever come: the engine has shut down and the queues are drained, or the consumer has no queue left
     /// and no [`Membership`](crate::Membership) that could give it one.
     #[error("no more messages will come")]
     Closed,
+}
+
+/// Why nothing was received in time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RecvTimeoutError {
+    /// The time is up.
+    #[error("no message came in time")]
+    Timeout,
+    /// As [`RecvError::Closed`].
+    #[error("no more messages will come")]
+    Closed,
+}
+
+impl RecvTimeoutError {
+    pub(super) fn after_waiting(error: RecvError) -> Self {
+        match error {
+            RecvError::Empty => Self::Timeout,
+            RecvError::Closed => Self::Closed,
+        }
+    }
 }
 
 /// Why a queue cannot be consumed.
@@ -85,7 +111,7 @@ pub enum ConsumeError {
     /// No queue has this name.
     #[error("there is no queue {0:?}")]
     UnknownQueue(String),
-    /// A queue has one consumer at a time.
+    /// A queue has either one [`Consumer`](crate::Consumer) or any number of [shared](crate::SharedConsumer) ones.
     #[error("queue {0:?} already has a consumer")]
     InUse(String),
     /// The consumer that a [`Membership`](crate::Membership) belongs to has been dropped.

@@ -1,136 +1,121 @@
-//! The way from one publisher to its worker.
+//! The way from a busy publisher to a worker.
 //!
-//! The topology travels down the ring too, just ahead of the first message that it applies to. So each message is
-//! routed by the topology that was in force when it was published, however far the worker lags.
+//! A publisher opens a ring when it starts to stream, and the worker closes it when the stream has dried up. To close
+//! it, the worker takes the publisher's end away, from under a [biased](Biased) lock. So a push needs no fence and no
+//! wake-up: as long as the publisher has its end, the worker is looking. An idle publisher keeps no ring.
 
-use super::account::Context;
-use super::dispatch::Load;
-use super::envelope::Blank;
-use crate::Routes;
-#[cfg(leveret_loom)]
-use crate::sync::rtrb;
+use super::budget::Credit;
+use super::counters::Counts;
+use super::message::Fresh;
+use super::view::View;
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::atomic::{AtomicU64, AtomicUsize};
+use crate::sync::{Biased, Claim, Inbox, Signal, rtrb};
+use crossbeam_utils::CachePadded;
+use std::sync::Arc;
 
-/// A ring starts this small and grows when it fills, so that quiet publishers cost little.
-const FIRST_SIZE: usize = 32;
-const GROWTH: usize = 8;
-/// Slots that messages leave free: for a context ahead of them, and for routes, a farewell and a successor after them.
-const RESERVED: usize = 4;
-
-enum Entry<T> {
-    Message(Blank<T>),
-    /// The context of the messages that follow. `None` lets go of the last one.
-    Context(Option<Box<Context<T>>>),
-    /// Where the messages just before go.
-    Routes(Box<Routes>),
-    /// A larger ring takes over.
-    Successor(Box<rtrb::Consumer<Entry<T>>>),
+pub(super) enum Entry<T> {
+    Message(Fresh<T>),
+    /// Comes ahead of the messages that it covers, which is why changes to the topology take effect in order.
+    Grant(Box<Grant<T>>),
 }
 
-pub(super) struct Inlet<T> {
-    slots: rtrb::Producer<Entry<T>>,
-    size: usize,
-    full_size: usize,
+/// The topology that the next messages are routed by, and the credit under which they were accepted.
+pub(super) struct Grant<T> {
+    pub(super) view: Arc<View<T>>,
+    pub(super) credit: Credit,
 }
 
-pub(super) struct Outlet<T> {
-    slots: rtrb::Consumer<Entry<T>>,
-    context: Option<Box<Context<T>>>,
+/// What a worker tells a publisher.
+#[derive(Default)]
+pub(super) struct Progress {
+    delivered: AtomicU64,
+    pub(super) counts: Counts,
+    pub(super) signal: Signal,
 }
 
-pub(super) fn ring<T>(full_size: usize) -> (Inlet<T>, Outlet<T>) {
-    let size = FIRST_SIZE.min(full_size);
-    let (producer, consumer) = rtrb::RingBuffer::new(size + RESERVED);
-    (Inlet { slots: producer, size, full_size }, Outlet { slots: consumer, context: None })
-}
+impl Progress {
+    /// Adds messages whose copies are all in their queues, and have been counted.
+    pub(super) fn advance(&self, messages: u64) {
+        // Release: pairs with the Acquire in `delivered`, so what the publisher does next comes after the pushes.
+        self.delivered.store(self.delivered.load(Relaxed) + messages, Release);
+        self.signal.notify();
+    }
 
-impl<T> Inlet<T> {
-    /// How many of the `wanted` messages can be pushed now.
     #[inline]
-    pub(super) fn room(&mut self, wanted: usize) -> usize {
-        // This looks at the worker's position only if the last one seen leaves too little.
-        match self.slots.write_chunk_uninit(wanted + RESERVED) {
-            Ok(_) => wanted,
-            Err(rtrb::chunks::ChunkError::TooFewSlots(free)) => self.room_or_grow(free).min(wanted),
-        }
-    }
-
-    #[cold]
-    fn room_or_grow(&mut self, free: usize) -> usize {
-        if free > RESERVED || self.size == self.full_size {
-            return free.saturating_sub(RESERVED);
-        }
-        // The smaller rings may all be full still, so together they must hold less than a full-sized one.
-        self.size = if self.size * GROWTH > self.full_size / 2 { self.full_size } else { self.size * GROWTH };
-        let (producer, consumer) = rtrb::RingBuffer::new(self.size + RESERVED);
-        self.push_reserved(Entry::Successor(Box::new(consumer)));
-        self.slots = producer;
-        self.size
-    }
-
-    /// Whether the worker is more than one turn's worth of a full-sized ring behind.
-    pub(super) fn is_backed_up(&self) -> bool {
-        self.size == self.full_size && self.slots.slots() < self.size * 3 / 8
-    }
-
-    fn push_reserved(&mut self, entry: Entry<T>) {
-        assert!(self.slots.push(entry).is_ok(), "messages leave room for this");
-    }
-
-    /// May be called once before each push of messages, and with `None` once after.
-    pub(super) fn push_context(&mut self, context: Option<Context<T>>) {
-        self.push_reserved(Entry::Context(context.map(Box::new)));
-    }
-
-    /// Pushes messages that there is [`room`](Self::room) for, with one write to the shared position.
-    #[inline]
-    pub(super) fn push(&mut self, messages: &mut Vec<Blank<T>>, routes: Option<Routes>) {
-        let slots = self
-            .slots
-            .write_chunk_uninit(messages.len() + usize::from(routes.is_some()))
-            .expect("the room was checked");
-        slots.fill_from_iter(
-            messages.drain(..).map(Entry::Message).chain(routes.map(|routes| Entry::Routes(routes.into()))),
-        );
+    pub(super) fn delivered(&self) -> u64 {
+        self.delivered.load(Acquire)
     }
 }
 
-impl<T> Outlet<T> {
-    /// Takes up to `most` entries and passes on the messages among them, in stretches that share a context, each
-    /// with whether the next one continues it. Returns how many entries it took.
-    #[inline]
-    pub(super) fn serve(
+/// What the two sides of a ring share.
+pub(super) struct Link<T> {
+    producer: CachePadded<Biased<Option<rtrb::Producer<Entry<T>>>>>,
+    pub(super) progress: Progress,
+}
+
+/// The publisher's side.
+pub(super) struct RingWriter<T> {
+    pub(super) link: Arc<Link<T>>,
+    claim: Claim,
+}
+
+/// The worker's side.
+pub(super) struct RingReader<T> {
+    pub(super) link: Arc<Link<T>>,
+    pub(super) entries: rtrb::Consumer<Entry<T>>,
+}
+
+/// Why the publisher cannot get at its end.
+#[derive(PartialEq, Eq)]
+pub(super) enum Unavailable {
+    /// The worker has found the ring empty, and is about to look again.
+    Closing,
+    /// All its messages have been delivered, unless the worker has failed.
+    Closed,
+}
+
+pub(super) fn open<T>(messages: usize) -> (RingWriter<T>, RingReader<T>) {
+    // One more, for the grant.
+    let (producer, entries) = rtrb::RingBuffer::new(messages + 1);
+    let link = Arc::new(Link { producer: Biased::new(Some(producer)).into(), progress: Progress::default() });
+    let claim = link.producer.claim().expect("the lock is new");
+    (RingWriter { link: Arc::clone(&link), claim }, RingReader { link, entries })
+}
+
+impl<T> RingWriter<T> {
+    /// Never waits. Whatever `write` pushes will be delivered.
+    #[inline(always)]
+    pub(super) fn write<R>(
         &mut self,
-        most: usize,
-        load: &mut Load<T>,
-        mut dispatch: impl FnMut(&Context<T>, &mut Load<T>, bool),
-    ) -> usize {
-        let (count, mut successor) = (self.slots.slots().min(most), None);
-        // The slots are handed back only after the last dispatch, so that what is in flight never exceeds a ring.
-        let mut entries = self.slots.read_chunk(count).expect("so many are there").into_iter();
-        for entry in &mut entries {
-            match entry {
-                Entry::Message(message) => load.messages.push(message),
-                Entry::Routes(routes) => load.attach(*routes),
-                Entry::Context(next) => {
-                    if let Some(last) = std::mem::replace(&mut self.context, next) {
-                        dispatch(&last, load, self.context.as_ref().is_some_and(|next| next.continues(&last)));
-                    }
-                }
-                Entry::Successor(slots) => successor = Some(*slots),
-            }
-        }
-        if let Some(context) = self.context.as_ref().filter(|_| count > 0) {
-            dispatch(context, load, false);
-        }
-        drop(entries);
-        if let Some(slots) = successor {
-            self.slots = slots;
-        }
-        count
+        write: impl FnOnce(&mut rtrb::Producer<Entry<T>>) -> R,
+    ) -> Result<R, Unavailable> {
+        let write = |producer: &mut Option<_>| producer.as_mut().map(write).ok_or(Unavailable::Closed);
+        self.link.producer.enter(&mut self.claim, write).unwrap_or(Err(Unavailable::Closing))
+    }
+}
+
+impl<T> RingReader<T> {
+    /// Closes the ring, and drops what it holds.
+    pub(super) fn abandon(self) {
+        drop(self.link.producer.visit(Option::take));
     }
 
-    #[inline]
-    pub(super) fn len(&self) -> usize {
-        self.slots.slots()
+    /// Closes the ring, unless it has entries or the publisher is writing one. Never waits.
+    pub(super) fn try_close(&mut self) -> bool {
+        self.link.producer.try_visit(|producer| producer.take_if(|_| self.entries.slots() == 0)).flatten().is_some()
+    }
+}
+
+/// How publishers reach one worker.
+pub(super) struct Shard<T> {
+    pub(super) new_rings: Inbox<RingReader<T>>,
+    pub(super) open_rings: AtomicUsize,
+    pub(super) signal: Signal,
+}
+
+impl<T> Shard<T> {
+    pub(super) fn new() -> Self {
+        Self { new_rings: Inbox::new(), open_rings: AtomicUsize::new(0), signal: Signal::default() }
     }
 }

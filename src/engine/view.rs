@@ -1,79 +1,69 @@
 //! A snapshot together with the queues and counters that its ids stand for.
 
-use super::channel::Channel;
-use super::stats::MessageMeter;
+use super::counters::Meter;
+use super::queue::Queue;
+use super::reach::{ExchangeSet, Reach};
 use crate::persistent::Slab;
-use crate::router::Event;
-use crate::{ExchangeId, QueueId, Snapshot};
+use crate::snapshot::ExchangeEntry;
+use crate::{ExchangeId, ExchangeKind, QueueId, Snapshot};
 use std::sync::Arc;
 
 pub(super) struct View<T> {
+    /// Higher for each commit.
+    pub(super) version: u64,
     pub(super) snapshot: Arc<Snapshot>,
-    /// The snapshot's, kept at hand.
-    pub(super) queue_slots: usize,
-    /// How many exchanges and queues have come or gone in all.
-    pub(super) declarations: u64,
-    channels: Slab<Arc<Channel<T>>>,
-    meters: Slab<Arc<MessageMeter>>,
+    pub(super) queues: Slab<Arc<Queue<T>>>,
+    pub(super) meters: Slab<Arc<Meter>>,
+    /// That of each exchange whose bindings all lead to queues.
+    pub(super) reaches: Slab<Reach>,
+    /// That of all bindings together, and that of the default exchange.
+    pub(super) bound_reach: Reach,
+    pub(super) default_reach: Reach,
+    pub(super) queue_count: u64,
 }
 
 impl<T> View<T> {
-    /// The view of a snapshot that has exchanges only.
-    pub(super) fn new(snapshot: &Arc<Snapshot>, stripes: usize) -> Self {
-        let empty = Self {
-            snapshot: Arc::clone(snapshot),
-            queue_slots: 0,
-            declarations: 0,
-            channels: Slab::default(),
-            meters: Slab::default(),
-        };
-        let events = snapshot.exchanges().map(|(id, _)| Event::ExchangeDeclared(id));
-        empty.after(snapshot, events, stripes, &mut Vec::new())
+    /// A queue that this view's snapshot named.
+    #[inline(always)]
+    pub(super) fn queue(&self, id: QueueId) -> &Arc<Queue<T>> {
+        self.queues.get(id.index()).expect("the view has each of its snapshot's queues")
     }
 
-    /// The view of the snapshot that `events` led to. The channels of deleted queues go to `deleted`.
-    pub(super) fn after(
-        &self,
-        snapshot: &Arc<Snapshot>,
-        events: impl IntoIterator<Item = Event>,
-        stripes: usize,
-        deleted: &mut Vec<Arc<Channel<T>>>,
-    ) -> Self {
-        let (mut channels, mut meters) = (self.channels.clone(), self.meters.clone());
-        let mut declarations = self.declarations;
-        for event in events {
-            declarations += 1;
-            match event {
-                Event::ExchangeDeclared(id) => drop(meters.set(id.index(), Some(Arc::new(MessageMeter::new(stripes))))),
-                Event::ExchangeDeleted(id) => drop(meters.set(id.index(), None)),
-                Event::QueueDeclared(id) => {
-                    // It has no entry if the same commit deleted it again.
-                    let entry = snapshot.queues.get(id.index()).filter(|entry| entry.id == id);
-                    channels.set(id.index(), entry.map(|entry| Arc::new(Channel::new(Arc::clone(entry)))));
-                }
-                Event::QueueDeleted(id) => deleted.extend(channels.set(id.index(), None)),
-            }
-        }
-        Self { snapshot: Arc::clone(snapshot), queue_slots: snapshot.queue_slots(), declarations, channels, meters }
-    }
-
-    /// The channel of a queue that this view's snapshot named.
+    /// The queue with this id, unless that is stale.
     #[inline]
-    pub(super) fn channel(&self, id: QueueId) -> &Arc<Channel<T>> {
-        self.channels.get(id.index()).expect("every queue has a channel")
+    pub(super) fn find_queue(&self, id: QueueId) -> Option<&Arc<Queue<T>>> {
+        self.queues.get(id.index()).filter(|queue| queue.id() == id)
     }
 
-    pub(super) fn channel_named(&self, name: &str) -> Option<&Arc<Channel<T>>> {
-        self.snapshot.queue_id(name).map(|id| self.channel(id))
-    }
-
-    pub(super) fn channels(&self) -> impl Iterator<Item = &Channel<T>> {
-        self.channels.iter().map(|channel| &**channel)
+    pub(super) fn queue_named(&self, name: &str) -> Option<&Arc<Queue<T>>> {
+        self.snapshot.queue_id(name).map(|id| self.queue(id))
     }
 
     /// The counters of an exchange that this view's snapshot named.
-    #[inline]
-    pub(super) fn meter(&self, id: ExchangeId) -> &MessageMeter {
-        self.meters.get(id.index()).expect("every exchange has a meter")
+    #[inline(always)]
+    pub(super) fn meter(&self, id: ExchangeId) -> &Meter {
+        self.meters.get(id.index()).expect("the view has a meter for each of its snapshot's exchanges")
+    }
+
+    /// The reach of a message with no `CC` or `BCC`, or `None` if routing it might fail.
+    pub(super) fn reach(&self, exchange: &ExchangeEntry) -> Option<Reach> {
+        let own = self.reaches.get(exchange.id.index()).filter(|_| exchange.declared.alternate().is_none());
+        let reach = match (own, &exchange.declared.options.kind) {
+            _ if exchange.is_default() => Reach { width: 1, ..self.default_reach },
+            (Some(own), ExchangeKind::ConsistentHash) => Reach { width: 1, ..*own },
+            (Some(own), ExchangeKind::Direct | ExchangeKind::Fanout | ExchangeKind::Topic | ExchangeKind::Headers) => {
+                *own
+            }
+            _ if self.snapshot.plugin_count > 0 => return None,
+            _ => Reach { exchanges: ExchangeSet::DEFAULT, ..self.bound_reach },
+        };
+        Some(Reach { width: reach.width.min(self.queue_count), ..reach })
+    }
+}
+
+impl<T> Clone for View<T> {
+    fn clone(&self) -> Self {
+        let (snapshot, queues) = (Arc::clone(&self.snapshot), self.queues.clone());
+        Self { snapshot, queues, meters: self.meters.clone(), reaches: self.reaches.clone(), ..*self }
     }
 }

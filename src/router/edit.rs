@@ -133,6 +133,7 @@ impl Edit<'_> {
         let exchange = meant(exchange, &self.draft.exchange_names);
         let entry = self.draft.entry_named(&exchange).ok_or_else(|| TopologyError::UnknownExchange(exchange.into()))?;
         if entry.declared.policy_alternate.as_deref() != alternate {
+            self.events.push(Event::AlternateChanged(entry.id));
             update_exchange(entry.id.index, &mut self.draft, |entry| {
                 Arc::make_mut(&mut entry.declared).policy_alternate = alternate.map(String::from);
             });
@@ -231,6 +232,7 @@ impl Edit<'_> {
             let receipt = update_exchange(ends.source, &mut self.draft, add)?;
             self.editor.ledger.insert(line, Details::new(link.key, arguments, receipt));
             Arc::make_mut(&mut self.draft).binding_count += 1;
+            self.events.push(Event::Bound(ends.source, target));
         }
         Ok(())
     }
@@ -255,6 +257,7 @@ impl Edit<'_> {
             source.declared.options.auto_delete.then_some(source.id)
         });
         Arc::make_mut(&mut self.draft).binding_count -= 1;
+        self.events.push(Event::Unbound(line.ends.source, target));
         auto_delete.filter(|source| self.editor.ledger.first_from(source.index).is_none())
     }
 

@@ -7,13 +7,17 @@ use crate::topology::{PREDECLARED, TRACE_EXCHANGE};
 use crate::{Binding, Destination, ExchangeId, ExchangeKind, ExchangeOptions, QueueId, Snapshot, Topology};
 use std::sync::Arc;
 
-/// An exchange or queue that a commit made or deleted, in case something else must be kept in step.
+/// What a commit made or deleted, in case something else must be kept in step.
 #[derive(Clone, Copy)]
 pub(crate) enum Event {
     ExchangeDeclared(ExchangeId),
     ExchangeDeleted(ExchangeId),
     QueueDeclared(QueueId),
     QueueDeleted(QueueId),
+    /// A binding from the exchange with this index. Those of a deleted exchange go without an event.
+    Bound(u32, Target),
+    Unbound(u32, Target),
+    AlternateChanged(ExchangeId),
 }
 
 pub(crate) struct Editor {

@@ -67,19 +67,17 @@ impl Routes {
         }
     }
 
+    pub(crate) fn has_passed_any(&self) -> bool {
+        !self.travellers.is_empty()
+    }
+
     /// The exchanges that a message visited after the one that it was published to.
     #[inline]
-    #[allow(dead_code)]
     pub(crate) fn passed(&self, message: usize) -> &[ExchangeId] {
         match self.travellers.binary_search_by_key(&message, |&(message, _)| message) {
             Ok(at) => &self.passed[self.travellers[at].1.clone()],
             Err(_) => &[],
         }
-    }
-
-    /// How many queue ids it stores.
-    pub(crate) fn size(&self) -> usize {
-        self.queues.len()
     }
 
     pub(super) fn clear(&mut self) {

@@ -56,7 +56,6 @@ impl Scratch {
 
     /// The exchanges that the last single message visited after the one that it was published to.
     #[inline]
-    #[allow(dead_code)]
     pub(crate) fn passed(&self) -> &[ExchangeId] {
         &self.work.walk.passed
     }

@@ -1,48 +1,63 @@
 //! The lock-free parts that the engine is made of.
 //!
-//! Atomics, cells, rings and threads come from here, so that under `--cfg leveret_loom` the models check the shipped code.
+//! Atomics, cells, rings and threads come from here, so that under `--cfg leveret_loom` the models check the shipped
+//! code.
 //!
-//! Every wake-up follows one pattern. One side writes its news, [fences](full_fence), and reads whether anyone waits.
-//! The other writes that it waits, fences, and reads the news. Whichever fence comes second sees the other's write.
+//! Every wake-up follows one pattern. One side writes its news, [fences](fence), and reads whether anyone waits. The
+//! other writes that it waits, fences, and reads the news. Whichever fence comes second sees the other's write.
 
-mod claim;
+mod biased;
+pub(crate) mod epoch;
+pub(crate) mod fence;
+mod inbox;
+mod line;
+mod list;
 #[cfg(all(test, leveret_loom))]
 pub(crate) mod models;
-mod pool;
-mod roster;
+pub(crate) mod pool;
+mod ready;
+mod run;
 mod shared;
 mod signal;
-mod stack;
 #[cfg(leveret_loom)]
 mod stand_ins;
-mod wait;
-mod waiters;
+pub(crate) mod wait;
 
-pub(crate) use claim::Claim;
-pub(crate) use pool::Pool;
-pub(crate) use roster::{Bell, Board, Roster};
+pub(crate) use biased::{Biased, Claim};
+pub(crate) use inbox::Inbox;
+pub(crate) use line::{Line, Ticket};
+pub(crate) use list::{Cursor, Item, List};
+pub(crate) use ready::{Bell, Board, ReadySet};
+pub(crate) use run::{Opened, Run, Values};
 pub(crate) use shared::{Shared, Unique};
-pub(crate) use signal::Signal;
-pub(crate) use stack::{Chain, Link, Stack};
+pub(crate) use signal::{Signal, Wakeup};
 pub use wait::Wait;
-pub(crate) use wait::deadline_after;
-pub(crate) use waiters::{Ticket, Waiters};
 
-#[cfg(leveret_loom)]
-pub(crate) use loom::{cell::UnsafeCell, sync::Mutex, sync::MutexGuard, sync::atomic};
-#[cfg(leveret_loom)]
-pub(crate) use stand_ins::{rtrb, thread};
 #[cfg(not(leveret_loom))]
-pub(crate) use std::{sync::Mutex, sync::MutexGuard, sync::atomic, thread};
+pub(crate) use {
+    ::rtrb,
+    atomic_waker::AtomicWaker,
+    std::{sync::Mutex, sync::MutexGuard, sync::atomic, thread},
+};
+#[cfg(leveret_loom)]
+pub(crate) use {
+    loom::{cell::UnsafeCell, sync::Mutex, sync::MutexGuard, sync::atomic},
+    stand_ins::{AtomicWaker, rtrb, thread},
+};
 
-#[inline(always)]
-pub(crate) fn full_fence() {
-    atomic::fence(atomic::Ordering::SeqCst);
+use std::sync::{PoisonError, TryLockError};
+
+/// None of our mutexes guards anything that a panic leaves half done, so poison is ignored.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Locks one of the mutexes off the message path. None of them guards anything that a panic leaves half done.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    match mutex.try_lock() {
+        Ok(guard) => Some(guard),
+        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+        Err(TryLockError::WouldBlock) => None,
+    }
 }
 
 /// The standard cell with loom's interface.
@@ -64,5 +79,10 @@ impl<T> UnsafeCell<T> {
     #[inline(always)]
     fn with_mut<R>(&self, write: impl FnOnce(*mut T) -> R) -> R {
         write(self.0.get())
+    }
+
+    #[inline(always)]
+    fn into_inner(self) -> T {
+        self.0.into_inner()
     }
 }

@@ -1,73 +1,20 @@
 //! A reference-counted box for messages.
 //!
 //! Unlike `Arc`, it is split into all its copies with one plain store, a sole copy is dropped without a
-//! read-modify-write, and the last copy can be had back for reuse. `results/unsafe.md` has the gain.
+//! read-modify-write, and its memory comes from the [pool]. `results/unsafe.md` has the gain.
 
 #![allow(unsafe_code)]
 
-use super::UnsafeCell;
 use super::atomic::AtomicUsize;
 use super::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use super::{UnsafeCell, pool};
 use std::ops::{Deref, DerefMut};
 use std::{marker::PhantomData, mem::ManuallyDrop, ptr::NonNull};
 
-/// Aligned, so that the value's layout decides which cache lines are touched, and neighbours share none.
-#[repr(C, align(64))]
+#[repr(C)]
 struct Inner<T> {
     copies: AtomicUsize,
     value: UnsafeCell<T>,
-}
-
-/// A value that has one owner, and room for a count. The count is one.
-pub(crate) struct Unique<T>(Box<Inner<T>>);
-
-// SAFETY: `&Unique` gives out nothing but `&T`.
-unsafe impl<T: Sync> Sync for Unique<T> {}
-
-impl<T> Unique<T> {
-    pub(crate) fn new(value: T) -> Self {
-        Self(Box::new(Inner { copies: AtomicUsize::new(1), value: UnsafeCell::new(value) }))
-    }
-
-    #[inline(always)]
-    pub(crate) fn address(&self) -> *const u8 {
-        std::ptr::from_ref(&*self.0).cast()
-    }
-
-    #[inline(always)]
-    pub(crate) fn share(self) -> Shared<T> {
-        Shared { inner: NonNull::from(Box::leak(self.0)), owns: PhantomData }
-    }
-
-    /// Gives each of `recipients` a copy. There must be some, or the value leaks.
-    #[inline(always)]
-    pub(crate) fn distribute<R>(self, recipients: &[R], mut give: impl FnMut(&R, Shared<T>)) {
-        debug_assert!(!recipients.is_empty());
-        // A needless store would take the cache line away from the core that wrote the value.
-        if recipients.len() > 1 {
-            self.0.copies.store(recipients.len(), Relaxed);
-        }
-        let inner = NonNull::from(Box::leak(self.0));
-        recipients.iter().for_each(|recipient| give(recipient, Shared { inner, owns: PhantomData }));
-    }
-}
-
-impl<T> Deref for Unique<T> {
-    type Target = T;
-
-    #[inline(always)]
-    fn deref(&self) -> &T {
-        // SAFETY: the box is ours alone, and is borrowed.
-        self.0.value.with(|value| unsafe { &*value })
-    }
-}
-
-impl<T> DerefMut for Unique<T> {
-    #[inline(always)]
-    fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: the box is ours alone, and is borrowed exclusively.
-        self.0.value.with_mut(|value| unsafe { &mut *value })
-    }
 }
 
 pub(crate) struct Shared<T> {
@@ -79,6 +26,115 @@ pub(crate) struct Shared<T> {
 unsafe impl<T: Send + Sync> Send for Shared<T> {}
 // SAFETY: as above.
 unsafe impl<T: Send + Sync> Sync for Shared<T> {}
+
+/// The only copy of a value, which may therefore be changed.
+pub(crate) struct Unique<T>(Shared<T>);
+
+// SAFETY: the same bounds as `Box`: there is no other copy to see the value through.
+unsafe impl<T: Send> Send for Unique<T> {}
+
+/// The copies of a value that have not been handed out yet.
+pub(crate) struct Copies<T> {
+    value: ManuallyDrop<Shared<T>>,
+    left: usize,
+}
+
+/// Returns a block to the pool, also when the destructor of its value has panicked.
+struct Block<T>(NonNull<Inner<T>>);
+
+impl<T> Drop for Block<T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // SAFETY: a `Block` is made only from the last copy, which came from `Unique::new`.
+        unsafe { pool::free(self.0) };
+    }
+}
+
+impl<T> Unique<T> {
+    /// Takes a closure, so that the value is built where it will lie.
+    #[inline(always)]
+    pub(crate) fn new(make: impl FnOnce() -> T) -> Self {
+        let inner = pool::allocate::<Inner<T>>();
+        // SAFETY: the block is ours, and fits.
+        unsafe { inner.write(Inner { copies: AtomicUsize::new(1), value: UnsafeCell::new(make()) }) };
+        Self(Shared { inner, owns: PhantomData })
+    }
+
+    pub(crate) fn into_inner(self) -> T {
+        let block = Block(ManuallyDrop::new(self).0.inner);
+        // SAFETY: this was the only copy, and it is forgotten.
+        unsafe { block.0.read() }.value.into_inner()
+    }
+
+    #[inline(always)]
+    pub(crate) fn address(&self) -> *const u8 {
+        self.0.address()
+    }
+
+    #[inline(always)]
+    pub(crate) fn share(self) -> Shared<T> {
+        self.0
+    }
+
+    /// Splits it into so many copies, of which there must be some.
+    #[inline(always)]
+    pub(crate) fn split(self, count: usize) -> Copies<T> {
+        assert!(count > 0);
+        // A needless store would take the cache line away from the core that wrote the value.
+        if count > 1 {
+            self.0.inner().copies.store(count, Relaxed);
+        }
+        Copies { value: ManuallyDrop::new(self.0), left: count }
+    }
+}
+
+impl<T> Deref for Unique<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for Unique<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: this is the only copy, and it is borrowed exclusively.
+        self.0.inner().value.with_mut(|value| unsafe { &mut *value })
+    }
+}
+
+impl<T> Copies<T> {
+    /// One pointer that stands for all the copies. Each is had by [`Shared::duplicate`], or given up by
+    /// [`Shared::release`].
+    #[inline(always)]
+    pub(super) fn into_pointer(self) -> ManuallyDrop<Shared<T>> {
+        // SAFETY: the duplicate replaces `self`, which is forgotten.
+        ManuallyDrop::new(unsafe { ManuallyDrop::new(self).value.duplicate() })
+    }
+}
+
+impl<T> Iterator for Copies<T> {
+    type Item = Shared<T>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Shared<T>> {
+        self.left = self.left.checked_sub(1)?;
+        // SAFETY: this copy was counted in `split`.
+        Some(unsafe { self.value.duplicate() })
+    }
+}
+
+impl<T> Drop for Copies<T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.left > 0 {
+            // SAFETY: so many copies were counted and never handed out.
+            unsafe { self.value.release(self.left) };
+        }
+    }
+}
 
 impl<T> Shared<T> {
     #[inline(always)]
@@ -92,38 +148,60 @@ impl<T> Shared<T> {
         self.inner.as_ptr().cast()
     }
 
-    #[inline(always)]
-    fn is_sole(&self) -> bool {
-        // Acquire: pairs with the decrement in `give_up`, so the other copies' reads are over.
-        self.inner().copies.load(Acquire) == 1
-    }
-
     /// The value, unless there are other copies.
+    #[inline]
     pub(crate) fn try_unique(self) -> Result<Unique<T>, Self> {
-        if self.is_sole() { Ok(self.release().expect("a sole copy stays sole")) } else { Err(self) }
+        if self.is_sole() { Ok(Unique(self)) } else { Err(self) }
     }
 
-    /// Drops this copy, and returns the value if it was the last.
     #[inline(always)]
-    pub(crate) fn release(self) -> Option<Unique<T>> {
-        // SAFETY: `self` is forgotten.
-        unsafe { ManuallyDrop::new(self).give_up() }
+    pub(crate) fn is_sole(&self) -> bool {
+        self.has_only(1)
+    }
+
+    #[inline(always)]
+    fn has_only(&self, copies: usize) -> bool {
+        // Acquire: pairs with the decrement in `release`, so the other copies' reads are over.
+        self.inner().copies.load(Acquire) == copies
+    }
+
+    /// An address that is a multiple of 64.
+    #[inline(always)]
+    pub(super) fn into_raw(self) -> NonNull<()> {
+        ManuallyDrop::new(self).inner.cast()
     }
 
     /// # Safety
     ///
-    /// `self` must not be used or dropped afterwards.
+    /// `raw` must come from [`into_raw`](Self::into_raw) for the same type, and be used once.
     #[inline(always)]
-    unsafe fn give_up(&mut self) -> Option<Unique<T>> {
-        if !self.is_sole() {
-            // AcqRel: our reads come before the last copy's writes, and if we are that one, everyone's before ours.
-            if self.inner().copies.fetch_sub(1, AcqRel) != 1 {
-                return None;
-            }
-            self.inner().copies.store(1, Relaxed);
+    pub(super) unsafe fn from_raw(raw: NonNull<()>) -> Self {
+        Self { inner: raw.cast(), owns: PhantomData }
+    }
+
+    /// # Safety
+    ///
+    /// The caller must own a copy that has been counted and that nothing else stands for.
+    #[inline(always)]
+    pub(super) unsafe fn duplicate(&self) -> Self {
+        Self { inner: self.inner, owns: PhantomData }
+    }
+
+    /// Gives up several copies at once, and drops the value if they were the last.
+    ///
+    /// # Safety
+    ///
+    /// The caller must own so many counted copies, and not use them again.
+    #[inline(always)]
+    pub(super) unsafe fn release(&self, copies: usize) {
+        // AcqRel: our reads come before the value is dropped, and if we drop it, everyone's come before that.
+        if self.has_only(copies) || self.inner().copies.fetch_sub(copies, AcqRel) == copies {
+            let block = Block(self.inner);
+            // A write, for loom to check against the other copies' reads.
+            self.inner().value.with_mut(|_| ());
+            // SAFETY: no copy is left.
+            unsafe { block.0.drop_in_place() };
         }
-        // SAFETY: the pointer came from a box, and this was its last copy.
-        Some(Unique(unsafe { Box::from_raw(self.inner.as_ptr()) }))
     }
 }
 
@@ -140,17 +218,17 @@ impl<T> Deref for Shared<T> {
 impl<T> Clone for Shared<T> {
     #[inline]
     fn clone(&self) -> Self {
-        // Relaxed: the copy that we hold keeps the value alive. A message is cloned once for each of its queues at
-        // most, so the count cannot overflow.
+        // Relaxed: the copy that we hold keeps the value alive. Each clone is kept in memory, so the count cannot
+        // overflow.
         self.inner().copies.fetch_add(1, Relaxed);
         Self { inner: self.inner, owns: PhantomData }
     }
 }
 
 impl<T> Drop for Shared<T> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        // SAFETY: this is the last use of `self`.
-        unsafe { self.give_up() };
+        // SAFETY: this is one copy, and its last use.
+        unsafe { self.release(1) };
     }
 }

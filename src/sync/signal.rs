@@ -1,52 +1,81 @@
-//! Waking one sleeper, be it a thread or a task.
+//! Waking one thread or task.
 
-use super::atomic::AtomicUsize;
+use super::atomic::AtomicBool;
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
-use super::full_fence;
-use arc_swap::ArcSwapOption;
-use std::{sync::Arc, task::Waker};
+use super::{AtomicWaker, fence};
+use std::task::{Poll, Waker};
 
-/// A notifier wakes first and lowers the flag afterwards. If it is paused between the two, the next one wakes the
-/// sleeper again, where the usual order would leave it asleep.
+/// A wake-up that is owed, and happens when this is dropped. So it can be put off until no lock or guard is held, and
+/// still not be lost to a panic.
+pub(crate) struct Wakeup(Option<Waker>);
+
+impl From<Waker> for Wakeup {
+    fn from(waker: Waker) -> Self {
+        Self(Some(waker))
+    }
+}
+
+impl Drop for Wakeup {
+    fn drop(&mut self) {
+        if let Some(waker) = self.0.take() {
+            waker.wake();
+        }
+    }
+}
+
+/// Where one waiter sleeps. While it is awake, those who have news for it only read.
 #[derive(Default)]
 pub(crate) struct Signal {
-    /// Odd while the owner waits. Each wait has a new number, so that a late notifier cannot end the next one.
-    state: AtomicUsize,
-    waker: ArcSwapOption<Waker>,
+    is_armed: AtomicBool,
+    waker: AtomicWaker,
 }
 
 impl Signal {
-    /// Asks to be woken. The owner must then look for news once more before it sleeps.
-    pub(crate) fn arm(&self, waker: &Waker) {
-        if !self.waker.load().as_ref().is_some_and(|known| known.will_wake(waker)) {
-            self.waker.store(Some(Arc::new(waker.clone())));
+    /// Polls for the news. With a waker, any that comes after the poll wakes it.
+    #[inline(always)]
+    pub(crate) fn poll<R>(&self, waker: Option<&Waker>, mut look: impl FnMut() -> Poll<R>) -> Poll<R> {
+        let outcome = look();
+        let Some(waker) = waker.filter(|_| outcome.is_pending()) else { return outcome };
+        self.arm(waker);
+        let outcome = look();
+        if outcome.is_ready() {
+            self.disarm();
         }
-        // Release: pairs with the Acquire in `notify`, which then finds the new waker.
-        self.state.swap((self.state.load(Relaxed) | 1).wrapping_add(2), Release);
-        full_fence();
+        outcome
     }
 
-    /// Spares notifiers a needless wake-up. For the owner only.
     #[inline]
     pub(crate) fn disarm(&self) {
-        self.lower(self.state.load(Relaxed));
+        self.is_armed.store(false, Relaxed);
     }
 
-    /// Wakes the owner if it waits, so that it sees all that this thread has done.
+    /// The caller must then look once more for the news.
     #[inline]
+    pub(crate) fn arm(&self, waker: &Waker) {
+        self.waker.register(waker);
+        // Release: pairs with the Acquire in `take`, which must find the waker.
+        self.is_armed.store(true, Release);
+        fence::full();
+    }
+
+    /// The wake-up, if the waiter sleeps. The caller has fenced since writing its news.
+    #[inline(always)]
+    pub(crate) fn take(&self) -> Option<Wakeup> {
+        if self.is_armed.load(Relaxed) && self.is_armed.swap(false, Acquire) {
+            self.waker.take().map(Wakeup::from)
+        } else {
+            None
+        }
+    }
+
+    /// Wakes the waiter, which will see all that this thread has done.
     pub(crate) fn notify(&self) {
-        full_fence();
-        let state = self.state.load(Acquire);
-        if state & 1 == 1 {
-            self.waker.load().iter().for_each(|waker| waker.wake_by_ref());
-            self.lower(state);
-        }
+        fence::full();
+        drop(self.take());
     }
 
-    #[inline]
-    fn lower(&self, state: usize) {
-        if state & 1 == 1 {
-            let _ = self.state.compare_exchange(state, state.wrapping_add(1), Relaxed, Relaxed);
-        }
+    /// Lets go of the last waker, and of the task behind it.
+    pub(crate) fn clear(&self) {
+        self.waker.take();
     }
 }

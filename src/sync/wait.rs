@@ -1,15 +1,21 @@
-//! How a thread waits. Every blocking call is a non-blocking one, polled by [`Wait::until`].
+//! How threads and tasks wait. Every blocking call is a non-blocking one, polled by [`Wait::until`].
 
 use super::thread;
+use std::cell::Cell;
 use std::sync::Arc;
-use std::task::{Poll, Wake, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
-/// Polls before the first yield: a few microseconds, which is about what a wake-up would cost.
-const SPINS: u32 = if cfg!(leveret_loom) { 0 } else { 48 };
-/// Yields before sleeping, so that the awaited thread can run if it shares this core. Linux lowers a thread's claim
-/// with each one, and after many it would wait out a busy neighbour's whole time slice.
-const YIELDS: u32 = if cfg!(leveret_loom) { 0 } else { 2 };
+/// Polls before the first yield: about a microsecond, which covers a reply from another core.
+const SPINS: u32 = if cfg!(leveret_loom) { 0 } else { 32 };
+/// Yields before sleeping. They let the awaited thread run if it shares this core, and they outlast a wake-up, or else
+/// two threads that answer each other would both sleep every time.
+const YIELDS: u32 = if cfg!(leveret_loom) { 0 } else { 24 };
+
+/// How many messages a thread's tasks may handle before one of them yields to the runtime.
+const BUDGET: i32 = 1024;
+/// How many polls in a row then yield, so that each branch of a `select!` does.
+const YIELDING_POLLS: i32 = 4;
 
 /// What workers, and threads in blocking calls, do when they have nothing to do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,34 +30,62 @@ pub enum Wait {
 impl Wait {
     /// Polls until the answer is ready or the deadline has passed. Given a waker, `poll` must arrange for a wake-up.
     #[inline]
-    #[cfg_attr(leveret_loom, expect(clippy::absurd_extreme_comparisons, reason = "the models neither spin nor yield"))]
     pub(crate) fn until<R>(
         self,
         deadline: Option<Instant>,
         mut poll: impl FnMut(Option<&Waker>) -> Poll<R>,
     ) -> Option<R> {
-        let (mut polls, mut waker) = (0_u32, None);
         loop {
-            if let Poll::Ready(answer) = poll(waker.as_ref()) {
-                return Some(answer);
-            }
-            let time_left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            polls += 1;
-            match time_left {
-                Some(Duration::ZERO) => return None,
-                Some(time_left) if waker.is_some() => park_timeout(time_left),
-                None if waker.is_some() => thread::park(),
-                _ if polls <= SPINS => pause(2),
-                _ if self == Self::BusyPoll => {
-                    // Yielding now and then keeps things moving if the core is shared after all.
-                    polls = 0;
-                    thread::yield_now();
-                }
-                _ if polls <= SPINS + YIELDS => thread::yield_now(),
-                _ => waker = Some(this_thread()),
+            match spin(deadline, || poll(None)) {
+                None if has_passed(deadline) => return None,
+                None if self == Self::BusyPoll => {}
+                None => return self.sleep(deadline, |waker| poll(Some(waker))),
+                answer => return answer,
             }
         }
     }
+
+    /// [`until`](Self::until) without spinning first.
+    pub(crate) fn sleep<R>(self, deadline: Option<Instant>, mut poll: impl FnMut(&Waker) -> Poll<R>) -> Option<R> {
+        let waker = this_thread();
+        loop {
+            if let Poll::Ready(answer) = poll(&waker) {
+                return Some(answer);
+            }
+            match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
+                Some(Duration::ZERO) => return None,
+                _ if self == Self::BusyPoll => thread::yield_now(),
+                Some(time_left) => thread::park_timeout(time_left),
+                None => thread::park(),
+            }
+        }
+    }
+}
+
+/// Polls for some microseconds at most, and once at least.
+#[inline]
+#[cfg_attr(leveret_loom, expect(clippy::absurd_extreme_comparisons, reason = "the models neither spin nor yield"))]
+pub(crate) fn spin<R>(deadline: Option<Instant>, mut poll: impl FnMut() -> Poll<R>) -> Option<R> {
+    let mut polls = 0;
+    loop {
+        if let Poll::Ready(answer) = poll() {
+            return Some(answer);
+        }
+        if polls >= SPINS + YIELDS || has_passed(deadline) {
+            return None;
+        }
+        if polls < SPINS {
+            std::hint::spin_loop()
+        } else {
+            thread::yield_now()
+        }
+        polls += 1;
+    }
+}
+
+#[inline]
+fn has_passed(deadline: Option<Instant>) -> bool {
+    deadline.is_some_and(|deadline| Instant::now() >= deadline)
 }
 
 /// `None`, which means no deadline, if the time lies too far off to represent.
@@ -59,17 +93,40 @@ pub(crate) fn deadline_after(timeout: Duration) -> Option<Instant> {
     Instant::now().checked_add(timeout)
 }
 
+// Below zero, it counts the polls that have yielded.
+thread_local!(static BUDGET_LEFT: Cell<i32> = const { Cell::new(BUDGET) });
+
+/// Pending now and then, so that a task whose calls never have to wait lets other tasks and timers run.
 #[inline]
-fn pause(spins: u32) {
-    (0..spins).for_each(|_| std::hint::spin_loop());
+pub(crate) fn cooperate(context: &Context<'_>) -> Poll<()> {
+    let left = BUDGET_LEFT.get();
+    if left > 0 {
+        return Poll::Ready(());
+    }
+    BUDGET_LEFT.set(if left <= 1 - YIELDING_POLLS { BUDGET } else { left - 1 });
+    context.waker().wake_by_ref();
+    Poll::Pending
 }
 
-#[cfg(not(leveret_loom))]
-use std::thread::park_timeout;
+/// Counts messages against the budget that [`cooperate`] goes by.
+#[inline]
+pub(crate) fn spend(messages: usize) {
+    let left = BUDGET_LEFT.get();
+    if left > 0 {
+        BUDGET_LEFT.set(left - messages.min(left as usize) as i32);
+    }
+}
 
-#[cfg(leveret_loom)]
-fn park_timeout(_: Duration) {
-    thread::yield_now();
+/// A number above zero for the thread that is making a blocking call.
+#[inline(always)]
+pub(crate) fn thread_id() -> usize {
+    BUDGET_LEFT.with(|budget| std::ptr::from_ref(budget).addr())
+}
+
+/// The same for the task that is making an async call, on runtimes whose wakers tell tasks apart.
+#[inline(always)]
+pub(crate) fn task_id(context: &Context<'_>) -> usize {
+    context.waker().data().addr().max(1)
 }
 
 struct Unparker(thread::Thread);
@@ -84,7 +141,6 @@ impl Wake for Unparker {
     }
 }
 
-/// The same waker each time, so that a signal need not replace the one it has.
 fn this_thread() -> Waker {
     let make = || Waker::from(Arc::new(Unparker(thread::current())));
     thread_local!(static WAKER: std::cell::OnceCell<Waker> = const { std::cell::OnceCell::new() });

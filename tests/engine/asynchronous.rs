@@ -94,10 +94,11 @@ fn the_newest_waker_is_the_one_woken() {
         let mut receiving = pin!(consumer.recv_async());
         assert!(poll_and_cancel(&mut sending).is_none() && poll_and_cancel(&mut receiving).is_none());
         std::thread::scope(|scope| {
-            let (sent, received) = (scope.spawn(|| block_on(sending)), scope.spawn(|| block_on(receiving)));
+            let (sent, received) =
+                (scope.spawn(|| block_on(sending).map_err(Refusal::from)), scope.spawn(|| block_on(receiving)));
             std::thread::yield_now();
             engine.shutdown()?;
-            assert!(matches!(sent.join().unwrap().unwrap_err().refusal, Refusal::Closed));
+            assert!(matches!(sent.join().unwrap().unwrap_err(), Refusal::Closed));
             assert_eq!(received.join().unwrap().err(), Some(RecvError::Closed));
             Ok(())
         })

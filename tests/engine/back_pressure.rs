@@ -122,7 +122,9 @@ fn a_rejection_leaves_the_other_queues_their_copies() {
     on_every_layout(|builder| {
         let engine = start(builder, &[("small", holding(1).overflow(Overflow::RejectPublish)), ("large", roomy())]);
         let mut publisher = engine.publisher();
-        (0..5).try_for_each(|number| publisher.send(Message::new("amq.fanout", "", number).mandatory()))?;
+        for number in 0..5 {
+            publisher.send(Message::new("amq.fanout", "", number).mandatory())?;
+        }
         assert_eq!((publisher.flush()?.rejected, publisher.take_returned().len()), (4, 0));
         assert_eq!(ready(&mut engine.consume("large")?), upto(5));
         Ok(())

@@ -80,11 +80,10 @@ fn a_workers_panic_is_an_error_for_everyone_and_a_hang_for_nobody() {
         let engine = start(builder, &[("q", roomy())]);
         let (mut publisher, mut consumer) = (engine.publisher(), engine.consume("q")?);
         let waiting = thread::spawn(move || consumer.recv().err());
-        publisher.publish("", "nowhere", OnDrop::run(|| panic!("a payload's destructor failed")))?;
+        run_on_worker(&mut publisher, || panic!("a payload's destructor failed"));
         assert!(publisher.flush().is_err());
-        let refused = (0..10 * RING).find_map(|_| publisher.publish("", "nowhere", OnDrop::default()).err());
-        assert!(matches!(refused.map(|error| error.refusal), Some(Refusal::Closed)));
         assert_eq!(waiting.join().unwrap(), Some(RecvError::Closed));
+        assert_eq!(publisher.publish("", "nowhere", OnDrop::default()).unwrap_err().refusal, Refusal::Closed);
         assert!(engine.shutdown().is_err());
         Ok(())
     });

@@ -1,7 +1,7 @@
 //! What the engine's tests share.
 
-use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{panic, thread};
 
@@ -113,5 +113,28 @@ impl OnDrop {
 impl Drop for OnDrop {
     fn drop(&mut self) {
         self.0.take().into_iter().for_each(|action| action());
+    }
+}
+
+/// Publishes unroutable messages until a worker drops one, and runs `action` in that one's destructor.
+pub fn run_on_worker(publisher: &mut Publisher<OnDrop>, action: impl FnOnce() + Send + 'static) {
+    let action = Arc::new(Mutex::new(Some(action)));
+    while action.lock().unwrap().is_some() {
+        let action = Arc::clone(&action);
+        let if_on_worker = move || {
+            let is_worker = thread::current().name().is_some_and(|name| name.starts_with("leveret-"));
+            let action = action.lock().unwrap().take_if(|_| is_worker);
+            action.into_iter().for_each(|action| action());
+        };
+        // The action may block the worker, or close the engine.
+        let _ = publisher.send_timeout(Message::new("amq.direct", "nowhere", OnDrop::run(if_on_worker)), MOMENT);
+    }
+}
+
+/// Keeps a publisher busy with unroutable messages until it has a ring, which the next messages will probably take.
+pub fn make_busy<T: Default>(engine: &Engine<T>, publisher: &mut Publisher<T>) {
+    let before = engine.stats().routed_by_workers;
+    while engine.workers() > 0 && engine.stats().routed_by_workers == before {
+        (0..500).for_each(|_| assert!(publisher.publish("amq.match", "", T::default()).is_ok()));
     }
 }

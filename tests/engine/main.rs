@@ -7,6 +7,7 @@ mod ends;
 mod harness;
 #[path = "../support/heap.rs"]
 mod heap;
+mod limits;
 mod ordering;
 mod progress;
 mod publishing;

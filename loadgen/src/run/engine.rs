@@ -4,9 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use leveret::{
-    Binding, Builder, Consumer, Engine, ExchangeId, ExchangeRef, Headers, Message, Publisher, RecvError, Refusal, Wait,
-};
+use leveret::{Binding, Builder, Consumer, Engine, ExchangeId, Headers, Message, Publisher, RecvError, Refusal, Wait};
 
 use super::backend::{self, Backend, Change, Description, Discards, Obstacle, QueueCounts, Sent, Sink, Stamp};
 use super::payload::Payload;
@@ -152,12 +150,9 @@ impl<P: Payload> backend::Sender for Sender<'_, P> {
         }
         let offered = positions.len();
         let cycle = plan.traffic.range(positions.clone()).zip(positions);
-        let mut messages = cycle.zip(stamps).map(|((message, position), stamp)| Message {
-            exchange: ExchangeRef::Id(target(message.target).1),
-            routing_key: message.routing_key,
-            headers: Headers::from_static(message.headers),
-            mandatory: false,
-            payload: P::new(stamp, || plan.size(position)),
+        let mut messages = cycle.zip(stamps).map(|((message, position), stamp)| {
+            Message::new(target(message.target).1, message.routing_key, P::new(stamp, || plan.size(position)))
+                .headers(Headers::from_static(message.headers))
         });
 
         let publisher = &mut self.publishers[vhost];

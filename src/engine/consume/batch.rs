@@ -1,0 +1,193 @@
+//! Messages received together.
+
+use super::rounds::Rounds;
+use super::subscription::Subscription;
+use crate::QueueId;
+use crate::engine::message::{Delivery, Envelope, Sealed};
+use crate::engine::queue::Stretch;
+use std::fmt;
+
+const PREFETCH_AHEAD: usize = 8;
+/// Between batches, a consumer keeps room for so many messages.
+const KEPT_CAPACITY: usize = 4096;
+
+/// Where a consumer keeps the messages that it has lent.
+pub(super) struct Lent<T> {
+    /// Each with its queue's seat, and how many messages were missed before it.
+    stretches: Vec<(usize, Stretch<T>, u64)>,
+    singles: Vec<Sealed<T>>,
+}
+
+impl<T> Lent<T> {
+    pub(super) fn new() -> Self {
+        Self { stretches: Vec::new(), singles: Vec::new() }
+    }
+
+    /// Takes up to `most` messages, and returns how many.
+    #[inline]
+    pub(super) fn fill(&mut self, rounds: &mut Rounds<T>, most: usize) -> Option<usize> {
+        // A batch that was forgotten has left its messages here.
+        self.clear();
+        let mut len = 0;
+        while len < most {
+            let taken = rounds.serve(|core, seat, subscription| {
+                let (stretch, missed) = subscription.take_stretch(core, most - len, &mut self.singles)?;
+                let count = stretch.len();
+                self.stretches.push((seat, stretch, missed));
+                Some((count, count))
+            });
+            let Some(count) = taken else { break };
+            len += count;
+        }
+        (len > 0).then_some(len)
+    }
+
+    fn clear(&mut self) {
+        // If a destructor panics in either, the other is still emptied.
+        drop((self.singles.drain(..), self.stretches.drain(..)));
+        self.singles.shrink_to(KEPT_CAPACITY);
+        self.stretches.shrink_to(KEPT_CAPACITY);
+    }
+}
+
+/// Messages that have left their queues and are lent until this is dropped. It is never empty.
+///
+/// ```
+/// let engine = leveret::Engine::start()?;
+/// engine.declare_queue("numbers")?;
+/// (1..=3).try_for_each(|number| engine.publish("", "numbers", number).map(drop))?;
+///
+/// let mut consumer = engine.consume("numbers")?;
+/// let batch = consumer.recv_batch(1024)?;
+/// assert!(batch.groups().all(|group| group.queue() == "numbers"));
+/// assert_eq!(batch.iter().map(|message| message.payload()).sum::<i32>(), 6);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Batch<'a, T> {
+    pub(super) rounds: &'a Rounds<T>,
+    pub(super) lent: &'a mut Lent<T>,
+    pub(super) len: usize,
+}
+
+impl<'a, T> Batch<'a, T> {
+    /// How many messages there are.
+    #[expect(clippy::len_without_is_empty, reason = "a batch is never empty")]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The messages, in stretches from one queue each. A queue may have several, which are then in its order.
+    #[inline]
+    pub fn groups(&self) -> impl Iterator<Item = Group<'_, T>> {
+        let mut singles = &self.lent.singles[..];
+        self.lent.stretches.iter().map(move |&(seat, ref stretch, missed)| {
+            let (len, messages) = match stretch {
+                Stretch::Run(run) => (run.as_slice().len(), run.as_slice()),
+                Stretch::Singles { count, .. } => {
+                    let messages = singles;
+                    singles = &messages[*count..];
+                    (*count, messages)
+                }
+            };
+            Group { subscription: subscription_at(self.rounds, seat), messages, len, missed }
+        })
+    }
+
+    /// Every message, whatever its queue.
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = &Envelope<T>> {
+        self.groups().flat_map(|group| group.iter())
+    }
+
+    /// The messages as deliveries that can be kept. Those that the iterator does not reach are dropped.
+    ///
+    /// ```
+    /// let engine = leveret::Engine::start()?;
+    /// engine.declare_queue("words")?;
+    /// engine.publisher().send_batch(&mut ["a", "b"].map(|word| leveret::Message::new("", "words", word)).into())?;
+    /// let kept = Vec::from_iter(engine.consume("words")?.recv_batch(10)?.into_deliveries());
+    /// assert!(kept.into_iter().map(leveret::Delivery::into_payload).eq(["a", "b"]));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn into_deliveries(self) -> impl Iterator<Item = Delivery<T>> + use<'a, T> {
+        let (mut deliveries, mut singles) = (Vec::with_capacity(self.len), self.lent.singles.drain(..));
+        for (seat, stretch, mut missed) in self.lent.stretches.drain(..) {
+            let Subscription { name, id, .. } = subscription_at(self.rounds, seat);
+            let deliver =
+                |message| Delivery { message, queue: name.clone(), queue_id: *id, missed: std::mem::take(&mut missed) };
+            match stretch {
+                Stretch::Singles { count, .. } => deliveries.extend(singles.by_ref().take(count).map(deliver)),
+                Stretch::Run(run) => deliveries.extend(run.open().map(deliver)),
+            }
+        }
+        deliveries.into_iter()
+    }
+}
+
+#[inline]
+fn subscription_at<T>(rounds: &Rounds<T>, seat: usize) -> &Subscription<T> {
+    rounds.get(seat).expect("no queue leaves while a batch is filled or lent")
+}
+
+impl<T> Drop for Batch<'_, T> {
+    fn drop(&mut self) {
+        self.lent.clear();
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Batch<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.groups()).finish()
+    }
+}
+
+/// Consecutive messages of one queue in a [`Batch`]. It is never empty.
+pub struct Group<'a, T> {
+    subscription: &'a Subscription<T>,
+    /// The first `len` are its own. The rest are only there to be prefetched.
+    messages: &'a [Sealed<T>],
+    len: usize,
+    missed: u64,
+}
+
+impl<'a, T> Group<'a, T> {
+    /// The queue's name.
+    pub fn queue(&self) -> &'a str {
+        &self.subscription.name
+    }
+
+    /// The queue's id.
+    #[inline]
+    pub fn queue_id(&self) -> QueueId {
+        self.subscription.id
+    }
+
+    /// How many messages there are.
+    #[expect(clippy::len_without_is_empty, reason = "a group is never empty")]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// [`Delivery::missed`] for its first message.
+    pub fn missed(&self) -> u64 {
+        self.missed
+    }
+
+    /// The messages, oldest first.
+    #[inline]
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &'a Envelope<T>> + use<'a, T> {
+        let messages = self.messages;
+        (0..self.len).map(move |index| {
+            if let Some(later) = messages.get(index + PREFETCH_AHEAD) {
+                Envelope::<T>::prefetch_to_receive(later.address());
+            }
+            &*messages[index]
+        })
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Group<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Group").field("queue", &self.queue()).field("messages", &Vec::from_iter(self.iter())).finish()
+    }
+}

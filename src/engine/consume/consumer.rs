@@ -1,0 +1,229 @@
+//! The receiving calls of a consumer that has its queues to itself.
+
+use super::batch::{Batch, Lent};
+use super::membership::Membership;
+use super::rounds::Rounds;
+use super::subscription::Subscription;
+use crate::engine::core::Core;
+use crate::engine::error::{ConsumeError, RecvError, RecvTimeoutError};
+use crate::engine::message::Delivery;
+use crate::sync::wait::{cooperate, deadline_after, spend, task_id, thread_id};
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+use std::{fmt, future::poll_fn, pin::Pin, sync::Arc};
+
+/// Receives from any number of queues, as their only consumer. Idle queues cost it nothing, and busy ones take turns.
+///
+/// A message leaves its queue for good in the call that returns it; for acknowledgements, see
+/// [`SharedConsumer`](crate::SharedConsumer). A queue keeps its messages between consumers. Every async call is
+/// cancel-safe, and the consumer is a [`Stream`](futures_core::Stream).
+///
+/// ```
+/// use leveret::{Engine, RecvError};
+///
+/// let engine = Engine::start()?;
+/// let mut consumer = engine.consumer();
+/// for queue in ["mail", "sms"] {
+///     engine.declare_queue(queue)?;
+///     consumer.join(queue)?;
+/// }
+/// engine.publish("", "sms", "hello")?;
+/// engine.shutdown()?;
+///
+/// let delivery = consumer.recv()?;
+/// assert_eq!((delivery.queue(), *delivery.payload()), ("sms", "hello"));
+/// assert_eq!(consumer.recv().unwrap_err(), RecvError::Closed);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Consumer<T> {
+    rounds: Rounds<T>,
+    lent: Lent<T>,
+}
+
+impl<T> Consumer<T> {
+    pub(in crate::engine) fn new(core: Arc<Core<T>>) -> Self {
+        Self { rounds: Rounds::new(core), lent: Lent::new() }
+    }
+
+    /// Adds a queue that has no consumer.
+    pub fn join(&mut self, queue: &str) -> Result<(), ConsumeError> {
+        self.rounds.handle_requests();
+        Subscription::new(&self.rounds.core, queue).map(|subscription| self.rounds.add(subscription))
+    }
+
+    /// Gives up a queue, which keeps its messages unless it is auto-delete. Returns whether this consumer had it.
+    pub fn leave(&mut self, queue: &str) -> bool {
+        self.rounds.handle_requests();
+        self.rounds.core.queue_named(queue).is_some_and(|queue| self.rounds.leave(&queue))
+    }
+
+    /// The names of its queues, such as the one that [`subscribe`](crate::Engine::subscribe) has made up.
+    pub fn queues(&self) -> impl Iterator<Item = &str> {
+        self.rounds.subscriptions().map(|subscription| &*subscription.name)
+    }
+
+    /// A handle through which other threads can add and remove queues.
+    pub fn membership(&self) -> Membership<T> {
+        Membership::new(&self.rounds.mailbox, &self.rounds.core)
+    }
+
+    /// Waits for a message.
+    #[inline]
+    pub fn recv(&mut self) -> Result<Delivery<T>, RecvError> {
+        wait_for(&mut self.rounds, None, take_one)
+    }
+
+    /// Takes a message if there is one. Never waits.
+    #[inline]
+    pub fn try_recv(&mut self) -> Result<Delivery<T>, RecvError> {
+        now(self.rounds.poll(thread_id(), None, take_one))
+    }
+
+    /// Waits at most so long for a message.
+    pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Delivery<T>, RecvError> {
+        wait_for(&mut self.rounds, deadline_after(timeout), take_one)
+    }
+
+    /// Waits until then at most for a message. Its error tells a timeout from an empty queue.
+    pub fn recv_deadline(&mut self, deadline: Instant) -> Result<Delivery<T>, RecvTimeoutError> {
+        wait_for(&mut self.rounds, Some(deadline), take_one).map_err(RecvTimeoutError::after_waiting)
+    }
+
+    /// Waits for a message on any runtime.
+    pub async fn recv_async(&mut self) -> Result<Delivery<T>, RecvError> {
+        poll_fn(|context| self.poll_recv(context)).await
+    }
+
+    /// [`recv_async`](Self::recv_async), for a future or stream of your own.
+    #[inline]
+    pub fn poll_recv(&mut self, context: &mut Context<'_>) -> Poll<Result<Delivery<T>, RecvError>> {
+        ready!(cooperate(context));
+        let received = ready!(self.rounds.poll(task_id(context), Some(context.waker()), take_one));
+        spend(1);
+        Poll::Ready(received)
+    }
+
+    /// Waits for a message, then takes up to `most` (one at least) that are ready.
+    pub fn recv_batch(&mut self, most: usize) -> Result<Batch<'_, T>, RecvError> {
+        wait_for(&mut self.rounds, None, take_many(&mut self.lent, most)).map(|len| self.batch(len))
+    }
+
+    /// Takes up to `most` messages if there are any. Never waits.
+    pub fn try_recv_batch(&mut self, most: usize) -> Result<Batch<'_, T>, RecvError> {
+        now(self.rounds.poll(thread_id(), None, take_many(&mut self.lent, most))).map(|len| self.batch(len))
+    }
+
+    /// [`recv_batch`](Self::recv_batch), waiting at most so long.
+    pub fn recv_batch_timeout(&mut self, most: usize, timeout: Duration) -> Result<Batch<'_, T>, RecvError> {
+        wait_for(&mut self.rounds, deadline_after(timeout), take_many(&mut self.lent, most)).map(|len| self.batch(len))
+    }
+
+    /// [`recv_batch`](Self::recv_batch) on any runtime.
+    pub async fn recv_batch_async(&mut self, most: usize) -> Result<Batch<'_, T>, RecvError> {
+        let poll = |context: &mut Context<'_>| {
+            ready!(cooperate(context));
+            self.rounds.poll(task_id(context), Some(context.waker()), take_many(&mut self.lent, most))
+        };
+        let received = poll_fn(poll).await;
+        spend(received.unwrap_or(1));
+        received.map(|len| self.batch(len))
+    }
+
+    /// Waits for each message in turn, and ends when no more will come.
+    pub fn iter(&mut self) -> impl Iterator<Item = Delivery<T>> {
+        self.into_iter()
+    }
+
+    /// The messages that are ready. Never waits.
+    pub fn try_iter(&mut self) -> impl Iterator<Item = Delivery<T>> {
+        std::iter::from_fn(|| self.try_recv().ok())
+    }
+
+    fn batch(&mut self, len: usize) -> Batch<'_, T> {
+        Batch { rounds: &self.rounds, lent: &mut self.lent, len }
+    }
+}
+
+#[inline(always)]
+fn take_one<T>(rounds: &mut Rounds<T>) -> Option<Delivery<T>> {
+    rounds.serve(|core, _, subscription| subscription.take(core).map(|delivery| (delivery, 1)))
+}
+
+fn take_many<T>(lent: &mut Lent<T>, most: usize) -> impl FnMut(&mut Rounds<T>) -> Option<usize> {
+    move |rounds| lent.fill(rounds, most.max(1))
+}
+
+#[inline(always)]
+fn wait_for<T, R>(
+    rounds: &mut Rounds<T>,
+    deadline: Option<Instant>,
+    mut take: impl FnMut(&mut Rounds<T>) -> Option<R>,
+) -> Result<R, RecvError> {
+    let wait = rounds.core.settings.wait;
+    wait.until(deadline, |waker| rounds.poll(thread_id(), waker, &mut take)).unwrap_or(Err(RecvError::Empty))
+}
+
+#[inline(always)]
+pub(super) fn now<R>(poll: Poll<Result<R, RecvError>>) -> Result<R, RecvError> {
+    match poll {
+        Poll::Ready(outcome) => outcome,
+        Poll::Pending => Err(RecvError::Empty),
+    }
+}
+
+/// Waits for each of a consumer's messages in turn, and ends when no more will come.
+#[derive(Debug)]
+pub struct IntoIter<C>(pub(super) C);
+
+impl<T> Iterator for IntoIter<Consumer<T>> {
+    type Item = Delivery<T>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Delivery<T>> {
+        self.0.recv().ok()
+    }
+}
+
+impl<T> Iterator for IntoIter<&mut Consumer<T>> {
+    type Item = Delivery<T>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Delivery<T>> {
+        self.0.recv().ok()
+    }
+}
+
+impl<T> IntoIterator for Consumer<T> {
+    type Item = Delivery<T>;
+    type IntoIter = IntoIter<Self>;
+
+    fn into_iter(self) -> IntoIter<Self> {
+        IntoIter(self)
+    }
+}
+
+impl<T> IntoIterator for &mut Consumer<T> {
+    type Item = Delivery<T>;
+    type IntoIter = IntoIter<Self>;
+
+    fn into_iter(self) -> IntoIter<Self> {
+        IntoIter(self)
+    }
+}
+
+/// Nothing in it is pinned: messages live on the heap.
+impl<T> Unpin for Consumer<T> {}
+
+impl<T> futures_core::Stream for Consumer<T> {
+    type Item = Delivery<T>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Delivery<T>>> {
+        self.poll_recv(context).map(Result::ok)
+    }
+}
+
+impl<T> fmt::Debug for Consumer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer").finish_non_exhaustive()
+    }
+}

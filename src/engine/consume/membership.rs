@@ -1,0 +1,114 @@
+//! Queues joining and leaving a consumer from other threads.
+
+use super::subscription::Subscription;
+use crate::engine::core::Core;
+use crate::engine::error::ConsumeError;
+use crate::engine::queue::Queue;
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::atomic::{AtomicBool, AtomicUsize};
+use crate::sync::{Board, Inbox, fence};
+use std::{fmt, sync::Arc};
+
+pub(super) enum Request<T> {
+    Join(Subscription<T>),
+    Leave(Arc<Queue<T>>),
+}
+
+/// How other threads reach a consumer.
+pub(super) struct Mailbox<T> {
+    pub(super) requests: Inbox<Request<T>>,
+    board: Arc<Board>,
+    memberships: AtomicUsize,
+    is_closed: AtomicBool,
+}
+
+impl<T> Mailbox<T> {
+    pub(super) fn new(board: Arc<Board>) -> Self {
+        Self { requests: Inbox::new(), board, memberships: AtomicUsize::new(0), is_closed: AtomicBool::new(false) }
+    }
+
+    /// Whether a request may yet come. If not, all that were made are visible.
+    pub(super) fn has_memberships(&self) -> bool {
+        // Acquire: pairs with the Release in `Membership::drop`.
+        self.memberships.load(Acquire) > 0
+    }
+
+    /// Gives up the queues that were asked for and not yet taken on.
+    pub(super) fn close(&self) {
+        self.is_closed.store(true, Relaxed);
+        fence::full();
+        self.requests.drain().for_each(drop);
+    }
+
+    /// Changes nothing if the consumer has gone. If it goes meanwhile, that counts as having happened afterwards.
+    fn submit(&self, request: impl FnOnce() -> Result<Option<Request<T>>, ConsumeError>) -> Result<(), ConsumeError> {
+        if self.is_closed.load(Relaxed) {
+            return Err(ConsumeError::ConsumerGone);
+        }
+        let Some(request) = request()? else { return Ok(()) };
+        self.requests.push(request);
+        // Its fence also pairs with the one in `close`: one side or the other takes the request back.
+        self.board.signal.notify();
+        if self.is_closed.load(Relaxed) {
+            self.close();
+        }
+        Ok(())
+    }
+}
+
+/// Changes a [`Consumer`](crate::Consumer)'s queues from another thread, even while the consumer waits.
+///
+/// ```
+/// let engine = leveret::Engine::start()?;
+/// let mut consumer = engine.consumer();
+/// let membership = consumer.membership();
+/// let waiting = std::thread::spawn(move || consumer.recv().map(|delivery| delivery.into_payload()));
+///
+/// engine.declare_queue("late")?;
+/// membership.join("late")?;
+/// engine.publish("", "late", 1)?;
+/// assert_eq!(waiting.join().unwrap(), Ok(1));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Membership<T> {
+    mailbox: Arc<Mailbox<T>>,
+    core: Arc<Core<T>>,
+}
+
+impl<T> Membership<T> {
+    pub(super) fn new(mailbox: &Arc<Mailbox<T>>, core: &Arc<Core<T>>) -> Self {
+        mailbox.memberships.fetch_add(1, Relaxed);
+        Self { mailbox: Arc::clone(mailbox), core: Arc::clone(core) }
+    }
+
+    /// Adds a queue that has no consumer. Never waits.
+    pub fn join(&self, queue: &str) -> Result<(), ConsumeError> {
+        self.mailbox.submit(|| Subscription::new(&self.core, queue).map(Request::Join).map(Some))
+    }
+
+    /// Asks the consumer to give up a queue, if it has it. It does so at once if it is waiting, and otherwise in its
+    /// next call. Never waits.
+    pub fn leave(&self, queue: &str) -> Result<(), ConsumeError> {
+        self.mailbox.submit(|| Ok(self.core.queue_named(queue).map(Request::Leave)))
+    }
+}
+
+impl<T> Clone for Membership<T> {
+    fn clone(&self) -> Self {
+        Self::new(&self.mailbox, &self.core)
+    }
+}
+
+impl<T> Drop for Membership<T> {
+    fn drop(&mut self) {
+        if self.mailbox.memberships.fetch_sub(1, Release) == 1 {
+            self.mailbox.board.signal.notify();
+        }
+    }
+}
+
+impl<T> fmt::Debug for Membership<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Membership").finish_non_exhaustive()
+    }
+}

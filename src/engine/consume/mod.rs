@@ -1,0 +1,15 @@
+//! A message's way out: to a [`Consumer`] that has its queues to itself, or to one of several [`SharedConsumer`]s.
+
+mod batch;
+mod consumer;
+mod held;
+mod membership;
+mod rounds;
+mod shared;
+mod subscription;
+
+pub use batch::{Batch, Group};
+pub use consumer::{Consumer, IntoIter};
+pub use held::Held;
+pub use membership::Membership;
+pub use shared::SharedConsumer;

@@ -1,0 +1,250 @@
+//! Serving a consumer's queues in turn.
+//!
+//! A round visits the queues that were ready when it began. Each has its turn until it is empty, or has given its share
+//! and is marked as ready again.
+
+use super::membership::{Mailbox, Request};
+use super::subscription::Subscription;
+use crate::cpu::prefetch;
+use crate::engine::core::{Core, Presence};
+use crate::engine::error::RecvError;
+use crate::engine::pace;
+use crate::engine::queue::Queue;
+use crate::sync::atomic::Ordering::{Relaxed, Release};
+use crate::sync::{Cursor, ReadySet, epoch, fence};
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+/// How many messages a queue gives in one turn.
+const SHARE: usize = 256;
+/// A queue is prefetched in three steps, each so many turns after the one before.
+const PREFETCH_STEP: usize = 3;
+
+pub(super) struct Rounds<T> {
+    pub(super) core: Arc<Core<T>>,
+    pub(super) mailbox: Arc<Mailbox<T>>,
+    requests: Cursor,
+    presence: Arc<Presence>,
+    is_busy: bool,
+
+    seats: Vec<Option<Subscription<T>>>,
+    vacant: Vec<usize>,
+    /// Seats whose queues have been deleted. They are vacated between calls, as a batch may still refer to them.
+    deleted: Vec<usize>,
+    ready: ReadySet,
+    /// The seats of this round, whose turn it is, and how many messages that one has given.
+    round: Vec<usize>,
+    turn: usize,
+    given: usize,
+}
+
+impl<T> Rounds<T> {
+    pub(super) fn new(core: Arc<Core<T>>) -> Self {
+        let presence = Arc::new(Presence::default());
+        core.consumers.insert(Arc::as_ptr(&presence).addr(), Arc::clone(&presence));
+        let (mailbox, ready) = (Mailbox::new(Arc::clone(&presence.board)), ReadySet::new(Arc::clone(&presence.board)));
+        let (requests, seats, vacant, deleted, round) = Default::default();
+        let mailbox = Arc::new(mailbox);
+        Self {
+            core,
+            mailbox,
+            requests,
+            presence,
+            is_busy: false,
+            seats,
+            vacant,
+            deleted,
+            ready,
+            round,
+            turn: 0,
+            given: 0,
+        }
+    }
+
+    pub(super) fn add(&mut self, subscription: Subscription<T>) {
+        let seat = self.vacant.pop().unwrap_or(self.seats.len());
+        self.ready.connect(&subscription.queue.bell, seat);
+        if seat == self.seats.len() {
+            self.seats.push(None);
+        }
+        self.seats[seat] = Some(subscription);
+    }
+
+    /// Returns whether it had the queue.
+    pub(super) fn leave(&mut self, queue: &Arc<Queue<T>>) -> bool {
+        let is_ours = |&seat: &usize| self.get(seat).is_some_and(|ours| Arc::ptr_eq(&ours.queue, queue));
+        let seat = queue.bell.seat(&epoch::pin()).filter(is_ours);
+        seat.map(|seat| self.remove(seat)).is_some()
+    }
+
+    fn remove(&mut self, seat: usize) {
+        if let Some(_subscription) = self.seats[seat].take() {
+            self.vacant.push(seat);
+        }
+    }
+
+    fn vacate_deleted(&mut self) {
+        while let Some(seat) = self.deleted.pop() {
+            self.remove(seat);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn get(&self, seat: usize) -> Option<&Subscription<T>> {
+        self.seats.get(seat)?.as_ref()
+    }
+
+    pub(super) fn subscriptions(&self) -> impl Iterator<Item = &Subscription<T>> {
+        self.seats.iter().flatten()
+    }
+
+    #[inline(always)]
+    pub(super) fn handle_requests(&mut self) {
+        if self.mailbox.requests.has_any(&mut self.requests) || !self.deleted.is_empty() {
+            self.handle_requests_now();
+        }
+    }
+
+    #[cold]
+    fn handle_requests_now(&mut self) {
+        self.vacate_deleted();
+        while let Some(request) = self.mailbox.requests.pop(&mut self.requests) {
+            match request {
+                Request::Join(subscription) => self.add(subscription),
+                Request::Leave(queue) => _ = self.leave(&queue),
+            }
+        }
+    }
+
+    /// Polls `take`, which calls [`serve`](Self::serve). With a waker, any news after that wakes it. The caller is a
+    /// thread's or a task's id.
+    #[inline(always)]
+    pub(super) fn poll<R>(
+        &mut self,
+        caller: usize,
+        waker: Option<&Waker>,
+        mut take: impl FnMut(&mut Self) -> Option<R>,
+    ) -> Poll<Result<R, RecvError>> {
+        self.handle_requests();
+        let outcome = match take(self) {
+            Some(taken) => Poll::Ready(Ok(taken)),
+            None => self.poll_when_empty(waker, &mut take),
+        };
+        if let Poll::Ready(Ok(_)) = outcome {
+            self.presence.busy_with.store(caller, Relaxed);
+        }
+        outcome
+    }
+
+    #[inline(never)]
+    fn poll_when_empty<R>(
+        &mut self,
+        waker: Option<&Waker>,
+        take: &mut impl FnMut(&mut Self) -> Option<R>,
+    ) -> Poll<Result<R, RecvError>> {
+        self.vacate_deleted();
+        if let Some(waker) = waker {
+            self.presence.board.signal.arm(waker);
+        }
+        // Read first: whatever came before these is then found by another look.
+        let (has_ended, may_get_queues) = (self.core.has_ended(), self.mailbox.has_memberships());
+        let has_no_queue = |rounds: &Self| !may_get_queues && rounds.vacant.len() == rounds.seats.len();
+        let mut outcome = Poll::Pending;
+        if waker.is_some() || has_ended || has_no_queue(self) {
+            self.handle_requests();
+            let is_over = has_ended && !self.awaits_retries();
+            if let Some(taken) = take(self) {
+                outcome = Poll::Ready(Ok(taken));
+            } else {
+                self.vacate_deleted();
+                if is_over || has_no_queue(self) {
+                    outcome = Poll::Ready(Err(RecvError::Closed));
+                }
+            }
+        }
+        if waker.is_some() && outcome.is_ready() {
+            self.presence.board.signal.disarm();
+        }
+        if self.is_busy && !matches!(outcome, Poll::Ready(Ok(_))) {
+            self.is_busy = false;
+            // Release: pairs with the fence in a drain, which then sees all that we have published meanwhile.
+            self.presence.busy_with.store(0, Release);
+            pace::note_wait();
+        }
+        outcome
+    }
+
+    /// Whether shared consumers have left retries behind in one of its queues.
+    fn awaits_retries(&self) -> bool {
+        self.subscriptions().any(|subscription| subscription.queue.has_delayed())
+    }
+
+    /// Calls `take` on each queue in turn until it gives something, and says how many messages that is. `None` means that
+    /// every queue has been found empty since the call began.
+    #[inline(always)]
+    pub(super) fn serve<R>(
+        &mut self,
+        mut take: impl FnMut(&Core<T>, usize, &mut Subscription<T>) -> Option<(R, usize)>,
+    ) -> Option<R> {
+        let mut may_start_round = true;
+        loop {
+            let Some(&seat) = self.round.get(self.turn) else {
+                if !std::mem::take(&mut may_start_round) {
+                    return None;
+                }
+                self.start_round();
+                continue;
+            };
+            if let Some(subscription) = &mut self.seats[seat] {
+                if !self.is_busy && !subscription.queue.has_nothing_for(&mut subscription.reader) {
+                    // Before the message leaves its queue, so that a drain always sees one or the other.
+                    self.is_busy = true;
+                    self.presence.busy_with.store(usize::MAX, Relaxed);
+                    fence::release();
+                }
+                if self.is_busy
+                    && let Some((taken, count)) = take(&self.core, seat, subscription)
+                {
+                    self.given += count;
+                    if self.given >= SHARE {
+                        self.ready.put_back(seat);
+                        self.end_turn();
+                    }
+                    return Some(taken);
+                }
+                if subscription.queue.is_deleted() {
+                    self.deleted.push(seat);
+                }
+            }
+            self.end_turn();
+        }
+    }
+
+    #[inline]
+    fn start_round(&mut self) {
+        self.round.clear();
+        self.turn = 0;
+        self.ready.take_into(&mut self.round);
+    }
+
+    #[inline]
+    fn end_turn(&mut self) {
+        (self.turn, self.given) = (self.turn + 1, 0);
+        let later = |steps: usize| self.get(*self.round.get(self.turn + steps * PREFETCH_STEP)?);
+        let Some(next) = later(1) else { return };
+        next.queue.prefetch_item(&next.reader);
+        later(2).into_iter().for_each(|later| later.queue.prefetch_slot(&later.reader));
+        later(3).into_iter().for_each(|later| later.queue.prefetch_head());
+        if let Some(&seat) = self.round.get(self.turn + 4 * PREFETCH_STEP) {
+            prefetch(&raw const self.seats[seat]);
+        }
+    }
+}
+
+impl<T> Drop for Rounds<T> {
+    fn drop(&mut self) {
+        self.core.consumers.remove(&Arc::as_ptr(&self.presence).addr());
+        self.presence.board.signal.clear();
+        self.mailbox.close();
+    }
+}

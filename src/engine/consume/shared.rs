@@ -1,0 +1,241 @@
+//! The receiving calls of a consumer that competes with others for a queue.
+
+use super::consumer::{IntoIter, now};
+use super::held::{Held, Hold, Share};
+use super::subscription::{attach, expire};
+use crate::engine::core::Core;
+use crate::engine::error::{ConsumeError, RecvError, RecvTimeoutError};
+use crate::engine::pace;
+use crate::engine::queue::{Extras, Queue};
+use crate::sync::wait::{cooperate, deadline_after, spend};
+use crate::sync::{Cursor, Line, Ticket};
+use std::task::{Context, Poll, Waker, ready};
+use std::time::{Duration, Instant};
+use std::{fmt, future::poll_fn, pin::Pin, sync::Arc};
+
+/// One of any number of consumers of a queue: a work queue. Each message goes to one that is free, and is [`Held`]
+/// until that one acknowledges it.
+///
+/// A clone is another consumer. Every async call is cancel-safe, and the consumer is a
+/// [`Stream`](futures_core::Stream).
+///
+/// ```
+/// let engine = leveret::Engine::start()?;
+/// engine.declare_queue("jobs")?;
+/// let jobs = engine.share("jobs")?;
+/// let workers = [(); 4].map(|()| {
+///     let jobs = jobs.clone();
+///     std::thread::spawn(move || jobs.into_iter().map(|job| job.into_payload()).sum::<u32>())
+/// });
+///
+/// (1..=100).try_for_each(|job| engine.publish("", "jobs", job).map(drop))?;
+/// engine.drain();
+/// engine.shutdown()?;
+/// assert_eq!(workers.map(|worker| worker.join().unwrap()).iter().sum::<u32>(), 5050);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct SharedConsumer<T> {
+    share: Arc<Share<T>>,
+    cursor: Cursor,
+    /// Its place in line while it is being polled as a stream.
+    stream_ticket: Option<Ticket>,
+}
+
+/// A place among those who wait for a message. Dropping it passes on a wake-up that it may have had.
+struct Waiting<'a, T> {
+    queue: &'a Queue<T>,
+    line: &'a Line,
+    ticket: Option<Ticket>,
+}
+
+impl<T> Drop for Waiting<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(ticket) = self.ticket {
+            self.line.leave(ticket, || self.queue.rough_depth());
+        }
+    }
+}
+
+impl<T> SharedConsumer<T> {
+    pub(in crate::engine) fn new(core: &Arc<Core<T>>, queue: &str) -> Result<Self, ConsumeError> {
+        let consumer = Self::attached(core, attach(core, queue, false)?);
+        consumer.share.queue.prepare_to_share();
+        Ok(consumer)
+    }
+
+    fn attached(core: &Arc<Core<T>>, queue: Arc<Queue<T>>) -> Self {
+        Self {
+            share: Arc::new(Share { core: Arc::clone(core), queue }),
+            cursor: Cursor::default(),
+            stream_ticket: None,
+        }
+    }
+
+    /// Waits for a message.
+    #[inline]
+    pub fn recv(&mut self) -> Result<Held<T>, RecvError> {
+        self.wait_until(None)
+    }
+
+    /// Takes a message if there is one. Never waits for one.
+    #[inline]
+    pub fn try_recv(&mut self) -> Result<Held<T>, RecvError> {
+        now(look(&self.share, &mut self.cursor))
+    }
+
+    /// Waits at most so long for a message.
+    pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Held<T>, RecvTimeoutError> {
+        self.wait_until(deadline_after(timeout)).map_err(RecvTimeoutError::after_waiting)
+    }
+
+    /// Waits until then at most for a message.
+    pub fn recv_deadline(&mut self, deadline: Instant) -> Result<Held<T>, RecvTimeoutError> {
+        self.wait_until(Some(deadline)).map_err(RecvTimeoutError::after_waiting)
+    }
+
+    /// Waits for a message on any runtime.
+    pub async fn recv_async(&mut self) -> Result<Held<T>, RecvError> {
+        let Self { share, cursor, .. } = self;
+        let mut waiting = share.waiting(|extras| &extras.consumers, None);
+        poll_fn(|context| poll_in_task(share, cursor, &mut waiting, context)).await
+    }
+
+    /// Waits for each message in turn, and ends when no more will come.
+    pub fn iter(&mut self) -> impl Iterator<Item = Held<T>> {
+        std::iter::from_fn(|| self.recv().ok())
+    }
+
+    /// The messages that are ready. One that is put back is ready again at once.
+    pub fn try_iter(&mut self) -> impl Iterator<Item = Held<T>> {
+        std::iter::from_fn(|| self.try_recv().ok())
+    }
+
+    #[inline]
+    fn wait_until(&mut self, deadline: Option<Instant>) -> Result<Held<T>, RecvError> {
+        let Self { share, cursor, .. } = self;
+        let mut waiting = share.waiting(|extras| &extras.consumers, None);
+        let received = share.core.settings.wait.until(deadline, |waker| poll(share, cursor, &mut waiting, waker));
+        received.unwrap_or(Err(RecvError::Empty))
+    }
+}
+
+impl<T> Share<T> {
+    #[inline]
+    fn waiting(&self, line: impl FnOnce(&Extras<T>) -> &Line, ticket: Option<Ticket>) -> Waiting<'_, T> {
+        Waiting { queue: &self.queue, line: line(self.queue.extras()), ticket }
+    }
+}
+
+#[inline]
+fn poll_in_task<T>(
+    share: &Arc<Share<T>>,
+    cursor: &mut Cursor,
+    waiting: &mut Waiting<T>,
+    context: &Context<'_>,
+) -> Poll<Result<Held<T>, RecvError>> {
+    ready!(cooperate(context));
+    let received = ready!(poll(share, cursor, waiting, Some(context.waker())));
+    spend(1);
+    Poll::Ready(received)
+}
+
+#[inline]
+fn poll<T>(
+    share: &Arc<Share<T>>,
+    cursor: &mut Cursor,
+    waiting: &mut Waiting<T>,
+    waker: Option<&Waker>,
+) -> Poll<Result<Held<T>, RecvError>> {
+    let outcome = look(share, cursor);
+    let Some(waker) = waker.filter(|_| outcome.is_pending()) else { return outcome };
+    waiting.ticket = Some(waiting.line.wait(waiting.ticket, 1, waker));
+    look(share, cursor)
+}
+
+#[inline]
+fn look<T>(share: &Arc<Share<T>>, cursor: &mut Cursor) -> Poll<Result<Held<T>, RecvError>> {
+    if let Some(held) = take(share, cursor) {
+        return Poll::Ready(Ok(held));
+    }
+    let Share { core, queue } = &**share;
+    if queue.is_deleted() || (core.has_ended() && !queue.has_delayed()) {
+        // Whatever came before the end is found by another look.
+        return Poll::Ready(take(share, cursor).ok_or(RecvError::Closed));
+    }
+    pace::note_wait();
+    Poll::Pending
+}
+
+#[inline]
+fn take<T>(share: &Arc<Share<T>>, cursor: &mut Cursor) -> Option<Held<T>> {
+    let Share { core, queue } = &**share;
+    while !queue.is_empty(cursor) {
+        let hold = Hold::new(share);
+        let (queued, spread) = queue.take_shared(cursor)?;
+        core.free_room(queue, 1);
+        if spread > 0 {
+            queue.offer_to_shared_consumers(spread);
+        }
+        if !queued.has_expired(&core.rules) {
+            return Some(Held { queued: Some(queued), hold });
+        }
+        expire(core, queue, queued);
+    }
+    None
+}
+
+impl<T> Clone for SharedConsumer<T> {
+    fn clone(&self) -> Self {
+        let Share { core, queue } = &*self.share;
+        assert!(queue.attach(false), "a queue has fewer than 2^32 consumers");
+        Self::attached(core, Arc::clone(queue))
+    }
+}
+
+impl<T> Iterator for IntoIter<SharedConsumer<T>> {
+    type Item = Held<T>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Held<T>> {
+        self.0.recv().ok()
+    }
+}
+
+impl<T> IntoIterator for SharedConsumer<T> {
+    type Item = Held<T>;
+    type IntoIter = IntoIter<Self>;
+
+    fn into_iter(self) -> IntoIter<Self> {
+        IntoIter(self)
+    }
+}
+
+/// Nothing in it is pinned: messages live on the heap.
+impl<T> Unpin for SharedConsumer<T> {}
+
+impl<T> futures_core::Stream for SharedConsumer<T> {
+    type Item = Held<T>;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Held<T>>> {
+        let Self { share, cursor, stream_ticket } = self.get_mut();
+        let mut waiting = share.waiting(|extras| &extras.streams, stream_ticket.take());
+        let received = poll_in_task(share, cursor, &mut waiting, context);
+        if received.is_pending() {
+            *stream_ticket = waiting.ticket.take();
+        }
+        received.map(Result::ok)
+    }
+}
+
+impl<T> Drop for SharedConsumer<T> {
+    fn drop(&mut self) {
+        drop(self.share.waiting(|extras| &extras.streams, self.stream_ticket));
+    }
+}
+
+impl<T> fmt::Debug for SharedConsumer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SharedConsumer").field("queue", self.share.queue.name()).finish()
+    }
+}

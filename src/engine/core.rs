@@ -1,0 +1,234 @@
+//! What all of an engine's handles and workers share.
+//!
+//! An engine ends in three stages. *Closed*: publishes are refused. *Finishing*: none is under way any more, so the
+//! workers empty their rings and exit. *Ended*: all that was accepted is in the queues.
+
+use super::budget::Budget;
+use super::counters::{Count, Tallies};
+use super::error::EngineError;
+use super::queue::{Purged, Queue, Rules};
+use super::reach::ExchangeSet;
+use super::ring::Shard;
+use super::view::View;
+use super::workspace;
+use super::writer::Writer;
+use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use crate::sync::{Board, Inbox, Mutex, epoch, fence, pool};
+use crate::{QueueId, Wait};
+use arc_swap::ArcSwap;
+use crossbeam_utils::CachePadded;
+use dashmap::DashMap;
+use std::sync::{Arc, OnceLock, Weak};
+
+/// The version once the engine is closed. No view has it, so a publisher has one thing to check.
+const CLOSED: u64 = u64::MAX;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Settings {
+    pub(super) workers: usize,
+    pub(super) ring_size: usize,
+    pub(super) wait: Wait,
+    pub(super) message_limit: usize,
+    pub(super) default_capacity: usize,
+}
+
+/// Is told of a queue's name and of a setting that has no effect on it.
+pub(super) type IgnoredHook = Arc<dyn Fn(&str, &str) + Send + Sync>;
+
+/// What the engine knows of a [`Consumer`](crate::Consumer).
+#[derive(Default)]
+pub(super) struct Presence {
+    pub(super) board: Arc<Board>,
+    /// The thread or task that has received a message and not yet found that there is no other, or zero.
+    pub(super) busy_with: CachePadded<AtomicUsize>,
+}
+
+pub(super) struct Core<T> {
+    pub(super) settings: Settings,
+    pub(super) view: ArcSwap<View<T>>,
+    version: AtomicU64,
+    pub(super) writer: Mutex<Writer>,
+    /// Auto-delete queues whose last consumer has gone, for whoever has the writer's lock.
+    pub(super) abandoned_queues: Inbox<QueueId>,
+    pub(super) on_ignored: IgnoredHook,
+
+    pub(super) rules: Rules<T>,
+    pub(super) budget: Budget,
+    pub(super) tallies: Tallies,
+    pub(super) shards: Box<[CachePadded<Shard<T>>]>,
+
+    /// By address.
+    pub(super) consumers: DashMap<usize, Arc<Presence>, ahash::RandomState>,
+    /// Queues that publishers may be waiting for, with the exchanges that their messages have passed.
+    pub(super) awaited_queues: DashMap<QueueId, (Weak<Queue<T>>, ExchangeSet), ahash::RandomState>,
+
+    is_finishing: AtomicBool,
+    /// The workers still running, plus one until the engine is finishing. Zero means ended.
+    running: AtomicUsize,
+    /// Every `Engine` handle is gone.
+    is_ownerless: AtomicBool,
+    pub(super) failure: OnceLock<EngineError>,
+    /// Last, to run after the queues have been dropped.
+    _caches: Caches,
+}
+
+/// Gives back what is kept for speed alone, by this thread and for all, when an engine is gone.
+struct Caches;
+
+impl Drop for Caches {
+    fn drop(&mut self) {
+        workspace::trim();
+        pool::trim();
+        // Retired memory is freed two epochs later.
+        (0..4).for_each(|_| epoch::collect());
+    }
+}
+
+impl<T> Core<T> {
+    pub(super) fn new(settings: Settings, rules: Rules<T>, on_ignored: IgnoredHook, cores: usize) -> Self {
+        let tallies = Tallies::new(cores);
+        let (writer, view) = Writer::new(&tallies);
+        Self {
+            settings,
+            version: AtomicU64::new(view.version),
+            view: ArcSwap::from_pointee(view),
+            writer: Mutex::new(writer),
+            abandoned_queues: Inbox::new(),
+            on_ignored,
+            rules,
+            budget: Budget::new(settings.message_limit),
+            tallies,
+            shards: (0..settings.workers).map(|_| Shard::new().into()).collect(),
+            consumers: DashMap::default(),
+            awaited_queues: DashMap::default(),
+            is_finishing: AtomicBool::new(false),
+            running: AtomicUsize::new(settings.workers + 1),
+            is_ownerless: AtomicBool::new(false),
+            failure: OnceLock::new(),
+            _caches: Caches,
+        }
+    }
+
+    /// Makes a view the newest, and returns the one before.
+    pub(super) fn swap_view(&self, view: View<T>) -> Arc<View<T>> {
+        let version = view.version;
+        let previous = self.view.swap(Arc::new(view));
+        self.version.fetch_max(version, Release);
+        previous
+    }
+
+    /// Whether the view is the newest, and the engine is open.
+    #[inline(always)]
+    pub(super) fn is_current(&self, view: &View<T>) -> bool {
+        // Acquire: pairs with the Release in `swap_view`, so whoever finds its view old can load the new one.
+        self.version.load(Acquire) <= view.version
+    }
+
+    pub(super) fn queue_named(&self, name: &str) -> Option<Arc<Queue<T>>> {
+        self.view.load().queue_named(name).cloned()
+    }
+
+    /// Drops a queue's messages, and returns how many there were.
+    pub(super) fn purge(&self, queue: &Queue<T>) -> u64 {
+        let purged = queue.purge();
+        let count = self.write_off(queue, &purged);
+        queue.wake_consumers();
+        count
+    }
+
+    /// Counts what has been purged as dropped.
+    pub(super) fn write_off(&self, queue: &Queue<T>, purged: &Purged<T>) -> u64 {
+        let count = purged.items.iter().map(|item| item.len() as u64).sum();
+        if count > 0 {
+            let tally = self.tallies.mine();
+            tally.add(Count::Dropped, count);
+            queue.extras().counts.add(Count::Dropped, count);
+            self.free_room(queue, count - purged.delayed);
+        }
+        count
+    }
+
+    /// Call it after taking messages out of a queue. It may wake publishers.
+    #[inline(always)]
+    pub(super) fn free_room(&self, queue: &Queue<T>, messages: u64) {
+        if queue.limits.blocks() {
+            self.budget.charge(self.tallies.mine(), -(messages as i64));
+            queue.report_room(messages, &self.budget);
+        }
+    }
+
+    /// Wakes the publishers that wait with a message that has passed one of these exchanges.
+    pub(super) fn wake_publishers(&self, exchanges: ExchangeSet) {
+        let mut queues = Vec::new();
+        self.awaited_queues.retain(|_, (queue, passed)| {
+            // Kept until the map is unlocked, since dropping a queue can drop payloads.
+            let Some(queue) = queue.upgrade() else { return false };
+            let is_awaited = !queue.extras().publishers.is_empty();
+            queues.push((queue, passed.meets(exchanges)));
+            is_awaited
+        });
+        for (queue, _) in queues.iter().filter(|&&(_, is_concerned)| is_concerned) {
+            queue.wake_publishers();
+        }
+        self.budget.waiting.wake_all();
+    }
+
+    /// To accept a message on the strength of a `false`, read it under an epoch's guard.
+    #[inline(always)]
+    pub(super) fn is_closed(&self) -> bool {
+        self.version.load(Relaxed) == CLOSED
+    }
+
+    pub(super) fn is_finishing(&self) -> bool {
+        // Acquire: pairs with the Release in `close`, so the last rings are visible in the inboxes.
+        self.is_finishing.load(Acquire)
+    }
+
+    #[inline]
+    pub(super) fn has_ended(&self) -> bool {
+        // Acquire: pairs with each `retire`, so the last pushes are visible in the queues.
+        self.running.load(Acquire) == 0
+    }
+
+    /// Refuses further publishes, waits for those under way, and tells the workers to finish.
+    pub(super) fn close(&self) {
+        self.version.store(CLOSED, Relaxed);
+        epoch::synchronize();
+        if !self.is_finishing.swap(true, Release) {
+            self.shards.iter().for_each(|shard| shard.signal.notify());
+            self.retire();
+        }
+        self.wake_publishers(ExchangeSet::ALL);
+    }
+
+    pub(super) fn retire(&self) {
+        if self.running.fetch_sub(1, AcqRel) == 1 {
+            let view = self.view.load_full();
+            let consumers = Vec::from_iter(self.consumers.iter().map(|consumer| Arc::clone(&consumer.board)));
+            consumers.iter().for_each(|board| board.signal.notify());
+            view.queues.iter().for_each(|queue| queue.wake_shared_consumers());
+            self.purge_if_ownerless(view.queues.iter());
+        }
+    }
+
+    pub(super) fn disown(&self) {
+        self.is_ownerless.store(true, Relaxed);
+        self.purge_if_ownerless(self.view.load_full().queues.iter());
+    }
+
+    /// Once the `Engine` is gone, empties those of the queues that have no consumer. Payloads that own a publisher
+    /// would otherwise keep themselves alive.
+    pub(super) fn purge_if_ownerless<'a>(&'a self, queues: impl IntoIterator<Item = &'a Arc<Queue<T>>>) {
+        // Whichever goes last of the engine, its workers and a queue's consumer sees that the others have gone.
+        fence::full();
+        if self.is_ownerless() {
+            queues.into_iter().filter(|queue| queue.consumers() == 0).for_each(|queue| _ = self.purge(queue));
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_ownerless(&self) -> bool {
+        self.is_ownerless.load(Relaxed)
+    }
+}

@@ -1,0 +1,138 @@
+//! Routing and enqueueing many messages that were accepted on credit.
+//!
+//! Their copies are sorted by queue, so that each queue is pushed to once, and its consumer woken once.
+
+use super::{Courier, Flushed};
+use crate::cpu::prefetch_for_write;
+use crate::engine::message::{Envelope, Fresh, Sealed};
+use crate::engine::queue::{Flavour, Queue};
+use crate::engine::workspace::Workspace;
+use crate::sync::{Item, Run, Values};
+use crate::{QueueId, Routes};
+
+/// The most messages routed in one call. They should stay in a core's own caches until they are sorted.
+const MOST_ROUTED: usize = 256;
+/// The most copies that wait in a sorter.
+const MOST_SORTED: usize = 1 << 15;
+/// Fewer messages than this are pushed one by one.
+const LEAST_RUN: usize = if cfg!(leveret_loom) { 2 } else { 3 };
+const PREFETCH_AHEAD: usize = 16;
+
+/// Copies on their way to queues that take runs.
+struct Sorter<'a, 'w, T> {
+    groups: Vec<(&'a Queue<T>, Values<Envelope<T>>)>,
+    /// By queue index: one more than the place of the queue's group, or zero.
+    numbers: &'w mut Vec<u32>,
+    copies: usize,
+}
+
+impl<'a, T> Courier<'a, T> {
+    /// Routes the messages, which cannot fail, and gives their queues copies. It leaves the `Vec` empty.
+    pub(in crate::engine) fn deliver_all(
+        &mut self,
+        messages: &mut Vec<Fresh<T>>,
+        workspace: &mut Workspace,
+    ) -> Flushed {
+        let mut sorter = Sorter { groups: Vec::new(), numbers: &mut workspace.group_numbers, copies: 0 };
+        let mut total = Flushed::default();
+        messages.iter().take(PREFETCH_AHEAD).for_each(|message| message.prefetch_to_route());
+        let mut messages = messages.drain(..);
+        while messages.len() > 0 {
+            let mut later = messages.as_slice().iter().skip(PREFETCH_AHEAD);
+            let queries = messages.as_slice().iter().take(MOST_ROUTED).map(|message| {
+                later.next().into_iter().for_each(|later| later.prefetch_to_route());
+                message.query()
+            });
+            let routes = self.view.snapshot.route_batch(queries, &mut workspace.scratch);
+            if routes.has_passed_any() {
+                (0..routes.len()).for_each(|message| self.count_passed(routes.passed(message)));
+            }
+            let mut done = 0;
+            while done < routes.len() {
+                let rest = &messages.as_slice()[..routes.len() - done];
+                let exchange = rest[0].exchange_id();
+                let count = rest.iter().take_while(|message| message.exchange_id() == exchange).count();
+                let counts = self.deliver_routed(&mut messages, routes, done..done + count, &mut sorter);
+                self.count_published(exchange, counts);
+                total.add(counts);
+                done += count;
+            }
+        }
+        self.push_sorted(&mut sorter);
+        total
+    }
+
+    #[inline]
+    fn deliver_routed(
+        &mut self,
+        messages: &mut std::vec::Drain<Fresh<T>>,
+        routes: &Routes,
+        range: std::ops::Range<usize>,
+        sorter: &mut Sorter<'a, '_, T>,
+    ) -> Flushed {
+        let queues_of = |message| routes.get(message).expect("a message that might fail is given no credit");
+        let first = queues_of(range.start);
+        let is_same = |queues: &[QueueId]| std::ptr::eq(queues, first) || queues == first;
+        if range.len() >= LEAST_RUN
+            && !first.is_empty()
+            && range.clone().map(queues_of).all(is_same)
+            && first.iter().all(|&id| self.view.queue(id).wants_runs())
+        {
+            // All these queues share one run. What is in the sorter came earlier.
+            self.push_sorted(sorter);
+            for (run, &id) in Run::split(messages.take(range.len()), first.len() as u32).zip(first) {
+                self.enqueue(self.view.queue(id), Item::Run(run));
+            }
+            return Flushed { routed: range.len() as u64, ..Flushed::default() };
+        }
+
+        for (message, queues) in messages.as_slice().iter().zip(range.clone().map(queues_of)) {
+            // The count of a message with several copies is about to be written.
+            let address = std::hint::select_unpredictable(queues.len() > 1, message.address(), queues.as_ptr().cast());
+            prefetch_for_write(address);
+        }
+        let mut counts = Flushed::default();
+        for (queues, message) in range.map(queues_of).zip(messages) {
+            counts.add(self.distribute(message, queues, |courier, id, copy| courier.sort(sorter, id, copy)));
+            sorter.copies += queues.len();
+            if sorter.copies > MOST_SORTED {
+                self.push_sorted(sorter);
+            }
+        }
+        counts
+    }
+
+    /// Returns whether the queue takes the copy.
+    #[inline(always)]
+    fn sort(&mut self, sorter: &mut Sorter<'a, '_, T>, id: QueueId, copy: Sealed<T>) -> bool {
+        if let Some(&number @ 1..) = sorter.numbers.get(id.index()) {
+            sorter.groups[number as usize - 1].1.push(copy);
+            return true;
+        }
+        let queue = self.view.queue(id);
+        if queue.limits.flavour != Flavour::Runs {
+            return self.enqueue(queue, Item::One(copy));
+        }
+        if sorter.numbers.len() <= id.index() {
+            sorter.numbers.resize(id.index() + 1, 0);
+        }
+        sorter.groups.push((queue, Values::new()));
+        sorter.numbers[id.index()] = sorter.groups.len() as u32;
+        sorter.groups.last_mut().expect("it has just been pushed").1.push(copy);
+        true
+    }
+
+    fn push_sorted(&mut self, sorter: &mut Sorter<'a, '_, T>) {
+        sorter.copies = 0;
+        let mut groups = sorter.groups.drain(..);
+        while let Some((queue, copies)) = groups.next() {
+            groups.as_slice().get(PREFETCH_AHEAD / 2).into_iter().for_each(|(later, _)| self.prefetch(later));
+            sorter.numbers[queue.id().index()] = 0;
+            if copies.len() >= LEAST_RUN && queue.wants_runs() {
+                self.enqueue(queue, Item::Run(Run::new(copies)));
+            } else {
+                copies.into_iter().for_each(|copy| _ = self.enqueue(queue, Item::One(copy)));
+            }
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Passing on what queues have given up on. [`Snapshot::dead_letter`](crate::Snapshot::dead_letter) says where to.
+
+use super::{Chore, Courier};
+use crate::engine::counters::Count;
+use crate::engine::message::{Envelope, Sealed};
+use crate::engine::queue::Queue;
+use crate::{DeathReason, Scratch};
+
+/// How a queue came to give up on a copy.
+#[derive(Clone, Copy)]
+pub(super) enum Departure {
+    Died(DeathReason),
+    /// It was full, and never took it.
+    Refused,
+}
+
+impl<'a, T> Courier<'a, T> {
+    /// A dead letter can push out another, so this goes on until none is left. The cut of cycles makes it end.
+    #[inline(never)]
+    pub(super) fn bury_all(&mut self, scratch: &mut Scratch) {
+        let mut next = 0;
+        while let Some(chore) = self.chores.get_mut(next) {
+            if matches!(chore, Chore::Bury(..))
+                && let Chore::Bury(queue, copy, departure) = std::mem::replace(chore, Chore::Done)
+            {
+                self.bury(queue, copy, departure, scratch);
+            }
+            next += 1;
+        }
+    }
+
+    fn bury(&mut self, queue: &'a Queue<T>, copy: Sealed<T>, departure: Departure, scratch: &mut Scratch) {
+        let (reason, if_lost) = match departure {
+            Departure::Died(reason) => (reason, Count::Dropped),
+            Departure::Refused => (DeathReason::MaxLength, Count::Rejected),
+        };
+        let letter = self.view.snapshot.dead_letter(queue.id(), reason, copy.as_dying(), scratch).ok();
+        if let Some(letter) = &letter {
+            self.count_passed(&[letter.exchange_id]);
+            self.count_passed(scratch.passed());
+        }
+        let Some(mut letter) = letter.filter(|letter| !letter.queues.is_empty()) else {
+            self.count_copy(queue, if_lost);
+            return self.chores.push(Chore::Refused(copy));
+        };
+        if let Departure::Refused = departure {
+            self.count_copy(queue, Count::Enqueued);
+        }
+        self.count_copy(queue, Count::DeadLettered);
+        let (queues, label) = (std::mem::take(&mut letter.queues), letter.into());
+        self.deliver(Envelope::relabel(copy, label), &queues);
+    }
+}

@@ -1,0 +1,73 @@
+//! Waiting until an engine has nothing left to do.
+//!
+//! A drain looks again and again, so that no message's way has to look out for one.
+
+use super::clock::{Clock, Timer, nanoseconds};
+use super::core::Core;
+use super::counters::Count;
+use crate::sync::atomic::Ordering::Relaxed;
+use crate::sync::fence;
+use crate::sync::wait::{task_id, thread_id};
+use std::task::Poll;
+use std::time::{Duration, Instant};
+use std::{future::poll_fn, thread};
+
+const FIRST_PAUSE: Duration = Duration::from_micros(250);
+const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+
+fn pauses() -> impl Iterator<Item = Duration> {
+    std::iter::successors(Some(FIRST_PAUSE), |&pause| Some(LONGEST_PAUSE.min(2 * pause)))
+}
+
+impl<T> Core<T> {
+    pub(super) fn drain(&self, deadline: Option<Instant>) -> Option<u64> {
+        for pause in pauses() {
+            let left = self.left_at_rest(thread_id());
+            let time_left = deadline.map_or(pause, |deadline| deadline.saturating_duration_since(Instant::now()));
+            if left.is_some() || time_left.is_zero() {
+                return left;
+            }
+            thread::sleep(pause.min(time_left));
+        }
+        unreachable!("the pauses never end")
+    }
+
+    pub(super) async fn drain_async(&self) -> u64 {
+        let (clock, mut pauses, mut _timer) = (Clock::real(), pauses(), None::<Timer>);
+        poll_fn(|context| {
+            let Some(left) = self.left_at_rest(task_id(context)) else {
+                let due = clock.now() + nanoseconds(pauses.next().unwrap_or(LONGEST_PAUSE));
+                _timer = Some(clock.wake_at(due, context.waker().clone()));
+                return Poll::Pending;
+            };
+            Poll::Ready(left)
+        })
+        .await
+    }
+
+    /// If nothing is on its way, how many messages lie in queues that they will not leave.
+    ///
+    /// A message is always seen in one place before it is missed in the last, and the places are read in the order of
+    /// its way. One that moves against that order has been counted as enqueued or requeued meanwhile.
+    pub(super) fn left_at_rest(&self, caller: usize) -> Option<u64> {
+        let arrivals = || {
+            fence::full();
+            self.tallies.get(Count::Enqueued) + self.tallies.get(Count::Requeued)
+        };
+        let (arrivals_before, view, mut left) = (arrivals(), self.view.load_full(), 0);
+        for queue in view.queues.iter() {
+            let (stats, settings) = (queue.unbalanced_stats(), &queue.entry.settings);
+            let passes_them_on = settings.message_ttl.is_some() && settings.dead_letter_exchange.is_some();
+            if stats.held > 0 || (stats.depth > 0 && (queue.consumers() > 0 || passes_them_on)) {
+                return None;
+            }
+            left += stats.depth;
+        }
+        // The caller is not about to forward anything while it is here.
+        let has_busy_consumer =
+            self.consumers.iter().any(|consumer| ![0, caller].contains(&consumer.busy_with.load(Relaxed)));
+        fence::acquire();
+        let has_full_ring = self.budget.has_lent() && !self.has_ended();
+        (!has_busy_consumer && !has_full_ring && arrivals() == arrivals_before).then_some(left)
+    }
+}

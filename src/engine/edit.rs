@@ -1,0 +1,105 @@
+//! Changing the topology under publishers and consumers.
+
+use super::core::Core;
+use super::queue::Queue;
+use super::reach::ExchangeSet;
+use super::writer::{Consequences, Writer};
+use crate::sync::{MutexGuard, fence, lock, try_lock};
+use crate::{Edit, Topology};
+use std::{convert::Infallible, sync::Arc};
+
+/// Deletes the queues that were abandoned while the writer's lock was held, even if that ended in a panic.
+struct Afterwards<'a, T>(&'a Core<T>);
+
+impl<T> Drop for Afterwards<'_, T> {
+    fn drop(&mut self) {
+        self.0.delete_abandoned_queues();
+    }
+}
+
+impl<T> Core<T> {
+    pub(super) fn edit<R, E>(&self, changes: impl FnOnce(&mut Edit) -> Result<R, E>) -> Result<R, E> {
+        let _afterwards = Afterwards(self);
+        self.commit(self.lock_writer(), changes)
+    }
+
+    pub(super) fn topology(&self) -> Topology {
+        let _afterwards = Afterwards(self);
+        self.lock_writer().editor.topology()
+    }
+
+    /// A queue that was abandoned before this call is gone by the time that it has the lock.
+    fn lock_writer(&self) -> MutexGuard<'_, Writer> {
+        let writer = lock(&self.writer);
+        if self.abandoned_queues.is_empty() {
+            return writer;
+        }
+        self.commit_abandoned_queues(writer);
+        lock(&self.writer)
+    }
+
+    /// Gives up a consumer's place on a queue. Never waits: an auto-delete queue goes now, or else as soon as the
+    /// edit that is under way is over.
+    pub(super) fn detach(&self, queue: &Arc<Queue<T>>) {
+        if queue.detach() && !queue.is_deleted() {
+            self.abandoned_queues.push(queue.id());
+            self.delete_abandoned_queues();
+        }
+        self.purge_if_ownerless([queue]);
+    }
+
+    fn delete_abandoned_queues(&self) {
+        loop {
+            // Either whoever abandons a queue gets the lock, or whoever held it sees the queue.
+            fence::full();
+            let writer = if self.abandoned_queues.is_empty() { None } else { try_lock(&self.writer) };
+            match writer {
+                Some(writer) => self.commit_abandoned_queues(writer),
+                None => return,
+            }
+        }
+    }
+
+    fn commit_abandoned_queues(&self, writer: MutexGuard<Writer>) {
+        let Ok(()) = self.commit(writer, |edit| {
+            self.abandoned_queues.drain().for_each(|queue| edit.destroy_queue(queue));
+            Ok::<_, Infallible>(())
+        });
+    }
+
+    fn commit<R, E>(
+        &self,
+        mut writer: MutexGuard<Writer>,
+        changes: impl FnOnce(&mut Edit) -> Result<R, E>,
+    ) -> Result<R, E> {
+        let mut edit = writer.editor.begin();
+        let output = changes(&mut edit)?;
+        let Some(events) = edit.commit() else { return Ok(output) };
+        let mut view = (**self.view.load()).clone();
+        let consequences = writer.update(&mut view, events, &self.rules, &self.budget, &self.tallies);
+        let _previous = self.swap_view(view);
+        // Wakers, hooks and destructors run without the lock, as they may edit too.
+        drop(writer);
+        self.follow_up(consequences);
+        Ok(output)
+    }
+
+    fn follow_up(&self, Consequences { declared, deleted, unbound, rerouted }: Consequences<T>) {
+        // Payloads are dropped last, so that one that panics or waits keeps nobody from hearing of the change.
+        let _purged = Vec::from_iter(deleted.iter().map(|queue| {
+            let purged = queue.delete();
+            self.write_off(queue, &purged);
+            queue.wake_consumers();
+            purged
+        }));
+        deleted.iter().chain(&unbound).for_each(|queue| queue.wake_publishers());
+        if rerouted != ExchangeSet::default() {
+            self.wake_publishers(rerouted);
+        } else if !deleted.is_empty() || !unbound.is_empty() {
+            self.budget.waiting.wake_all();
+        }
+        for queue in &declared {
+            queue.ignored_settings().into_iter().for_each(|setting| (self.on_ignored)(queue.name(), setting));
+        }
+    }
+}

@@ -1,0 +1,337 @@
+//! The engine's own calls.
+
+use super::consume::{Consumer, SharedConsumer};
+use super::core::Core;
+use super::deliver::Outcome;
+use super::error::{ConsumeError, EngineError, PublishError};
+use super::message::Message;
+use super::publish::{self, Patience, Publisher, SendResult, only_payload};
+use super::stats::{EngineStats, ExchangeStats, Metrics, QueueStats};
+use super::view::View;
+use crate::router::single_edits;
+use crate::sync::wait::deadline_after;
+use crate::sync::{Mutex, lock, thread};
+use crate::{Edit, ExchangeId, ExchangeRef, QueueId, QueueOptions, Snapshot, Topology, TopologyError};
+use std::{fmt, sync::Arc, time::Duration};
+
+/// A message bus for payloads of type `T`, with RabbitMQ's routing and queues.
+///
+/// Clones are the same engine. Dropping the last [shuts it down](Self::shutdown).
+///
+/// ```
+/// let engine = leveret::Engine::start()?;
+/// for queue in ["audit", "mail"] {
+///     engine.declare_queue(queue)?;
+///     engine.bind("amq.fanout", queue, "")?;
+/// }
+/// assert_eq!(engine.publish("amq.fanout", "", String::from("signed up"))?.queues, 2);
+/// assert_eq!(engine.consume("audit")?.recv()?.payload(), "signed up");
+/// assert_eq!(engine.consume("mail")?.recv()?.into_payload(), "signed up");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Engine<T>(Arc<Owner<T>>);
+
+/// What only `Engine` handles keep alive. Publishers and consumers do not keep the workers running.
+struct Owner<T> {
+    core: Arc<Core<T>>,
+    threads: Mutex<Vec<thread::JoinHandle<()>>>,
+    thread_ids: Vec<thread::ThreadId>,
+}
+
+impl<T> Engine<T> {
+    pub(super) fn new(core: Arc<Core<T>>, threads: Vec<thread::JoinHandle<()>>) -> Self {
+        let thread_ids = threads.iter().map(|thread| thread.thread().id()).collect();
+        Self(Arc::new(Owner { core, threads: Mutex::new(threads), thread_ids }))
+    }
+
+    pub(super) fn core(&self) -> &Arc<Core<T>> {
+        &self.0.core
+    }
+}
+
+/// # Publishing
+///
+/// These calls deliver a message before they return, and tell what became of it. So calls that follow one another keep
+/// their order, from whichever threads. A [`Publisher`] is faster for a stream.
+impl<T> Engine<T> {
+    /// A new publisher.
+    pub fn publisher(&self) -> Publisher<T> {
+        Publisher::new(Arc::clone(self.core()))
+    }
+
+    /// [`send`](Self::send) for a message with no headers. A refusal hands the payload back.
+    pub fn publish<'e>(
+        &self,
+        exchange: impl Into<ExchangeRef<'e>>,
+        routing_key: &str,
+        payload: T,
+    ) -> Result<Outcome, PublishError<T>> {
+        self.send(Message::new(exchange.into(), routing_key, payload)).map_err(only_payload)
+    }
+
+    /// [`publish`](Self::publish) if there is room now. Never waits.
+    pub fn try_publish<'e>(
+        &self,
+        exchange: impl Into<ExchangeRef<'e>>,
+        routing_key: &str,
+        payload: T,
+    ) -> Result<Outcome, PublishError<T>> {
+        self.try_send(Message::new(exchange.into(), routing_key, payload)).map_err(only_payload)
+    }
+
+    /// [`publish`](Self::publish) on any runtime.
+    pub async fn publish_async<'e>(
+        &self,
+        exchange: impl Into<ExchangeRef<'e>>,
+        routing_key: &str,
+        payload: T,
+    ) -> Result<Outcome, PublishError<T>> {
+        self.send_async(Message::new(exchange.into(), routing_key, payload)).await.map_err(only_payload)
+    }
+
+    /// Publishes a message, waiting for room. One that is mandatory comes back in the error if no queue takes it.
+    ///
+    /// ```
+    /// use leveret::{Engine, Message, Overflow, QueueOptions, Refusal};
+    ///
+    /// let engine = Engine::start()?;
+    /// engine.declare_queue_with("jobs", QueueOptions::default().capacity(1).overflow(Overflow::RejectPublish))?;
+    /// assert_eq!(engine.send(Message::new("", "jobs", 1))?.queues, 1);
+    /// assert!(engine.send(Message::new("", "jobs", 2))?.is_refused());
+    /// assert!(engine.send(Message::new("", "nowhere", 3))?.is_unroutable());
+    ///
+    /// let error = engine.send(Message::new("", "jobs", 4).mandatory()).unwrap_err();
+    /// assert_eq!((error.refusal, error.message.payload), (Refusal::Rejected, 4));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn send(&self, message: Message<T>) -> SendResult<Outcome, T> {
+        publish::send(self.core(), message, Patience::Until(None))
+    }
+
+    /// [`send`](Self::send) if there is room now. Never waits.
+    pub fn try_send(&self, message: Message<T>) -> SendResult<Outcome, T> {
+        publish::send(self.core(), message, Patience::None)
+    }
+
+    /// [`send`](Self::send), waiting at most so long for room.
+    pub fn send_timeout(&self, message: Message<T>, timeout: Duration) -> SendResult<Outcome, T> {
+        publish::send(self.core(), message, Patience::Until(deadline_after(timeout)))
+    }
+
+    /// [`send`](Self::send) on any runtime. If the future is dropped before it is ready, nothing has been published.
+    pub async fn send_async(&self, message: Message<'_, T>) -> SendResult<Outcome, T> {
+        publish::send_async(self.core(), message).await
+    }
+}
+
+/// # Consuming
+impl<T> Engine<T> {
+    /// A consumer of one queue, which must have no other.
+    pub fn consume(&self, queue: &str) -> Result<Consumer<T>, ConsumeError> {
+        let mut consumer = self.consumer();
+        consumer.join(queue).map(|()| consumer)
+    }
+
+    /// A consumer with no queues yet.
+    pub fn consumer(&self) -> Consumer<T> {
+        Consumer::new(Arc::clone(self.core()))
+    }
+
+    /// One of several consumers of a queue, with acknowledgements.
+    pub fn share(&self, queue: &str) -> Result<SharedConsumer<T>, ConsumeError> {
+        SharedConsumer::new(self.core(), queue)
+    }
+
+    /// A consumer of a new queue, which is bound with each of the patterns, and is deleted when the consumer is dropped.
+    /// While that queue is full it holds publishers back; [`subscribe_with`](Self::subscribe_with) can have it drop.
+    ///
+    /// ```
+    /// let engine = leveret::Engine::start()?;
+    /// let mut alarms = engine.subscribe("amq.topic", ["*.fire", "*.flood"])?;
+    /// engine.publish("amq.topic", "cellar.flood", ())?;
+    /// assert_eq!(alarms.recv()?.routing_key(), "cellar.flood");
+    ///
+    /// drop(alarms);
+    /// assert!(engine.topology().queues.is_empty());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn subscribe(
+        &self,
+        exchange: &str,
+        patterns: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Consumer<T>, TopologyError> {
+        self.subscribe_with(exchange, patterns, QueueOptions::default())
+    }
+
+    /// [`subscribe`](Self::subscribe), with options for the queue. [`Delivery::missed`](crate::Delivery::missed) tells
+    /// what one that drops has lost.
+    pub fn subscribe_with(
+        &self,
+        exchange: &str,
+        patterns: impl IntoIterator<Item = impl AsRef<str>>,
+        options: QueueOptions,
+    ) -> Result<Consumer<T>, TopologyError> {
+        let id = self.declare_queue_with("", options.durable(false).auto_delete())?;
+        let name = self.snapshot().queue_name(id).map(String::from).unwrap_or_default();
+        // From here on the consumer deletes the queue if anything fails. It is there before any message can be.
+        let consumer = self.consume(&name).map_err(|_| TopologyError::UnknownQueue(name.clone()))?;
+        self.exchange_id(exchange).ok_or_else(|| TopologyError::UnknownExchange(exchange.into()))?;
+        let patterns = Vec::from_iter(patterns);
+        self.edit(|edit| patterns.iter().try_for_each(|pattern| edit.bind(exchange, &name, pattern.as_ref())))?;
+        Ok(consumer)
+    }
+}
+
+/// # The topology
+impl<T> Engine<T> {
+    /// Makes several changes as one commit, as [`Router::edit`](crate::Router::edit) does. Each message is routed
+    /// by the topology that was in force when it was published. Deleting a queue drops its messages.
+    ///
+    /// Waits for other writers. `changes` must not edit or list this engine except through its argument.
+    pub fn edit<R, E>(&self, changes: impl FnOnce(&mut Edit) -> Result<R, E>) -> Result<R, E> {
+        self.core().edit(changes)
+    }
+
+    single_edits!();
+
+    /// Drops a queue's messages, and those that wait for a retry, and returns how many there were. Those that are still
+    /// in a ring arrive later, so [`flush`](Publisher::flush) first if that matters.
+    pub fn purge(&self, queue: &str) -> Result<u64, TopologyError> {
+        let found = self.core().queue_named(queue).ok_or_else(|| TopologyError::UnknownQueue(queue.into()))?;
+        Ok(self.core().purge(&found))
+    }
+
+    /// A handle that publishers can use in place of an exchange's name.
+    pub fn exchange_id(&self, name: &str) -> Option<ExchangeId> {
+        self.core().view.load().snapshot.exchange_id(name)
+    }
+
+    /// The topology as it is now. Never waits.
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        Arc::clone(&self.core().view.load().snapshot)
+    }
+
+    /// A copy of every exchange, queue and binding. Writers wait while it is made.
+    pub fn topology(&self) -> Topology {
+        self.core().topology()
+    }
+}
+
+/// # Counters
+impl<T> Engine<T> {
+    /// How many threads route for busy publishers.
+    pub fn workers(&self) -> usize {
+        self.core().settings.workers
+    }
+
+    /// The engine's counters. This reads the depth of every queue.
+    ///
+    /// ```
+    /// let engine = leveret::Engine::start()?;
+    /// engine.declare_queue("jobs")?;
+    /// engine.publish("", "jobs", ())?;
+    /// engine.publish("", "nowhere", ())?;
+    /// let stats = engine.stats();
+    /// assert_eq!((stats.published, stats.unroutable, stats.depth), (2, 1, 1));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn stats(&self) -> EngineStats {
+        let view = self.core().view.load_full();
+        EngineStats::read(|count| self.core().tallies.get(count), view.queues.iter().map(|queue| queue.stats()))
+    }
+
+    /// An exchange's counters.
+    pub fn exchange_stats(&self, name: &str) -> Option<ExchangeStats> {
+        let view = self.core().view.load();
+        view.snapshot.exchange_id(name).map(|id| exchange_stats(&view, id))
+    }
+
+    /// A queue's counters.
+    pub fn queue_stats(&self, name: &str) -> Option<QueueStats> {
+        self.core().view.load().queue_named(name).map(|queue| queue.stats())
+    }
+
+    /// The counters of the queue with this id, unless it is stale.
+    pub fn queue_stats_by_id(&self, id: QueueId) -> Option<QueueStats> {
+        self.core().view.load().find_queue(id).map(|queue| queue.stats())
+    }
+
+    /// Every queue's counters, by index.
+    pub fn all_queue_stats(&self) -> Vec<(QueueId, QueueStats)> {
+        self.core().view.load_full().queues.iter().map(|queue| (queue.id(), queue.stats())).collect()
+    }
+
+    /// All counters, with the names of their exchanges and queues.
+    pub fn metrics(&self) -> Metrics {
+        let view = self.core().view.load_full();
+        let queues = Vec::from_iter(view.queues.iter().map(|queue| (Arc::clone(queue.name()), queue.stats())));
+        let exchanges = view.snapshot.exchanges().map(|(id, it)| (Arc::clone(&it.name), exchange_stats(&view, id)));
+        let engine = EngineStats::read(|count| self.core().tallies.get(count), queues.iter().map(|&(_, stats)| stats));
+        Metrics { engine, exchanges: exchanges.collect(), queues }
+    }
+}
+
+fn exchange_stats<T>(view: &View<T>, id: ExchangeId) -> ExchangeStats {
+    ExchangeStats::read(|count| view.meter(id).get(count))
+}
+
+/// # Ending
+impl<T> Engine<T> {
+    /// Waits until the work is done: every queue that has a consumer is empty, nothing is held or waits for a retry,
+    /// and nothing is on its way. The engine stays open, so consumers can still forward and reply. Stop other
+    /// publishers first, and [`shutdown`](Self::shutdown) afterwards.
+    ///
+    /// A [`Consumer`] on another thread counts as working from a message until it finds no other, or is dropped. Messages
+    /// in a queue with no consumer are waited for only if they will expire to a dead-letter exchange. Returns how many
+    /// are left in such queues.
+    pub fn drain(&self) -> u64 {
+        self.core().drain(None).expect("there is no deadline")
+    }
+
+    /// [`drain`](Self::drain), or `None` if the work is not done in time.
+    pub fn drain_timeout(&self, timeout: Duration) -> Option<u64> {
+        self.core().drain(deadline_after(timeout))
+    }
+
+    /// [`drain`](Self::drain) on any runtime.
+    pub async fn drain_async(&self) -> u64 {
+        self.core().drain_async().await
+    }
+
+    /// Refuses further publishes, routes all that was accepted, and stops the workers. It never waits for a
+    /// consumer: they empty their queues and then see the end.
+    pub fn shutdown(&self) -> Result<(), EngineError> {
+        self.0.shutdown()
+    }
+}
+
+impl<T> Owner<T> {
+    fn shutdown(&self) -> Result<(), EngineError> {
+        self.core.close();
+        // A worker can get here from a payload's destructor. It must wait neither for itself nor for one who does.
+        if !self.thread_ids.contains(&thread::current().id()) {
+            // The lock is held throughout, so that a second caller also waits. The first panic is in `failure`.
+            lock(&self.threads).drain(..).for_each(|worker| drop(worker.join()));
+        }
+        self.core.failure.get().cloned().map_or(Ok(()), Err)
+    }
+}
+
+impl<T> Drop for Owner<T> {
+    fn drop(&mut self) {
+        let _ = self.shutdown();
+        self.core.disown();
+    }
+}
+
+impl<T> Clone for Engine<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<T> fmt::Debug for Engine<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Engine").field(&self.core().settings).field(&self.snapshot()).finish()
+    }
+}

@@ -1,0 +1,250 @@
+//! A message at rest.
+//!
+//! What a message costs is mostly the cache lines that move from core to core. So an envelope is written once, where
+//! it will be read, and a short label with no headers leaves the end of the envelope untouched.
+
+use super::Message;
+use crate::cpu::{each_line, prefetch};
+use crate::snapshot::ExchangeEntry;
+use crate::sync::{Shared, Unique};
+use crate::{DeadLetter, Death, Dying, ExchangeId, Headers, Query};
+use arrayvec::ArrayString;
+use std::{fmt, mem::offset_of, ptr};
+
+/// These make an envelope with a payload of 64 bytes three cache lines.
+const PLAIN_TEXT: usize = 96;
+const HEADED_TEXT: usize = 68;
+
+/// An accepted message. All its copies share this one.
+#[repr(C)]
+pub struct Envelope<T> {
+    body: Body<T>,
+    exchange: ExchangeId,
+    label: Label,
+}
+
+/// An envelope that is in no queue yet.
+pub(in crate::engine) type Fresh<T> = Unique<Envelope<T>>;
+/// One queue's copy.
+pub(in crate::engine) type Sealed<T> = Shared<Envelope<T>>;
+
+enum Body<T> {
+    Own(T),
+    /// That of the message that this is a dead letter of, which has copies in other queues.
+    Borrowed(Sealed<T>),
+}
+
+/// The text is the routing key, then the exchange's name.
+#[repr(u8)]
+enum Label {
+    Plain { key_len: u8, text: ArrayString<PLAIN_TEXT> },
+    Headed { key_len: u8, headers: Headers, text: ArrayString<HEADED_TEXT> },
+    Long(Box<LongLabel>),
+}
+
+struct LongLabel {
+    key_len: usize,
+    text: String,
+    headers: Headers,
+    /// The headers with `BCC`, if there is one. Consumers never see it, but dead letters are routed by it.
+    with_bcc: Option<Headers>,
+    deaths: Vec<Death>,
+}
+
+/// What a dead letter is labelled with.
+pub(in crate::engine) struct DeadLabel(ExchangeId, Label);
+
+impl From<DeadLetter<'_>> for DeadLabel {
+    fn from(letter: DeadLetter) -> Self {
+        let key = str::from_utf8(letter.key).expect("both the message's key and the queue's are text");
+        Self(letter.exchange_id, Label::long(key, letter.exchange, letter.headers, letter.deaths))
+    }
+}
+
+impl Label {
+    fn long(key: &str, exchange: &str, headers: Headers, deaths: Vec<Death>) -> Self {
+        let with_bcc = headers.get("BCC").is_some().then(|| headers.clone());
+        let headers = match with_bcc {
+            Some(_) => headers.iter().filter(|(name, _)| name != "BCC").cloned().collect(),
+            None => headers,
+        };
+        Self::Long(Box::new(LongLabel {
+            key_len: key.len(),
+            text: [key, exchange].concat(),
+            headers,
+            with_bcc,
+            deaths,
+        }))
+    }
+
+    /// The routing key and the exchange's name.
+    #[inline(always)]
+    fn text(&self) -> (&str, usize) {
+        match self {
+            Self::Plain { key_len, text } => (text, usize::from(*key_len)),
+            Self::Headed { key_len, text, .. } => (text, usize::from(*key_len)),
+            Self::Long(long) => (&long.text, long.key_len),
+        }
+    }
+}
+
+impl<T> Envelope<T> {
+    /// Seals a message that has been checked.
+    #[inline(always)]
+    pub(in crate::engine) fn new(message: Message<T>, exchange: &ExchangeEntry, has_more_keys: bool) -> Fresh<T> {
+        let Message { routing_key, headers, payload, .. } = message;
+        let (key, name) = (&*routing_key, &*exchange.declared.name);
+        let (key_len, text_len) = (key.len() as u8, key.len() + name.len());
+        let seal = |label| Unique::new(|| Self { body: Body::Own(payload), exchange: exchange.id, label });
+        let mut envelope = if headers.is_empty() && text_len <= PLAIN_TEXT {
+            seal(Label::Plain { key_len, text: ArrayString::new() })
+        } else if !has_more_keys && text_len <= HEADED_TEXT {
+            seal(Label::Headed { key_len, headers, text: ArrayString::new() })
+        } else {
+            return seal(Label::long(key, name, headers, Vec::new()));
+        };
+        match &mut envelope.label {
+            Label::Plain { text, .. } => [key, name].into_iter().for_each(|part| text.push_str(part)),
+            Label::Headed { text, .. } => [key, name].into_iter().for_each(|part| text.push_str(part)),
+            Label::Long(_) => {}
+        }
+        envelope
+    }
+
+    /// The exchange that it was published to, or last dead-lettered to.
+    #[inline]
+    pub fn exchange(&self) -> &str {
+        let (text, key_len) = self.label.text();
+        &text[key_len..]
+    }
+
+    /// The key that it was published with, unless a queue has given it a dead-letter key since.
+    #[inline]
+    pub fn routing_key(&self) -> &str {
+        let (text, key_len) = self.label.text();
+        &text[..key_len]
+    }
+
+    /// Its headers, without `BCC`.
+    #[inline]
+    pub fn headers(&self) -> &Headers {
+        match &self.label {
+            Label::Plain { .. } => Headers::none(),
+            Label::Headed { headers, .. } => headers,
+            Label::Long(long) => &long.headers,
+        }
+    }
+
+    /// Where and why it has been dead-lettered, newest first, as in RabbitMQ's `x-death` header.
+    pub fn deaths(&self) -> &[Death] {
+        if let Label::Long(long) = &self.label { &long.deaths } else { &[] }
+    }
+
+    /// Its payload.
+    #[inline]
+    pub fn payload(&self) -> &T {
+        match &self.body {
+            Body::Own(payload) => payload,
+            Body::Borrowed(original) => original.borrowed_payload(),
+        }
+    }
+
+    #[cold]
+    fn borrowed_payload(&self) -> &T {
+        self.payload()
+    }
+
+    /// The payload, unless another copy or a dead letter still has it.
+    #[inline]
+    pub(in crate::engine) fn try_into_payload(copy: Sealed<T>) -> Result<T, Sealed<T>> {
+        let envelope = copy.try_unique()?;
+        if matches!(&envelope.body, Body::Borrowed(original) if !original.is_sole()) {
+            return Err(envelope.share());
+        }
+        match envelope.into_inner().body {
+            Body::Own(payload) => Ok(payload),
+            Body::Borrowed(original) => Self::try_into_payload(original),
+        }
+    }
+
+    /// The payload: moved if this is the last copy, and cloned otherwise.
+    #[inline]
+    pub(in crate::engine) fn into_payload(copy: Sealed<T>) -> T
+    where
+        T: Clone,
+    {
+        Self::try_into_payload(copy).unwrap_or_else(|copy| copy.payload().clone())
+    }
+
+    /// A mandatory message that no queue took, as it was published.
+    pub(in crate::engine) fn into_message(envelope: Fresh<T>) -> Message<'static, T> {
+        let label = Message::new(envelope.exchange(), envelope.routing_key(), ()).into_owned();
+        let (exchange, routing_key, headers) = (label.exchange, label.routing_key, envelope.all_headers().clone());
+        let Body::Own(payload) = envelope.into_inner().body else { unreachable!("it has never been in a queue") };
+        Message { exchange, routing_key, headers, mandatory: true, payload }
+    }
+
+    fn all_headers(&self) -> &Headers {
+        match &self.label {
+            Label::Long(long) => long.with_bcc.as_ref().unwrap_or(&long.headers),
+            _ => self.headers(),
+        }
+    }
+
+    pub(in crate::engine) fn as_dying(&self) -> Dying<'_> {
+        let (exchange, key) = (self.exchange(), self.routing_key().as_bytes());
+        Dying { exchange, key, headers: self.all_headers(), deaths: self.deaths() }
+    }
+
+    /// Turns a copy into a dead letter. Other copies stay as they are, and share its payload.
+    pub(in crate::engine) fn relabel(copy: Sealed<T>, DeadLabel(exchange, label): DeadLabel) -> Fresh<T> {
+        match copy.try_unique() {
+            Ok(mut envelope) => {
+                (envelope.exchange, envelope.label) = (exchange, label);
+                envelope
+            }
+            Err(copy) => {
+                // Always the first envelope, so that a message that goes round and round grows no chain.
+                let original = if let Body::Borrowed(original) = &copy.body { original.clone() } else { copy };
+                Unique::new(|| Self { body: Body::Borrowed(original), exchange, label })
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(in crate::engine) fn exchange_id(&self) -> ExchangeId {
+        self.exchange
+    }
+
+    #[inline(always)]
+    pub(in crate::engine) fn query(&self) -> Query<'_> {
+        let (text, key_len) = self.label.text();
+        Query::new(self.exchange, &text.as_bytes()[..key_len], self.headers())
+    }
+
+    /// Starts loading what routing reads. Takes only addresses, and reads nothing.
+    #[inline(always)]
+    pub(in crate::engine) fn prefetch_to_route(&self) {
+        let start = ptr::from_ref(&self.exchange).cast::<u8>();
+        prefetch(start);
+        prefetch(start.wrapping_add(64));
+    }
+
+    /// Starts loading what a consumer reads of the copy at `address`: the count, the payload and the label's kind.
+    #[inline(always)]
+    pub(in crate::engine) fn prefetch_to_receive(address: *const u8) {
+        each_line(address, size_of::<usize>() + offset_of!(Self, label) + 1, prefetch);
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Envelope<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Envelope")
+            .field("exchange", &self.exchange())
+            .field("routing_key", &self.routing_key())
+            .field("headers", self.headers())
+            .field("deaths", &self.deaths())
+            .field("payload", self.payload())
+            .finish()
+    }
+}

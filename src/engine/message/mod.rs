@@ -1,0 +1,10 @@
+//! A message on its way in, at rest, and on its way out.
+
+mod envelope;
+mod incoming;
+mod outgoing;
+
+pub use envelope::Envelope;
+pub(super) use envelope::{Fresh, Sealed};
+pub use incoming::{Address, Message};
+pub use outgoing::{Delivery, Returned};

@@ -1,0 +1,112 @@
+//! A message that has been received, or has come back.
+
+use super::{Envelope, Fresh, Message, Sealed};
+use crate::QueueId;
+use smol_str::SmolStr;
+use std::{fmt, ops::Deref};
+
+/// One queue's copy of a message. It lends the [`Envelope`], and the payload is dropped with the last copy.
+pub struct Delivery<T> {
+    pub(in crate::engine) message: Sealed<T>,
+    /// A short name is copied, which costs less than counting a reference to it.
+    pub(in crate::engine) queue: SmolStr,
+    pub(in crate::engine) queue_id: QueueId,
+    pub(in crate::engine) missed: u64,
+}
+
+impl<T> Delivery<T> {
+    /// The queue that it came from.
+    pub fn queue(&self) -> &str {
+        &self.queue
+    }
+
+    /// That queue's id.
+    pub fn queue_id(&self) -> QueueId {
+        self.queue_id
+    }
+
+    /// How many messages that queue has dropped, expired or refused since this consumer's last one from it.
+    ///
+    /// ```
+    /// use leveret::{Engine, Overflow, QueueOptions};
+    ///
+    /// let engine = Engine::start()?;
+    /// let latest_two = QueueOptions::default().capacity(2).overflow(Overflow::DropHead);
+    /// let mut prices = engine.subscribe_with("amq.topic", ["price.*"], latest_two)?;
+    /// (1..=5).try_for_each(|price| engine.publish("amq.topic", "price.gold", price).map(drop))?;
+    ///
+    /// let delivery = prices.recv()?;
+    /// assert_eq!((delivery.missed(), *delivery.payload()), (3, 4));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn missed(&self) -> u64 {
+        self.missed
+    }
+
+    /// The payload: moved if no other copy is left, and cloned otherwise.
+    #[inline]
+    pub fn into_payload(self) -> T
+    where
+        T: Clone,
+    {
+        Envelope::into_payload(self.message)
+    }
+
+    /// The payload, if no other copy is left. That is always so for a message that was routed to one queue.
+    #[inline]
+    pub fn try_into_payload(self) -> Result<T, Self> {
+        Envelope::try_into_payload(self.message).map_err(|message| Self { message, ..self })
+    }
+}
+
+impl<T> Deref for Delivery<T> {
+    type Target = Envelope<T>;
+
+    #[inline]
+    fn deref(&self) -> &Envelope<T> {
+        &self.message
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Delivery<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Delivery").field("queue", &self.queue()).field("envelope", &**self).finish()
+    }
+}
+
+/// A mandatory message that no queue took.
+pub struct Returned<T> {
+    pub(in crate::engine) message: Fresh<T>,
+    pub(in crate::engine) was_routed: bool,
+}
+
+impl<T> Returned<T> {
+    /// Whether it matched no binding. If not, its queues were full and refused it.
+    pub fn is_unroutable(&self) -> bool {
+        !self.was_routed
+    }
+
+    /// The message, to publish again.
+    pub fn into_message(self) -> Message<'static, T> {
+        Envelope::into_message(self.message)
+    }
+
+    /// The payload.
+    pub fn into_payload(self) -> T {
+        self.into_message().payload
+    }
+}
+
+impl<T> Deref for Returned<T> {
+    type Target = Envelope<T>;
+
+    fn deref(&self) -> &Envelope<T> {
+        &self.message
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Returned<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Returned").field(&**self).finish()
+    }
+}

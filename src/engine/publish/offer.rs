@@ -1,0 +1,94 @@
+//! The messages of one call, whether one or a batch. Those that are not accepted stay with the caller.
+
+use crate::engine::core::Core;
+use crate::engine::counters::Count;
+use crate::engine::error::{PublishError, Refusal};
+use crate::engine::message::Message;
+use std::collections::VecDeque;
+
+pub(in crate::engine) type SendResult<R, T> = Result<R, PublishError<Message<'static, T>>>;
+
+pub(super) trait Offer<'a, T> {
+    fn len(&self) -> usize;
+    fn first(&self) -> Option<&Message<'a, T>>;
+    /// Accepts the first message, of which there must be one.
+    fn accept(&mut self) -> Message<'a, T>;
+}
+
+impl<'a, T> Offer<'a, T> for Option<Message<'a, T>> {
+    #[inline(always)]
+    fn len(&self) -> usize {
+        usize::from(self.is_some())
+    }
+
+    #[inline(always)]
+    fn first(&self) -> Option<&Message<'a, T>> {
+        self.as_ref()
+    }
+
+    #[inline(always)]
+    fn accept(&mut self) -> Message<'a, T> {
+        self.take().expect("there is a message")
+    }
+}
+
+/// A caller's `Vec`, emptied from the front. What is left goes back even if the call is cancelled.
+pub(super) struct Batch<'v, 'a, T> {
+    rest: VecDeque<Message<'a, T>>,
+    home: &'v mut Vec<Message<'a, T>>,
+}
+
+impl<'v, 'a, T> Batch<'v, 'a, T> {
+    pub(super) fn new(home: &'v mut Vec<Message<'a, T>>) -> Self {
+        Self { rest: std::mem::take(home).into(), home }
+    }
+}
+
+impl<'a, T> Offer<'a, T> for Batch<'_, 'a, T> {
+    #[inline(always)]
+    fn len(&self) -> usize {
+        self.rest.len()
+    }
+
+    #[inline(always)]
+    fn first(&self) -> Option<&Message<'a, T>> {
+        self.rest.front()
+    }
+
+    #[inline(always)]
+    fn accept(&mut self) -> Message<'a, T> {
+        self.rest.pop_front().expect("there is a message")
+    }
+}
+
+impl<T> Drop for Batch<'_, '_, T> {
+    fn drop(&mut self) {
+        *self.home = std::mem::take(&mut self.rest).into();
+    }
+}
+
+/// Counts the first message as one that a call has failed on.
+#[cold]
+pub(super) fn count_refusal<'a, T>(core: &Core<T>, offer: &impl Offer<'a, T>) {
+    let (tally, view) = (core.tallies.mine(), core.view.load());
+    tally.add(Count::Refused, 1);
+    let exchange = offer.first().and_then(|message| match message.exchange.as_ref() {
+        crate::ExchangeRef::Name(name) => view.snapshot.exchange_id(name),
+        crate::ExchangeRef::Id(id) => view.snapshot.exchange(id).map(|_| id),
+    });
+    exchange.into_iter().for_each(|id| view.meter(id).stripe(tally).add(Count::Refused, 1));
+}
+
+#[cold]
+pub(super) fn hand_back<T>(
+    core: &Core<T>,
+    refusal: Refusal,
+    mut offer: Option<Message<T>>,
+) -> PublishError<Message<'static, T>> {
+    count_refusal(core, &offer);
+    PublishError { refusal, message: offer.accept().into_owned() }
+}
+
+pub(in crate::engine) fn only_payload<T>(error: PublishError<Message<T>>) -> PublishError<T> {
+    PublishError { refusal: error.refusal, message: error.message.payload }
+}

@@ -1,0 +1,231 @@
+//! The publishing calls.
+
+use super::admission::Admission;
+use super::offer::{Batch, Offer, SendResult, count_refusal, hand_back, only_payload};
+use super::turn::{Patience, Turn};
+use crate::ExchangeRef;
+use crate::engine::core::Core;
+use crate::engine::deliver::Flushed;
+use crate::engine::error::{EngineError, PublishError, Refusal};
+use crate::engine::message::{Message, Returned};
+use crate::sync::wait::{deadline_after, spend};
+use std::task::{Context, Poll};
+use std::{fmt, future::poll_fn, sync::Arc, time::Duration};
+
+/// Publishes messages as fast as the engine can take them. Give each thread or task its own: they are cheap.
+///
+/// One publisher's messages reach each queue in order, routed by the topology that was in force when they were
+/// accepted. While it is busy, a worker routes them, so they may arrive after the call has returned. Dropping a
+/// publisher loses nothing.
+///
+/// A full queue holds back those who publish to it. **A thread that consumes its own messages must therefore use
+/// [`try_send`](Self::try_send)**, since nobody would make room while it waits.
+///
+/// ```
+/// use leveret::{Engine, Message, QueueOptions, Refusal};
+///
+/// let engine = Engine::start()?;
+/// engine.declare_queue_with("jobs", QueueOptions::default().capacity(1))?;
+/// let mut publisher = engine.publisher();
+/// publisher.publish("", "jobs", "first")?;
+///
+/// let error = publisher.try_send(Message::new("", "jobs", "second")).unwrap_err();
+/// assert_eq!(error.refusal, Refusal::QueueFull("jobs".into()));
+/// assert_eq!(error.message.payload, "second");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Publisher<T> {
+    pub(super) core: Arc<Core<T>>,
+    pub(super) admission: Admission<T>,
+    /// See [`Turn::lead`].
+    pub(super) lead: u64,
+}
+
+impl<T> Publisher<T> {
+    pub(in crate::engine) fn new(core: Arc<Core<T>>) -> Self {
+        Self { admission: Admission::new(&core), core, lead: 0 }
+    }
+
+    /// [`send`](Self::send) for a message with no headers. A refusal hands the payload back.
+    #[inline]
+    pub fn publish<'e>(
+        &mut self,
+        exchange: impl Into<ExchangeRef<'e>>,
+        routing_key: &str,
+        payload: T,
+    ) -> Result<(), PublishError<T>> {
+        self.send(Message::new(exchange.into(), routing_key, payload)).map_err(only_payload)
+    }
+
+    /// [`publish`](Self::publish) if there is room now. Never waits.
+    #[inline]
+    pub fn try_publish<'e>(
+        &mut self,
+        exchange: impl Into<ExchangeRef<'e>>,
+        routing_key: &str,
+        payload: T,
+    ) -> Result<(), PublishError<T>> {
+        self.try_send(Message::new(exchange.into(), routing_key, payload)).map_err(only_payload)
+    }
+
+    /// [`publish`](Self::publish) on any runtime.
+    pub async fn publish_async<'e>(
+        &mut self,
+        exchange: impl Into<ExchangeRef<'e>>,
+        routing_key: &str,
+        payload: T,
+    ) -> Result<(), PublishError<T>> {
+        self.send_async(Message::new(exchange.into(), routing_key, payload)).await.map_err(only_payload)
+    }
+
+    /// Publishes a message, waiting for room.
+    #[inline]
+    pub fn send(&mut self, message: Message<T>) -> SendResult<(), T> {
+        self.send_one(message, Patience::Until(None))
+    }
+
+    /// Publishes a message if there is room now. Never waits.
+    #[inline]
+    pub fn try_send(&mut self, message: Message<T>) -> SendResult<(), T> {
+        self.send_one(message, Patience::None)
+    }
+
+    /// Publishes a message, waiting at most so long for room. The refusal then tells what was still full.
+    pub fn send_timeout(&mut self, message: Message<T>, timeout: Duration) -> SendResult<(), T> {
+        self.send_one(message, Patience::Until(deadline_after(timeout)))
+    }
+
+    /// Publishes a message, waiting for room on any runtime.
+    ///
+    /// If the future is dropped before it is ready, the message has not been published, and is dropped with it.
+    /// [`send_batch_async`](Self::send_batch_async) leaves it with you.
+    pub async fn send_async(&mut self, message: Message<'_, T>) -> SendResult<(), T> {
+        let (mut offer, mut turn) = (Some(message), Turn::new(&self.core, &mut self.lead));
+        let sent = poll_fn(|context| poll_offer(&mut self.admission, &mut offer, &mut turn, context)).await;
+        sent.map_err(|refusal| hand_back(&self.core, refusal, offer))
+    }
+
+    /// Publishes messages in order, waiting for room.
+    ///
+    /// Accepted messages leave the `Vec`. After a refusal, the first one left is the one refused.
+    ///
+    /// ```
+    /// use leveret::{Engine, Message, Refusal, RouteError};
+    ///
+    /// let engine = Engine::start()?;
+    /// let mut publisher = engine.publisher();
+    /// let mut messages = vec![Message::new("amq.topic", "a", 1), Message::new("misspelt", "b", 2)];
+    /// let refusal = publisher.send_batch(&mut messages).unwrap_err();
+    /// assert_eq!(refusal, Refusal::Route(RouteError::UnknownExchange("misspelt".into())));
+    /// assert_eq!(messages, [Message::new("misspelt", "b", 2)]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn send_batch(&mut self, messages: &mut Vec<Message<T>>) -> Result<(), Refusal> {
+        self.send_many(messages, Patience::Until(None))
+    }
+
+    /// Publishes as many of the messages as there is room for now. Never waits.
+    pub fn try_send_batch(&mut self, messages: &mut Vec<Message<T>>) -> Result<(), Refusal> {
+        self.send_many(messages, Patience::None)
+    }
+
+    /// [`send_batch`](Self::send_batch), waiting at most so long in all.
+    pub fn send_batch_timeout(&mut self, messages: &mut Vec<Message<T>>, timeout: Duration) -> Result<(), Refusal> {
+        self.send_many(messages, Patience::Until(deadline_after(timeout)))
+    }
+
+    /// [`send_batch`](Self::send_batch) on any runtime. If the future is dropped, the `Vec` holds exactly the
+    /// messages that were not published.
+    pub async fn send_batch_async(&mut self, messages: &mut Vec<Message<'_, T>>) -> Result<(), Refusal> {
+        let (mut offer, mut turn) = (Batch::new(messages), Turn::new(&self.core, &mut self.lead));
+        let sent = poll_fn(|context| poll_offer(&mut self.admission, &mut offer, &mut turn, context)).await;
+        sent.inspect_err(|_| count_refusal(&self.core, &offer))
+    }
+
+    /// Waits until all that this publisher has sent is in its queues, and tells what became of the messages since the
+    /// last flush. It waits for a worker, never for a consumer.
+    ///
+    /// ```
+    /// let engine = leveret::Engine::start()?;
+    /// engine.declare_queue("jobs")?;
+    /// let mut publisher = engine.publisher();
+    /// publisher.publish("", "jobs", 1)?;
+    /// publisher.publish("", "no such queue", 2)?;
+    /// let flushed = publisher.flush()?;
+    /// assert_eq!((flushed.routed, flushed.unroutable), (1, 1));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn flush(&mut self) -> Result<Flushed, EngineError> {
+        let Self { core, admission, .. } = self;
+        core.settings.wait.until(None, |waker| admission.poll_flush(core, waker)).expect("there is no deadline")
+    }
+
+    /// [`flush`](Self::flush) on any runtime. Dropping the future loses no counts.
+    pub async fn flush_async(&mut self) -> Result<Flushed, EngineError> {
+        poll_fn(|context| self.admission.poll_flush(&self.core, Some(context.waker()))).await
+    }
+
+    /// The mandatory messages that no queue has taken, in order.
+    ///
+    /// While 65,536 wait to be collected, further mandatory messages are refused.
+    ///
+    /// ```
+    /// let engine = leveret::Engine::start()?;
+    /// let mut publisher = engine.publisher();
+    /// publisher.send(leveret::Message::new("amq.direct", "nobody", 7).mandatory())?;
+    /// let returned = publisher.take_returned().remove(0);
+    /// assert_eq!(returned.routing_key(), "nobody");
+    /// assert_eq!(returned.into_payload(), 7);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn take_returned(&mut self) -> Vec<Returned<T>> {
+        std::mem::take(&mut self.admission.returned)
+    }
+
+    #[inline(always)]
+    fn send_one(&mut self, message: Message<T>, patience: Patience) -> SendResult<(), T> {
+        let mut offer = Some(message);
+        self.offer(&mut offer, patience).map_err(|refusal| hand_back(&self.core, refusal, offer))
+    }
+
+    fn send_many(&mut self, messages: &mut Vec<Message<T>>, patience: Patience) -> Result<(), Refusal> {
+        let mut offer = Batch::new(messages);
+        self.offer(&mut offer, patience).inspect_err(|_| count_refusal(&self.core, &offer))
+    }
+
+    #[inline(always)]
+    fn offer<'a>(&mut self, offer: &mut impl Offer<'a, T>, patience: Patience) -> Result<(), Refusal> {
+        let may_open_ring = patience != Patience::None;
+        Turn::new(&self.core, &mut self.lead).run(patience, |turn| self.admission.attempt(offer, turn, may_open_ring))
+    }
+}
+
+#[inline(always)]
+pub(super) fn poll_offer<'a, T>(
+    admission: &mut Admission<T>,
+    offer: &mut impl Offer<'a, T>,
+    turn: &mut Turn<T>,
+    context: &Context<'_>,
+) -> Poll<Result<(), Refusal>> {
+    let offered = offer.len();
+    let sent = turn.poll(context, |turn| admission.attempt(offer, turn, true));
+    spend((offered - offer.len()).max(sent.is_ready().into()));
+    // It has yielded to other tasks, though it had room.
+    if sent.is_pending() && turn.place.is_none() {
+        admission.pace.interrupt();
+    }
+    sent
+}
+
+impl<T> Clone for Publisher<T> {
+    /// Another publisher on the same engine, with an order and counts of its own.
+    fn clone(&self) -> Self {
+        Self::new(Arc::clone(&self.core))
+    }
+}
+
+impl<T> fmt::Debug for Publisher<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Publisher").finish_non_exhaustive()
+    }
+}

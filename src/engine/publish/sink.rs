@@ -1,0 +1,101 @@
+//! A publisher as a `Sink`.
+
+use super::offer::hand_back;
+use super::publisher::{Publisher, poll_offer};
+use super::turn::{Patience, Place, Turn};
+use crate::engine::error::Refusal;
+use crate::engine::message::Message;
+use std::task::{Context, Poll, ready};
+use std::{fmt, pin::Pin};
+
+/// A [`Publisher`] as a [`Sink`](futures_sink::Sink) of messages. It keeps one message while that waits for room.
+///
+/// ```
+/// use futures_util::{SinkExt, StreamExt, stream};
+/// use leveret::{Engine, Message};
+///
+/// let engine = Engine::start()?;
+/// engine.declare_queue("numbers")?;
+/// let numbers = stream::iter(1..=3).map(|number| Ok(Message::new("", "numbers", number)));
+/// futures_lite::future::block_on(numbers.forward(engine.publisher().into_sink()))?;
+/// assert_eq!(engine.stats().depth, 3);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct PublishSink<T> {
+    publisher: Publisher<T>,
+    waiting: Option<Message<'static, T>>,
+    place: Option<Place<T>>,
+}
+
+impl<T> Publisher<T> {
+    /// Turns it into a [`Sink`](futures_sink::Sink).
+    pub fn into_sink(self) -> PublishSink<T> {
+        PublishSink { publisher: self, waiting: None, place: None }
+    }
+}
+
+impl<T> PublishSink<T> {
+    /// The publisher, to [take returned messages](Publisher::take_returned) from. What is sent through it can overtake
+    /// the message that the sink keeps, so flush the sink first.
+    pub fn publisher(&mut self) -> &mut Publisher<T> {
+        &mut self.publisher
+    }
+
+    fn poll_waiting(&mut self, context: &Context<'_>) -> Poll<Result<(), Refusal>> {
+        let Publisher { core, admission, lead } = &mut self.publisher;
+        let mut turn = Turn { core, place: self.place.take(), lead };
+        let sent = poll_offer(admission, &mut self.waiting, &mut turn, context);
+        if sent.is_pending() {
+            self.place = turn.place.take();
+        }
+        sent.map_err(|refusal| hand_back(core, refusal, self.waiting.take()).refusal)
+    }
+}
+
+/// Nothing in it is pinned.
+impl<T> Unpin for PublishSink<T> {}
+
+impl<'a, T> futures_sink::Sink<Message<'a, T>> for PublishSink<T> {
+    type Error = Refusal;
+
+    fn poll_ready(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<(), Refusal>> {
+        self.get_mut().poll_waiting(context)
+    }
+
+    fn start_send(self: Pin<&mut Self>, message: Message<'a, T>) -> Result<(), Refusal> {
+        let Self { publisher: Publisher { core, admission, lead }, waiting, .. } = self.get_mut();
+        assert!(waiting.is_none(), "start_send was called without poll_ready");
+        let mut offer = Some(message);
+        match Turn::new(core, lead).run(Patience::None, |turn| admission.attempt(&mut offer, turn, true)) {
+            Err(refusal) if !refusal.is_full() => return Err(hand_back(core, refusal, offer).refusal),
+            _ => *waiting = offer.map(Message::into_owned),
+        }
+        Ok(())
+    }
+
+    /// Ready once every message is in its queues.
+    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<(), Refusal>> {
+        let sink = self.get_mut();
+        if sink.waiting.is_some() {
+            ready!(sink.poll_waiting(context))?;
+        }
+        let Publisher { core, admission, .. } = &mut sink.publisher;
+        admission.poll_flush(core, Some(context.waker())).map(|flushed| flushed.map(drop).map_err(|_| Refusal::Closed))
+    }
+
+    fn poll_close(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<(), Refusal>> {
+        self.poll_flush(context)
+    }
+}
+
+impl<T> Drop for PublishSink<T> {
+    fn drop(&mut self) {
+        drop(Turn { core: &self.publisher.core, place: self.place.take(), lead: &mut 0 });
+    }
+}
+
+impl<T> fmt::Debug for PublishSink<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PublishSink").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,267 @@
+//! Waiting for room, and taking turns at it.
+//!
+//! Whoever finds room takes it. Whoever finds none joins the queue's [`Line`], and keeps its place until it has got a
+//! message in. The more it has sent past others who were waiting, the further back it joins.
+
+use crate::RouteError;
+use crate::engine::core::Core;
+use crate::engine::error::Refusal;
+use crate::engine::queue::{Flavour, Queue};
+use crate::engine::reach::ExchangeSet;
+use crate::engine::ring::Link;
+use crate::sync::wait::{cooperate, spin};
+use crate::sync::{Line, Ticket, fence, thread};
+use std::task::{Context, Poll, Waker};
+use std::{sync::Arc, time::Instant};
+
+/// How often a publisher that has been woken lets those ahead of it run first. It then goes on without them, so that
+/// one that is paused holds up nobody.
+const DEFERRALS: u8 = if cfg!(leveret_loom) { 0 } else { 3 };
+
+/// Why an attempt has left a message with the caller.
+pub(super) enum Stop<T> {
+    Refused(Refusal),
+    Blocked(Obstacle<T>),
+}
+
+pub(super) enum Obstacle<T> {
+    /// With the exchanges that the message passes on its way there.
+    Queue(Arc<Queue<T>>, ExchangeSet),
+    Engine,
+    Worker(Arc<Link<T>>),
+}
+
+/// How long a call waits for room.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::engine) enum Patience {
+    None,
+    /// Until then, or for ever.
+    Until(Option<Instant>),
+}
+
+impl<T> From<RouteError> for Stop<T> {
+    #[cold]
+    fn from(error: RouteError) -> Self {
+        Self::Refused(error.into())
+    }
+}
+
+impl<T> Obstacle<T> {
+    fn refusal(&self) -> Refusal {
+        match self {
+            Self::Queue(queue, _) => Refusal::QueueFull(Arc::clone(queue.name())),
+            Self::Engine => Refusal::EngineFull,
+            Self::Worker(_) => Refusal::RingFull,
+        }
+    }
+
+    fn is(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Queue(ours, our_way), Self::Queue(theirs, their_way)) => {
+                Arc::ptr_eq(ours, theirs) && our_way == their_way
+            }
+            (Self::Engine, Self::Engine) => true,
+            (Self::Worker(ours), Self::Worker(theirs)) => Arc::ptr_eq(ours, theirs),
+            _ => false,
+        }
+    }
+
+    fn line<'a>(&'a self, core: &'a Core<T>) -> Option<&'a Line> {
+        match self {
+            Self::Queue(queue, _) => Some(&queue.extras().publishers),
+            Self::Engine => Some(&core.budget.waiting),
+            Self::Worker(_) => None,
+        }
+    }
+}
+
+/// What a publisher waits for, and its place in the line for that.
+pub(super) struct Place<T> {
+    obstacle: Obstacle<T>,
+    ticket: Option<Ticket>,
+    deferrals: u8,
+}
+
+/// One call's standing among those who wait. Dropping it leaves the line.
+pub(super) struct Turn<'a, T> {
+    pub(super) core: &'a Core<T>,
+    pub(super) place: Option<Place<T>>,
+    /// How many messages the publisher has got in while others waited, since it last joined a line.
+    pub(super) lead: &'a mut u64,
+}
+
+impl<'a, T> Turn<'a, T> {
+    #[inline(always)]
+    pub(super) fn new(core: &'a Core<T>, lead: &'a mut u64) -> Self {
+        Self { core, place: None, lead }
+    }
+
+    /// Repeats `attempt`, blocking in between, until it succeeds, is refused, or has had its time.
+    #[inline(always)]
+    pub(super) fn run<R>(
+        &mut self,
+        patience: Patience,
+        mut attempt: impl FnMut(&mut Self) -> Result<R, Stop<T>>,
+    ) -> Result<R, Refusal> {
+        match (attempt(self), patience) {
+            (Ok(output), _) => Ok(output),
+            (Err(Stop::Refused(refusal)), _) => Err(refusal),
+            (Err(Stop::Blocked(obstacle)), Patience::None) => Err(obstacle.refusal()),
+            (Err(Stop::Blocked(obstacle)), Patience::Until(deadline)) => self.block(obstacle, deadline, &mut attempt),
+        }
+    }
+
+    #[inline(never)]
+    fn block<R>(
+        &mut self,
+        mut obstacle: Obstacle<T>,
+        deadline: Option<Instant>,
+        attempt: &mut dyn FnMut(&mut Self) -> Result<R, Stop<T>>,
+    ) -> Result<R, Refusal> {
+        let core = self.core;
+        // Room often comes within microseconds. To spin for it while others sleep would be to jump the line.
+        let spun = spin(deadline, || {
+            if obstacle.line(core).is_some_and(|line| !line.is_empty()) {
+                return Poll::Ready(None);
+            }
+            match attempt(self) {
+                Ok(output) => Poll::Ready(Some(Ok(output))),
+                Err(Stop::Refused(refusal)) => Poll::Ready(Some(Err(refusal))),
+                Err(Stop::Blocked(latest)) => {
+                    obstacle = latest;
+                    Poll::Pending
+                }
+            }
+        });
+        let sleep = || {
+            core.settings.wait.sleep(deadline, |waker| {
+                while self.defers() {
+                    thread::yield_now();
+                }
+                self.attempt_or_wait(waker, &mut *attempt)
+            })
+        };
+        let outcome = spun.flatten().or_else(sleep);
+        outcome.unwrap_or_else(|| Err(self.place.as_ref().map_or(&obstacle, |place| &place.obstacle).refusal()))
+    }
+
+    /// [`run`](Self::run) for a future.
+    #[inline(always)]
+    pub(super) fn poll<R>(
+        &mut self,
+        context: &Context<'_>,
+        attempt: impl FnMut(&mut Self) -> Result<R, Stop<T>>,
+    ) -> Poll<Result<R, Refusal>> {
+        if self.defers() {
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        std::task::ready!(cooperate(context));
+        self.attempt_or_wait(context.waker(), attempt)
+    }
+
+    #[inline(always)]
+    fn attempt_or_wait<R>(
+        &mut self,
+        waker: &Waker,
+        mut attempt: impl FnMut(&mut Self) -> Result<R, Stop<T>>,
+    ) -> Poll<Result<R, Refusal>> {
+        let mut has_waited = false;
+        loop {
+            match attempt(self) {
+                Ok(output) => return Poll::Ready(Ok(output)),
+                Err(Stop::Refused(refusal)) => return Poll::Ready(Err(refusal)),
+                Err(Stop::Blocked(obstacle)) if has_waited && self.waits_for(&obstacle) => return Poll::Pending,
+                Err(Stop::Blocked(obstacle)) => self.wait(obstacle, waker),
+            }
+            has_waited = true;
+        }
+    }
+
+    fn waits_for(&self, obstacle: &Obstacle<T>) -> bool {
+        self.place.as_ref().is_some_and(|place| place.obstacle.is(obstacle))
+    }
+
+    /// Arranges to be woken when the obstacle may be gone.
+    #[cold]
+    fn wait(&mut self, obstacle: Obstacle<T>, waker: &Waker) {
+        if !self.waits_for(&obstacle) {
+            self.leave();
+        }
+        let earlier = self.place.as_ref().and_then(|place| place.ticket);
+        let turns_had = match &obstacle {
+            Obstacle::Queue(queue, _) => std::mem::take(self.lead).min(queue.limits.capacity),
+            _ => 1,
+        };
+        let ticket = obstacle.line(self.core).map(|line| line.wait(earlier, turns_had, waker));
+        let place = self.place.insert(Place { obstacle, ticket, deferrals: 0 });
+        match &place.obstacle {
+            Obstacle::Queue(queue, way) => {
+                if earlier.is_none() {
+                    let entry = self.core.awaited_queues.entry(queue.id());
+                    entry.or_insert_with(|| (Arc::downgrade(queue), *way)).1.insert(*way);
+                } else if earlier.is_some_and(|ticket| queue.extras().publishers.is_first(ticket)) {
+                    queue.keep_place(true);
+                }
+                // A consumer takes the messages of a run with only a light fence.
+                if queue.limits.flavour == Flavour::Runs {
+                    fence::heavy();
+                }
+            }
+            Obstacle::Engine => {}
+            Obstacle::Worker(link) => link.progress.signal.arm(waker),
+        }
+    }
+
+    fn is_first(&self) -> Option<bool> {
+        let place = self.place.as_ref()?;
+        Some(place.obstacle.line(self.core)?.is_first(place.ticket?))
+    }
+
+    /// Whether to let another thread or task run before the next attempt.
+    #[inline(always)]
+    fn defers(&mut self) -> bool {
+        if self.place.is_none() || self.is_first() != Some(false) {
+            return false;
+        }
+        self.place.as_mut().filter(|place| place.deferrals != DEFERRALS).map(|place| place.deferrals += 1).is_some()
+    }
+
+    pub(super) fn is_first_for(&self, queue: &Queue<T>) -> bool {
+        matches!(&self.place, Some(Place { obstacle: Obstacle::Queue(ours, _), .. }) if std::ptr::eq(&**ours, queue))
+            && self.is_first() == Some(true)
+    }
+
+    /// Call it when a message has been accepted: the next one has no claim to this place.
+    #[inline(always)]
+    pub(super) fn leave(&mut self) {
+        if self.place.is_some() {
+            self.leave_line();
+        }
+    }
+
+    #[cold]
+    fn leave_line(&mut self) {
+        let was_first = self.is_first() == Some(true);
+        match self.place.take() {
+            Some(Place { obstacle: Obstacle::Queue(queue, _), ticket: Some(ticket), .. }) => {
+                if was_first {
+                    queue.keep_place(false);
+                }
+                queue.extras().publishers.leave(ticket, || queue.rough_room());
+            }
+            Some(Place { obstacle: Obstacle::Engine, ticket: Some(ticket), .. }) => {
+                let budget = &self.core.budget;
+                budget.waiting.leave(ticket, || budget.has_room().into());
+            }
+            _ => {}
+        }
+    }
+}
+
+impl<T> Drop for Turn<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.leave();
+    }
+}

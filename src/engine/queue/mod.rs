@@ -1,0 +1,301 @@
+//! One queue: its messages, its limits, and who waits for it.
+//!
+//! Messages lie in a lock-free [`List`]. Only those that need more than that lie in the [locked](locked) part: all of
+//! a queue with a TTL or a limit in bytes, and in any queue, those that a consumer has put back. They come first.
+//!
+//! The depth is what has flowed in less what has flowed out. The list's positions count its items, and `extra` on
+//! either side counts the rest: further messages of runs, and those of the locked part.
+
+mod limits;
+mod locked;
+mod put;
+mod take;
+
+pub(super) use limits::{Flavour, Limits, Rules, Timekeeper, Weigher};
+pub(super) use locked::Queued;
+pub(super) use take::{Purged, Reader, Stretch};
+
+use super::budget::Budget;
+use super::counters::{Count, Counts};
+use super::message::Envelope;
+use super::reach::ExchangeSet;
+use super::stats::QueueStats;
+use crate::QueueId;
+use crate::snapshot::QueueEntry;
+use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use crate::sync::{Bell, Biased, Line, List, Opened, epoch, fence};
+use locked::Locked;
+use std::sync::{Arc, OnceLock};
+
+/// The count of consumers while one has the queue to itself.
+const SOLE: u32 = u32::MAX;
+
+/// Three cache lines: one that producers write, one that consumers write, and one that both mostly read.
+#[repr(C, align(64))]
+pub(super) struct Queue<T> {
+    inflow: Inflow,
+    list: List<Envelope<T>>,
+    outflow: Outflow<T>,
+    pub(super) entry: Arc<QueueEntry>,
+    pub(super) limits: Limits,
+    pub(super) bell: Bell,
+    /// The exchanges that it has ever been bound to.
+    bound_to: AtomicU64,
+    consumers: AtomicU32,
+    is_deleted: AtomicBool,
+    /// The first publisher in line has been woken in vain, so the last free place is kept for it.
+    is_place_kept: AtomicBool,
+    extras: OnceLock<Box<Extras<T>>>,
+}
+
+#[repr(C)]
+struct Inflow {
+    extra: AtomicU64,
+    /// What had flowed out when a producer last looked. They look again only when the queue seems full.
+    seen_outflow: AtomicU64,
+    padding: [u64; 4],
+}
+
+const _: () = assert!(cfg!(leveret_loom) || size_of::<Inflow>() + List::<()>::TAIL_BYTES == 64);
+
+struct Outflow<T> {
+    extra: AtomicU64,
+    /// The rest of the run that a sole consumer is in the middle of.
+    opened: Biased<Option<Opened<Envelope<T>>>>,
+}
+
+/// What an idle queue, or one that just passes messages to one consumer, does without.
+pub(super) struct Extras<T> {
+    /// Publishers that wait for room.
+    pub(super) publishers: Line,
+    /// Shared consumers that wait for a message in a call, and those that wait as streams.
+    pub(super) consumers: Line,
+    pub(super) streams: Line,
+    /// The exchanges under which the budget counts this queue as full.
+    full_under: AtomicU64,
+    /// Messages that shared consumers hold, or that wait for a retry.
+    pub(super) held: AtomicU64,
+    pub(super) counts: Counts,
+    locked: Locked<T>,
+}
+
+impl<T> Queue<T> {
+    pub(super) fn new(entry: Arc<QueueEntry>, rules: &Rules<T>) -> Self {
+        let limits = Limits::new(&entry.settings, rules);
+        let queue = Self {
+            inflow: Inflow { extra: AtomicU64::new(0), seen_outflow: AtomicU64::new(0), padding: [0; 4] },
+            list: List::new(),
+            outflow: Outflow { extra: AtomicU64::new(0), opened: Biased::new(None) },
+            entry,
+            limits,
+            bell: Bell::new(),
+            bound_to: AtomicU64::new(ExchangeSet::DEFAULT.0),
+            consumers: AtomicU32::new(0),
+            is_deleted: AtomicBool::new(false),
+            is_place_kept: AtomicBool::new(false),
+            extras: OnceLock::new(),
+        };
+        // It will count what it drops, and must not wait for another thread to allocate the counters then.
+        if !limits.blocks() {
+            queue.extras();
+        }
+        queue
+    }
+
+    #[inline(always)]
+    pub(super) fn id(&self) -> QueueId {
+        self.entry.id
+    }
+
+    pub(super) fn name(&self) -> &Arc<str> {
+        &self.entry.declared.name
+    }
+
+    /// The arguments and policy keys that have no effect on it.
+    pub(super) fn ignored_settings(&self) -> Vec<&str> {
+        let mut names = self.entry.declared.ignored_settings();
+        names.extend(self.entry.settings.max_bytes.filter(|_| !self.limits.is_weighed).map(|_| "x-max-length-bytes"));
+        names
+    }
+
+    #[inline]
+    pub(super) fn extras(&self) -> &Extras<T> {
+        self.extras.get_or_init(|| {
+            let (publishers, consumers, streams, full_under, held, counts) = Default::default();
+            Box::new(Extras { publishers, consumers, streams, full_under, held, counts, locked: Locked::new() })
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn extras_if_any(&self) -> Option<&Extras<T>> {
+        self.extras.get().map(|extras| &**extras)
+    }
+
+    #[inline(always)]
+    fn inflow(&self) -> u64 {
+        self.list.tail_hint() + self.inflow.extra.load(Relaxed)
+    }
+
+    #[inline(always)]
+    fn outflow(&self) -> u64 {
+        self.list.head() + self.outflow.extra.load(Relaxed)
+    }
+
+    /// It can be a little too low while, or just after, producers race.
+    #[inline]
+    pub(super) fn rough_depth(&self) -> u64 {
+        let outflow = self.outflow();
+        self.inflow().saturating_sub(outflow)
+    }
+
+    #[inline]
+    pub(super) fn rough_room(&self) -> u64 {
+        if self.is_too_heavy() { 0 } else { self.limits.capacity.saturating_sub(self.rough_depth()) }
+    }
+
+    pub(super) fn stats(&self) -> QueueStats {
+        self.unbalanced_stats().balanced()
+    }
+
+    /// Its counters as they were read, without `delivered`.
+    pub(super) fn unbalanced_stats(&self) -> QueueStats {
+        let count = |count| self.extras_if_any().map_or(0, |extras| extras.counts.get(count));
+        let [rejected, dropped, dead_lettered, requeued] =
+            [Count::Rejected, Count::Dropped, Count::DeadLettered, Count::Requeued].map(count);
+        let outflow = self.outflow();
+        let inflow = self.list.tail(&epoch::pin()) + self.inflow.extra.load(Relaxed);
+        // A message is held before it flows out, so reading in this order misses none.
+        fence::acquire();
+        let held = self.extras_if_any().map_or(0, |extras| extras.held.load(Acquire));
+        // What it dead-letters in place of refusing it counts as enqueued, though it never flows in.
+        let enqueued = (inflow + count(Count::Enqueued)).saturating_sub(requeued);
+        let depth = inflow.saturating_sub(outflow);
+        QueueStats { enqueued, delivered: 0, dropped, dead_lettered, rejected, requeued, held, depth }
+    }
+
+    /// Takes a place among the consumers, unless that would share the queue with a sole one.
+    pub(super) fn attach(&self, is_sole: bool) -> bool {
+        let join = |count: u32| match count {
+            0 if is_sole => Some(SOLE),
+            _ if is_sole => None,
+            _ => count.checked_add(1).filter(|&count| count != SOLE),
+        };
+        // Acquire: pairs with the Release in `detach`.
+        self.consumers.fetch_update(Acquire, Relaxed, join).is_ok()
+    }
+
+    /// Gives that place up. Returns whether the queue must now be deleted; nobody can attach to it then.
+    pub(super) fn detach(&self) -> bool {
+        let auto_delete = self.entry.declared.options.auto_delete;
+        let leave = |count| match count {
+            1 | SOLE if auto_delete => Some(SOLE),
+            SOLE => Some(0),
+            _ => Some(count - 1),
+        };
+        matches!(self.consumers.fetch_update(AcqRel, Relaxed, leave), Ok(1 | SOLE)) && auto_delete
+    }
+
+    /// How many consumers it has.
+    pub(super) fn consumers(&self) -> u32 {
+        match self.consumers.load(Relaxed) {
+            SOLE => 1,
+            count => count,
+        }
+    }
+
+    /// Whether a run would reach its consumer as one. Shared consumers take messages apart.
+    #[inline]
+    pub(super) fn wants_runs(&self) -> bool {
+        self.limits.flavour == Flavour::Runs && matches!(self.consumers.load(Relaxed), 0 | SOLE)
+    }
+
+    /// Takes everything out. Whoever pushes later sees that it is deleted, and must [sweep](Self::sweep) it.
+    pub(super) fn delete(&self) -> Purged<T> {
+        self.is_deleted.store(true, Release);
+        fence::full();
+        self.purge()
+    }
+
+    #[inline(always)]
+    pub(super) fn is_deleted(&self) -> bool {
+        self.is_deleted.load(Acquire)
+    }
+
+    /// Notes a binding before any message can take it.
+    pub(super) fn note_binding(&self, exchange: ExchangeSet, budget: &Budget) {
+        if self.bound_to.fetch_or(exchange.0, Relaxed) & exchange.0 == 0 {
+            fence::after_rmw();
+            if self.limits.blocks() && self.limits.slack() > 0 && self.rough_room() == 0 {
+                self.report_full(budget);
+            }
+        }
+    }
+
+    /// Stops credit for the exchanges that lead here.
+    #[cold]
+    pub(super) fn report_full(&self, budget: &Budget) {
+        let full_under = &self.extras().full_under;
+        let new = self.bound_to.load(Relaxed) & !full_under.load(Relaxed);
+        if new != 0 {
+            // Counted first, so that a thread that is paused here lets no credit through.
+            budget.add_full_queue(ExchangeSet(new));
+            budget.remove_full_queue(ExchangeSet(full_under.fetch_or(new, AcqRel) & new));
+            fence::after_rmw();
+            // A consumer may have made room without seeing the mark.
+            self.report_room(0, budget);
+        }
+    }
+
+    /// Call it after taking messages out, and fencing. It may wake publishers.
+    #[inline(always)]
+    pub(super) fn report_room(&self, freed: u64, budget: &Budget) {
+        if let Some(extras) = self.extras_if_any()
+            && (extras.publishers.has_sleepers() || extras.full_under.load(Relaxed) != 0)
+        {
+            self.announce_room(extras, freed, budget);
+        }
+    }
+
+    #[cold]
+    fn announce_room(&self, extras: &Extras<T>, freed: u64, budget: &Budget) {
+        let room = self.rough_room();
+        if room > 0 {
+            budget.remove_full_queue(ExchangeSet(extras.full_under.swap(0, AcqRel)));
+            extras.publishers.wake(freed.min(room));
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn has_sleeping_shared_consumers(&self) -> bool {
+        self.extras_if_any().is_some_and(|extras| extras.consumers.has_sleepers() || extras.streams.has_sleepers())
+    }
+
+    /// Wakes a shared consumer for each new message. Call it after fencing.
+    pub(super) fn offer_to_shared_consumers(&self, messages: u64) {
+        self.extras().consumers.wake(messages);
+        // Nothing tells us when a stream is no longer being polled, so no wake-up may depend on one.
+        self.extras().streams.wake(u64::MAX);
+    }
+
+    /// Wakes its consumers, for news other than a message.
+    pub(super) fn wake_consumers(&self) {
+        fence::full();
+        let wakeup = self.bell.ring(&epoch::pin());
+        drop(wakeup);
+        self.wake_shared_consumers();
+    }
+
+    pub(super) fn wake_shared_consumers(&self) {
+        fence::full();
+        if let Some(Extras { consumers, streams, .. }) = self.extras_if_any() {
+            [consumers, streams].into_iter().for_each(Line::wake_all);
+        }
+    }
+
+    /// Wakes all who wait for room, to route their messages again.
+    pub(super) fn wake_publishers(&self) {
+        fence::full();
+        self.extras_if_any().into_iter().for_each(|extras| extras.publishers.wake_all());
+    }
+}

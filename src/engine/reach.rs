@@ -1,0 +1,86 @@
+//! The worst that a message can do to the queues, as far as can be told from its exchange without routing it.
+
+use std::collections::BTreeMap;
+
+/// Exchanges, as a small set that may hold more than was put in.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct ExchangeSet(pub(super) u64);
+
+impl ExchangeSet {
+    pub(super) const SIZE: usize = u64::BITS as usize;
+    /// The default exchange, which leads to every queue. It has a bit to itself.
+    pub(super) const DEFAULT: Self = Self(1);
+    pub(super) const ALL: Self = Self(u64::MAX);
+
+    pub(super) fn of(index: usize) -> Self {
+        if index == 0 { Self::DEFAULT } else { Self(2 << (index % (Self::SIZE - 1))) }
+    }
+
+    pub(super) fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub(super) fn insert(&mut self, other: Self) {
+        *self = self.with(other);
+    }
+
+    pub(super) fn meets(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    pub(super) fn bits(self) -> impl Iterator<Item = usize> {
+        crate::cpu::ones(self.0)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Reach {
+    /// The least [slack](super::queue::Limits::slack) of the queues that it can get into.
+    pub(super) slack: u64,
+    /// It gets into no more queues than this.
+    pub(super) width: u64,
+    /// Each of those queues is bound to one of these.
+    pub(super) exchanges: ExchangeSet,
+}
+
+impl Reach {
+    pub(super) const NOTHING: Self = Self { slack: u64::MAX, width: 0, exchanges: ExchangeSet(0) };
+
+    /// The reach of a message that may have either.
+    pub(super) fn or(self, other: Self) -> Self {
+        let exchanges = self.exchanges.with(other.exchanges);
+        Self { slack: self.slack.min(other.slack), width: self.width.max(other.width), exchanges }
+    }
+}
+
+/// How many queues, or bindings to queues, there are of each slack.
+#[derive(Default)]
+pub(super) struct Census {
+    by_slack: BTreeMap<u64, i64>,
+    total: i64,
+}
+
+impl Census {
+    pub(super) fn count(&mut self, slack: u64, change: i64) {
+        self.total += change;
+        let count = self.by_slack.entry(slack).or_default();
+        *count += change;
+        if *count == 0 {
+            self.by_slack.remove(&slack);
+        }
+    }
+
+    pub(super) fn subtract(&mut self, part: &Self) {
+        part.by_slack.iter().for_each(|(&slack, &count)| self.count(slack, -count));
+    }
+
+    pub(super) fn total(&self) -> u64 {
+        self.total as u64
+    }
+
+    pub(super) fn reach(&self, exchanges: ExchangeSet) -> Reach {
+        let slack = self.by_slack.first_key_value().map_or(u64::MAX, |(&slack, _)| slack);
+        // Rounded, so that most changes of bindings leave the reach as it is.
+        Reach { slack, width: self.total().next_power_of_two(), exchanges }
+    }
+}

@@ -1,0 +1,155 @@
+//! Keeping the view in step with the topology. Only whoever has the writer's lock comes here.
+
+use super::budget::Budget;
+use super::counters::Tallies;
+use super::queue::{Queue, Rules};
+use super::reach::{Census, ExchangeSet, Reach};
+use super::view::View;
+use crate::matching::Target;
+use crate::router::{Editor, Event};
+use crate::{ExchangeKind, Snapshot};
+use ahash::{AHashMap, AHashSet};
+use std::sync::Arc;
+
+/// One exchange's bindings.
+#[derive(Default)]
+struct Bindings {
+    to_queues: Census,
+    to_exchanges: i64,
+}
+
+pub(super) struct Writer {
+    pub(super) editor: Editor,
+    /// By the exchange's index.
+    bindings: AHashMap<usize, Bindings>,
+    all_bindings: Census,
+    all_queues: Census,
+}
+
+/// What a commit means for those who are using the engine.
+pub(super) struct Consequences<T> {
+    pub(super) declared: Vec<Arc<Queue<T>>>,
+    pub(super) deleted: Vec<Arc<Queue<T>>>,
+    /// Queues that some messages no longer go to.
+    pub(super) unbound: Vec<Arc<Queue<T>>>,
+    /// Exchanges where a message may have left any of its queues, or have become an error.
+    pub(super) rerouted: ExchangeSet,
+}
+
+impl Writer {
+    /// A writer and a view with only the predeclared exchanges.
+    pub(super) fn new<T>(tallies: &Tallies) -> (Self, View<T>) {
+        let (bindings, all_bindings, all_queues) = Default::default();
+        let writer = Self { editor: Editor::new(), bindings, all_bindings, all_queues };
+        let (queues, meters, reaches) = Default::default();
+        let (snapshot, bound_reach, default_reach) =
+            (Arc::clone(writer.editor.current()), Reach::NOTHING, Reach::NOTHING);
+        let mut view =
+            View { version: 0, snapshot, queues, meters, reaches, bound_reach, default_reach, queue_count: 0 };
+        for (id, _) in writer.editor.current().exchanges() {
+            view.meters.set(id.index(), Some(Arc::new(tallies.new_meter())));
+            view.reaches.set(id.index(), Some(Reach::NOTHING));
+        }
+        (writer, view)
+    }
+
+    /// Turns a copy of the last view into that of the commit that has just been made.
+    pub(super) fn update<T>(
+        &mut self,
+        view: &mut View<T>,
+        events: Vec<Event>,
+        rules: &Rules<T>,
+        budget: &Budget,
+        tallies: &Tallies,
+    ) -> Consequences<T> {
+        (view.version, view.snapshot) = (view.version + 1, Arc::clone(self.editor.current()));
+        let (declared, deleted, unbound, rerouted) = Default::default();
+        let mut consequences = Consequences { declared, deleted, unbound, rerouted };
+        let mut changed = AHashSet::new();
+        for event in events {
+            match event {
+                Event::ExchangeDeclared(id) => {
+                    view.meters.set(id.index(), Some(Arc::new(tallies.new_meter())));
+                    changed.insert(id.index());
+                }
+                Event::ExchangeDeleted(id) => {
+                    view.meters.set(id.index(), None);
+                    self.all_bindings.subtract(&self.bindings.remove(&id.index()).unwrap_or_default().to_queues);
+                    changed.insert(id.index());
+                    consequences.rerouted.insert(ExchangeSet::of(id.index()));
+                }
+                Event::AlternateChanged(id) => consequences.rerouted.insert(ExchangeSet::of(id.index())),
+                Event::QueueDeclared(id) => {
+                    // It has no entry if the same commit deleted it again.
+                    let Some(entry) = view.snapshot.queues.get(id.index()).filter(|entry| entry.id == id) else {
+                        continue;
+                    };
+                    let queue = Arc::new(Queue::new(Arc::clone(entry), rules));
+                    self.all_queues.count(queue.limits.slack(), 1);
+                    view.queues.set(id.index(), Some(Arc::clone(&queue)));
+                    consequences.declared.push(queue);
+                }
+                Event::QueueDeleted(id) => {
+                    let Some(queue) = view.queues.set(id.index(), None) else { continue };
+                    self.all_queues.count(queue.limits.slack(), -1);
+                    consequences.deleted.push(queue);
+                }
+                Event::Bound(source, target) | Event::Unbound(source, target) => {
+                    let change = if matches!(event, Event::Bound(..)) { 1 } else { -1 };
+                    self.count_binding(view, source as usize, target, change, budget, &mut consequences);
+                    changed.insert(source as usize);
+                }
+            }
+        }
+        changed.into_iter().for_each(|exchange| self.update_reach(view, exchange));
+        view.bound_reach = self.all_bindings.reach(ExchangeSet::DEFAULT);
+        view.default_reach = self.all_queues.reach(ExchangeSet::DEFAULT);
+        view.queue_count = self.all_queues.total();
+        consequences
+    }
+
+    fn count_binding<T>(
+        &mut self,
+        view: &View<T>,
+        source: usize,
+        target: Target,
+        change: i64,
+        budget: &Budget,
+        consequences: &mut Consequences<T>,
+    ) {
+        let bindings = self.bindings.entry(source).or_default();
+        if !target.is_queue() || !only_adds_copies(&view.snapshot, source) {
+            consequences.rerouted.insert(ExchangeSet::of(source));
+        }
+        if !target.is_queue() {
+            bindings.to_exchanges += change;
+        } else if let Some(queue) = view.find_queue(target.as_queue()) {
+            bindings.to_queues.count(queue.limits.slack(), change);
+            self.all_bindings.count(queue.limits.slack(), change);
+            if change > 0 {
+                queue.note_binding(ExchangeSet::of(source), budget);
+            } else if consequences.unbound.last().is_none_or(|last| !Arc::ptr_eq(last, queue)) {
+                consequences.unbound.push(Arc::clone(queue));
+            }
+        }
+    }
+
+    fn update_reach<T>(&self, view: &mut View<T>, exchange: usize) {
+        let reach = match self.bindings.get(&exchange) {
+            Some(bindings) if bindings.to_exchanges > 0 => None,
+            Some(bindings) => Some(bindings.to_queues.reach(ExchangeSet::of(exchange))),
+            None => view.meters.get(exchange).map(|_| Reach::NOTHING),
+        };
+        if view.reaches.get(exchange) != reach.as_ref() {
+            view.reaches.set(exchange, reach);
+        }
+    }
+}
+
+/// Whether a new binding on the exchange takes no message away from any queue.
+fn only_adds_copies(snapshot: &Snapshot, exchange: usize) -> bool {
+    use ExchangeKind::{Direct, Fanout, Headers, Topic};
+    snapshot.exchanges.get(exchange).is_some_and(|entry| {
+        entry.declared.alternate().is_none() && matches!(entry.declared.options.kind, Direct | Fanout | Topic | Headers)
+    })
+}

@@ -1,0 +1,351 @@
+//! An unbounded lock-free queue of messages, for any number of threads at either end.
+//!
+//! It is a linked list of arrays, after Ramalhete and Correia's lazy-index array queue. Every item has a position, and
+//! each position has a slot that is written once. A push is one compare-and-swap on the first empty slot, so a paused
+//! producer leaves no gap. A pop is one compare-and-swap on the head's position. The two ends share only the slots.
+//!
+//! A segment is retired through an [epoch](super::epoch) once both ends have left it.
+
+#![allow(unsafe_code)]
+
+use super::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use super::atomic::{AtomicPtr, AtomicU64};
+use super::epoch::{self, Guard};
+use super::{Run, Shared};
+use std::ptr::{self, NonNull};
+use std::{marker::PhantomData, sync::Arc};
+
+/// Makes a segment 512 bytes.
+const SLOTS: u64 = if cfg!(leveret_loom) { 2 } else { 59 };
+/// The bit of a slot that tells a run from a single message.
+const IS_RUN: usize = 1;
+
+pub(crate) enum Item<T> {
+    One(Shared<T>),
+    Run(Run<T>),
+}
+
+type Slot = AtomicPtr<()>;
+
+/// The list owns one count of each segment's `Arc`, and cursors own the others.
+struct Segment {
+    list: u64,
+    /// The position of the first slot.
+    start: u64,
+    next: AtomicPtr<Segment>,
+    slots: [Slot; SLOTS as usize],
+}
+
+#[repr(C)]
+struct End {
+    /// Null until the first push.
+    segment: AtomicPtr<Segment>,
+    position: AtomicU64,
+}
+
+/// The tail comes first and takes [`TAIL_BYTES`](Self::TAIL_BYTES), so that its owner can put a cache line's boundary
+/// between the ends.
+#[repr(C)]
+pub(crate) struct List<T> {
+    /// Its position is only a hint, which can lag behind the first empty slot and is never ahead of it.
+    tail: End,
+    head: End,
+    id: u64,
+    owns: PhantomData<Item<T>>,
+}
+
+/// Keeps the head's segment at hand, so that a pop needs no guard.
+#[derive(Default)]
+pub(crate) struct Cursor(Option<Arc<Segment>>);
+
+impl<T> Item<T> {
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        match self {
+            Self::One(_) => 1,
+            Self::Run(run) => run.as_slice().len(),
+        }
+    }
+
+    #[inline(always)]
+    fn into_raw(self) -> *mut () {
+        match self {
+            Self::One(value) => value.into_raw().as_ptr(),
+            Self::Run(run) => run.into_raw().as_ptr().map_addr(|address| address | IS_RUN),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must come from [`into_raw`](Self::into_raw) for the same type, and be used once.
+    #[inline(always)]
+    unsafe fn from_raw(raw: *mut ()) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let pointer = NonNull::new_unchecked(raw.map_addr(|address| address & !IS_RUN));
+            if is_run(raw) { Self::Run(Run::from_raw(pointer)) } else { Self::One(Shared::from_raw(pointer)) }
+        }
+    }
+}
+
+#[inline(always)]
+fn is_run(raw: *mut ()) -> bool {
+    raw.addr() & IS_RUN != 0
+}
+
+impl Segment {
+    #[inline(always)]
+    fn slot(&self, position: u64) -> Option<&Slot> {
+        self.slots.get(usize::try_from(position.wrapping_sub(self.start)).ok()?)
+    }
+}
+
+/// The segment that `link` leads to. Every link is read through this, with the list that it belongs to borrowed.
+#[inline(always)]
+fn follow<'a>(link: &'a AtomicPtr<Segment>, _: &'a Guard) -> Option<Linked<'a>> {
+    // Acquire: pairs with the compare-and-swap that set the link.
+    NonNull::new(link.load(Acquire)).map(|pointer| Linked(pointer, PhantomData))
+}
+
+/// A segment that was not yet retired when a guard was made, or comes after such a one.
+#[derive(Clone, Copy)]
+struct Linked<'a>(NonNull<Segment>, PhantomData<&'a Guard>);
+
+impl<'a> Linked<'a> {
+    #[inline(always)]
+    fn get(self) -> &'a Segment {
+        // SAFETY: segments are retired in order, and a retired one outlives the guard.
+        unsafe { self.0.as_ref() }
+    }
+
+    fn to_arc(self) -> Arc<Segment> {
+        // SAFETY: the pointer came from `Arc::into_raw`, and the list's own count lasts as long as the guard.
+        unsafe {
+            Arc::increment_strong_count(self.0.as_ptr());
+            Arc::from_raw(self.0.as_ptr())
+        }
+    }
+}
+
+/// The list's count of a segment, on its way to whichever thread gives it up.
+struct Retired(NonNull<Segment>);
+
+// SAFETY: it stands for an `Arc<Segment>`.
+unsafe impl Send for Retired {}
+
+impl Drop for Retired {
+    fn drop(&mut self) {
+        // SAFETY: the pointer came from `Arc::into_raw`, and whoever unlinked the segment made this one `Retired`.
+        unsafe { Arc::decrement_strong_count(self.0.as_ptr()) };
+    }
+}
+
+/// Moves an end on from one segment to the next, unless another thread has.
+fn step(end: &End, from: Option<Linked>, to: Linked) -> bool {
+    let from = from.map_or(ptr::null_mut(), |from| from.0.as_ptr());
+    end.segment.compare_exchange(from, to.0.as_ptr(), AcqRel, Acquire).is_ok()
+}
+
+impl<T> List<T> {
+    pub(crate) const TAIL_BYTES: usize = size_of::<End>();
+
+    pub(crate) fn new() -> Self {
+        let end = || End { segment: AtomicPtr::new(ptr::null_mut()), position: AtomicU64::new(0) };
+        Self { tail: end(), head: end(), id: crate::id::unique_number(), owns: PhantomData }
+    }
+
+    /// How many items have been popped.
+    #[inline(always)]
+    pub(crate) fn head(&self) -> u64 {
+        self.head.position.load(Relaxed)
+    }
+
+    /// How many items have been pushed. It can be too low while, or just after, producers race.
+    #[inline(always)]
+    pub(crate) fn tail_hint(&self) -> u64 {
+        // Acquire: pairs with the Release in `push_before`, so the slots before it are visibly full.
+        self.tail.position.load(Acquire)
+    }
+
+    /// How many items have been pushed.
+    pub(crate) fn tail(&self, guard: &Guard) -> u64 {
+        let (mut position, mut link) = (self.tail_hint(), &self.tail.segment);
+        while let Some(segment) = follow(link, guard).map(Linked::get) {
+            position = position.max(segment.start);
+            while segment.slot(position).is_some_and(|slot| !slot.load(Acquire).is_null()) {
+                position += 1;
+            }
+            if segment.slot(position).is_some() {
+                break;
+            }
+            link = &segment.next;
+        }
+        position
+    }
+
+    /// Where the next push will probably write, to prefetch.
+    #[inline(always)]
+    pub(crate) fn tail_address(&self, guard: &Guard) -> *const u8 {
+        let slot = follow(&self.tail.segment, guard).and_then(|segment| segment.get().slot(self.tail_hint()));
+        slot.map_or(ptr::null(), |slot| ptr::from_ref(slot).cast())
+    }
+
+    /// Appends an item, unless its position would be `limit` or more. Returns the position.
+    #[inline(always)]
+    pub(crate) fn push_before(&self, limit: u64, item: Item<T>, guard: &Guard) -> Result<u64, Item<T>> {
+        let raw = item.into_raw();
+        let mut segment = follow(&self.tail.segment, guard).unwrap_or_else(|| self.extend(None, guard));
+        let mut position = self.tail_hint().max(segment.get().start);
+        while position < limit {
+            let Some(slot) = segment.get().slot(position) else {
+                segment = self.extend(Some(segment), guard);
+                continue;
+            };
+            // Release: pairs with the Acquire in `front`. Acquire: who sees our slot full must see this one full too.
+            if slot.compare_exchange(ptr::null_mut(), raw, AcqRel, Acquire).is_ok() {
+                self.tail.position.store(position + 1, Release);
+                return Ok(position);
+            }
+            position += 1;
+        }
+        // SAFETY: the pointer went into no slot.
+        Err(unsafe { Item::from_raw(raw) })
+    }
+
+    /// The segment after a full one, or the first. Makes it if need be, and moves the tail there.
+    #[cold]
+    fn extend<'a>(&'a self, full: Option<Linked<'a>>, guard: &'a Guard) -> Linked<'a> {
+        let (link, start) = full.map_or((&self.head.segment, 0), |full| (&full.get().next, full.get().start + SLOTS));
+        if follow(link, guard).is_none() {
+            let slots = std::array::from_fn(|_| Slot::new(ptr::null_mut()));
+            let segment = Arc::new(Segment { list: self.id, start, next: AtomicPtr::new(ptr::null_mut()), slots });
+            let new = Arc::into_raw(segment).cast_mut();
+            if link.compare_exchange(ptr::null_mut(), new, AcqRel, Acquire).is_err() {
+                drop(NonNull::new(new).map(Retired));
+            }
+        }
+        let next = follow(link, guard).expect("it has just been linked");
+        step(&self.tail, full, next);
+        next
+    }
+
+    /// Takes the oldest item, unless its position is `limit` or more. Returns the position too.
+    #[inline(always)]
+    pub(crate) fn pop_before(&self, limit: u64, cursor: &mut Cursor) -> Option<(u64, Item<T>)> {
+        loop {
+            let (position, raw) = self.front(cursor).filter(|&(position, _)| position < limit)?;
+            if self.take(position, 1) {
+                // SAFETY: the slot is of this list, and we alone have moved the head past it.
+                return Some((position, unsafe { Item::from_raw(raw) }));
+            }
+        }
+    }
+
+    /// Takes up to `most` single messages in one step, stopping before a run. Returns the position of the first.
+    #[inline]
+    pub(crate) fn pop_singles(&self, most: usize, cursor: &mut Cursor, into: &mut Vec<Shared<T>>) -> Option<u64> {
+        loop {
+            let (position, _) = self.front(cursor)?;
+            let segment = cursor.0.as_ref()?;
+            let slots = &segment.slots[(position - segment.start) as usize..];
+            let is_single = |slot: &&Slot| NonNull::new(slot.load(Acquire)).is_some_and(|raw| !is_run(raw.as_ptr()));
+            let count = slots.iter().take(most).take_while(is_single).count();
+            if count == 0 {
+                return None;
+            }
+            if self.take(position, count as u64) {
+                // SAFETY: as in `pop_before`. The slots were seen to hold single messages, and never change.
+                let single = |slot: &Slot| unsafe { Shared::from_raw(NonNull::new_unchecked(slot.load(Relaxed))) };
+                into.extend(slots[..count].iter().map(single));
+                return Some(position);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_empty(&self, cursor: &mut Cursor) -> bool {
+        self.front(cursor).is_none()
+    }
+
+    /// Where the head's slot is, to prefetch.
+    #[inline(always)]
+    pub(crate) fn head_address(&self, cursor: &Cursor) -> *const u8 {
+        cursor.slot(self.head()).map_or(ptr::null(), |slot| ptr::from_ref(slot).cast())
+    }
+
+    /// Where the item is that comes so long after the head, to prefetch.
+    #[inline(always)]
+    pub(crate) fn address_ahead(&self, distance: u64, cursor: &Cursor) -> Option<*const u8> {
+        let raw = cursor.slot(self.head() + distance)?.load(Relaxed);
+        (!raw.is_null()).then_some(raw.cast_const().cast())
+    }
+
+    #[inline(always)]
+    fn take(&self, position: u64, count: u64) -> bool {
+        // Relaxed: the item was acquired through its slot.
+        self.head.position.compare_exchange(position, position + count, Relaxed, Relaxed).is_ok()
+    }
+
+    /// The head's position and what its slot holds. The cursor is then on that slot's segment.
+    #[inline(always)]
+    fn front(&self, cursor: &mut Cursor) -> Option<(u64, *mut ())> {
+        loop {
+            let position = self.head();
+            if let Some(segment) = cursor.0.as_ref().filter(|segment| segment.list == self.id) {
+                if let Some(slot) = segment.slot(position) {
+                    let raw = slot.load(Acquire);
+                    return (!raw.is_null()).then_some((position, raw));
+                }
+                if segment.next.load(Relaxed).is_null() {
+                    return None;
+                }
+            } else if self.head.segment.load(Relaxed).is_null() {
+                return None;
+            }
+            self.catch_up(cursor);
+        }
+    }
+
+    /// Puts the cursor on the head's segment, and retires those before it.
+    #[cold]
+    fn catch_up(&self, cursor: &mut Cursor) {
+        let guard = &epoch::pin();
+        let Some(mut segment) = follow(&self.head.segment, guard) else { return };
+        while self.head() >= segment.get().start + SLOTS
+            && let Some(next) = follow(&segment.get().next, guard)
+        {
+            // The tail must be off the segment before it is retired.
+            step(&self.tail, Some(segment), next);
+            if step(&self.head, Some(segment), next) {
+                let retired = Retired(segment.0);
+                guard.defer(move || drop(retired));
+            }
+            segment = next;
+        }
+        cursor.0 = Some(segment.to_arc());
+    }
+}
+
+impl Cursor {
+    #[inline(always)]
+    fn slot(&self, position: u64) -> Option<&Slot> {
+        self.0.as_ref()?.slot(position)
+    }
+}
+
+impl<T> Drop for List<T> {
+    fn drop(&mut self) {
+        let (head, mut items) = (self.head(), Vec::new());
+        let mut next = NonNull::new(self.head.segment.load(Relaxed));
+        while let Some(retired) = next.map(Retired) {
+            // SAFETY: nobody else has the list any more, and `retired` holds its count of the segment.
+            let segment = unsafe { retired.0.as_ref() };
+            let slots = segment.slots.iter().skip(head.saturating_sub(segment.start) as usize);
+            for raw in slots.map(|slot| slot.load(Relaxed)).take_while(|raw| !raw.is_null()) {
+                // SAFETY: the head has not passed this slot, so the item is still ours.
+                items.push(unsafe { Item::<T>::from_raw(raw) });
+            }
+            next = NonNull::new(segment.next.load(Relaxed));
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Consecutive messages that travel as one item, to one queue or to several.
+//!
+//! Each message counts a copy for every holder of the run. A holder either opens the run and takes its copies along,
+//! or drops the run whole. The copies of all who dropped it are given up together by the last holder, in one step for
+//! each message. Until then that holder has every message anyway, so none outlives its last copy.
+
+#![allow(unsafe_code)]
+
+use super::atomic::AtomicU64;
+use super::atomic::Ordering::AcqRel;
+use super::{Shared, Unique};
+use smallvec::SmallVec;
+use std::{mem::ManuallyDrop, ptr::NonNull};
+
+/// Makes a short run two cache lines.
+const INLINE: usize = 13;
+const ONE_DROPPED: u64 = 1 << 32;
+
+pub(crate) type Values<T> = SmallVec<[Shared<T>; INLINE]>;
+
+struct Contents<T> {
+    /// How many still hold the run, and in the upper half, how many have dropped it.
+    holders: AtomicU64,
+    values: SmallVec<[ManuallyDrop<Shared<T>>; INLINE]>,
+}
+
+pub(crate) struct Run<T>(Shared<Contents<T>>);
+
+/// The copies that a holder has not taken out of a run yet.
+pub(crate) struct Opened<T> {
+    contents: Shared<Contents<T>>,
+    next: u32,
+    /// How many copies of each value this stands for. More than one only on the way to being dropped.
+    copies: u32,
+}
+
+impl<T> Run<T> {
+    /// A run for one holder.
+    #[inline]
+    pub(crate) fn new(values: Values<T>) -> Self {
+        let values = values.into_iter().map(ManuallyDrop::new).collect();
+        Self(Unique::new(|| Contents { holders: AtomicU64::new(1), values }).share())
+    }
+
+    /// The same run for so many holders.
+    pub(crate) fn split(values: impl Iterator<Item = Unique<T>>, holders: u32) -> impl Iterator<Item = Self> {
+        let values = values.map(|value| value.split(holders as usize).into_pointer()).collect();
+        let contents = Unique::new(|| Contents { holders: AtomicU64::new(holders.into()), values });
+        // Collected, so that each holder is settled even if the caller stops early.
+        Vec::from_iter(contents.split(holders as usize).map(Self)).into_iter()
+    }
+
+    #[inline(always)]
+    pub(crate) fn as_slice(&self) -> &[Shared<T>] {
+        // SAFETY: `ManuallyDrop` is transparent, and this holder's copies keep the values alive.
+        unsafe { std::slice::from_raw_parts(self.0.values.as_ptr().cast(), self.0.values.len()) }
+    }
+
+    #[inline]
+    pub(crate) fn open(self) -> Opened<T> {
+        // SAFETY: the duplicate replaces `self`, which is forgotten.
+        let opened = Opened { contents: unsafe { ManuallyDrop::new(self).0.duplicate() }, next: 0, copies: 1 };
+        settle(&opened.contents, 0);
+        opened
+    }
+
+    #[inline(always)]
+    pub(super) fn into_raw(self) -> NonNull<()> {
+        // SAFETY: the duplicate replaces `self`, which is forgotten.
+        unsafe { ManuallyDrop::new(self).0.duplicate() }.into_raw()
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Shared::from_raw`].
+    #[inline(always)]
+    pub(super) unsafe fn from_raw(raw: NonNull<()>) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { Shared::from_raw(raw) })
+    }
+}
+
+/// Counts one holder out. The last one gives up the copies of all who dropped the run.
+#[inline]
+fn settle<T>(contents: &Shared<Contents<T>>, dropped: u64) {
+    // AcqRel: each holder's reads come before the last one drops the values.
+    let change = dropped.wrapping_sub(1);
+    let holders = contents.holders.fetch_add(change, AcqRel).wrapping_add(change);
+    if holders > 0 && holders.is_multiple_of(ONE_DROPPED) {
+        drop(Opened { contents: contents.clone(), next: 0, copies: (holders / ONE_DROPPED) as u32 });
+    }
+}
+
+impl<T> Drop for Run<T> {
+    #[inline]
+    fn drop(&mut self) {
+        settle(&self.0, ONE_DROPPED);
+    }
+}
+
+impl<T> Opened<T> {
+    /// The address of the value that comes so much later, to prefetch.
+    #[inline(always)]
+    pub(crate) fn address_ahead(&self, distance: usize) -> Option<*const u8> {
+        self.contents.values.get(self.next as usize + distance).map(|value| value.address())
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) -> Option<&Shared<T>> {
+        let value = self.contents.values.get(self.next as usize)?;
+        self.next += 1;
+        Some(value)
+    }
+
+    fn release_rest(&mut self) {
+        let copies = self.copies as usize;
+        while let Some(value) = self.advance() {
+            // SAFETY: we stand for so many copies of each value that we have not passed.
+            unsafe { value.release(copies) };
+        }
+    }
+}
+
+impl<T> Iterator for Opened<T> {
+    type Item = Shared<T>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Shared<T>> {
+        // SAFETY: we stand for a copy of each value that we have not passed.
+        self.advance().map(|value| unsafe { value.duplicate() })
+    }
+
+    #[inline(always)]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let left = self.contents.values.len() - self.next as usize;
+        (left, Some(left))
+    }
+}
+
+impl<T> ExactSizeIterator for Opened<T> {}
+
+impl<T> Drop for Opened<T> {
+    fn drop(&mut self) {
+        /// Carries on after a destructor has panicked, as a `Vec` does.
+        struct Rest<'a, T>(&'a mut Opened<T>);
+
+        impl<T> Drop for Rest<'_, T> {
+            fn drop(&mut self) {
+                self.0.release_rest();
+            }
+        }
+
+        Rest(self).0.release_rest();
+    }
+}
