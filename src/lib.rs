@@ -73,7 +73,7 @@ pub use matching::{HeaderTests, MatchMode};
 pub use router::{Edit, Reader, Router};
 pub use settings::{ApplyTo, Origin, Overflow, Policy, QueueOptions, QueueSettings, QueueType, Setting, Standing};
 pub use snapshot::{DeadLetter, DeadLetterError, Death, DeathReason, Dying};
-pub use snapshot::{Hop, Query, Routes, Scratch, Snapshot, routing_keys};
+pub use snapshot::{Hop, Query, Routes, Scratch, Snapshot, is_delayed, routing_keys};
 pub use sync::Wait;
 pub use topology::{Binding, Destination, Exchange, ExchangeKind, ExchangeOptions, Queue, Topology};
 pub use value::{Header, Value};

@@ -20,6 +20,7 @@ pub(crate) use entry::ExchangeEntry;
 pub use routes::Routes;
 pub use scratch::Scratch;
 pub use trace::Hop;
+pub use walk::is_delayed;
 
 use crate::matching::Target;
 use crate::persistent::{Slab, TextMap};

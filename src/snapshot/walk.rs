@@ -158,10 +158,12 @@ impl Walk {
     }
 }
 
+/// Whether a message has an `x-delay` that a delayed exchange acts on.
+///
 /// The delayed-message plugin holds such a message back by telling RabbitMQ that nothing matched, so the alternate
 /// exchange gets it at once, and the bindings later.
 #[cold]
-fn is_delayed(headers: &[Header]) -> bool {
+pub fn is_delayed(headers: &[Header]) -> bool {
     let milliseconds = match headers::find(headers, "x-delay") {
         Some(Value::Int(delay)) => *delay,
         Some(Value::Float(delay)) => *delay as i64,

@@ -100,6 +100,12 @@ impl<'a> Edits<'a> {
         if !hops.iter().flatten().any(|hop| hop.alternate.is_some()) {
             return None;
         }
+        if old.options.is_delayed() != new.options.is_delayed() {
+            return Some(format!(
+                "exchange {quoted} {} messages",
+                if new.options.is_delayed() { "now delays" } else { "no longer delays" }
+            ));
+        }
         let show = |exchange: &Exchange| exchange.alternate().map_or("none".into(), |name| quote(name).to_string());
         if old.alternate() != new.alternate() {
             return Some(format!("the alternate exchange of {quoted} changed from {} to {}", show(old), show(new)));

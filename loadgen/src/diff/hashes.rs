@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use ahash::{AHashMap, AHashSet};
-use leveret::{Binding, Exchange, ExchangeKind, Topology};
+use leveret::{Binding, Exchange, ExchangeKind, Header, Headers, Topology};
 
 pub(super) fn picks(kind: &ExchangeKind) -> bool {
-    !matches!(kind, ExchangeKind::Direct | ExchangeKind::Fanout | ExchangeKind::Topic | ExchangeKind::Headers)
+    kind.is_hash() || matches!(kind, ExchangeKind::Plugin(_))
 }
 
 /// The positions of the bindings of each exchange that picks.
@@ -21,12 +21,19 @@ fn pickers(topology: &Topology) -> AHashMap<&str, (&Exchange, Vec<usize>)> {
     pickers
 }
 
-fn bindings_at<'a>(topology: &'a Topology, positions: &[usize]) -> BTreeSet<&'a Binding> {
-    positions.iter().map(|&position| &topology.bindings[position]).collect()
+/// What an exchange of this `kind` reads of the bindings at `positions`, sorted.
+fn shares(topology: &Topology, kind: &ExchangeKind, positions: &[usize]) -> Vec<Binding> {
+    let distinct: BTreeSet<_> = positions.iter().map(|&position| &topology.bindings[position]).collect();
+    let read = |binding: Binding| match kind {
+        ExchangeKind::ConsistentHash => binding.arguments(Headers::new()),
+        ExchangeKind::ModulusHash => Binding { key: "".into(), ..binding }.arguments(Headers::new()),
+        _ => binding,
+    };
+    distinct.into_iter().cloned().map(read).collect()
 }
 
 /// All that decides a pick, but for the bindings.
-fn rules(exchange: &Exchange) -> (&ExchangeKind, Vec<&leveret::Header<'static>>) {
+fn rules(exchange: &Exchange) -> (&ExchangeKind, Vec<&Header<'static>>) {
     let is_plugin = matches!(exchange.options.kind, ExchangeKind::Plugin(_));
     let arguments = exchange.options.arguments.iter().filter(|(name, _)| is_plugin || name.starts_with("hash-"));
     (&exchange.options.kind, arguments.collect())
@@ -38,10 +45,11 @@ pub(super) fn align(old: &Topology, new: &mut Topology) -> AHashSet<String> {
     let (old_pickers, new_pickers) = (pickers(old), pickers(new));
     let (mut edited, mut replaced, mut replacements) = (AHashSet::new(), AHashSet::new(), Vec::new());
     for (name, (after, new_positions)) in new_pickers {
+        let kind = &after.options.kind;
         match old_pickers.get(name) {
             Some((before, old_positions))
                 if rules(before) == rules(after)
-                    && bindings_at(old, old_positions) == bindings_at(new, &new_positions) =>
+                    && shares(old, kind, old_positions) == shares(new, kind, &new_positions) =>
             {
                 replaced.insert(before.name.clone());
                 replacements.extend(old_positions);

@@ -12,11 +12,11 @@ fn sources(topologies: [&Topology; 2]) -> [Source; 2] {
     topologies.map(|topology| Source::from_definitions("", topology.clone().into(), 1))
 }
 
-/// One random edit, or a rewriting that may well route alike.
-fn edit(topology: &mut Topology, rng: &mut SmallRng) {
+/// One random edit, or a rewriting that may well route alike. Only the last may remove an exchange that others name.
+fn edit(topology: &mut Topology, is_last: bool, rng: &mut SmallRng) {
     let place = rng.random_range(0..topology.bindings.len());
     let (binding, other) = (topology.bindings[place].clone(), random_binding(rng));
-    match rng.random_range(0..8) {
+    match rng.random_range(0..9) {
         0 => topology.bindings.push(other),
         1 => topology.bindings.push(Binding { key: other.key, arguments: other.arguments, ..binding }),
         2 => topology.bindings[place] = Binding { key: other.key, arguments: other.arguments, ..binding },
@@ -29,12 +29,14 @@ fn edit(topology: &mut Topology, rng: &mut SmallRng) {
                 .bindings
                 .push(Binding { key: binding.key.replacen('#', "", 1).trim_matches('.').into(), ..binding });
         }
+        7 if is_last => {
+            topology.exchanges.retain(|exchange| exchange.name != binding.source);
+            topology.bindings.retain(|it| it.source != binding.source && it.destination.name() != &*binding.source);
+        }
         _ => {
             let name = *EXCHANGES.choose(rng).unwrap();
             let exchange = topology.exchanges.iter_mut().find(|exchange| &*exchange.name == name).unwrap();
-            let internal = exchange.options.internal;
             exchange.options = random_options(rng);
-            exchange.options.internal = internal;
         }
     }
 }
@@ -53,7 +55,7 @@ fn whatever_trying_every_message_finds_the_proof_finds() {
         before.queues.sort_by(|a, b| a.name.cmp(&b.name));
         before.queues.iter_mut().take(round % 3).for_each(|queue| dead_lettering(queue, &mut rng));
         let mut after = before.clone();
-        (0..=round % 2).for_each(|_| edit(&mut after, &mut rng));
+        (0..=round % 2).rev().for_each(|left| edit(&mut after, left == 0, &mut rng));
         let files = || [&before, &after].map(|it| Definitions::from(it.clone()).to_json()).join("\n");
         let [old, mut new] = sources([&before, &after]);
         let versions = Versions::load(&old, &mut new, None).unwrap();

@@ -51,7 +51,7 @@ pub fn queue_details(settings: &QueueSettings) -> String {
 /// What an exchange of this `kind` tests of a binding, if anything.
 pub fn condition(binding: &Binding, kind: &ExchangeKind) -> Option<String> {
     match kind {
-        ExchangeKind::Fanout => None,
+        ExchangeKind::Fanout | ExchangeKind::ModulusHash => None,
         ExchangeKind::ConsistentHash => Some(format!("weight {}", visible(&binding.key))),
         ExchangeKind::Headers => HeaderTests::of(&binding.arguments).ok().map(header_tests),
         _ => Some(visible(&binding.key)),

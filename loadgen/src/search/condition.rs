@@ -9,6 +9,7 @@ use crate::messages::Publish;
 
 pub const CC: &str = "CC";
 pub const BCC: &str = "BCC";
+pub const DELAY: &str = "x-delay";
 
 /// Equal conditions match the same messages, whatever exchange or topology they come from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -18,6 +19,8 @@ pub enum Condition<'a> {
     Key(Pattern<'a>),
     /// All of these tests pass. They are sorted by name.
     Headers(Box<[Test<'a>]>),
+    /// It asks for a delay, and so gets to a delayed exchange's alternate whatever else it matches.
+    Delayed,
     /// A hash or a plugin picks a destination, by rules that cannot be worked backwards.
     Picked(Box<Pick<'a>>),
 }
@@ -85,14 +88,15 @@ impl<'a> Condition<'a> {
             Self::Headers(tests) => {
                 tests.iter().all(|test| message.headers.get(test.name).is_some_and(|value| test.accepts(value)))
             }
+            Self::Delayed => leveret::is_delayed(&message.headers),
             Self::Picked(pick) => picks.contains(pick),
         }
     }
 
-    /// A binding on a predeclared exchange that matches as this does. It leads nowhere.
+    /// A binding on a predeclared exchange that matches as this does, or always if none can. It leads nowhere.
     pub fn as_binding(&self) -> Binding {
         match self {
-            Self::Always | Self::Picked(_) => Binding::queue("amq.fanout", "", ""),
+            Self::Always | Self::Delayed | Self::Picked(_) => Binding::queue("amq.fanout", "", ""),
             Self::Key(pattern) if pattern.has_wildcards() => Binding::queue("amq.topic", "", pattern.text()),
             Self::Key(pattern) => Binding::queue("amq.direct", "", pattern.text()),
             Self::Headers(tests) => {

@@ -121,11 +121,13 @@ impl<'a> Entry<'a> {
     /// The places of the conditions of `exchange` that `example` matches.
     pub(super) fn matching(self, exchange: ExchangeId, example: &Example<'a>) -> Vec<u32> {
         let table = self.graph.table(exchange);
-        let Some(picker) = table.picker else { return table.matching(&self.changed(&example.message)) };
+        let mut places = table.matching(&self.changed(&example.message));
+        let Some(picker) = table.picker else { return places };
         let picks = example.picks.iter().filter(|pick| pick.picker == Picker { key: self.key, ..picker });
         let place =
             |pick: &Pick<'a>| table.conditions.get_index_of(&Condition::Picked(Box::new(Pick { picker, ..*pick })));
-        picks.filter_map(place).map(|place| place as u32).collect()
+        places.extend(picks.filter_map(place).map(|place| place as u32));
+        places
     }
 
     /// Of all ways to `target`, finds one through the fewest alternates, since those have the most ways to be closed.

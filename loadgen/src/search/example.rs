@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use leveret::{Headers, Value};
 
 use super::budget::{Budget, Undecided};
-use super::condition::{BCC, CC, Condition, Pick};
+use super::condition::{BCC, CC, Condition, DELAY, Pick};
 use super::keys::{self, Pattern, fresh_words};
 use crate::messages::Publish;
 
@@ -90,17 +90,27 @@ fn headers<'a>(wanted: &[&Condition<'a>], unwanted: &[&Condition<'a>]) -> Option
         }
         *held = held.or(test.value);
     }
+    let is_delayed = wanted.contains(&&Condition::Delayed);
+    if is_delayed
+        && values.entry(DELAY).or_default().is_some_and(|it| !leveret::is_delayed(&[(DELAY.into(), it.clone())]))
+    {
+        return None;
+    }
     let filled = |(name, value): (_, Option<&Value<'static>>)| {
-        (name, value.map_or_else(|| fresh_value(name, unwanted), Value::clone))
+        (name, value.map_or_else(|| fresh_value(name, is_delayed, unwanted), Value::clone))
     };
     Some(values.into_iter().map(filled).collect())
 }
 
 /// A value for the header `name` that no unwanted condition asks for.
-fn fresh_value(name: &str, unwanted: &[&Condition<'_>]) -> Value<'static> {
+fn fresh_value(name: &str, is_delayed: bool, unwanted: &[&Condition<'_>]) -> Value<'static> {
     let tests = || unwanted.iter().flat_map(|condition| condition.tests()).filter(|test| test.name == name);
-    // `CC` must be an array, and members that are no strings add no keys.
-    let value = |(count, word)| if name == CC { Value::from(vec![Value::Int(0); count]) } else { Value::from(word) };
+    let value = |(count, word)| match name {
+        // It must be an array, and members that are no strings add no keys.
+        CC => Value::from(vec![Value::Int(0); count]),
+        DELAY if is_delayed => Value::Int(1000 + count as i64),
+        _ => Value::from(word),
+    };
     let mut values = fresh_words().enumerate().map(value);
     values.find(|value| tests().all(|test| test.value != Some(value))).expect("there is no end of values")
 }

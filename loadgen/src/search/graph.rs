@@ -81,6 +81,9 @@ impl<'a> Graph<'a> {
             } else if !table.always_picks() {
                 table.alternate = alternate;
             }
+            if let Some(alternate) = alternate.filter(|_| exchange.options.is_delayed()) {
+                table.add(Condition::Delayed, Node::Exchange(alternate));
+            }
             table.bindings.sort_unstable();
             table.bindings.dedup();
         }
@@ -220,9 +223,10 @@ impl<'a> Table<'a> {
         self.picker.is_some_and(|picker| picker.picks_one)
     }
 
-    /// The places of the conditions that `message` matches, in order. Not for a table with a picker.
+    /// The places of the conditions that `message` matches, in order. Picks are left out.
     pub(super) fn matching(&self, message: &Publish) -> Vec<u32> {
-        if self.scans.replace(self.scans.get() + 1) == SCANS_BEFORE_INDEXING && self.conditions.len() >= LEAST_INDEXED {
+        let is_worth_indexing = self.picker.is_none() && self.conditions.len() >= LEAST_INDEXED;
+        if is_worth_indexing && self.scans.replace(self.scans.get() + 1) == SCANS_BEFORE_INDEXING {
             self.index.replace(self.build_index());
         }
         let mut index = self.index.borrow_mut();
@@ -232,6 +236,7 @@ impl<'a> Table<'a> {
             Some(found) => found.filter(|&place| place < self.conditions.len()).map(|place| place as u32).collect(),
             None => (0..).zip(&self.conditions).filter(|(_, it)| it.matches(message, &[])).map(|it| it.0).collect(),
         };
+        places.retain(|&place| *self.condition(place) != Condition::Delayed || leveret::is_delayed(&message.headers));
         places.sort_unstable();
         places
     }

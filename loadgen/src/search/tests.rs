@@ -31,10 +31,10 @@ pub fn all_messages(keys: Keys) -> Vec<Publish> {
             |(place, key)| short[..place].iter().map(move |other| (key, Some(("BCC", vec![other.clone().into()]))));
         keyed.extend(short.iter().enumerate().flat_map(copies));
     }
-    let values = |name| [None, Some((name, Value::Int(1))), Some((name, Value::Int(2)))];
+    let values = |name| [None, Some((name, Value::Int(0))), Some((name, Value::Int(2)))];
     let mut messages = Vec::new();
     for (key, copy) in keyed {
-        for (g, h) in values("g").into_iter().flat_map(|g| values("h").map(|h| (g.clone(), h))) {
+        for (g, h) in values("x-delay").into_iter().flat_map(|g| values("h").map(|h| (g.clone(), h))) {
             let copy = copy.clone().map(|(name, keys)| (name, Value::from(keys)));
             messages.push(Publish::new("", key).headers(Headers::from_iter([copy, g, h].into_iter().flatten())));
         }
@@ -44,7 +44,8 @@ pub fn all_messages(keys: Keys) -> Vec<Publish> {
 
 pub fn random_options(rng: &mut SmallRng) -> ExchangeOptions {
     use ExchangeKind::{Direct, Fanout, Headers, Topic};
-    let options = ExchangeOptions::new([Direct, Fanout, Topic, Topic, Topic, Headers].choose(rng).unwrap().clone());
+    let mut options = ExchangeOptions::new([Direct, Fanout, Topic, Topic, Topic, Headers].choose(rng).unwrap().clone());
+    options.declared_type = rng.random_bool(0.15).then(|| "x-delayed-message".into());
     let options = if rng.random_bool(0.4) { options.alternate(*EXCHANGES.choose(rng).unwrap()) } else { options };
     if rng.random_bool(0.4) { options.internal() } else { options }
 }
@@ -52,13 +53,13 @@ pub fn random_options(rng: &mut SmallRng) -> ExchangeOptions {
 /// It has a key and arguments, so that it suits every type of exchange.
 pub fn random_binding(rng: &mut SmallRng) -> Binding {
     let words: Vec<_> = (0..rng.random_range(0..=2)).map(|_| *["a", "b", "*", "#"].choose(rng).unwrap()).collect();
-    let mut arguments = vec![("x-match", Value::from(*["all", "any"].choose(rng).unwrap()))];
-    for (name, chance) in [("g", 0.6), ("h", 0.6), ("BCC", 0.05)] {
-        let value = [Value::Void, Value::Int(1), Value::Int(2)].choose(rng).unwrap().clone();
+    let mut arguments = vec![("x-match", Value::from(*["all", "all-with-x", "any-with-x"].choose(rng).unwrap()))];
+    for (name, chance) in [("x-delay", 0.6), ("h", 0.6), ("BCC", 0.05)] {
+        let value = [Value::Void, Value::Int(0), Value::Int(2)].choose(rng).unwrap().clone();
         arguments.extend(rng.random_bool(chance).then_some((name, value)));
     }
     if rng.random_bool(0.1) {
-        arguments.push(("CC", [Value::Void, Value::Int(1), vec!["a".into()].into()].choose(rng).unwrap().clone()));
+        arguments.push(("CC", [Value::Void, Value::Int(0), vec!["a".into()].into()].choose(rng).unwrap().clone()));
     }
     let source = *EXCHANGES.choose(rng).unwrap();
     let binding = match rng.random_bool(0.4) {

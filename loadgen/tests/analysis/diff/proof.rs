@@ -91,6 +91,25 @@ fn the_order_of_a_hashs_bindings_is_no_edit() {
 }
 
 #[test]
+fn a_modulus_hash_goes_by_its_destinations_alone() {
+    let ring = |keys: &[&str]| {
+        let hash = sketch().exchange("hash", "x-modulus-hash").queue("q2", json!({}));
+        keys.iter().enumerate().fold(hash, |all, (n, key)| all.bind("hash", &format!("q{n}"), *key)).file()
+    };
+    assert_eq!(changes(&ring(&["", ""]), &ring(&["a", "b"])), [] as [Value; 0]);
+    assert!(!changes(&ring(&["", ""]), &ring(&["", "", ""])).is_empty());
+}
+
+#[test]
+fn a_delayed_message_gets_to_the_alternate_too() {
+    let arguments = json!({"x-delayed-type": "fanout", "alternate-exchange": "inner"});
+    let delayed = sketch().exchange_with(json!({"name": "x", "type": "x-delayed-message", "arguments": arguments}));
+    let old = delayed.exchange_with(internal("inner", "fanout")).bind("x", "q", "").queue("early", json!({}));
+    let found = changes(&old.file(), &old.bind("inner", "early", "").file());
+    assert_eq!(found[0]["message"], json!({"exchange": "x", "routing_key": "", "headers": {"x-delay": 1000}}));
+}
+
+#[test]
 fn a_key_is_found_that_a_hash_sends_to_the_edit() {
     for arguments in [json!({}), json!({"hash-header": "user"})] {
         let hash = json!({"name": "hash", "type": "x-consistent-hash", "arguments": arguments});
