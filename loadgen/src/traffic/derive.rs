@@ -32,18 +32,11 @@ pub enum Purpose {
     Engine,
     /// A load on a broker. No key has a literal `*` word, or is too long for AMQP.
     Broker,
-    /// Telling two topologies apart: each binding in several shapes and by several paths, in the topology's order.
-    Diff,
 }
 
 impl Purpose {
     fn licence(self) -> Licence {
         if self == Self::Broker { Licence::ExtraKeys } else { Licence::LiteralStars }
-    }
-
-    /// By how many paths through other exchanges to come to each binding.
-    fn paths_per_binding(self) -> usize {
-        if self == Self::Diff { 4 } else { 1 }
     }
 
     fn allows(self, publish: &Publish) -> bool {
@@ -74,7 +67,7 @@ pub fn from_bindings(topology: &Topology, seed: u64, purpose: Purpose) -> Vec<Pu
     while maker.round < MOST_ROUNDS && maker.made.len() < VARIED_CYCLE {
         let start = maker.made.len();
         maker.make_round();
-        if purpose == Purpose::Diff || maker.made.is_empty() {
+        if maker.made.is_empty() {
             break;
         }
         maker.made[start..].shuffle(&mut maker.rng);
@@ -156,10 +149,8 @@ impl<'a> Maker<'_, 'a> {
             if directly {
                 self.patience = PATIENCE / 8;
             }
-            let wanted =
-                if licence == Licence::OneKey { self.purpose.paths_per_binding() } else { usize::from(!directly) };
-            let met = late.iter().chain(early).filter(|&&index| self.meet(index, &demands, licence));
-            if met.take(wanted).count() > 0 {
+            let wants_another_way = licence == Licence::OneKey || !directly;
+            if wants_another_way && late.iter().chain(early).any(|&index| self.meet(index, &demands, licence)) {
                 return;
             }
             if directly {
@@ -171,17 +162,11 @@ impl<'a> Maker<'_, 'a> {
         }
     }
 
-    /// Makes a message that follows the approach and meets one of the `demands`; for a diff, one for each.
+    /// Makes a message that follows the approach and meets one of the `demands`.
     fn meet(&mut self, index: usize, demands: &[Demand<'a>], licence: Licence) -> bool {
-        let (paths, mut met) = (self.paths, false);
-        let approach = &paths.approaches[index];
-        for conditions in demands.iter().filter_map(|demand| paths.leave(approach, demand, licence)) {
-            met |= self.make(approach, &conditions);
-            if met && self.purpose != Purpose::Diff {
-                break;
-            }
-        }
-        met
+        let (paths, approach) = (self.paths, &self.paths.approaches[index]);
+        let mut ways = demands.iter().filter_map(|demand| paths.leave(approach, demand, licence));
+        ways.any(|conditions| self.make(approach, &conditions))
     }
 
     /// Makes a message that leaves by `exit`, and if possible goes on to a queue, so that its loss would show.
@@ -237,27 +222,22 @@ impl<'a> Maker<'_, 'a> {
         }
     }
 
-    /// Makes a message that follows `approach` and meets `conditions`; for a diff, with `#` as 0, 1 and 2 words.
+    /// Makes a message that follows `approach` and meets `conditions`.
     fn make(&mut self, approach: &Approach, conditions: &Conditions) -> bool {
         if self.patience == 0 && !approach.is_certain() {
             return false;
         }
-        let in_all_shapes = self.purpose == Purpose::Diff && conditions.is_elastic();
-        let stretches: &[_] = if in_all_shapes { &[Some(1), Some(0), Some(2)] } else { &[None, Some(0)] };
-        let before = self.made.len();
-        for &stretch in stretches {
+        for stretch in [None, Some(0)] {
             let Some(publish) = self.paths.draw(approach, conditions, stretch, &mut self.rng) else {
                 self.patience = self.patience.saturating_sub(1);
                 break;
             };
             if self.purpose.allows(&publish) {
                 self.keep(approach, publish);
-                if !in_all_shapes {
-                    break;
-                }
+                return true;
             }
         }
-        self.made.len() > before
+        false
     }
 
     fn keep(&mut self, approach: &Approach, publish: Publish) {

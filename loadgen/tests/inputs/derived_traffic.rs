@@ -50,11 +50,11 @@ fn every_reachable_binding_of_the_corpus_is_hit() {
             let here = recorded.iter().filter(|publish| publish.vhost.as_deref().unwrap_or("/") == vhost);
             let mut reachable = hit(topology, here);
             reachable.extend(plainly_reachable(topology));
-            for (seed, purpose) in [(1, Purpose::Engine), (2, Purpose::Diff)] {
-                let made = from_bindings(topology, seed, purpose);
+            for seed in [1, 2] {
+                let made = from_bindings(topology, seed, Purpose::Engine);
                 let missed: Vec<_> =
                     (&reachable - &hit(topology, &made)).iter().map(|&place| &topology.bindings[place]).collect();
-                assert!(missed.is_empty(), "{} for {purpose:?} misses {missed:#?}", case.display());
+                assert!(missed.is_empty(), "{} with seed {seed} misses {missed:#?}", case.display());
                 assert_accepted(topology, &made);
             }
         }
@@ -137,7 +137,8 @@ fn one_message_serves_a_long_chain() {
     let exchanges = (0..2000).map(|link| (name(link), inner(ExchangeKind::Topic)));
     let mut bindings: Vec<_> = (1..2000).map(|link| Binding::exchange(name(link - 1), name(link), "a.*")).collect();
     bindings.extend([Binding::exchange("amq.fanout", name(0), ""), Binding::queue(name(1999), "q", "*.b")]);
-    assert_eq!(from_bindings(&topology(exchanges, &bindings), 1, Purpose::Diff), [Publish::new("amq.fanout", "a.b")]);
+    let made = BTreeSet::from_iter(from_bindings(&topology(exchanges, &bindings), 1, Purpose::Engine));
+    assert_eq!(made, [Publish::new("amq.fanout", "a.b")].into());
 }
 
 #[test]
@@ -146,7 +147,7 @@ fn a_message_for_an_exchange_binding_goes_on_to_a_queue() {
     let exchanges = (0..2000).map(|link| (name(link), ExchangeKind::Topic.into()));
     let mut bindings: Vec<_> = (1..2000).map(|link| Binding::exchange(name(link - 1), name(link), "#")).collect();
     bindings.push(Binding::queue(name(1999), "q", "far"));
-    let made = from_bindings(&topology(exchanges, &bindings), 1, Purpose::Diff);
+    let made = BTreeSet::from_iter(from_bindings(&topology(exchanges, &bindings), 1, Purpose::Engine));
     assert!(made.contains(&Publish::new("link0", "far")) && made.len() < 10, "{}", made.len());
 }
 
