@@ -89,7 +89,9 @@ impl<'a> Direction<'a> {
         let mut forks = Vec::new();
         for (at, exchange) in exchanges {
             let fork = |(to, demands)| Fork { direction: self, at, to, demands, is_refusal: false };
-            if !exchange.options.internal && self.shared_entrance(at).is_none() {
+            // A broker makes these itself, and only some exports list them.
+            let is_spare = exchange.name.starts_with("amq.") && self.own.table(at).bindings.is_empty();
+            if !exchange.options.internal && !is_spare && self.shared_entrance(at).is_none() {
                 forks.push(Fork { is_refusal: true, ..fork((Node::Exchange(at), Vec::new())) });
             }
             if let Some(counterpart) = self.counterpart(at) {

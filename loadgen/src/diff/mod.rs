@@ -41,7 +41,7 @@ const EXAMPLES: &str = "\
 Examples:
   leveret diff old.json new.json
   leveret diff old.json new.json --messages sample.jsonl   Only your own traffic
-  rabbitmqctl export_definitions - | leveret diff git.json - --ignore '^reply\\.'
+  curl -fsS --netrc http://localhost:15672/api/definitions | leveret diff git.json - --ignore '^reply\\.'
 
 Exits 0 if no message can be routed differently and no setting differs. Exits 1 on a difference, or if an exchange is
 left undecided.";

@@ -64,13 +64,14 @@ pub(super) fn of_idle_policies(sources: [&Source; 2], vhost: Option<&str>) -> Ve
 
 impl Sheet {
     fn of_policy(policy: &Policy) -> Self {
-        let fields: [Header; 3] = [
+        let fields: [Header; 4] = [
             ("pattern".into(), policy.pattern.clone().into()),
             ("apply-to".into(), policy.apply_to.as_str().into()),
             ("priority".into(), policy.priority.into()),
+            ("definition".into(), Value::Table(policy.definition.to_vec().into())),
         ];
-        let entry = |(name, value): &Header<'static>| (name.to_string(), (value.clone(), "matches nothing yet".into()));
-        Self { in_force: fields.iter().chain(policy.definition.iter()).map(entry).collect(), ..Self::default() }
+        let whole = (Value::Table(fields.into()), "matches nothing yet".to_owned());
+        Self { in_force: [("contents".to_owned(), whole)].into(), ..Self::default() }
     }
 
     fn of_exchange(exchange: &Exchange) -> Self {

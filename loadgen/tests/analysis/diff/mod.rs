@@ -153,6 +153,7 @@ fn drift_is_read_from_standard_input_and_what_is_ignored_is_none() {
     let exchange = json!({"name": "x", "type": "topic", "arguments": {"alternate-exchange": "amq.fanout"}});
     let planned = sketch().exchange_with(exchange).bind("amq.fanout", "rest", "");
     let live = planned.clone().bind("x", "reply.1", "a.#").exchange("scratch", "fanout").link("x", "scratch", "b");
+    let live = live.exchange("amq.rabbitmq.log", "topic");
     let (planned, live) = (planned.file(), live.file());
     let status = |flags: &[&str]| {
         let mut command = command(&[&["diff", &*planned, "-"], flags].concat());

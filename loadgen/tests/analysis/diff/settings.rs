@@ -78,6 +78,8 @@ fn what_counts_is_the_value_in_force_and_the_declaration() {
     let queue = |arguments| sketch().queue("q", arguments);
     let plain = queue(json!({}));
     let exchange = |fields: Value| sketch().exchange_with(fields).file();
+    let contents =
+        |pattern| json!({"pattern": pattern, "apply-to": "all", "priority": 0, "definition": {"message-ttl": 5}});
     let federated = json!([{"name": "f", "pattern": "^q$", "definition": {"federation-upstream": "far"}}]);
     for (old, new, expected) in [
         (with_policies(&plain, ttl("a", "q")), with_policies(&plain, ttl("renamed", "^q$")), json!([])),
@@ -98,7 +100,7 @@ fn what_counts_is_the_value_in_force_and_the_declaration() {
         (
             with_policies(&plain, ttl("later", "^reply")),
             with_policies(&plain, ttl("later", "^other")),
-            json!([["later", "pattern", "^reply", "^other", false]]),
+            json!([["later", "contents", contents("^reply"), contents("^other"), false]]),
         ),
         (
             exchange(json!({"name": "x", "type": "direct"})),
