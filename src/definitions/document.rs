@@ -31,10 +31,12 @@ const FAMILIAR_FIELDS: [&str; 12] = [
 pub(super) trait Reader {
     /// The top-level lists whose entries it wants.
     const SECTIONS: &[&str];
+    /// The other top-level fields that it wants whole, whatever their shape.
+    const WHOLE_FIELDS: &[&str] = &[];
 
     fn entry(&mut self, section: &'static str, index: u32, entry: &mut Entry<'_>) -> Result<(), Cause>;
 
-    /// Any other top-level field, with lists and objects emptied, and any section that is null or `{}`.
+    /// Any other top-level field, emptied unless it is wanted whole, and any section that is null or `{}`.
     fn other_field(&mut self, name: &str, value: &Value<'_>);
 }
 
@@ -137,7 +139,8 @@ impl<'de, R: Reader> Visitor<'de> for Document<'_, R> {
                 let found = Quoted(&name);
                 return Err(de::Error::custom(format_args!("RabbitMQ does not read {found}; write {proper:?}")));
             } else {
-                self.0.other_field(&name, &map.next_value_seed(Borrowed::SKIPPED)?);
+                let seed = if R::WHOLE_FIELDS.contains(&&*name) { Borrowed::TABLE } else { Borrowed::SKIPPED };
+                self.0.other_field(&name, &map.next_value_seed(seed)?);
                 foreign = true;
             }
         }

@@ -96,6 +96,9 @@ impl Rule {
 /// One vhost's policies, compiled, in file order.
 pub(super) struct Rules {
     rules: Vec<Rule>,
+    /// The positions of the rules, by the text that a name must start with. Some brokers have a policy for each queue.
+    by_prefix: AHashMap<String, Vec<usize>>,
+    longest_prefix: usize,
     /// Each set of rules that has matched a name, by their positions.
     sets: AHashMap<Vec<usize>, Policies>,
     deadline: Deadline,
@@ -103,20 +106,24 @@ pub(super) struct Rules {
 
 impl Rules {
     pub fn compile(policies: &[&Policy], deadline: Deadline) -> Result<Self, Cause> {
-        let mut rules = Vec::new();
+        let (mut rules, mut by_prefix) = (Vec::new(), AHashMap::<_, Vec<_>>::new());
         for policy in policies {
             deadline.check(policy)?;
+            by_prefix.entry(pattern::prefix(&policy.pattern)).or_default().push(rules.len());
             rules.push(Rule::compile(policy)?);
         }
-        Ok(Self { rules, sets: AHashMap::new(), deadline })
+        let longest_prefix = by_prefix.keys().map(String::len).max().unwrap_or(0);
+        Ok(Self { rules, by_prefix, longest_prefix, sets: AHashMap::new(), deadline })
     }
 
     /// The policies that cover an object of this kind and name.
     pub fn matching(&mut self, object: ApplyTo, name: &str) -> Result<Policies, Cause> {
         let mut set = Vec::new();
-        for (position, Rule { policy, regex }) in self.rules.iter().enumerate() {
+        let prefixes = (0..=self.longest_prefix.min(name.len())).filter_map(|length| name.get(..length));
+        for (tried, &position) in prefixes.filter_map(|prefix| self.by_prefix.get(prefix)).flatten().enumerate() {
+            let Rule { policy, regex } = &self.rules[position];
             // Reading the clock costs as much as a match.
-            if position % 32 == 0 {
+            if tried % 32 == 0 {
                 self.deadline.check(policy)?;
             }
             let too_costly = |error| policy.refusal(format_args!("too costly on {} ({error})", Quoted(name)));
@@ -124,6 +131,7 @@ impl Rules {
                 set.push(position);
             }
         }
+        set.sort_unstable();
         let policies = |set: &Vec<usize>| set.iter().map(|&position| self.rules[position].policy.clone()).collect();
         Ok(self.sets.entry(set).or_insert_with_key(policies).clone())
     }

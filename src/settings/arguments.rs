@@ -11,15 +11,19 @@ impl Queue {
     /// is in their fields, so changing one of those overrides it.
     pub fn effective_options(&self) -> QueueOptions {
         let (settings, own) = (self.settings(), &self.options);
-        let is_stream = settings.queue_type == QueueType::Stream;
         let mut arguments: BTreeMap<_, _> = own.arguments.iter().cloned().collect();
         let sources = Sources::of(own);
         for key in &KEYS {
             arguments.remove(key.argument);
             let Some(setting) = sources.get(key) else { continue };
-            let is_retention = is_stream && key.name() == keys::MAX_BYTES.name() && settings.max_bytes.is_none();
-            let is_unlimited = matches!(setting.value, Value::Int(..0));
-            if !key.is_acted_on() || is_retention || is_unlimited {
+            let has_no_field = match key.name() {
+                "max-length-bytes" => settings.max_bytes.is_none(),
+                "delivery-limit" => settings.delivery_limit.is_none(),
+                // Without a limit it matters only to this strategy, which needs `reject-publish`.
+                "overflow" => settings.overflow == Overflow::Block && self.setting("dead-letter-strategy").is_some(),
+                _ => !key.is_acted_on(),
+            };
+            if has_no_field {
                 arguments.insert(key.argument.into(), setting.value.into_owned());
             }
         }

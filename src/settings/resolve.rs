@@ -172,7 +172,9 @@ impl<'a> Sources<'a> {
             _ => None,
         };
         let text = |key| self.acted_on(key)?.value.as_str().map(Arc::from);
-        let overflow = self.overflow().and_then(|setting| Overflow::parse(setting.value.as_str()?));
+        // A queue that RabbitMQ would never find full must lose nothing at an engine's default capacity either.
+        let overflow = self.overflow().filter(|it| it.origin == Origin::Options || self.limits().next().is_some());
+        let overflow = overflow.and_then(|setting| Overflow::parse(setting.value.as_str()?));
         QueueSettings {
             queue_type: self.queue_type,
             capacity: count(&keys::MAX_LENGTH).map(|length| length.try_into().unwrap_or(usize::MAX)),
@@ -205,18 +207,16 @@ impl<'a> Sources<'a> {
         }
     }
 
-    /// `None` for a queue that blocks. One that RabbitMQ would never find full must lose nothing here either.
+    fn limits(&self) -> impl Iterator<Item = Setting<'a>> {
+        [&keys::MAX_LENGTH, &keys::MAX_BYTES].into_iter().filter_map(|key| self.acted_on(key))
+    }
+
     fn overflow(&self) -> Option<Setting<'a>> {
-        let limits = [&keys::MAX_LENGTH, &keys::MAX_BYTES].map(|key| self.acted_on(key));
         let drop_head =
             |origin| Setting { name: keys::OVERFLOW.name(), value: Overflow::DropHead.as_str().into(), origin };
         let Some(given) = self.given(&keys::OVERFLOW) else {
-            let is_rabbitmqs = |limit: &Setting| limit.origin != Origin::Options;
-            return limits.iter().flatten().any(is_rabbitmqs).then(|| drop_head(Origin::Default));
+            return self.limits().any(|limit| limit.origin != Origin::Options).then(|| drop_head(Origin::Default));
         };
-        if given.origin != Origin::Options && limits.iter().all(Option::is_none) {
-            return None;
-        }
         let asks_for_dlx = given.value.as_str() == Some(Overflow::RejectPublishDlx.as_str());
         Some(if asks_for_dlx && self.queue_type == QueueType::Quorum { drop_head(given.origin) } else { given })
     }

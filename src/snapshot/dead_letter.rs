@@ -184,7 +184,10 @@ impl Dying<'_> {
         };
         let kept = self.headers.iter().filter(|(name, _)| !is_replaced(name));
         let mut headers = Vec::with_capacity(self.headers.len() + FIRST_DEATH.len() + LAST_DEATH.len());
-        headers.extend(kept.map(|(name, value)| (name.to_string().into(), value.clone().into_owned())));
+        for (name, value) in kept {
+            let known = FIRST_DEATH.into_iter().find(|known| known == name);
+            headers.push((known.map_or_else(|| name.to_string().into(), Cow::Borrowed), value.clone().into_owned()));
+        }
         for names in is_first.then_some(FIRST_DEATH).into_iter().chain([LAST_DEATH]) {
             let values: [Value; 3] = [reason.as_str().into(), queue.to_owned().into(), self.exchange.to_owned().into()];
             headers.extend(names.map(Cow::Borrowed).into_iter().zip(values));

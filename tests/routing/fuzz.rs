@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use leveret::definitions::Definitions;
+use leveret::definitions::{Definitions, import};
 use leveret::{ExchangeKind, Router};
 use rand::prelude::*;
 
@@ -17,11 +17,19 @@ fn a_damaged_file_is_refused_or_loads_and_exports() {
         .flat_map(|corpus| cases(corpus, "definitions.json"))
         .map(|case| fs::read(case.join("definitions.json")).unwrap())
         .collect();
+    for folder in ["check", "load", "orders"] {
+        let files = fs::read_dir(format!("{}/tests/data/mistakes/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let mut paths = Vec::from_iter(files.map(|file| file.unwrap().path()));
+        paths.sort();
+        samples.extend(paths.into_iter().map(|path| fs::read(path).unwrap()));
+    }
     samples.retain(|sample| sample.len() < 6_000);
     let mut accepted = 0;
     for seed in 0..rounds(3_000) {
         let bytes = mutate(&samples, seed);
+        let verdict = import::judge(&bytes, None);
         let Ok(definitions) = Definitions::from_slice(&bytes) else { continue };
+        assert!(verdict.is_ok(), "seed {seed}: {verdict:?}");
         accepted += 1;
         let copy = Definitions::from_slice(definitions.to_json().as_bytes());
         assert_eq!(

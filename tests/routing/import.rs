@@ -96,7 +96,7 @@ fn refusals_never_quote_accounts() {
         "permissions": [{"user": "SECRET2", "vhost": "SECRET"}],
         "parameters": [{"component": "shovel", "name": "SECRET", "value": {"src-uri": "amqp://SECRET@host"}}]}"#;
     let verdict = judge(file, None).unwrap();
-    assert_eq!(verdict.refusals.len(), 3);
+    assert_eq!(verdict.refusals.len(), 2);
     assert!(!format!("{verdict:?}").contains("SECRET"), "{verdict:?}");
 }
 
@@ -111,6 +111,8 @@ fn patterns_match_as_in_rabbitmq() {
         ("^a{,2}$", "a{,2}", "aa"),
         (r"\<a\>", "<a>", "a"),
         ("[a&&b]", "&", "c"),
+        (r"^ab?\.c", "a.c", "ab"),
+        ("^ab|c", "bc", "b"),
         ("[]a]", "]", "b"),
         ("(?i)^ORDERS", "orders.eu", "my.orders"),
         (r"^(\w+)\.\1$", "a.a", "a.b"),

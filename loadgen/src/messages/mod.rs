@@ -70,7 +70,7 @@ struct Line {
     /// In the tracing log: `published` or `received`.
     r#type: Option<Value<'static>>,
     payload: Option<Value<'static>>,
-    payload_bytes: Option<u64>,
+    payload_bytes: Option<Value<'static>>,
     #[serde(flatten)]
     others: BTreeMap<String, IgnoredAny>,
 }
@@ -81,11 +81,17 @@ impl Line {
         self.routing_keys.is_some() || self.payload_bytes.is_some()
     }
 
-    /// The tracing log has the payload itself, in base64.
-    fn payload_size(&self) -> Option<u32> {
-        let logged = self.payload.as_ref().and_then(Value::as_str).filter(|_| self.routing_keys.is_some());
-        let bytes = self.payload_bytes.or(logged.map(|text| text.trim_end_matches('=').len() as u64 * 3 / 4))?;
-        Some(bytes.min(MAX_PAYLOAD_BYTES as u64) as u32)
+    fn payload_size(&self) -> Result<Option<u32>> {
+        let bytes = match (&self.payload_bytes, &self.payload) {
+            (Some(Value::Int(bytes)), _) => *bytes as f64,
+            (Some(Value::Float(bytes)), _) => *bytes,
+            (Some(other), _) => other.as_str().and_then(|text| text.trim().parse().ok()).unwrap_or(f64::NAN),
+            // The tracing log has the payload itself, in base64.
+            (None, Some(Value::Str(text))) if self.is_recorded() => (text.trim_end_matches('=').len() * 3 / 4) as f64,
+            (None, _) => return Ok(None),
+        };
+        ensure!(bytes >= 0.0 && bytes.fract() == 0.0, r#""payload_bytes" must be a whole number of bytes"#);
+        Ok(Some(bytes.min(MAX_PAYLOAD_BYTES as f64) as u32))
     }
 
     /// Other fields are noted in `ignored`, unless one looks like a slip for a field that is missing.
@@ -174,7 +180,7 @@ pub fn parse(text: &str, mut take: impl FnMut(Publish, Option<u32>) -> Result<()
     let mut ignored = Vec::new();
     let mut rest = skip_filler(text);
     ensure!(!rest.starts_with("========"), "this is a tracing log in the Text format; trace again in the JSON format");
-    let mut in_array = false;
+    let (mut in_array, mut count) = (false, 0);
     loop {
         rest = skip_filler(rest);
         if let Some(after) = rest.strip_prefix(if in_array { ']' } else { '[' }) {
@@ -184,10 +190,16 @@ pub fn parse(text: &str, mut take: impl FnMut(Publish, Option<u32>) -> Result<()
         let mut objects = serde_json::Deserializer::from_str(rest).into_iter::<Line>();
         let Some(line) = objects.next() else { break };
         let line = line.map_err(|error| locate(&error, line_of(rest)))?;
-        let size = line.payload_size();
-        (line.into_publish(&mut ignored))
-            .and_then(|publish| publish.map_or(Ok(()), |publish| take(publish, size)))
-            .with_context(|| format!("line {}", line_of(rest)))?;
+        count += 1;
+        let mut hand_over = |line: Line| {
+            let size = line.payload_size()?;
+            line.into_publish(&mut ignored)?.map_or(Ok(()), |publish| take(publish, size))
+        };
+        // The management API writes a whole array on one line.
+        hand_over(line).with_context(|| match in_array {
+            true => format!("line {}, message {count}", line_of(rest)),
+            false => format!("line {}", line_of(rest)),
+        })?;
         rest = &rest[objects.byte_offset()..];
     }
     ensure!(!in_array, "line {}: the file ends before the array's closing ]", line_of(rest));
@@ -209,8 +221,14 @@ fn skip_filler(mut text: &str) -> &str {
 fn locate(error: &serde_json::Error, first_line: usize) -> anyhow::Error {
     let text = error.to_string();
     let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
+    let is_no_value = cause == "expected value";
+    let cause = if is_no_value {
+        "not valid JSON: expected a value; strings take double quotes, and numbers are finite"
+    } else {
+        cause
+    };
     match error.line() {
-        _ if cause == "expected value" && error.column() == 1 && error.line() == 1 => {
+        _ if is_no_value && error.column() == 1 && error.line() == 1 => {
             anyhow!("line {first_line}: expected a message, as a JSON object")
         }
         _ if error.is_eof() => anyhow!("line {first_line}: the file ends in the middle of this message"),

@@ -80,8 +80,11 @@ fn deliveries_are_passed_over_and_hidden_keys_restored() {
     for records in [json!([logged("received"), logged("published")]), json!([copy("deliver.q"), copy("publish.x")])] {
         assert_eq!(parsed(&records.to_string()), Ok(vec![expected.clone()]));
     }
-    let bare = json!({"exchange": "x", "routing_key": "k", "payload_bytes": 0, "properties": [], "redelivered": false});
+    let bare =
+        json!({"exchange": "x", "routing_key": "k", "payload_bytes": 8.0, "properties": [], "redelivered": false});
     assert_eq!(parsed(&bare.to_string()), Ok(vec![Publish::new("x", "k")]));
+    let damaged = json!([bare, {"exchange": "x", "payload_bytes": "n/a"}]).to_string();
+    assert_eq!(parsed(&damaged).unwrap_err(), r#"line 1, message 2: "payload_bytes" must be a whole number of bytes"#);
 }
 
 #[test]

@@ -40,14 +40,13 @@ pub(super) struct Judge<'s> {
 }
 
 impl Reader for Judge<'_> {
-    const SECTIONS: &'static [&'static str] =
-        &["vhosts", "permissions", "parameters", "policies", "exchanges", "queues", "bindings"];
+    const SECTIONS: &'static [&'static str] = &["vhosts", "parameters", "policies", "exchanges", "queues", "bindings"];
+    const WHOLE_FIELDS: &'static [&'static str] = &["permissions"];
 
     fn entry(&mut self, section: &'static str, index: u32, entry: &mut Entry<'_>) -> Result<(), Cause> {
         let vhost = entry.name("vhost").unwrap_or(DEFAULT_VHOST.into());
         let object = match section {
             "vhosts" => self.vhost(entry),
-            "permissions" => self.permission(entry),
             "parameters" => self.parameter(entry),
             "policies" => self.policy(entry, &entry.fields, false),
             "exchanges" => self.exchange(&vhost, entry),
@@ -56,7 +55,7 @@ impl Reader for Judge<'_> {
         };
         if !self.faults.is_empty() {
             let what = describe(section, entry, object.as_ref());
-            let vhost = Some(&*vhost).filter(|_| !matches!(section, "vhosts" | "permissions"));
+            let vhost = Some(&*vhost).filter(|_| section != "vhosts");
             self.refuse(what, format!("{section}[{index}]"), vhost, object);
         }
         if section != "vhosts" && self.survey.is_whole_broker {
@@ -65,10 +64,17 @@ impl Reader for Judge<'_> {
         Ok(())
     }
 
-    fn other_field(&mut self, name: &str, _: &Value<'_>) {
-        if Self::SECTIONS.contains(&name) {
-            let fault = Fault::new(format!("{name:?} must be a list"), "Write [], or remove it.");
-            self.refusals.push(fault.of_file(name.to_owned()));
+    fn other_field(&mut self, name: &str, value: &Value<'_>) {
+        match (name, value) {
+            ("permissions", Value::Array(permissions)) if self.survey.is_whole_broker => {
+                permissions.iter().enumerate().for_each(|(index, permission)| self.permission(index, permission));
+            }
+            (_, Value::Array(_)) => {}
+            _ if Self::SECTIONS.contains(&name) || matches!(name, "users" | "permissions") => {
+                let fault = Fault::new(format!("{name:?} must be a list"), "Write [], or remove it.");
+                self.refusals.push(fault.of_file(name.to_owned()));
+            }
+            _ => {}
         }
     }
 }
@@ -108,10 +114,7 @@ impl<'s> Judge<'s> {
                         r#"it is used but not listed under "vhosts""#,
                         "List it, or create it before the import.",
                     );
-                    // What a permission says is never quoted.
-                    let named = Some(&*vhost).filter(|_| section != "permissions");
-                    let what = named.map_or("a vhost".to_owned(), |name| format!("vhost {}", Quoted(name)));
-                    self.refuse(what, place(), named, None);
+                    self.refuse(format!("vhost {}", Quoted(&vhost)), place(), Some(&vhost), None);
                 }
             }
             (None, Some((_, others))) => *others += 1,
@@ -163,12 +166,18 @@ impl<'s> Judge<'s> {
         None
     }
 
-    fn permission(&mut self, entry: &Entry<'_>) -> Option<Object> {
-        let is_known = |user: &str| user == "guest" || self.survey.users.contains(user);
-        if self.survey.is_whole_broker && !entry.name("user").is_some_and(|user| is_known(&user)) {
+    /// What a permission says is never quoted. A vhost that holds anything else is reported there.
+    fn permission(&mut self, index: usize, permission: &Value<'_>) {
+        let field = |name| text_in(Some(permission), name);
+        if !field("user").is_some_and(|user| user == "guest" || self.survey.users.contains(user)) {
             self.fault(r#"its user is not under "users""#, "Add the user, or create it before the import.");
         }
-        None
+        if !field("vhost").is_some_and(|vhost| self.survey.has_vhost(vhost) || self.survey.uses_vhost(vhost)) {
+            self.fault(r#"its vhost is not under "vhosts""#, "List the vhost, or create it before the import.");
+        }
+        if !self.faults.is_empty() {
+            self.refuse("a permission".to_owned(), format!("permissions[{index}]"), None, None);
+        }
     }
 
     /// Other parameters belong to plugins, and hold passwords.

@@ -36,6 +36,10 @@ impl Survey {
         vhost == DEFAULT_VHOST || self.vhosts.get(vhost).is_some_and(|vhost| vhost.is_listed)
     }
 
+    pub fn uses_vhost(&self, vhost: &str) -> bool {
+        self.vhosts.contains_key(vhost)
+    }
+
     pub fn default_type(&self, vhost: &str) -> QueueType {
         self.vhosts.get(vhost).map_or(QueueType::Classic, |vhost| vhost.default_type)
     }
@@ -57,14 +61,14 @@ impl Survey {
 }
 
 impl Reader for Survey {
-    const SECTIONS: &[&str] = &["users", "vhosts", "exchanges", "queues"];
+    const SECTIONS: &[&str] = &["vhosts", "exchanges", "queues"];
+    const WHOLE_FIELDS: &[&str] = &["users"];
 
     fn entry(&mut self, section: &'static str, _: u32, entry: &mut Entry<'_>) -> Result<(), Cause> {
-        self.is_whole_broker |= matches!(section, "users" | "vhosts") || entry.get("vhost").is_some();
+        self.is_whole_broker |= section == "vhosts" || entry.get("vhost").is_some();
         let Some(name) = entry.name("name") else { return Ok(()) };
         let vhost = entry.name("vhost").unwrap_or(DEFAULT_VHOST.into());
         match section {
-            "users" => drop(self.users.insert(name.into_owned())),
             "vhosts" => {
                 let default_type = text_in(entry.get("metadata"), "default_queue_type").and_then(QueueType::parse);
                 let vhost = self.vhost(&name);
@@ -85,6 +89,10 @@ impl Reader for Survey {
 
     fn other_field(&mut self, name: &str, value: &Value<'_>) {
         self.is_from_lavinmq |= name == LAVINMQ_VERSION;
+        if let ("users", Value::Array(users)) = (name, value) {
+            self.is_whole_broker |= !users.is_empty();
+            self.users.extend(users.iter().filter_map(|user| text_in(Some(user), "name")).map(str::to_owned));
+        }
         if matches!(name, "rabbit_version" | "rabbitmq_version") {
             self.version = value.as_str().and_then(Version::nearest).or(self.version);
         }
