@@ -150,6 +150,12 @@ impl Edit<'_> {
                     rules::check_not_reserved(&exchange.name)?;
                 }
                 self.ensure_exchange(&exchange.name, exchange.options.clone())?;
+            } else if let Some(id) = self.draft.exchange_id(&exchange.name)
+                && !exchange.options.policies.is_empty()
+            {
+                update_exchange(id.index, &mut self.draft, |entry| {
+                    Arc::make_mut(&mut entry.declared).options.policies = exchange.options.policies.clone();
+                });
             }
             if let Some(alternate) = &exchange.policy_alternate {
                 self.set_policy_alternate(&exchange.name, Some(alternate))?;

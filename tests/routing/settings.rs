@@ -198,3 +198,17 @@ fn loading_leaves_out_a_bad_value_with_a_warning() {
     assert_eq!(queue(&definitions).options.arguments.get("x-message-ttl"), None::<&Value>);
     assert!(matches!(&definitions.warnings[..], [only] if only.rule == WarningRule::BadValue));
 }
+
+#[test]
+fn a_built_in_exchange_keeps_its_policy_through_a_router() {
+    let file =
+        br#"{"policies": [{"name": "p", "pattern": "topic", "definition": {"alternate-exchange": "amq.fanout"}}]}"#;
+    let definitions = Definitions::from_slice(file).unwrap();
+    let router = load(&definitions.vhosts["/"]);
+    let snapshot = router.snapshot();
+    let topic = snapshot.exchange(snapshot.exchange_id("amq.topic").unwrap()).unwrap();
+    assert_eq!(topic.alternate_setting().unwrap().origin, Origin::Policy(&definitions.policies[0]));
+
+    let exported = Definitions::from(router.topology()).to_json();
+    assert_eq!(Definitions::from_slice(exported.as_bytes()).unwrap(), definitions);
+}
