@@ -129,6 +129,11 @@ impl<T> Core<T> {
         self.view.load().queue_named(name).cloned()
     }
 
+    /// A copy, so that the map is not locked while they are woken.
+    pub(super) fn all_consumers(&self) -> Vec<Arc<Presence>> {
+        self.consumers.iter().map(|consumer| Arc::clone(&consumer)).collect()
+    }
+
     /// Drops a queue's messages, and returns how many there were.
     pub(super) fn purge(&self, queue: &Queue<T>) -> u64 {
         let purged = queue.purge();
@@ -164,7 +169,8 @@ impl<T> Core<T> {
         self.awaited_queues.retain(|_, (queue, passed)| {
             // Kept until the map is unlocked, since dropping a queue can drop payloads.
             let Some(queue) = queue.upgrade() else { return false };
-            let is_awaited = !queue.extras().publishers.is_empty();
+            // Loom would switch threads here, under a lock that it cannot see.
+            let is_awaited = cfg!(leveret_loom) || !queue.extras().publishers.is_empty();
             queues.push((queue, passed.meets(exchanges)));
             is_awaited
         });
@@ -205,8 +211,7 @@ impl<T> Core<T> {
     pub(super) fn retire(&self) {
         if self.running.fetch_sub(1, AcqRel) == 1 {
             let view = self.view.load_full();
-            let consumers = Vec::from_iter(self.consumers.iter().map(|consumer| Arc::clone(&consumer.board)));
-            consumers.iter().for_each(|board| board.signal.notify());
+            self.all_consumers().iter().for_each(|consumer| consumer.board.signal.notify());
             view.queues.iter().for_each(|queue| queue.wake_shared_consumers());
             self.purge_if_ownerless(view.queues.iter());
         }

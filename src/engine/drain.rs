@@ -3,14 +3,14 @@
 //! A drain looks again and again, so that no message's way has to look out for one.
 
 use super::clock::{Clock, Timer, nanoseconds};
-use super::core::Core;
+use super::core::{Core, Presence};
 use super::counters::Count;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::fence;
 use crate::sync::wait::{task_id, thread_id};
 use std::task::Poll;
 use std::time::{Duration, Instant};
-use std::{future::poll_fn, thread};
+use std::{future::poll_fn, sync::Arc, thread};
 
 const FIRST_PAUSE: Duration = Duration::from_micros(250);
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
@@ -64,8 +64,8 @@ impl<T> Core<T> {
             left += stats.depth;
         }
         // The caller is not about to forward anything while it is here.
-        let has_busy_consumer =
-            self.consumers.iter().any(|consumer| ![0, caller].contains(&consumer.busy_with.load(Relaxed)));
+        let is_busy = |consumer: &Arc<Presence>| ![0, caller].contains(&consumer.busy_with.load(Relaxed));
+        let has_busy_consumer = self.all_consumers().iter().any(is_busy);
         fence::acquire();
         let has_full_ring = self.budget.has_lent() && !self.has_ended();
         (!has_busy_consumer && !has_full_ring && arrivals() == arrivals_before).then_some(left)

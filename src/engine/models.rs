@@ -1,347 +1,432 @@
-//! Loom's models of a queue, and of a whole engine. `scripts/loom.sh` runs them.
+//! Loom's models of credit, and of a whole engine. `scripts/loom.sh` runs them.
 //!
-//! Loom sees into neither arc-swap nor rtrb. A new topology takes effect at once here, and a ring is a stand-in whose
-//! positions are loom atomics. So these check how the engine uses the two crates, and not the crates themselves.
+//! Loom sees into neither arc-swap, rtrb nor crossbeam's epochs. A new topology takes effect at once here, and the other
+//! two are stand-ins. So these check how the engine uses those crates, and not the crates themselves.
+//!
+//! Everything is smaller here: a queue is large from a capacity of 3, and a publisher is busy after one message.
 
-use super::account::{Account, Flushed};
-use super::channel::{Channel, Discarded};
-use super::lane::Gate;
-use super::parcel::Parcel;
-use super::spares::Spare;
-use crate::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use super::budget::Budget;
+use super::counters::Tallies;
+use super::reach::{ExchangeSet, Reach};
+use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::sync::models::{explore, spawn};
-use crate::sync::{Unique, thread};
-use crate::{Builder, Consumer, Engine, Message, Overflow, Publisher, QueueOptions, Refusal, Router, Snapshot};
+use crate::sync::thread::JoinHandle;
+use crate::{Builder, Consumer, Engine, Message, Overflow, Publisher, QueueOptions, RecvError, Refusal};
 use loom::alloc::Track;
 use std::sync::Arc;
 
 type Payload = Track<u32>;
 
-fn holding(capacity: usize, overflow: Overflow) -> QueueOptions {
-    QueueOptions::default().capacity(capacity).overflow(overflow)
+fn holding(capacity: usize) -> QueueOptions {
+    QueueOptions::default().capacity(capacity)
 }
 
-/// A channel with no engine around it.
-struct Queue {
-    channel: Channel<Payload>,
-    snapshot: Arc<Snapshot>,
+/// An engine with the queue `q`.
+fn start(builder: Builder, options: QueueOptions) -> Arc<Engine<Payload>> {
+    let engine = builder.ring_size(4).start().unwrap();
+    engine.declare_queue_with("q", options).unwrap();
+    Arc::new(engine)
 }
 
-impl Queue {
-    fn explore(preemptions: usize, options: QueueOptions, race: fn(Arc<Self>)) {
-        let router = Router::new();
-        router.declare_queue_with("q", options).unwrap();
-        let snapshot = router.snapshot();
-        explore(preemptions, move || {
-            let channel = Channel::new(Arc::clone(snapshot.queues.get(0).unwrap()));
-            race(Arc::new(Self { channel, snapshot: Arc::clone(&snapshot) }));
+fn without_workers(options: QueueOptions) -> Arc<Engine<Payload>> {
+    start(Builder::new().workers(0), options)
+}
+
+fn publish(engine: &Engine<Payload>, number: u32) -> Result<(), Refusal> {
+    engine.publish("", "q", Track::new(number)).map(drop).map_err(Refusal::from)
+}
+
+fn publish_on_a_thread(engine: &Arc<Engine<Payload>>, number: u32) -> JoinHandle<Result<(), Refusal>> {
+    spawn(engine, move |engine| publish(engine, number))
+}
+
+fn send(publisher: &mut Publisher<Payload>, numbers: &[u32]) -> Result<(), Refusal> {
+    publisher.send_batch(&mut numbers.iter().map(|&number| Message::new("", "q", Track::new(number))).collect())
+}
+
+fn ready(consumer: &mut Consumer<Payload>) -> Vec<u32> {
+    consumer.try_iter().map(|delivery| *delivery.payload().get_ref()).collect()
+}
+
+fn receive(consumer: &mut Consumer<Payload>) -> Result<u32, RecvError> {
+    consumer.recv().map(|delivery| *delivery.payload().get_ref())
+}
+
+// Wake-ups.
+
+#[test]
+fn message_wakes_a_consumer_that_is_joining_or_falling_asleep() {
+    explore(3, || {
+        let engine = without_workers(holding(2));
+        let publishing = publish_on_a_thread(&engine, 1);
+        assert_eq!(receive(&mut engine.consume("q").unwrap()), Ok(1));
+        publishing.join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn room_wakes_a_publisher_that_is_falling_asleep() {
+    let takes: [fn(&mut Consumer<Payload>); 2] = [|it| drop(it.try_recv()), |it| drop(it.try_recv_batch(1))];
+    for take in takes {
+        explore(3, move || {
+            let engine = without_workers(holding(1));
+            let mut consumer = engine.consume("q").unwrap();
+            publish(&engine, 1).unwrap();
+            let publishing = publish_on_a_thread(&engine, 2);
+            take(&mut consumer);
+            publishing.join().unwrap().unwrap();
         });
     }
+}
 
-    fn push(&self, numbers: &[u32]) -> usize {
-        let mut parcel = Parcel::allocate();
-        for &number in numbers.iter().rev() {
-            let (message, mut envelope) =
-                (Message::new("", "q", Track::new(number)), Unique::<crate::Envelope<_>>::allocate());
-            let exchange = self.snapshot.entrance(message.exchange).unwrap();
-            envelope.fill(message, exchange, false);
-            parcel.own().push(envelope.share());
+#[test]
+fn room_in_the_middle_of_a_run_wakes_a_publisher() {
+    explore(3, || {
+        let engine = without_workers(holding(6));
+        let (mut publisher, mut consumer) = (engine.publisher(), engine.consume("q").unwrap());
+        engine.core().view.load().queue_named("q").into_iter().for_each(|queue| assert!(queue.wants_runs()));
+        while engine.queue_stats("q").unwrap().depth < 6 {
+            send(&mut publisher, &[1, 1]).unwrap();
         }
-        self.channel.push(parcel, &mut Discarded::new(), &mut Discarded::new())
-    }
-
-    fn take(&self, most: usize) -> Vec<u32> {
-        let mut parcels = Vec::new();
-        self.channel.visit(&mut Discarded::new(), |outlet| outlet.take_many(most, |parcel| parcels.push(parcel)));
-        let messages = parcels.iter().flat_map(|parcel| parcel.newest_first().iter().rev());
-        messages.map(|message| *message.payload().get_ref()).collect()
-    }
-}
-
-#[test]
-fn queue_gives_each_message_once_and_in_order() {
-    Queue::explore(3, QueueOptions::default(), |queue| {
-        let producers = [&[1, 2][..], &[3]].map(|numbers| spawn(&queue, |queue| queue.push(numbers)));
-        let mut taken = queue.take(1);
-        assert_eq!(producers.map(|producer| producer.join().unwrap()), [2, 1]);
-        taken.extend(queue.take(3));
-        assert!(taken == [1, 2, 3] || taken == [3, 1, 2], "{taken:?}");
+        receive(&mut consumer).unwrap();
+        publish(&engine, 1).unwrap();
+        let publishing = publish_on_a_thread(&engine, 2);
+        receive(&mut consumer).unwrap();
+        publishing.join().unwrap().unwrap();
     });
 }
 
 #[test]
-fn drop_head_trim_is_handed_to_the_holder_of_the_claim() {
-    Queue::explore(4, holding(1, Overflow::DropHead), |queue| {
-        queue.push(&[1]);
-        let producer = spawn(&queue, |queue| queue.push(&[2]));
-        queue.take(0);
-        producer.join().unwrap();
-        assert_eq!(queue.channel.stats().depth, 1);
-        assert_eq!(queue.take(2), [2]);
+fn two_free_places_reach_two_waiting_publishers() {
+    explore(1, || {
+        let engine = without_workers(holding(2));
+        let mut consumer = engine.consume("q").unwrap();
+        send(&mut engine.publisher(), &[0, 0]).unwrap();
+        let publishing = [1, 2].map(|number| publish_on_a_thread(&engine, number));
+        (0..2).for_each(|_| assert_eq!(receive(&mut consumer), Ok(0)));
+        publishing.into_iter().for_each(|thread| thread.join().unwrap().unwrap());
     });
 }
 
 #[test]
-fn drop_head_is_exact_between_two_producers() {
-    Queue::explore(4, holding(1, Overflow::DropHead), |queue| {
-        let producer = spawn(&queue, |queue| queue.push(&[1, 2]));
-        queue.push(&[3]);
-        producer.join().unwrap();
-        let stats = queue.channel.stats();
-        assert_eq!((stats.dropped, stats.depth), (2, 1));
-        assert!(matches!(queue.take(3)[..], [2 | 3]));
+fn room_in_the_engine_wakes_a_publisher() {
+    explore(3, || {
+        let engine = start(Builder::new().workers(0).message_limit(1), holding(2));
+        let mut consumer = engine.consume("q").unwrap();
+        publish(&engine, 1).unwrap();
+        let publishing = publish_on_a_thread(&engine, 2);
+        assert_eq!(receive(&mut consumer), Ok(1));
+        publishing.join().unwrap().unwrap();
     });
 }
 
 #[test]
-fn reject_publish_gives_the_last_place_to_one_producer() {
-    Queue::explore(4, holding(2, Overflow::RejectPublish), |queue| {
-        let producer = spawn(&queue, |queue| queue.push(&[1, 2]));
-        assert_eq!(queue.push(&[3]) + producer.join().unwrap(), 2);
-        assert_eq!((queue.channel.stats().rejected, queue.take(3).len()), (1, 2));
-    });
-}
-
-#[test]
-fn delete_leaves_nothing_of_a_racing_push() {
-    Queue::explore(4, QueueOptions::default(), |queue| {
-        let producer = spawn(&queue, |queue| queue.push(&[1]));
-        queue.channel.delete(&mut Discarded::new());
-        producer.join().unwrap();
-        let stats = queue.channel.stats();
-        assert_eq!((stats.dropped, stats.depth), (1, 0));
-    });
-}
-
-#[test]
-fn queue_counters_are_never_negative() {
-    Queue::explore(3, holding(1, Overflow::DropHead), |queue| {
-        let producer = spawn(&queue, |queue| queue.push(&[1, 2]));
-        let stats = queue.channel.stats();
-        assert!(stats.delivered <= 1 && stats.depth <= 2, "{stats:?}");
-        producer.join().unwrap();
-    });
-}
-
-/// An engine with one queue, `q`, which is bound to `amq.fanout`.
-struct Rig {
-    engine: Arc<Engine<Payload>>,
-    publisher: Publisher<Payload>,
-    consumer: Consumer<Payload>,
-}
-
-impl Rig {
-    fn explore(preemptions: usize, builder: Builder, options: QueueOptions, race: fn(Self)) {
-        explore(preemptions, move || {
-            let engine = Arc::new(builder.clone().start().unwrap());
-            let declare = |edit: &mut crate::Edit| {
-                edit.declare_queue_with("q", options.clone())?;
-                edit.bind("amq.fanout", "q", "")
-            };
-            engine.edit(declare).unwrap();
-            race(Self { publisher: engine.publisher(), consumer: engine.consume("q").unwrap(), engine });
+fn purge_deletion_unbinding_and_shutdown_each_release_a_publisher() {
+    let remedies: [fn(&Engine<Payload>); 4] = [
+        |engine| _ = engine.purge("q"),
+        |engine| engine.delete_queue("q").unwrap(),
+        |engine| engine.unbind("amq.fanout", "q", "").unwrap(),
+        |engine| engine.shutdown().unwrap(),
+    ];
+    for remedy in remedies {
+        explore(2, move || {
+            let engine = without_workers(holding(1));
+            engine.bind("amq.fanout", "q", "").unwrap();
+            publish(&engine, 1).unwrap();
+            let publishing = spawn(&engine, |engine| engine.publish("amq.fanout", "", Track::new(2)).is_ok());
+            remedy(&engine);
+            publishing.join().unwrap();
         });
     }
 }
 
-fn workers(count: usize) -> Builder {
-    Builder::new().workers(count).ring_size(1)
-}
-
-fn publish(publisher: &mut Publisher<Payload>, number: u32) -> Result<(), Refusal> {
-    Ok(publisher.publish("amq.fanout", "", Track::new(number))?)
-}
-
-fn receive(consumer: &mut Consumer<Payload>) -> Option<u32> {
-    consumer.recv().ok().map(|delivery| *delivery.payload().get_ref())
-}
-
-/// Runs `theirs` on another thread against `ours` on this one.
-fn race<H: Send + 'static, A: Send + 'static, B>(
-    mut handle: H,
-    theirs: impl FnOnce(&mut H) -> A + Send + 'static,
-    ours: impl FnOnce() -> B,
-) -> (A, B) {
-    // The handle comes back, so that its drop is no part of the race.
-    let other = thread::Builder::new().spawn(move || (theirs(&mut handle), handle)).unwrap();
-    let outcome = ours();
-    (other.join().unwrap().0, outcome)
-}
-
 #[test]
-fn publish_wakes_a_sleeping_consumer() {
-    Rig::explore(3, workers(0), QueueOptions::default(), |Rig { engine: _engine, mut publisher, consumer }| {
-        assert_eq!(race(consumer, receive, || publish(&mut publisher, 1)), (Some(1), Ok(())));
+fn deletion_ends_a_waiting_consumer_and_leaves_no_racing_message() {
+    explore(2, || {
+        let engine = without_workers(holding(2));
+        let mut consumer = engine.consume("q").unwrap();
+        let deleting = spawn(&engine, |engine| engine.delete_queue("q").unwrap());
+        assert_eq!(receive(&mut consumer), Err(RecvError::Closed));
+        deleting.join().unwrap();
+    });
+    explore(3, || {
+        let engine = without_workers(holding(2));
+        let publishing = publish_on_a_thread(&engine, 1);
+        engine.delete_queue("q").unwrap();
+        publishing.join().unwrap().unwrap();
+        assert_eq!(engine.stats().dropped, engine.stats().enqueued);
     });
 }
 
 #[test]
-fn trimming_producer_calls_back_the_consumer_that_it_turned_away() {
-    Rig::explore(3, workers(0), holding(1, Overflow::DropHead), |Rig { engine: _engine, mut publisher, consumer }| {
-        publish(&mut publisher, 1).unwrap();
-        let await_newest = |consumer: &mut _| while receive(consumer).unwrap() != 2 {};
-        race(consumer, await_newest, || publish(&mut publisher, 2).unwrap());
-    });
-}
-
-#[test]
-fn delete_wakes_a_sleeping_consumer() {
-    Rig::explore(3, workers(0), QueueOptions::default(), |Rig { engine, consumer, .. }| {
-        assert_eq!(race(consumer, receive, || engine.delete_queue("q").unwrap()).0, None);
-    });
-}
-
-/// A publisher that finds no room for its second message races `release`.
-fn held_back(
-    Rig { engine, mut publisher, mut consumer }: Rig,
-    release: fn(&Engine<Payload>, &mut Consumer<Payload>),
-) -> Result<(), Refusal> {
-    publish(&mut publisher, 1).unwrap();
-    race(publisher, |publisher| publish(publisher, 2), || release(&engine, &mut consumer)).0
-}
-
-#[test]
-fn receive_releases_a_publisher_from_a_full_queue() {
-    Rig::explore(3, workers(0), holding(1, Overflow::Block), |rig| {
-        assert_eq!(held_back(rig, |_, consumer| assert_eq!(receive(consumer), Some(1))), Ok(()));
-    });
-}
-
-#[test]
-fn receive_releases_a_publisher_from_the_engines_limit() {
-    Rig::explore(3, workers(0).message_limit(1), QueueOptions::default(), |rig| {
-        assert_eq!(held_back(rig, |_, consumer| assert_eq!(receive(consumer), Some(1))), Ok(()));
-    });
-}
-
-#[test]
-fn unbind_releases_a_publisher_from_a_full_queue() {
-    Rig::explore(3, workers(0), holding(1, Overflow::Block), |rig| {
-        let unbind = |engine: &Engine<_>, _: &mut _| {
-            // Loom does not see the topology change, and so would never try the publisher first.
-            thread::yield_now();
-            engine.unbind("amq.fanout", "q", "").unwrap();
-        };
-        assert_eq!(held_back(rig, unbind), Ok(()));
-    });
-}
-
-#[test]
-fn shutdown_releases_a_publisher_from_a_full_queue() {
-    Rig::explore(3, workers(0), holding(1, Overflow::Block), |rig| {
-        assert_eq!(held_back(rig, |engine, _| engine.shutdown().unwrap()), Err(Refusal::Closed));
-    });
-}
-
-#[test]
-fn worker_releases_a_publisher_from_a_full_ring() {
-    Rig::explore(2, workers(1), QueueOptions::default(), |Rig { engine, mut publisher, mut consumer }| {
-        (1..=2).for_each(|number| publish(&mut publisher, number).unwrap());
-        // Shutdown has models of its own.
-        loom::skip_branch();
-        engine.shutdown().unwrap();
-        assert_eq!([(); 3].map(|()| receive(&mut consumer)), [Some(1), Some(2), None]);
-    });
-}
-
-#[test]
-fn flush_wakes_once_the_message_can_be_received() {
-    Rig::explore(2, workers(1), QueueOptions::default(), |Rig { engine, mut publisher, mut consumer }| {
-        publish(&mut publisher, 1).unwrap();
-        assert_eq!(publisher.flush().unwrap().routed, 1);
-        assert!(consumer.try_recv().is_ok());
-        loom::skip_branch();
-        engine.shutdown().unwrap();
-    });
-}
-
-#[test]
-fn flush_sees_all_that_came_before_the_last_message_was_settled() {
-    explore(4, || {
-        let account = Arc::new(Account::<Payload>::new());
-        let outcome = Flushed { routed: 1, unroutable: 1, rejected: 1 };
-        let flusher = spawn(&account, |account| account.totals_of(2));
-        account.settle(outcome);
-        assert!(flusher.join().unwrap().is_none_or(|totals| totals == outcome));
-    });
-}
-
-#[test]
-fn shutdown_sees_all_that_was_done_inside_a_gate() {
-    Rig::explore(4, workers(0), QueueOptions::default(), |Rig { engine, .. }| {
-        let (gate, work) = (Arc::<Gate>::default(), Arc::new(AtomicBool::new(false)));
-        engine.hub.gates.add(&gate);
-        let handle = (Arc::clone(&engine), gate, Arc::clone(&work));
-        let (has_entered, is_seen) = race(
-            handle,
-            |(engine, gate, work)| gate.enter(&engine.hub).map(|_inside| work.store(true, Relaxed)).is_some(),
-            || engine.shutdown().is_ok() && work.load(Relaxed),
-        );
-        assert_eq!(has_entered, is_seen);
-    });
-}
-
-fn shutdown_against_publish(Rig { engine, publisher, mut consumer }: Rig) {
-    let drain = || engine.shutdown().map(|()| receive(&mut consumer)).unwrap();
-    let outcome = race(publisher, |publisher| publish(publisher, 1), drain);
-    assert!(matches!(outcome, (Ok(()), Some(1)) | (Err(Refusal::Closed), None)), "{outcome:?}");
-}
-
-#[test]
-fn shutdown_delivers_or_refuses_a_racing_publish_with_no_worker() {
-    Rig::explore(4, workers(0), QueueOptions::default(), shutdown_against_publish);
-}
-
-#[test]
-fn shutdown_delivers_or_refuses_a_racing_publish_with_a_worker() {
-    Rig::explore(2, workers(1), QueueOptions::default(), shutdown_against_publish);
-}
-
-#[test]
-fn consumer_sees_the_end_only_after_the_last_message() {
-    Rig::explore(3, workers(0), QueueOptions::default(), |Rig { engine, mut publisher, consumer }| {
-        let finish = || (publish(&mut publisher, 1).unwrap(), engine.shutdown().unwrap());
-        assert_eq!(race(consumer, |consumer| [(); 2].map(|()| receive(consumer)), finish).0, [Some(1), None]);
-    });
-}
-
-#[test]
-fn consumer_takes_on_a_queue_from_its_last_membership() {
-    Rig::explore(3, workers(0), QueueOptions::default(), |Rig { engine: _engine, mut publisher, mut consumer }| {
-        publish(&mut publisher, 1).unwrap();
-        consumer.leave("q");
+fn membership_reaches_a_waiting_consumer_or_finds_it_gone() {
+    explore(2, || {
+        let engine = without_workers(holding(2));
+        publish(&engine, 1).unwrap();
+        let mut consumer = engine.consumer();
         let membership = consumer.membership();
-        assert_eq!(race(consumer, receive, move || membership.join("q")), (Some(1), Ok(())));
+        let joining = spawn(&engine, move |_| membership.join("q").unwrap());
+        assert_eq!(receive(&mut consumer), Ok(1));
+        joining.join().unwrap();
     });
-}
-
-#[test]
-fn consumer_with_no_queue_ends_with_its_last_membership() {
-    Rig::explore(4, workers(0), QueueOptions::default(), |Rig { engine, .. }| {
+    explore(3, || {
+        let engine = without_workers(holding(2));
         let consumer = engine.consumer();
-        let membership = consumer.membership();
-        assert_eq!(race(consumer, receive, || drop(membership)).0, None);
-    });
-}
-
-#[test]
-fn join_that_races_the_consumers_drop_leaves_the_queue_free() {
-    Rig::explore(4, workers(0), QueueOptions::default(), |Rig { engine, mut consumer, .. }| {
-        consumer.leave("q");
         let membership = Arc::new(consumer.membership());
-        let joiner = spawn(&membership, |membership| drop(membership.join("q")));
+        let joining = spawn(&membership, |membership| _ = membership.join("q"));
         drop(consumer);
-        joiner.join().unwrap();
+        joining.join().unwrap();
         assert!(engine.consume("q").is_ok());
     });
 }
 
 #[test]
-fn dropping_the_engine_and_a_consumer_at_once_empties_the_queue() {
-    Rig::explore(3, workers(0), QueueOptions::default(), |Rig { engine, mut publisher, consumer }| {
-        publish(&mut publisher, 1).unwrap();
-        let channel = engine.hub.channel_named("q").unwrap();
-        race(Some(consumer), |consumer| drop(consumer.take()), || drop(engine));
-        assert_eq!(channel.stats().depth, 0);
+fn queue_abandoned_during_an_edit_is_deleted_by_one_side() {
+    explore(3, || {
+        let engine = without_workers(holding(2).auto_delete());
+        let consumer = engine.consume("q").unwrap();
+        let listing = spawn(&engine, |engine| drop(engine.topology()));
+        drop(consumer);
+        listing.join().unwrap();
+        assert!(engine.snapshot().queue_id("q").is_none());
+    });
+}
+
+// Queues that drop, and purges.
+
+#[test]
+fn lossy_queue_is_exact_between_two_producers_and_a_consumer() {
+    for overflow in [Overflow::DropHead, Overflow::RejectPublish] {
+        explore(2, move || {
+            let engine = without_workers(holding(1).overflow(overflow));
+            let mut consumer = engine.consume("q").unwrap();
+            let publishing = [1, 2].map(|number| publish_on_a_thread(&engine, number));
+            let received = consumer.try_recv().into_iter().count() as u64;
+            publishing.into_iter().for_each(|thread| thread.join().unwrap().unwrap());
+            let stats = engine.queue_stats("q").unwrap();
+            assert_eq!((stats.delivered, received + stats.depth + stats.dropped + stats.rejected), (received, 2));
+            assert!(stats.depth <= 1 && received + stats.depth >= 1, "{stats:?}");
+        });
+    }
+}
+
+#[test]
+fn purge_and_consumer_split_an_open_run_and_later_messages_are_heard() {
+    explore(2, || {
+        let engine = without_workers(holding(30));
+        let mut consumer = engine.consume("q").unwrap();
+        send(&mut engine.publisher(), &[1, 2, 3]).unwrap();
+        assert_eq!(receive(&mut consumer), Ok(1));
+        let purging = spawn(&engine, |engine| (engine.purge("q").unwrap(), publish(engine, 4)).0);
+        let received = std::iter::repeat_with(|| receive(&mut consumer).unwrap()).take_while(|&it| it < 4).count();
+        assert_eq!(received as u64 + purging.join().unwrap(), 2);
+    });
+}
+
+// The hand-over between a publisher and its worker.
+
+#[test]
+fn message_is_delivered_in_order_however_the_ring_closes() {
+    explore(2, || {
+        let engine = start(Builder::new().workers(1), holding(30));
+        let (mut publisher, mut consumer) = (engine.publisher(), engine.consume("q").unwrap());
+        (1..=3).for_each(|number| send(&mut publisher, &[number]).unwrap());
+        publisher.send(Message::new("", "q", Track::new(4)).mandatory()).unwrap();
+        assert_eq!(ready(&mut consumer), [1, 2, 3, 4]);
+        assert_eq!(publisher.flush().unwrap().routed, 4);
+    });
+}
+
+#[test]
+fn flush_comes_after_the_workers_pushes() {
+    explore(2, || {
+        let engine = start(Builder::new().workers(1), holding(30));
+        let (mut publisher, mut consumer) = (engine.publisher(), engine.consume("q").unwrap());
+        (1..=2).for_each(|number| send(&mut publisher, &[number]).unwrap());
+        assert_eq!(publisher.flush().unwrap().routed, 2);
+        assert_eq!(ready(&mut consumer), [1, 2]);
+    });
+}
+
+#[test]
+fn publish_that_races_shutdown_is_delivered_or_refused() {
+    for (workers, preemptions) in [(0, 3), (1, 2)] {
+        explore(preemptions, move || {
+            let engine = start(Builder::new().workers(workers), holding(30));
+            let (mut publisher, mut consumer) = (engine.publisher(), engine.consume("q").unwrap());
+            send(&mut publisher, &[1]).unwrap();
+            let racing = spawn(&engine, move |_| send(&mut publisher, &[2]).is_ok());
+            engine.shutdown().unwrap();
+            let received = consumer.iter().count();
+            assert_eq!(received, 1 + usize::from(racing.join().unwrap()));
+        });
+    }
+}
+
+#[test]
+fn consumer_sees_every_message_before_the_end() {
+    explore(2, || {
+        let engine = without_workers(holding(2));
+        let mut consumer = engine.consume("q").unwrap();
+        let ending = spawn(&engine, |engine| (publish(engine, 1), engine.shutdown()));
+        assert_eq!([receive(&mut consumer), receive(&mut consumer)], [Ok(1), Err(RecvError::Closed)]);
+        assert_eq!(ending.join().unwrap(), (Ok(()), Ok(())));
+    });
+}
+
+// Credit.
+
+const REACH: Reach = Reach { slack: 2, width: 1, exchanges: ExchangeSet::DEFAULT };
+
+#[test]
+fn credit_stays_within_the_slack() {
+    explore(3, || {
+        let budget = Arc::new(Budget::new(100));
+        let borrow = |budget: &Budget| std::iter::from_fn(|| budget.lend(REACH, 1)).take(2).count();
+        let other = spawn(&budget, borrow);
+        assert_eq!(borrow(&budget) + other.join().unwrap(), 2);
+    });
+}
+
+#[test]
+fn credit_that_has_filled_a_queue_is_not_lent_again() {
+    explore(4, || {
+        let budget = Arc::new(Budget::new(100));
+        let credits = [(); 2].map(|()| budget.lend(REACH, 1).unwrap());
+        let worker = spawn(&budget, move |budget| {
+            budget.add_full_queue(ExchangeSet::DEFAULT);
+            credits.into_iter().for_each(|credit| budget.repay(credit));
+        });
+        assert!(budget.lend(REACH, 1).is_none());
+        worker.join().unwrap();
+    });
+}
+
+#[test]
+fn credit_and_a_wide_message_do_not_pass_the_limit_together() {
+    explore(4, || {
+        let shared = Arc::new((Budget::new(8), Tallies::new(1)));
+        assert!(shared.0.try_charge(shared.1.mine(), 1));
+        let charging = spawn(&shared, |(budget, tallies)| budget.try_charge(tallies.mine(), 6));
+        let credit = shared.0.lend(Reach { width: 3, ..REACH }, 1);
+        assert_ne!(credit.is_some(), charging.join().unwrap());
+    });
+}
+
+#[test]
+fn credit_comes_back_when_a_queue_is_emptied_as_it_fills() {
+    explore(3, || {
+        let engine = without_workers(holding(3));
+        let mut consumer = engine.consume("q").unwrap();
+        (0..2).for_each(|number| publish(&engine, number).unwrap());
+        let publishing = publish_on_a_thread(&engine, 2);
+        receive(&mut consumer).unwrap();
+        publishing.join().unwrap().unwrap();
+        assert!(engine.core().budget.lend(REACH, 1).is_some());
+    });
+}
+
+#[test]
+fn queue_that_fills_as_it_is_bound_stops_that_exchanges_credit() {
+    explore(3, || {
+        let engine = without_workers(holding(3));
+        (0..2).for_each(|number| publish(&engine, number).unwrap());
+        let publishing = publish_on_a_thread(&engine, 2);
+        engine.bind("amq.fanout", "q", "").unwrap();
+        publishing.join().unwrap().unwrap();
+        let exchanges = ExchangeSet::of(engine.exchange_id("amq.fanout").unwrap().index());
+        assert!(engine.core().budget.lend(Reach { exchanges, ..REACH }, 1).is_none());
+    });
+}
+
+// Shared consumers.
+
+#[test]
+fn two_messages_reach_two_waiting_shared_consumers() {
+    explore(1, || {
+        let engine = without_workers(holding(30));
+        let mut publisher = engine.publisher();
+        send(&mut publisher, &[1, 2]).unwrap();
+        let workers = [(); 2].map(|()| {
+            let mut consumer = engine.share("q").unwrap();
+            spawn(&engine, move |_| consumer.recv().map(|job| (*job.payload().get_ref(), job.ack()).0).unwrap())
+        });
+        assert_eq!(workers.map(|worker| worker.join().unwrap()).iter().sum::<u32>(), 3);
+    });
+    explore(3, || {
+        let engine = without_workers(holding(2));
+        let mut consumer = engine.share("q").unwrap();
+        let publishing = publish_on_a_thread(&engine, 1);
+        consumer.recv().unwrap().ack();
+        publishing.join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn message_that_is_put_back_wakes_another_consumer_and_ends_once() {
+    explore(3, || {
+        let engine = without_workers(holding(2));
+        publish(&engine, 1).unwrap();
+        let (job, mut other) = (engine.share("q").unwrap().recv().unwrap(), engine.share("q").unwrap());
+        let dying = spawn(&engine, move |_| drop(job));
+        other.recv().unwrap().ack();
+        dying.join().unwrap();
+        let stats = engine.queue_stats("q").unwrap();
+        assert_eq!((stats.delivered, stats.requeued, stats.held, stats.depth), (1, 1, 0, 0));
+    });
+}
+
+#[test]
+fn rejected_message_ends_dead_lettered_or_dropped_as_its_queue_is_deleted() {
+    explore(2, || {
+        let engine = without_workers(holding(2).dead_letter_exchange("").dead_letter_key("dead"));
+        engine.declare_queue("dead").unwrap();
+        publish(&engine, 1).unwrap();
+        let job = engine.share("q").unwrap().recv().unwrap();
+        let rejecting = spawn(&engine, move |_| job.reject());
+        engine.delete_queue("q").unwrap();
+        rejecting.join().unwrap();
+        let stats = engine.stats();
+        assert_eq!((stats.dead_lettered + stats.dropped, stats.depth), (1, stats.dead_lettered));
+    });
+}
+
+#[test]
+fn shutdown_ends_a_waiting_shared_consumer() {
+    explore(3, || {
+        let engine = without_workers(holding(2));
+        let mut consumer = engine.share("q").unwrap();
+        let ending = spawn(&engine, |engine| engine.shutdown().unwrap());
+        assert_eq!(consumer.recv().err(), Some(RecvError::Closed));
+        ending.join().unwrap();
+    });
+}
+
+#[test]
+fn drain_sees_a_message_in_its_queue_or_with_its_consumer_until_the_work_is_done() {
+    explore(3, || {
+        let engine = without_workers(holding(2));
+        publish(&engine, 1).unwrap();
+        let (mut consumer, done) = (engine.share("q").unwrap(), Arc::new(AtomicU64::new(0)));
+        let _standing = consumer.clone();
+        let working = spawn(&done, move |done| {
+            let job = consumer.try_recv().unwrap();
+            done.store(1, Relaxed);
+            job.ack();
+        });
+        assert!(engine.core().left_at_rest(1).is_none() || done.load(Relaxed) == 1);
+        working.join().unwrap();
+    });
+    explore(3, || {
+        let engine = without_workers(holding(2));
+        publish(&engine, 1).unwrap();
+        let (mut consumer, done) = (engine.consume("q").unwrap(), Arc::new(AtomicU64::new(0)));
+        let working = spawn(&done, move |done| {
+            drop(consumer.try_recv());
+            done.store(1, Relaxed);
+            (consumer.try_recv().err(), consumer)
+        });
+        assert!(engine.core().left_at_rest(1).is_none() || done.load(Relaxed) == 1);
+        working.join().unwrap();
     });
 }

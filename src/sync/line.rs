@@ -58,19 +58,20 @@ impl Line {
     }
 
     /// A wake-up may have been spent on the leaver. So another is woken if `available`, the number who could go on now,
-    /// is more than are awake.
-    pub(crate) fn leave(&self, ticket: Ticket, available: impl FnOnce() -> u64) {
+    /// is more than are awake. Returns how many rounds before its turn it leaves.
+    pub(crate) fn leave(&self, ticket: Ticket, available: impl FnOnce() -> u64) -> u64 {
         let mut waiters = lock(&self.waiters);
         if waiters.all.first() == Some(&ticket) {
             waiters.round = waiters.round.max(ticket.round);
         }
         waiters.all.remove(&ticket);
         let _unused = waiters.asleep.remove(&ticket);
-        let awake = waiters.all.len() - waiters.asleep.len();
+        let (awake, early) = (waiters.all.len() - waiters.asleep.len(), ticket.round.saturating_sub(waiters.round));
         self.unlock(waiters);
         if self.has_sleepers() && available() > awake as u64 {
             self.wake(1);
         }
+        early
     }
 
     #[inline]

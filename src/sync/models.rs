@@ -8,10 +8,10 @@
 
 use super::atomic::AtomicBool;
 use super::atomic::Ordering::Relaxed;
-use super::{Bell, Board, Claim, Pool, Roster, Signal, Stack, Ticket, Unique, Wait, Waiters, thread};
+use super::{Bell, Biased, Board, Cursor, Item, Line, List, ReadySet, Run, Signal, Unique, Wait, epoch, fence, thread};
 use loom::alloc::Track;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::Poll;
 
 /// Runs `race` in every order that takes at most so many pre-emptions.
 pub(crate) fn explore(preemptions: usize, race: impl Fn() + Send + Sync + 'static) {
@@ -19,7 +19,10 @@ pub(crate) fn explore(preemptions: usize, race: impl Fn() + Send + Sync + 'stati
     model.preemption_bound.get_or_insert(preemptions);
     model.max_branches = 10_000;
     // The model's first thread has too small a stack.
-    model.check(move || spawn(&race, |race| race()).join().unwrap());
+    model.check(move || {
+        drop(epoch::pin());
+        spawn(&race, |race| race()).join().unwrap();
+    });
 }
 
 /// The caller keeps `shared` alive, as loom would not see what orders its drop on another thread.
@@ -31,200 +34,211 @@ pub(crate) fn spawn<S: Send + Sync + 'static, R: Send + 'static>(
     thread::Builder::new().spawn(move || work(&shared)).unwrap()
 }
 
-/// Sleeps until `is_ready`, calling `ask` to be woken.
-fn sleep_until(mut ask: impl FnMut(&Waker), is_ready: impl Fn() -> bool) {
-    Wait::Sleep.until(None, |waker| {
-        waker.into_iter().for_each(&mut ask);
-        if waker.is_some() && is_ready() { Poll::Ready(()) } else { Poll::Pending }
-    });
+fn ready_if(is_ready: bool) -> Poll<()> {
+    if is_ready { Poll::Ready(()) } else { Poll::Pending }
+}
+
+type Numbers = List<Track<u32>>;
+
+fn push(list: &Numbers, limit: u64, number: u32) -> bool {
+    list.push_before(limit, Item::One(Unique::new(|| Track::new(number)).share()), &epoch::pin()).is_ok()
+}
+
+fn pop_all(list: &Numbers) -> Vec<u32> {
+    let mut cursor = Cursor::default();
+    let number = |(_, item)| match item {
+        Item::<Track<u32>>::One(number) => *number.get_ref(),
+        Item::Run(_) => unreachable!("none was pushed"),
+    };
+    std::iter::from_fn(|| list.pop_before(u64::MAX, &mut cursor)).map(number).collect()
 }
 
 #[test]
-fn stack_gives_each_push_once_and_in_its_producers_order() {
-    explore(4, || {
-        let stack = Arc::new(Stack::default());
+fn list_gives_each_push_once_and_in_its_producers_order() {
+    explore(3, || {
+        let list = Arc::new(Numbers::new());
         let producers = [&[1, 2][..], &[3]]
-            .map(|items| spawn(&stack, move |stack| items.iter().for_each(|&item| stack.push(Track::new(item)))));
-        let mut taken = Vec::from_iter(stack.take_all().map(Track::into_inner));
-        producers.into_iter().for_each(|producer| producer.join().unwrap());
-        taken.extend(stack.take_all().map(Track::into_inner));
+            .map(|numbers| spawn(&list, move |list| numbers.iter().all(|&number| push(list, u64::MAX, number))));
+        let mut taken = pop_all(&list);
+        producers.into_iter().for_each(|producer| assert!(producer.join().unwrap()));
+        assert_eq!(list.tail(&epoch::pin()), 3);
+        taken.extend(pop_all(&list));
         assert!([[1, 2, 3], [1, 3, 2], [3, 1, 2]].iter().any(|order| taken == order), "{taken:?}");
     });
 }
 
 #[test]
-fn stack_shows_a_finished_push_wherever_another_is_paused() {
-    explore(4, || {
-        let stack = Arc::new(Stack::default());
-        let other = spawn(&stack, |stack| stack.push(Track::new("other")));
-        stack.push(Track::new("mine"));
-        assert!(stack.take_all().any(|item| *item.get_ref() == "mine"));
-        other.join().unwrap();
-    });
-}
-
-#[test]
-fn pool_gives_an_object_to_one_taker_at_most() {
-    explore(3, || {
-        let pool = Arc::new(Pool::new(1));
-        let [first, second] = [1, 2].map(|object| {
-            spawn(&pool, move |pool| {
-                pool.put(Track::new(object));
-                pool.take().map(Track::into_inner)
-            })
+fn list_shows_a_finished_push_wherever_another_is_paused() {
+    for earlier in 0..3 {
+        explore(4, move || {
+            let list = Arc::new(Numbers::new());
+            (0..earlier).for_each(|_| assert!(push(&list, u64::MAX, 0)));
+            let other = spawn(&list, |list| push(list, u64::MAX, 1));
+            push(&list, u64::MAX, 2);
+            assert!(pop_all(&list).contains(&2));
+            other.join().unwrap();
         });
-        assert_ne!(first.join().unwrap(), second.join().unwrap());
+    }
+}
+
+#[test]
+fn list_gives_each_item_to_one_of_two_consumers() {
+    explore(3, || {
+        let list = Arc::new(Numbers::new());
+        (1..=3).for_each(|number| assert!(push(&list, u64::MAX, number)));
+        let other = spawn(&list, pop_all);
+        let (mut cursor, mut singles) = (Cursor::default(), Vec::new());
+        while list.pop_singles(2, &mut cursor, &mut singles).is_some() {}
+        let mut taken = other.join().unwrap();
+        taken.extend(singles.iter().map(|number| number.get_ref()));
+        taken.sort_unstable();
+        assert_eq!(taken, [1, 2, 3]);
     });
 }
 
 #[test]
-fn claim_tells_its_holder_of_whoever_was_turned_away() {
+fn list_gives_several_items_at_once_as_they_were_written() {
+    explore(3, || {
+        let list = Arc::new(Numbers::new());
+        let producer = spawn(&list, |list| push(list, u64::MAX, 1) && push(list, u64::MAX, 2));
+        let mut singles = Vec::new();
+        list.pop_singles(2, &mut Cursor::default(), &mut singles);
+        assert!(singles.iter().map(|number| *number.get_ref()).eq((1..).take(singles.len())));
+        producer.join().unwrap();
+    });
+}
+
+#[test]
+fn list_keeps_racing_producers_within_a_limit() {
     explore(4, || {
-        let shared = Arc::new((Claim::new(()), AtomicBool::new(false)));
-        let visitor = spawn(&shared, |(claim, news)| {
+        let list = Arc::new(Numbers::new());
+        push(&list, 2, 0);
+        let other = spawn(&list, |list| push(list, 2, 1));
+        assert_ne!(push(&list, 2, 2), other.join().unwrap());
+    });
+}
+
+#[test]
+fn last_copy_comes_after_the_others_reads() {
+    explore(4, || {
+        let mut copies = Unique::new(|| Track::new(7)).split(2);
+        let (mine, theirs) = (copies.next().unwrap(), copies.next().unwrap());
+        let reader = spawn(&Arc::new(()), move |()| *theirs.get_ref());
+        if let Ok(mut last) = mine.try_unique() {
+            *last.get_mut() = 8;
+        }
+        assert_eq!(reader.join().unwrap(), 7);
+    });
+}
+
+#[test]
+fn run_drops_each_value_once_however_its_holders_leave() {
+    explore(3, || {
+        let mut holders = Run::split([1, 2].into_iter().map(|number| Unique::new(|| Track::new(number))), 3);
+        let [opening, dropping, mine] = [(); 3].map(|()| holders.next().unwrap());
+        let opener = spawn(&Arc::new(()), move |()| *opening.open().next().unwrap().get_ref());
+        let dropper = spawn(&Arc::new(()), move |()| *dropping.as_slice()[1].get_ref());
+        assert_eq!(*mine.as_slice()[1].get_ref(), 2);
+        drop(mine);
+        assert_eq!((opener.join().unwrap(), dropper.join().unwrap()), (1, 2));
+    });
+}
+
+#[test]
+fn biased_lock_keeps_its_owner_and_a_visitor_apart() {
+    for insists in [false, true] {
+        explore(4, move || {
+            let lock = Arc::new(Biased::new(0));
+            let add = |count: &mut u32| *count += 1;
+            let visitor = spawn(&lock, move |lock| if insists { Some(lock.visit(add)) } else { lock.try_visit(add) });
+            let mut claim = lock.claim().unwrap();
+            let mut entries = [(); 2].map(|()| lock.enter(&mut claim, add)).into_iter().flatten().count();
+            lock.disclaim(&mut claim);
+            entries += visitor.join().unwrap().into_iter().count();
+            assert_eq!(lock.visit(|count| *count), entries as u32);
+        });
+    }
+}
+
+#[test]
+fn biased_lock_passes_between_owners_and_between_visitors() {
+    explore(3, || {
+        let lock = Arc::new(Biased::new(0));
+        let own = |lock: &Biased<u32>| {
+            let mut claim = lock.claim()?;
+            let entered = lock.enter(&mut claim, |count| *count += 1);
+            lock.disclaim(&mut claim);
+            entered
+        };
+        let other = spawn(&lock, own);
+        assert!(own(&lock).is_some() | other.join().unwrap().is_some());
+        let other = spawn(&lock, |lock| lock.try_visit(|count| *count += 1));
+        assert!(lock.try_visit(|count| *count += 1).is_some() | other.join().unwrap().is_some());
+    });
+}
+
+#[test]
+fn signal_wakes_a_waiter_that_has_just_missed_the_news() {
+    explore(4, || {
+        let shared = Arc::new((Signal::default(), AtomicBool::new(false)));
+        let notifier = spawn(&shared, |(signal, news)| {
             news.store(true, Relaxed);
-            claim.try_with(|()| {}).is_none()
-        });
-        let (claim, news) = &*shared;
-        let was_wanted = claim.try_with(|()| {}) == Some(true);
-        assert!(!was_wanted || news.load(Relaxed));
-        assert_eq!(visitor.join().unwrap(), was_wanted);
-    });
-}
-
-#[test]
-fn shared_value_is_written_again_only_after_every_copy_was_read() {
-    explore(4, || {
-        let mut readers = Vec::new();
-        Unique::new(Track::new(7)).distribute(&[(); 3], |(), copy| {
-            readers.push(loom::thread::spawn(move || {
-                assert_eq!(*copy.get_ref(), 7);
-                copy.release().map(|mut last| *last.get_mut() = 8)
-            }));
-        });
-        assert_eq!(readers.into_iter().filter_map(|reader| reader.join().unwrap()).count(), 1);
-    });
-}
-
-#[test]
-fn shared_value_is_unique_only_once_its_clone_is_gone() {
-    explore(4, || {
-        let copy = Unique::new(Track::new(7)).share();
-        let clone = copy.clone();
-        let reader = loom::thread::spawn(move || assert_eq!(*clone.get_ref(), 7));
-        copy.try_unique().into_iter().for_each(|mut sole| *sole.get_mut() = 8);
-        reader.join().unwrap();
-    });
-}
-
-#[test]
-fn signal_wakes_its_owner_for_each_notifier() {
-    explore(3, || {
-        let shared = Arc::new((Signal::default(), [AtomicBool::new(false), AtomicBool::new(false)]));
-        let notifiers = [0, 1].map(|me| {
-            spawn(&shared, move |(signal, news)| {
-                news[me].store(true, Relaxed);
-                signal.notify();
-            })
+            signal.notify();
         });
         let (signal, news) = &*shared;
-        sleep_until(|waker| signal.arm(waker), || news.iter().all(|news| news.load(Relaxed)));
-        notifiers.into_iter().for_each(|notifier| notifier.join().unwrap());
+        Wait::Sleep.until(None, |waker| signal.poll(waker, || ready_if(news.load(Relaxed))));
+        notifier.join().unwrap();
     });
 }
 
+/// Two producers ring for one queue, and the consumer must hear of each even if the other is paused.
 #[test]
-fn waiters_all_wake() {
-    explore(2, || {
-        let shared = Arc::new((Waiters::default(), AtomicBool::new(false)));
-        let sleepers = [(); 2].map(|()| {
-            spawn(&shared, |(waiters, news)| {
-                let mut ticket = None;
-                sleep_until(|waker| waiters.enlist(ticket.insert(Ticket::new(waker.clone()))), || news.load(Relaxed));
-            })
+fn bell_is_heard_from_every_kind_of_seat() {
+    for seat in 0..3 {
+        explore(2, move || {
+            let board = Arc::new(Board::default());
+            let shared = Arc::new((Bell::new(), [(); 2].map(|()| AtomicBool::new(false))));
+            let mut ready = ReadySet::new(Arc::clone(&board));
+            ready.connect(&shared.0, seat);
+            ready.take_into(&mut Vec::new());
+            let producers = [0, 1].map(|me| {
+                spawn(&shared, move |(bell, news)| {
+                    let guard = epoch::pin();
+                    news[me].swap(true, Relaxed);
+                    fence::after_rmw();
+                    drop(bell.ring(&guard));
+                })
+            });
+            let mut heard = [false; 2];
+            let mut look = || {
+                let mut seats = Vec::new();
+                ready.take_into(&mut seats);
+                if seats.contains(&seat) {
+                    heard = shared.1.each_ref().map(|news| news.load(Relaxed));
+                }
+                ready_if(heard == [true; 2])
+            };
+            Wait::Sleep.sleep(None, |waker| board.signal.poll(Some(waker), &mut look));
+            producers.into_iter().for_each(|producer| producer.join().unwrap());
         });
-        let (waiters, news) = &*shared;
-        news.store(true, Relaxed);
-        waiters.wake_all();
-        sleepers.into_iter().for_each(|sleeper| sleeper.join().unwrap());
-    });
-}
-
-#[derive(Default)]
-struct Source {
-    bell: Bell,
-    has_work: AtomicBool,
-}
-
-impl Source {
-    fn announce_work(&self) {
-        self.has_work.store(true, Relaxed);
-        self.bell.ring();
-    }
-}
-
-impl AsRef<Bell> for &Source {
-    fn as_ref(&self) -> &Bell {
-        &self.bell
-    }
-}
-
-/// Returns whether anyone had a turn. A source leaves once its work has been found.
-fn serve_round(roster: &mut Roster<&Source>) -> bool {
-    let has_turns = roster.start_round() > 0;
-    while let Some((seat, source)) = roster.current() {
-        if source.has_work.load(Relaxed) {
-            roster.remove(seat);
-        }
-        roster.end_turn(false);
-    }
-    has_turns
-}
-
-fn serve_all(board: &Board, roster: &mut Roster<&Source>) {
-    while !roster.is_empty() {
-        let mut serve = || if serve_round(roster) { Poll::Ready(()) } else { Poll::Pending };
-        Wait::Sleep.until(None, |waker| board.poll(waker, &mut serve));
     }
 }
 
 #[test]
-fn roster_hears_two_bells_that_share_a_row() {
-    explore(2, || {
-        let (board, sources) = (Arc::<Board>::default(), Arc::<[Source; 2]>::default());
-        let mut roster = Roster::new(Arc::clone(&board));
-        sources.iter().for_each(|source| roster.add(source));
-        serve_round(&mut roster);
-        let ringers = [0, 1].map(|me| spawn(&sources, move |sources| sources[me].announce_work()));
-        serve_all(&board, &mut roster);
-        ringers.into_iter().for_each(|ringer| ringer.join().unwrap());
-    });
-}
-
-#[test]
-fn roster_hears_a_bell_whose_bits_are_still_set() {
-    explore(4, || {
-        let (board, source) = (Arc::<Board>::default(), Arc::<Source>::default());
-        let mut roster = Roster::new(Arc::clone(&board));
-        roster.add(&*source);
-        serve_round(&mut roster);
-        source.bell.ring();
-        let ringer = spawn(&source, Source::announce_work);
-        serve_all(&board, &mut roster);
-        ringer.join().unwrap();
-    });
-}
-
-#[test]
-fn roster_finds_the_work_of_a_source_that_rings_as_it_is_seated() {
-    explore(4, || {
-        let (board, source) = (Arc::<Board>::default(), Arc::<Source>::default());
-        let ringer = spawn(&source, Source::announce_work);
-        // Seating is invisible to loom, which needs a step here that it can order against the ringer's.
-        source.has_work.load(Relaxed);
-        let mut roster = Roster::new(Arc::clone(&board));
-        roster.add(&*source);
-        serve_all(&board, &mut roster);
-        ringer.join().unwrap();
+fn line_wakes_a_waiter_while_another_has_its_lock() {
+    explore(3, || {
+        let shared = Arc::new((Line::default(), AtomicBool::new(false)));
+        let wait = |(line, news): &(Line, AtomicBool)| {
+            let mut ticket = None;
+            Wait::Sleep.sleep(None, |waker| {
+                ticket = Some(line.wait(ticket, 1, waker));
+                ready_if(news.load(Relaxed))
+            });
+            line.leave(ticket.unwrap(), || 0);
+        };
+        let waiters = [(); 2].map(|()| spawn(&shared, wait));
+        shared.1.store(true, Relaxed);
+        shared.0.wake_all();
+        waiters.into_iter().for_each(|waiter| waiter.join().unwrap());
     });
 }

@@ -46,7 +46,7 @@ impl Signal {
 
     #[inline]
     pub(crate) fn disarm(&self) {
-        self.is_armed.store(false, Relaxed);
+        self.is_armed.swap(false, Relaxed);
     }
 
     /// The caller must then look once more for the news.
@@ -54,8 +54,8 @@ impl Signal {
     pub(crate) fn arm(&self, waker: &Waker) {
         self.waker.register(waker);
         // Release: pairs with the Acquire in `take`, which must find the waker.
-        self.is_armed.store(true, Release);
-        fence::full();
+        self.is_armed.swap(true, Release);
+        fence::after_rmw();
     }
 
     /// The wake-up, if the waiter sleeps. The caller has fenced since writing its news.

@@ -31,12 +31,88 @@ pub(crate) mod thread {
         current().1.wait();
     }
 
+    pub(crate) fn park_timeout(_: std::time::Duration) {
+        yield_now();
+    }
+
     pub(crate) enum Builder {}
 
     impl Builder {
         #[expect(clippy::new_ret_no_self, reason = "it is called in place of the standard one")]
         pub(crate) fn new() -> loom::thread::Builder {
             loom::thread::Builder::new().stack_size(STACK_SIZE)
+        }
+    }
+}
+
+/// Loom does not see this lock, so it orders nothing.
+#[derive(Default)]
+pub(crate) struct AtomicWaker(std::sync::Mutex<Option<std::task::Waker>>);
+
+impl AtomicWaker {
+    pub(crate) fn register(&self, waker: &std::task::Waker) {
+        *self.0.lock().unwrap() = Some(waker.clone());
+    }
+
+    pub(crate) fn take(&self) -> Option<std::task::Waker> {
+        self.0.lock().unwrap().take()
+    }
+}
+
+/// Guards that order what crossbeam's do. What is retired is kept until the model ends.
+pub(crate) mod epoch {
+    use loom::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+    use loom::sync::atomic::{AtomicUsize, fence};
+    use std::sync::{Arc, Mutex};
+
+    #[derive(Default)]
+    struct Collector {
+        /// How many guards each thread has.
+        threads: [AtomicUsize; loom::MAX_THREADS],
+        threads_seen: Mutex<usize>,
+        retired: Mutex<Vec<Box<dyn FnOnce() + Send>>>,
+    }
+
+    loom::lazy_static!(static ref COLLECTOR: Arc<Collector> = Arc::default(););
+    loom::thread_local!(static THREAD: usize = {
+        let collector = Arc::clone(&COLLECTOR);
+        let mut seen = collector.threads_seen.lock().unwrap();
+        *seen += 1;
+        *seen - 1
+    });
+
+    pub(crate) struct Guard(usize);
+
+    impl Guard {
+        pub(crate) fn defer(&self, free: impl FnOnce() + Send + 'static) {
+            COLLECTOR.retired.lock().unwrap().push(Box::new(free));
+        }
+    }
+
+    impl Drop for Guard {
+        fn drop(&mut self) {
+            if !std::thread::panicking() {
+                COLLECTOR.threads[self.0].fetch_sub(1, Release);
+            }
+        }
+    }
+
+    pub(crate) fn pin() -> Guard {
+        let thread = THREAD.with(|&thread| thread);
+        if COLLECTOR.threads[thread].fetch_add(1, Relaxed) == 0 {
+            fence(SeqCst);
+        }
+        Guard(thread)
+    }
+
+    pub(crate) fn collect() {}
+
+    pub(crate) fn synchronize() {
+        fence(SeqCst);
+        for guards in &COLLECTOR.threads {
+            while guards.load(Acquire) > 0 {
+                loom::thread::yield_now();
+            }
         }
     }
 }
@@ -48,14 +124,6 @@ pub(crate) mod rtrb {
     use loom::sync::atomic::Ordering::{Acquire, Release};
     use std::collections::VecDeque;
     use std::sync::{Arc, Mutex};
-
-    pub(crate) mod chunks {
-        #[derive(Debug)]
-        pub(crate) enum ChunkError {
-            TooFewSlots(usize),
-        }
-    }
-    use chunks::ChunkError;
 
     pub(crate) struct RingBuffer<T> {
         /// Loom does not see this lock, so only the positions order anything.
@@ -70,14 +138,13 @@ pub(crate) mod rtrb {
         pub(crate) fn new(capacity: usize) -> (Producer<T>, Consumer<T>) {
             let (items, written, read) = Default::default();
             let ring = Arc::new(Self { items, capacity, written, read });
-            (Producer { ring: Arc::clone(&ring), written: 0, seen_read: 0 }, Consumer { ring, read: 0 })
+            (Producer { ring: Arc::clone(&ring), written: 0 }, Consumer { ring, read: 0 })
         }
     }
 
     pub(crate) struct Producer<T> {
         ring: Arc<RingBuffer<T>>,
         written: usize,
-        seen_read: usize,
     }
 
     impl<T> Producer<T> {
@@ -85,24 +152,16 @@ pub(crate) mod rtrb {
             self.ring.capacity + self.ring.read.load(Acquire) - self.written
         }
 
-        pub(crate) fn write_chunk_uninit(&mut self, wanted: usize) -> Result<&mut Self, ChunkError> {
-            if self.ring.capacity + self.seen_read - self.written < wanted {
-                self.seen_read = self.ring.read.load(Acquire);
+        pub(crate) fn push(&mut self, item: T) -> Result<(), ()> {
+            let mut items = self.ring.items.lock().unwrap();
+            if items.len() == self.ring.capacity {
+                return Err(());
             }
-            let free = self.ring.capacity + self.seen_read - self.written;
-            if free < wanted { Err(ChunkError::TooFewSlots(free)) } else { Ok(self) }
-        }
-
-        pub(crate) fn fill_from_iter(&mut self, items: impl IntoIterator<Item = T>) {
-            for item in items {
-                self.ring.items.lock().unwrap().push_back(item);
-                self.written += 1;
-            }
+            items.push_back(item);
+            drop(items);
+            self.written += 1;
             self.ring.written.store(self.written, Release);
-        }
-
-        pub(crate) fn push(&mut self, item: T) -> Result<(), ChunkError> {
-            self.write_chunk_uninit(1).map(|chunk| chunk.fill_from_iter([item]))
+            Ok(())
         }
     }
 
@@ -117,29 +176,11 @@ pub(crate) mod rtrb {
         }
 
         /// There must be so many.
-        pub(crate) fn read_chunk(&mut self, count: usize) -> Result<impl IntoIterator<Item = T>, ChunkError> {
-            Ok(ReadChunk { end: self.read + count, consumer: self })
-        }
-    }
-
-    /// Hands its slots back when it is dropped.
-    struct ReadChunk<'a, T> {
-        consumer: &'a mut Consumer<T>,
-        end: usize,
-    }
-
-    impl<T> Iterator for ReadChunk<'_, T> {
-        type Item = T;
-
-        fn next(&mut self) -> Option<T> {
-            let Consumer { ring, read } = self.consumer;
-            (*read < self.end).then(|| *read += 1).and_then(|()| ring.items.lock().unwrap().pop_front())
-        }
-    }
-
-    impl<T> Drop for ReadChunk<'_, T> {
-        fn drop(&mut self) {
-            self.consumer.ring.read.store(self.consumer.read, Release);
+        pub(crate) fn read_chunk(&mut self, count: usize) -> Result<Vec<T>, ()> {
+            let chunk = self.ring.items.lock().unwrap().drain(..count).collect();
+            self.read += count;
+            self.ring.read.store(self.read, Release);
+            Ok(chunk)
         }
     }
 }

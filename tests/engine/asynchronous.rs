@@ -104,3 +104,40 @@ fn the_newest_waker_is_the_one_woken() {
         })
     });
 }
+
+#[test]
+fn loops_that_never_have_to_wait_still_let_timers_run() {
+    on_every_layout(|builder| {
+        let lossy = holding(4).overflow(leveret::Overflow::DropHead);
+        let engine = start(builder, &[("a", lossy.clone()), ("b", lossy.clone()), ("shared", lossy)]);
+        let (mut a, mut b, mut shared) = (engine.consume("a")?, engine.consume("b")?, engine.share("shared")?);
+        let mut publisher = engine.publisher();
+        let refill = || assert!(engine.try_publish("amq.fanout", "", ()).is_ok());
+        tokio::runtime::Builder::new_current_thread().enable_time().build()?.block_on(async {
+            until_timer(async || _ = publisher.publish_async("", "nowhere", ()).await).await;
+            until_timer(async || _ = engine.publish_async("", "nowhere", ()).await).await;
+            until_timer(async || _ = publisher.send_batch_async(&mut vec![Message::new("", "a", ())]).await).await;
+            until_timer(async || {
+                refill();
+                shared.recv_async().await.unwrap().ack();
+            })
+            .await;
+            until_timer(async || {
+                refill();
+                tokio::select! { _ = a.next() => {}, _ = b.recv_batch_async(2) => {} }
+            })
+            .await;
+        });
+        Ok(())
+    });
+}
+
+/// Repeats a step until a timer on the same thread has fired.
+async fn until_timer(mut step: impl AsyncFnMut()) {
+    let endless = async {
+        loop {
+            step().await;
+        }
+    };
+    assert!(tokio::time::timeout(MOMENT, endless).await.is_err());
+}

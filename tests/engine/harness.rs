@@ -138,3 +138,30 @@ pub fn make_busy<T: Default>(engine: &Engine<T>, publisher: &mut Publisher<T>) {
         (0..500).for_each(|_| assert!(publisher.publish("amq.match", "", T::default()).is_ok()));
     }
 }
+
+/// How many times as many seeds the random tests run as usual.
+pub fn seeds() -> u64 {
+    std::env::var("LEVERET_SEEDS").map_or(1, |factor| factor.parse().unwrap())
+}
+
+#[cfg(target_os = "linux")]
+pub fn this_task() -> std::path::PathBuf {
+    std::fs::canonicalize("/proc/thread-self").unwrap()
+}
+
+/// Waits until these threads have all slept for a while without being woken once.
+#[cfg(target_os = "linux")]
+pub fn assert_never_scheduled(tasks: &[std::path::PathBuf]) {
+    let switches = |task: &std::path::PathBuf| {
+        let status = std::fs::read_to_string(task.join("status")).unwrap();
+        let switches: String = status.lines().filter(|line| line.contains("ctxt_switches")).collect();
+        status.contains("S (sleeping)").then_some(switches)
+    };
+    let asleep = || tasks.iter().map(switches).collect::<Option<Vec<_>>>();
+    wait_until(|| {
+        let before = asleep();
+        // What is under test is that nothing happens, so there is no condition to wait for.
+        thread::sleep(MOMENT * 50);
+        before.is_some() && before == asleep()
+    });
+}

@@ -4,6 +4,8 @@ mod asynchronous;
 mod back_pressure;
 mod consuming;
 mod ends;
+mod expiry;
+mod handles;
 mod harness;
 #[path = "../support/heap.rs"]
 mod heap;
@@ -13,3 +15,4 @@ mod progress;
 mod publishing;
 mod regressions;
 mod stress;
+mod work_queues;

@@ -101,28 +101,17 @@ fn idle_and_held_back_threads_are_never_scheduled() {
     with_workers(&[2], |builder| {
         let tasks = Arc::new(Mutex::new(Vec::new()));
         let log = tasks.clone();
-        let enrol = move || log.lock().unwrap().push(std::fs::canonicalize("/proc/thread-self").unwrap());
+        let enrol = move || log.lock().unwrap().push(this_task());
         let hook = enrol.clone();
         let engine = start(builder.on_worker_start(move |_| hook()), &[("empty", roomy()), ("full", holding(1))]);
         let (mut publisher, mut consumer) = (engine.publisher(), engine.consume("empty")?);
         fill(&mut publisher, "full");
 
-        let activity = |task: &std::path::PathBuf| {
-            let status = std::fs::read_to_string(task.join("status")).unwrap();
-            let switches: String = status.lines().filter(|line| line.contains("ctxt_switches")).collect();
-            status.contains("S (sleeping)").then_some(switches)
-        };
-        let asleep =
-            || tasks.lock().unwrap().iter().map(activity).collect::<Option<Vec<_>>>().filter(|all| all.len() == 4);
         thread::scope(|scope| {
             scope.spawn(|| (enrol(), publisher.publish("", "full", 0).is_err()));
             scope.spawn(|| (enrol(), consumer.recv().is_err()));
-            wait_until(|| {
-                let before = asleep();
-                // What is under test is that nothing happens, so there is no condition to wait for.
-                thread::sleep(MOMENT * 50);
-                before.is_some() && before == asleep()
-            });
+            wait_until(|| tasks.lock().unwrap().len() == 4);
+            assert_never_scheduled(&tasks.lock().unwrap());
             Ok(engine.shutdown()?)
         })
     });
@@ -143,6 +132,57 @@ fn a_queue_keeps_alive_only_its_own_payloads() {
         wait_until(|| census.alive() == 100);
         engine.delete_queue("unread")?;
         wait_until(|| census.alive() == 0);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_payload_goes_with_its_last_copy_which_can_be_moved_out() {
+    on_every_layout(|builder| {
+        let engine = start(builder.ring_size(256), &[("a", roomy()), ("b", roomy()), ("c", roomy())]);
+        let ([mut a, mut b, mut c], census) =
+            (["a", "b", "c"].map(|it| engine.consume(it).unwrap()), Census::default());
+        let mut publisher = engine.publisher();
+        publisher.send_batch(&mut (0..256).map(|_| Message::new("amq.fanout", "", census.payload())).collect())?;
+        publisher.flush()?;
+
+        while a.try_recv_batch(1_000).is_ok() {}
+        assert_eq!(b.try_iter().take(200).count(), 200);
+        for gone in 1..=200 {
+            assert!(c.try_recv()?.try_into_payload().is_ok());
+            assert_eq!(census.alive(), 256 - gone);
+        }
+        assert_eq!((engine.purge("b")?, c.try_recv_batch(55)?.len()), (56, 55));
+        assert_eq!((census.alive(), b.try_recv().is_err()), (1, true));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_waker_that_shuts_the_engine_down_or_panics_hangs_nobody() {
+    struct Acting(Box<dyn Fn() + Send + Sync>);
+
+    impl std::task::Wake for Acting {
+        fn wake(self: Arc<Self>) {
+            self.0();
+        }
+    }
+
+    on_every_layout(|builder| {
+        let engine = start(builder, &[("a", roomy()), ("b", roomy())]);
+        let (mut a, mut b) = (engine.consume("a")?, engine.consume("b")?);
+        let mut wait_with = |action: Box<dyn Fn() + Send + Sync>| {
+            a.try_iter().count();
+            assert!(a.poll_recv(&mut std::task::Context::from_waker(&Arc::new(Acting(action)).into())).is_pending());
+        };
+        let receiving = thread::spawn(move || b.iter().count());
+        wait_with(Box::new(|| panic!("a waker failed")));
+        let mut publisher = engine.publisher();
+        assert!(thread::spawn(move || publisher.publish("amq.fanout", "", 0)).join().is_err());
+        let same_engine = engine.clone();
+        wait_with(Box::new(move || same_engine.shutdown().unwrap()));
+        engine.publish("amq.fanout", "", 1)?;
+        assert_eq!(receiving.join().unwrap(), 2);
         Ok(())
     });
 }

@@ -92,7 +92,7 @@ fn publish(engine: &Engine<Payload>, shape: Shape, me: usize, ledger: &Arc<Ledge
             Err(refusal) => assert!(refusal.is_full(), "{refusal}"),
             Ok(()) => {}
         }
-        if rng.random_ratio(1, shape.lifetime) {
+        if rng.random_ratio(1, shape.lifetime * 10) {
             // The flush keeps the successor's messages behind this one's.
             publisher.flush().unwrap();
             publisher = engine.publisher();
@@ -162,10 +162,10 @@ fn consume(engine: &Engine<Payload>, shape: Shape, me: usize) -> [u64; QUEUES.le
 }
 
 /// Declares, binds, purges and deletes a queue that takes some of the traffic.
-fn churn(engine: &Engine<Payload>, running: &AtomicBool) -> Outcome {
+fn churn(engine: &Engine<Payload>, capacity: usize, running: &AtomicBool) -> Outcome {
     for round in (0_u64..).take_while(|_| running.load(Relaxed)) {
         let pattern = format!("all.{round}.#");
-        engine.declare_queue_with("passing", holding(8))?;
+        engine.declare_queue_with("passing", holding(capacity))?;
         engine.bind("amq.topic", "passing", "#.c")?;
         engine.bind("amq.topic", "all", &pattern)?;
         thread::yield_now();
@@ -190,7 +190,7 @@ fn run(shape: Shape, watch: impl FnOnce(&Engine<Payload>)) -> u64 {
         let spawn_publisher = |(me, ledger)| scope.spawn(move || publish(engine, shape, me, ledger));
         let publishers: Vec<_> = ledgers.iter().enumerate().map(spawn_publisher).collect();
         let consumers = [0, 1].map(|me| scope.spawn(move || consume(engine, shape, me)));
-        scope.spawn(|| churn(engine, &running).unwrap());
+        scope.spawn(|| churn(engine, shape.capacity.max(8), &running).unwrap());
         watch(engine);
         engine.shutdown().unwrap();
         running.store(false, Relaxed);
@@ -226,19 +226,19 @@ fn run(shape: Shape, watch: impl FnOnce(&Engine<Payload>)) -> u64 {
 
 #[test]
 fn nothing_is_lost_doubled_reordered_or_leaked() {
-    for seed in 0..25 * std::env::var("LEVERET_SEEDS").map_or(1, |factor| factor.parse().unwrap()) {
+    for seed in 0..50 * seeds() {
         let rng = &mut SmallRng::seed_from_u64(seed);
         let shape = Shape {
             seed,
             publishers: [1, 2, 3, 8, 16][seed as usize % 5],
             workers: seed as usize / 5 % 5,
             ring: *[1, 2, 8, 256].choose(rng).unwrap(),
-            capacity: *[1, 2, 16, 1_000].choose(rng).unwrap(),
+            capacity: *[1, 2, 16, 1_000, 1_100, 5_000, 50_000].choose(rng).unwrap(),
             batch: *[1, 5, 300].choose(rng).unwrap(),
             lifetime: *[3, 100].choose(rng).unwrap(),
         };
         // Through a ring of one, each message costs a turn of the scheduler.
-        let messages = rng.random_range(0..(300 * shape.ring.min(shape.capacity)).min(5_000)) as u64;
+        let messages = rng.random_range(0..(600 * shape.ring.min(shape.capacity)).min(10_000)) as u64;
         watched(format!("{shape:?}"), PATIENCE, move || {
             run(shape, |engine| wait_until(|| engine.stats().published >= messages));
             Ok(())

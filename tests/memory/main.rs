@@ -196,3 +196,23 @@ fn a_drained_queue_forgets_its_backlog_and_a_dropped_engine_everything() -> Resu
     assert_heap_returns_to(before_engine);
     Ok(())
 }
+
+#[test]
+fn an_idle_publisher_keeps_a_few_kilobytes() -> Result<(), Box<dyn std::error::Error>> {
+    let _turn = alone();
+    let engine = Engine::start()?;
+    engine.declare_queue("q")?;
+    engine.bind("amq.topic", "q", "*.0")?;
+    let mut publishers = Vec::new();
+    for batch in [300, 16_384].repeat(4) {
+        let (mut publisher, keys) = (engine.publisher(), Vec::from_iter((0..batch).map(|it| format!("{it}.{it}"))));
+        publisher.send_batch(&mut keys.iter().map(|key| leveret::Message::new("amq.topic", key, ())).collect())?;
+        publishers.push(publisher);
+    }
+    engine.drain();
+    let (count, with_them) = (publishers.len(), heap::live_bytes());
+    drop(publishers);
+    let kept = with_them.saturating_sub(heap::live_bytes()) / count;
+    assert!(kept < 4096, "{kept} bytes each");
+    Ok(())
+}

@@ -52,7 +52,7 @@ impl<T> Drop for Waiting<'_, T> {
     #[inline]
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            self.line.leave(ticket, || self.queue.rough_depth());
+            self.line.leave(ticket, || self.queue.depth());
         }
     }
 }

@@ -18,6 +18,9 @@ use std::{sync::Arc, time::Instant};
 /// one that is paused holds up nobody.
 const DEFERRALS: u8 = if cfg!(leveret_loom) { 0 } else { 3 };
 
+/// The most rounds that a publisher sits out.
+const MOST_LEAD: u64 = 4096;
+
 /// Why an attempt has left a message with the caller.
 pub(super) enum Stop<T> {
     Refused(Refusal),
@@ -86,7 +89,7 @@ pub(super) struct Place<T> {
 pub(super) struct Turn<'a, T> {
     pub(super) core: &'a Core<T>,
     pub(super) place: Option<Place<T>>,
-    /// How many messages the publisher has got in while others waited, since it last joined a line.
+    /// By how many messages the publisher is ahead of those whom it has kept waiting.
     pub(super) lead: &'a mut u64,
 }
 
@@ -190,7 +193,7 @@ impl<'a, T> Turn<'a, T> {
         }
         let earlier = self.place.as_ref().and_then(|place| place.ticket);
         let turns_had = match &obstacle {
-            Obstacle::Queue(queue, _) => std::mem::take(self.lead).min(queue.limits.capacity),
+            Obstacle::Queue(..) => std::mem::take(self.lead).min(MOST_LEAD),
             _ => 1,
         };
         let ticket = obstacle.line(self.core).map(|line| line.wait(earlier, turns_had, waker));
@@ -248,7 +251,7 @@ impl<'a, T> Turn<'a, T> {
                 if was_first {
                     queue.keep_place(false);
                 }
-                queue.extras().publishers.leave(ticket, || queue.rough_room());
+                *self.lead += queue.extras().publishers.leave(ticket, || queue.rough_room());
             }
             Some(Place { obstacle: Obstacle::Engine, ticket: Some(ticket), .. }) => {
                 let budget = &self.core.budget;

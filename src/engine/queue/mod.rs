@@ -97,7 +97,8 @@ impl<T> Queue<T> {
             extras: OnceLock::new(),
         };
         // It will count what it drops, and must not wait for another thread to allocate the counters then.
-        if !limits.blocks() {
+        // Loom cannot see how a `OnceLock` publishes them.
+        if !limits.blocks() || cfg!(leveret_loom) {
             queue.extras();
         }
         queue
@@ -142,16 +143,15 @@ impl<T> Queue<T> {
         self.list.head() + self.outflow.extra.load(Relaxed)
     }
 
-    /// It can be a little too low while, or just after, producers race.
-    #[inline]
-    pub(super) fn rough_depth(&self) -> u64 {
-        let outflow = self.outflow();
-        self.inflow().saturating_sub(outflow)
+    pub(super) fn depth(&self) -> u64 {
+        self.unbalanced_stats().depth
     }
 
+    /// It can be a little too high while, or just after, producers race.
     #[inline]
     pub(super) fn rough_room(&self) -> u64 {
-        if self.is_too_heavy() { 0 } else { self.limits.capacity.saturating_sub(self.rough_depth()) }
+        let outflow = self.outflow();
+        if self.is_too_heavy() { 0 } else { (self.limits.capacity + outflow).saturating_sub(self.inflow()) }
     }
 
     pub(super) fn stats(&self) -> QueueStats {
