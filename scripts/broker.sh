@@ -69,15 +69,17 @@ make_certificates() {
 
 configure() {
     make_certificates 2>openssl.out || { cat openssl.out >&2; exit 1; }
-    echo '[rabbitmq_consistent_hash_exchange].' >plugins
+    echo '[rabbitmq_consistent_hash_exchange, rabbitmq_auth_mechanism_ssl].' >plugins
     cat >rabbitmq.conf <<CONF
 listeners.tcp.1 = 127.0.0.1:$port
 listeners.ssl.1 = 127.0.0.1:$tls_port
 ssl_options.cacertfile = $run/ca.pem
 ssl_options.certfile = $run/server.pem
 ssl_options.keyfile = $run/server.key
-ssl_options.verify = verify_none
+ssl_options.verify = verify_peer
 ssl_options.fail_if_no_peer_cert = false
+auth_mechanisms.1 = PLAIN
+auth_mechanisms.2 = EXTERNAL
 distribution.listener.interface = 127.0.0.1
 CONF
     if [[ $first_port != "$port" ]]; then

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::load::{run, sweep};
+use crate::load::{run, simulate, sweep};
 use crate::provenance::without_credentials;
 use crate::{bench, check, compare, diff, graph, interrupt, presets, route, terminal};
 
@@ -19,6 +19,7 @@ Examples:
   leveret run                                    A short load test of a built-in preset
   leveret run definitions.json -r 100k -z 30s    Your RabbitMQ export at a fixed rate
   leveret sweep definitions.json --max-p99 1ms   The highest rate within a latency limit
+  leveret simulate scenario.toml                 What backs up, and how many consumers it needs
   leveret check definitions.json                 Mistakes in the topology
   leveret diff old.json new.json                 What a change would route differently
   leveret route definitions.json -e orders -k order.eu.created --explain
@@ -39,12 +40,17 @@ enum Command {
     Run(run::Args),
     /// Repeat a run over rates, worker counts or sizes
     Sweep(sweep::Args),
+    /// Play a scenario in simulated time: what backs up, for how long, and how many consumers it needs
+    Simulate(simulate::Args),
     Bench(bench::Args),
     Route(route::Args),
     Check(check::Args),
     Diff(diff::Args),
     Graph(graph::Args),
     Compare(compare::Args),
+    /// Remove what a killed run left on a broker
+    #[cfg(feature = "amqp")]
+    Clean(crate::load::clean::Args),
     /// List the built-in topologies
     Presets,
     /// Print a completion script for a shell
@@ -83,6 +89,9 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Presets => presets::execute(),
         Command::Run(args) => run::execute(args),
         Command::Sweep(args) => sweep::execute(args),
+        Command::Simulate(args) => simulate::execute(args),
+        #[cfg(feature = "amqp")]
+        Command::Clean(args) => crate::load::clean::execute(args),
         Command::Completions { shell } => print_completions(shell),
     }
 }

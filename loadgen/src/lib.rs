@@ -23,6 +23,7 @@ pub mod route;
 pub mod run;
 pub mod scenario;
 pub mod search;
+pub mod simulate;
 pub mod source;
 pub mod suggest;
 pub mod sweep;

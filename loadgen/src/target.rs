@@ -11,7 +11,7 @@ use crate::traffic::Purpose;
 pub enum Target {
     Engine,
     #[cfg(feature = "amqp")]
-    Broker(Box<amqp::Cluster>),
+    Broker(amqp::Cluster, Box<amqp::BrokerArgs>),
 }
 
 impl Target {
@@ -24,7 +24,7 @@ impl Target {
         match self {
             Self::Engine => run::follow(plan, settings),
             #[cfg(feature = "amqp")]
-            Self::Broker(cluster) => amqp::follow(cluster, plan, settings),
+            Self::Broker(cluster, args) => amqp::follow(cluster, args, plan, settings),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// Longer than any run, and short enough that nanoseconds fit 64 bits with room to add.
-const LONGEST: Duration = Duration::from_secs(366 * 24 * 60 * 60);
+pub const LONGEST: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
 /// Reads `500us`, `1.5s` or `2m`. A bare number is refused, since its unit is anyone's guess.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
@@ -41,6 +41,19 @@ pub fn short(number: f64) -> String {
 /// `1_234_567.0` nanoseconds as `1.23 ms`.
 pub fn nanoseconds(ns: f64) -> String {
     scaled(ns, &[" ns", " µs", " ms", " s"])
+}
+
+/// `0.25` seconds as `250 ms`, and `754.0` as `12m 34s`.
+pub fn seconds(seconds: f64) -> String {
+    let whole = seconds.round() as u64;
+    let ((large, large_unit), (small, small_unit)) = match whole {
+        _ if seconds == 0.0 => return "0".into(),
+        ..120 => return nanoseconds(seconds * 1e9),
+        120..3600 => ((whole / 60, "m"), (whole % 60, "s")),
+        3600..172_800 => ((whole / 3600, "h"), (whole / 60 % 60, "m")),
+        _ => ((whole / 86_400, "d"), (whole / 3600 % 24, "h")),
+    };
+    if small == 0 { format!("{large}{large_unit}") } else { format!("{large}{large_unit} {small}{small_unit}") }
 }
 
 /// Three significant digits, in the largest of `units` (each a thousand of the last) that keeps the number above one.
@@ -84,5 +97,6 @@ mod tests {
     fn figures_keep_three_digits() {
         assert_eq!([0.0, 2.5, 999.0, 999.6, 12_345_678.0].map(short), ["0", "2.50", "999", "1.00k", "12.3M"]);
         assert_eq!([87.0, 1_234_567.0, 5e12].map(nanoseconds), ["87 ns", "1.23 ms", "5000 s"]);
+        assert_eq!([0.0, 0.25, 754.0, 3600.0, 2e5].map(seconds), ["0", "250 ms", "12m 34s", "1h", "2d 7h"]);
     }
 }

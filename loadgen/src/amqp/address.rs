@@ -5,6 +5,8 @@ use std::fmt;
 use anyhow::{Context, Result, anyhow, ensure};
 use lapin::uri::{AMQPScheme, AMQPUri};
 
+use super::tls::TlsFiles;
+
 /// A `--uri` as typed. Taking one cannot fail, because the argument parser would quote it in its error.
 #[derive(Clone)]
 pub struct SecretUri(String);
@@ -23,7 +25,10 @@ impl fmt::Debug for SecretUri {
 
 /// One node. It displays as scheme, host and port.
 #[derive(Debug)]
-pub struct Address(AMQPUri);
+pub struct Address {
+    uri: AMQPUri,
+    pub tls: TlsFiles,
+}
 
 impl Address {
     /// Reads each URI; one value may hold several, with white space between. A blank value holds none.
@@ -31,18 +36,21 @@ impl Address {
         let uris = values.iter().flat_map(|value| value.0.split_whitespace());
         (1..)
             .zip(uris)
-            .map(|(place, uri)| {
-                Self::parse(uri).with_context(|| {
+            .map(|(place, text)| {
+                let uri = Self::parse(text).with_context(|| {
                     format!(
                         "broker URI {place} is not like amqp://user:password@host:5672/vhost \
                          (percent-encode spaces and / ? # @ within its parts)"
                     )
-                })
+                })?;
+                let (_, query) = text.split_once('?').unwrap_or_default();
+                let tls = TlsFiles::from_query(query, &uri.authority.host, uri.scheme == AMQPScheme::AMQPS);
+                Ok(Self { uri, tls: tls.with_context(|| format!("cannot use broker URI {place}"))? })
             })
             .collect()
     }
 
-    fn parse(text: &str) -> Result<Self> {
+    fn parse(text: &str) -> Result<AMQPUri> {
         let (scheme, rest) = text.split_once("://").unwrap_or_default();
         let known = ["amqp", "amqps"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
         ensure!(known, "it starts with neither amqp:// nor amqps://");
@@ -55,26 +63,26 @@ impl Address {
         if uri.vhost.is_empty() {
             uri.vhost = "/".into();
         }
-        Ok(Self(uri))
+        Ok(uri)
     }
 
     pub fn is_encrypted(&self) -> bool {
-        self.0.scheme == AMQPScheme::AMQPS
+        self.uri.scheme == AMQPScheme::AMQPS
     }
 
     pub fn vhost(&self) -> &str {
-        &self.0.vhost
+        &self.uri.vhost
     }
 
     /// For the client alone: its `Display` shows the password.
     pub fn with_credentials(&self) -> AMQPUri {
-        self.0.clone()
+        self.uri.clone()
     }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (scheme, host, port) = (&self.0.scheme, &self.0.authority.host, self.0.authority.port);
+        let (scheme, host, port) = (&self.uri.scheme, &self.uri.authority.host, self.uri.authority.port);
         if host.contains(':') { write!(f, "{scheme}://[{host}]:{port}") } else { write!(f, "{scheme}://{host}:{port}") }
     }
 }
@@ -92,6 +100,25 @@ mod tests {
         ] {
             let address = Address::parse_all(&[uri.into()]).unwrap().remove(0);
             assert_eq!((address.to_string().as_str(), address.vhost()), (shown, vhost));
+        }
+    }
+
+    #[test]
+    fn no_parameter_is_ignored() {
+        let parsed = |uri: &str| Address::parse_all(&[uri.into()]).map_err(|error| format!("{error:#}"));
+        let honoured = "amqps://localhost?heartbeat=5&verify=verify_peer&server_name_indication=localhost";
+        assert!(parsed(honoured).unwrap()[0].tls.is_empty());
+        assert!(!parsed("amqps://localhost?certfile=a%20b.pem").unwrap()[0].tls.is_empty());
+        for (uri, cause) in [
+            ("amqps://localhost?verify=verify_none", "only be verify_peer"),
+            ("amqps://localhost?server_name_indication=other", "only be the URI's host"),
+            ("amqps://localhost?cacertfiel=a", "did you mean \"cacertfile\""),
+            ("amqps://localhost?password=hunter2", "\"password\" is not supported"),
+            ("amqps://localhost?certfile=a&certfile=b", "certfile twice"),
+            ("amqp://localhost?cacertfile=a", "is for amqps://"),
+        ] {
+            let error = parsed(uri).unwrap_err();
+            assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
         }
     }
 

@@ -1,48 +1,62 @@
 //! Where the copy on the broker differs from what the file describes.
 
-use leveret::Overflow;
-use leveret::definitions::Policy;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::namespace::Namespace;
-use super::queues::RemoteQueue;
+use leveret::{Overflow, Policy, QueueType, Standing};
+
+use super::args::BrokerArgs;
+use super::blueprint::has_argument;
 use crate::run::plan::Plan;
-use crate::terminal::{counted, quote};
-
-/// The settings of a policy that decide where a message ends up. Loading a file folds them into its topology.
-const ROUTING_SETTINGS: [&str; 5] =
-    ["alternate-exchange", "max-length", "overflow", "dead-letter-exchange", "dead-letter-routing-key"];
+use crate::terminal::{clip, counted, quote};
 
 /// Policies beyond this many are counted, not described.
 const DESCRIBED: usize = 20;
 
-pub fn list(plan: &Plan, queues: &[RemoteQueue], run: &Namespace) -> Vec<String> {
-    let policies = plan.source.definitions.policies.iter();
-    let mut policies = policies.filter(|policy| plan.vhosts.iter().any(|vhost| vhost.name == policy.vhost));
-    let mut caveats: Vec<_> = policies.by_ref().take(DESCRIBED).map(describe).collect();
-    if let more @ 1.. = policies.count() {
-        caveats.push(format!("the same goes for {more} more of the file's policies"));
-    }
-    let all_queues = plan.vhosts.iter().flat_map(|vhost| &vhost.topology.queues);
-    let blocking =
-        all_queues.map(|queue| queue.settings()).filter(|it| it.capacity.is_some() && it.overflow == Overflow::Block);
+pub fn list(plan: &Plan, args: &BrokerArgs) -> Vec<String> {
+    let mut caveats = policies(plan);
+    let blocking = plan.queues.iter().filter(|queue| queue.is_limited() && queue.settings.overflow == Overflow::Block);
     if let count @ 1.. = blocking.count() {
         caveats
             .push(format!("RabbitMQ has no queue that blocks when full, so {} had no limit", counted(count, "queue")));
     }
-    if queues.iter().any(|queue| queue.is_stream) {
-        let prefix = run.prefix();
-        caveats
-            .push(format!("streams cannot expire: had this run been killed, {prefix}-… would need deleting by hand"));
+    let transient = plan.vhosts.iter().flat_map(|vhost| &vhost.topology.queues).filter(|queue| !queue.options.durable);
+    if let (true, count @ 1..) = (args.persistent, transient.count()) {
+        caveats.push(format!(
+            "every queue was durable, including {} that the file has as transient",
+            counted(count, "queue")
+        ));
+    }
+    if plan.queues.iter().any(|queue| queue.settings.queue_type == QueueType::Stream) {
+        caveats.push("streams cannot expire: had this run been killed, they would need `leveret clean`".into());
     }
     caveats
 }
 
-fn describe(policy: &Policy) -> String {
-    let (applied, omitted): (Vec<_>, Vec<_>) =
-        policy.definition.iter().map(|(setting, _)| &**setting).partition(|setting| ROUTING_SETTINGS.contains(setting));
-    let fates = [("applied as arguments", applied), ("not applied", omitted)]
-        .into_iter()
-        .filter(|(_, settings)| !settings.is_empty())
-        .map(|(fate, settings)| format!("; {fate}: {}", settings.join(", ")));
-    format!("policy {} cannot be set over AMQP{}", quote(&policy.name), fates.collect::<String>())
+/// The settings of winning policies that no argument can give.
+fn policies(plan: &Plan) -> Vec<String> {
+    let mut omitted = BTreeMap::<&str, BTreeSet<&str>>::new();
+    let wins = |&(_, standing): &(&Policy, Standing)| standing == Standing::Wins;
+    for topology in plan.vhosts.iter().map(|vhost| &vhost.topology) {
+        let of_queues =
+            topology.queues.iter().flat_map(|queue| queue.policies().filter(wins).map(move |it| (it.0, Some(queue))));
+        let of_exchanges = topology.exchanges.iter().flat_map(|it| it.policies().filter(wins).map(|it| (it.0, None)));
+        for (policy, queue) in of_queues.chain(of_exchanges) {
+            let is_omitted = |setting: &&str| match queue {
+                Some(queue) => *setting != "alternate-exchange" && !has_argument(queue, setting),
+                None => setting.starts_with("federation"),
+            };
+            for setting in policy.definition.iter().map(|(setting, _)| &**setting).filter(is_omitted) {
+                omitted.entry(&policy.name).or_default().insert(setting);
+            }
+        }
+    }
+    let describe = |(name, settings): (&&str, &BTreeSet<&str>)| {
+        let settings = clip(&Vec::from_iter(settings.iter().copied()).join(", "), 200);
+        format!("policy {} cannot be set over AMQP, and was given as arguments; not applied: {settings}", quote(name))
+    };
+    let mut caveats: Vec<_> = omitted.iter().take(DESCRIBED).map(describe).collect();
+    if let more @ 1.. = omitted.len().saturating_sub(DESCRIBED) {
+        caveats.push(format!("the same goes for {more} more of the file's policies"));
+    }
+    caveats
 }

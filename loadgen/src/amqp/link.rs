@@ -1,6 +1,5 @@
 //! Connections to a broker's nodes, behind calls that block for a bounded time.
 
-use std::fs::File;
 use std::io;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -10,11 +9,10 @@ use anyhow::{Context, Error, Result, anyhow, ensure};
 use lapin::protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError, constants::REPLY_SUCCESS};
 use lapin::tcp::OwnedTLSConfig;
 use lapin::{Channel, Connection, ConnectionProperties, DefaultConnectionBuilder, ErrorKind};
-use leveret::definitions::read_text;
 use tokio::runtime::{Builder, Runtime};
 
 use super::address::Address;
-use super::args::BrokerArgs;
+use super::args::ConnectionArgs;
 use crate::terminal::quote;
 
 /// How long a connection gets to close politely before it is abandoned.
@@ -49,37 +47,44 @@ pub fn plainly(error: lapin::Error) -> Error {
     }
 }
 
-/// The nodes that a run may use, and how.
-#[derive(Debug)]
+/// The nodes that a run may use, and how to reach them.
 pub struct Cluster {
-    pub(super) args: BrokerArgs,
-    pub(super) nodes: Vec<Address>,
-    /// Trusted beside the system's, as PEM.
-    authorities: Option<String>,
+    pub(super) nodes: Vec<Node>,
+    pub(super) timeout: Duration,
     turn: AtomicUsize,
+}
+
+pub struct Node {
+    pub address: Address,
+    tls: OwnedTLSConfig,
 }
 
 impl Cluster {
     /// `None` if no URI was given. Touches no network.
-    pub fn from_args(args: &BrokerArgs) -> Result<Option<Self>> {
-        let nodes = Address::parse_all(&args.uri)?;
-        if nodes.is_empty() {
+    pub fn from_args(args: &ConnectionArgs) -> Result<Option<Self>> {
+        let addresses = Address::parse_all(&args.uri)?;
+        if addresses.is_empty() {
             // An empty variable turns the broker off, but `--uri "$UNSET"` must not pass for a run against one.
             let from_environment = std::env::var("LEVERET_URI").is_ok_and(|value| value.trim().is_empty());
             ensure!(args.uri.is_empty() || from_environment, "--uri is empty");
             return Ok(None);
         }
-        let authorities = args.ca_file.as_ref().map(|path| {
-            let read = || {
-                ensure!(nodes.iter().any(Address::is_encrypted), "no URI starts with amqps://");
-                let text = read_text(File::open(path)?)?;
-                ensure!(text.contains("-----BEGIN CERTIFICATE-----"), "it holds no PEM certificate");
-                Ok(text)
-            };
-            read().with_context(|| format!("cannot use --ca-file {}", path.display()))
-        });
-        let authorities = authorities.transpose()?;
-        Ok(Some(Self { args: args.clone(), nodes, authorities, turn: AtomicUsize::new(0) }))
+        ensure!(
+            args.tls.is_empty() || addresses.iter().any(Address::is_encrypted),
+            "--ca-file, --cert-file and --key-file are for TLS, and no URI starts with amqps://"
+        );
+        let node = |address: Address| Ok(Node { tls: address.tls.load(&args.tls)?, address });
+        let nodes = addresses.into_iter().map(node).collect::<Result<_>>()?;
+        Ok(Some(Self { nodes, timeout: args.broker_timeout, turn: AtomicUsize::new(0) }))
+    }
+
+    /// Connects to the first node that answers.
+    pub(super) fn connect_any(&self, role: &str) -> Result<Link> {
+        let mut link = self.connect(&self.nodes[0], role);
+        for node in &self.nodes[1..] {
+            link = link.or_else(|_| self.connect(node, role));
+        }
+        link
     }
 
     /// Connects to the nodes in turn, which spreads publishers and consumers over them.
@@ -88,23 +93,24 @@ impl Cluster {
     }
 
     /// Connects to `node`. The broker's management pages show `role` as the connection's name.
-    pub(super) fn connect(&self, node: &Address, role: &str) -> Result<Link> {
+    pub(super) fn connect(&self, node: &Node, role: &str) -> Result<Link> {
+        let Node { address, tls } = node;
         let name = format!("leveret {role}");
         let connecting = async {
             DefaultConnectionBuilder::new()?
-                .with_uri(node.with_credentials())
+                .with_uri(address.with_credentials())
                 .with_properties(ConnectionProperties::default().with_connection_name(name.into()))
-                .with_tls_config(OwnedTLSConfig { cert_chain: self.authorities.clone(), ..Default::default() })
+                .with_tls_config(tls.clone())
                 .connect()
                 .await
         };
         // A handshake asks little of the broker, and a wrong address should not take long to show.
-        let limit = self.args.broker_timeout / 2;
+        let limit = self.timeout / 2;
         within(limit, connecting)
             .ok_or_else(|| anyhow!("no answer within {limit:?}; check the host and port, or raise --broker-timeout"))
-            .and_then(|connected| connected.map_err(|error| with_remedy(error, node)))
-            .map(|connection| Link { connection, timeout: self.args.broker_timeout })
-            .with_context(|| format!("cannot connect to {node}"))
+            .and_then(|connected| connected.map_err(|error| with_remedy(error, address)))
+            .map(|connection| Link { connection, timeout: self.timeout })
+            .with_context(|| format!("cannot connect to {address}"))
     }
 }
 
@@ -128,6 +134,13 @@ fn with_remedy(error: lapin::Error, node: &Address) -> Error {
             _ if cause.to_string().contains("UnknownIssuer") => {
                 anyhow!("its certificate is from an authority that is not trusted; name that with --ca-file")
             }
+            _ if cause.to_string().contains("CertificateRequired") => {
+                anyhow!("it wants a client certificate; give one with --cert-file and --key-file")
+            }
+            _ if cause.to_string().contains("UnknownCA") => {
+                anyhow!("it does not trust the authority of the client certificate")
+            }
+            _ if cause.to_string().contains("KeyMismatch") => anyhow!("the private key is not the certificate's"),
             _ if cause.to_string().contains("certificate") => anyhow!("{cause}"),
             io::ErrorKind::ConnectionAborted
             | io::ErrorKind::ConnectionReset

@@ -1,43 +1,48 @@
 //! `--uri`: the same load test against a RabbitMQ broker.
 //!
 //! A run never uses the names in the user's topology. It draws up a private copy (`blueprint`) under names of its own
-//! (`namespace`), declares that (`sandbox`), publishes and consumes there (`sender`, `receiver`) and deletes it.
+//! (`namespace`), declares that (`sandbox`), publishes and consumes there (`sender`, `receiver`, `worker`) and deletes it.
 
 mod address;
 mod args;
 mod blueprint;
 mod caveats;
+mod depths;
+mod lanes;
 mod link;
+mod manifest;
 mod namespace;
 mod queues;
 mod receiver;
 mod sandbox;
 mod sender;
+mod session;
+mod subscription;
+mod tls;
 mod wire;
+mod worker;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use lapin::types::ShortString;
-use lapin::{BasicProperties, Channel};
-use leveret::{Binding, Topology};
+use lapin::Channel;
+use leveret::{Binding, QueueType};
 
-pub use self::args::BrokerArgs;
-use self::blueprint::Blueprint;
+pub use self::args::{BrokerArgs, ConnectionArgs};
+use self::blueprint::{Blueprint, Expiry, Original};
+use self::depths::DepthSampler;
 pub use self::link::Cluster;
 use self::link::{Link, RUNTIME};
-use self::namespace::Namespace;
-use self::queues::{DepthSampler, RemoteQueue};
+pub use self::manifest::clean;
 use self::sandbox::Sandbox;
+use self::session::Session;
 use crate::interrupt;
 use crate::run::backend::{Backend, Change, Description, QueueCounts};
+use crate::run::budget::Budget;
 use crate::run::plan::Plan;
 use crate::run::{Outcome, Settings, driver};
-use crate::terminal::{self, clip, counted, quote};
-
-/// AMQP's delivery mode for a message that should survive a restart.
-const PERSISTENT: u8 = 2;
+use crate::terminal::{self, counted};
 
 /// Enough to share out the cost of waking the connection's thread, and small beside the default confirm window.
 const BATCH: usize = 64;
@@ -46,27 +51,28 @@ const BATCH: usize = 64;
 const QUEUE_ALLOWANCE: Duration = Duration::from_millis(100);
 const BINDING_ALLOWANCE: Duration = Duration::from_millis(10);
 
+/// Stands for the length of a run that only a count ends.
+const UNKNOWN_LENGTH: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// A generous time for a dead letter to get from one queue to the next.
+const IN_TRANSIT: Duration = Duration::from_millis(250);
+
 /// Above this many requests, set-up takes long enough to deserve a word.
 const QUIET_SET_UP: usize = 5000;
 
 /// Runs a plan on a fresh copy of its topology.
-pub fn follow(cluster: &Cluster, plan: &Plan, settings: &Settings) -> Result<Outcome> {
+pub fn follow(cluster: &Cluster, args: &BrokerArgs, plan: &Plan, settings: &Settings) -> Result<Outcome> {
     settings.check()?;
-    driver::drive(&&Broker::set_up(cluster, plan)?, plan, settings)
+    Budget::check(plan, settings)?;
+    let session = Session::new(cluster, args, plan, settings)?;
+    driver::drive(&Broker::set_up(&session, settings)?, plan, settings)
 }
 
 /// A plan's topology, declared on a broker until this is dropped.
-pub struct Broker<'a> {
-    cluster: &'a Cluster,
-    plan: &'a Plan<'a>,
-    run: Namespace,
-    /// By the plan's indices.
-    vhosts: Vec<Namespace>,
-    queues: Vec<RemoteQueue>,
-    some_queue_rejects: bool,
-    published: AtomicU64,
-    warnings: Vec<String>,
+struct Broker<'a> {
+    session: &'a Session<'a>,
     churn: Channel,
+    settling: Duration,
     // Dropped in this order: stop asking after the queues, delete them, then hang up.
     depths: DepthSampler,
     _sandbox: Sandbox<'a>,
@@ -75,110 +81,102 @@ pub struct Broker<'a> {
 
 impl<'a> Broker<'a> {
     /// Connects and declares.
-    pub fn set_up(cluster: &'a Cluster, plan: &'a Plan<'a>) -> Result<Self> {
-        let run = Namespace::unique();
-        let vhosts: Vec<_> = (0..plan.vhosts.len()).map(|index| run.for_vhost(index)).collect();
-        check_messages(plan, &vhosts)?;
-
-        let topologies: Vec<&Topology> = plan.vhosts.iter().map(|vhost| &*vhost.topology).collect();
-        let others: usize = topologies.iter().map(|it| it.bindings.len() + 3 * it.exchanges.len()).sum();
-        let expiry =
-            cluster.args.expire_after + QUEUE_ALLOWANCE * plan.queues.len() as u32 + BINDING_ALLOWANCE * others as u32;
-        let blueprint = Blueprint::new(&run, &topologies, expiry);
-        let names = plan.queues.iter().map(|queue| vhosts[queue.vhost].copy_of(&queue.name));
-        let queues = RemoteQueue::find_all(&blueprint, names);
+    fn set_up(session: &'a Session<'a>, settings: &Settings) -> Result<Self> {
+        let Session { cluster, plan, run, .. } = session;
+        let others: usize =
+            plan.vhosts.iter().map(|it| it.topology.bindings.len() + 3 * it.topology.exchanges.len()).sum();
+        let usual =
+            session.args.expire_after + QUEUE_ALLOWANCE * plan.queues.len() as u32 + BINDING_ALLOWANCE * others as u32;
+        let length = settings.warmup
+            + settings.duration.unwrap_or(UNKNOWN_LENGTH)
+            + settings.drain.unwrap_or(driver::LONG_DRAIN);
+        let blueprint = Blueprint::new(run, &originals(plan), Expiry { usual, long: usual + length });
 
         let links = cluster.nodes.iter().map(|node| cluster.connect(node, "set-up")).collect::<Result<Vec<_>>>()?;
-        if queues.len() + others > QUIET_SET_UP {
-            let (queues, bindings) = (counted(queues.len(), "queue"), counted(blueprint.bindings.len(), "binding"));
+        let prefix = run.prefix();
+        terminal::note(format_args!(
+            "this run's prefix is {prefix}; if it is killed, `leveret clean {prefix}` tidies up"
+        ));
+        if plan.queues.len() + others > QUIET_SET_UP {
+            let (queues, bindings) =
+                (counted(plan.queues.len(), "queue"), counted(blueprint.bindings.len(), "binding"));
             terminal::note(format_args!("declaring {queues} and {bindings} on the broker, which may take minutes"));
         }
         // From here on there is something to clean up.
         interrupt::defer();
-        let mut sandbox = Sandbox::new(cluster, run.clone(), expiry);
+        let mut sandbox = Sandbox::new(cluster, run.clone(), usual);
         sandbox.build(&blueprint, &links)?;
 
-        Ok(Self {
-            warnings: caveats::list(plan, &queues, &run),
-            some_queue_rejects: queues.iter().any(RemoteQueue::can_reject),
-            published: AtomicU64::new(0),
-            churn: links[0].channel()?,
-            depths: DepthSampler::start(links[0].channel()?, &queues),
-            cluster,
-            plan,
-            run,
-            vhosts,
-            queues,
-            _sandbox: sandbox,
-            _links: links,
+        // A stream keeps what was read, so its length is no backlog.
+        let mut subjects: Vec<_> = session.queues.names.iter().cloned().enumerate().collect();
+        subjects.retain(|&(queue, _)| plan.queues[queue].settings.queue_type != QueueType::Stream);
+        let (mut watched, others): (Vec<_>, _) = subjects.into_iter().partition(|it| plan.queues[it.0].is_watched());
+        // The manifest has no consumer either.
+        watched.push((plan.queues.len(), run.manifest().into()));
+        let mut depths = DepthSampler::new(plan.queues.len() + 1);
+        depths.follow(links[0].channel()?, others);
+        let settling = IN_TRANSIT + 2 * depths.watch(links[0].channel()?, watched);
+        Ok(Self { session, churn: links[0].channel()?, settling, depths, _sandbox: sandbox, _links: links })
+    }
+}
+
+fn originals<'a>(plan: &'a Plan) -> Vec<Original<'a>> {
+    let mut originals: Vec<_> = (plan.vhosts.iter())
+        .map(|vhost| Original {
+            topology: &vhost.topology,
+            publishes_to_default_exchange: false,
+            unread: Default::default(),
         })
+        .collect();
+    for message in (0..plan.cycle_len()).map(|position| plan.message(position)) {
+        originals[message.vhost].publishes_to_default_exchange |= message.exchange.is_empty();
     }
-
-    /// The exchange, key and properties of the plan's message at `position`.
-    fn encode(&self, position: usize) -> Result<(ShortString, ShortString, BasicProperties)> {
-        let (exchange, key, properties) = encode(self.plan, &self.vhosts, position)?;
-        Ok((
-            exchange,
-            key,
-            if self.cluster.args.persistent { properties.with_delivery_mode(PERSISTENT) } else { properties },
-        ))
+    for queue in plan.queues.iter().filter(|queue| !queue.role.is_consumed()) {
+        originals[queue.vhost].unread.insert(&queue.name);
     }
+    originals
 }
 
-fn encode(plan: &Plan, vhosts: &[Namespace], position: usize) -> Result<(ShortString, ShortString, BasicProperties)> {
-    let message = plan.message(position);
-    let envelope = vhosts[message.vhost].address(message.exchange, message.routing_key, message.headers);
-    let mut properties = BasicProperties::default();
-    if !envelope.headers.is_empty() {
-        properties = properties.with_headers(wire::table(&envelope.headers)?);
-    }
-    Ok((envelope.exchange.into(), wire::short(&envelope.routing_key)?, properties))
-}
-
-/// Refuses, before connecting, any message that cannot be sent or should not be.
-fn check_messages(plan: &Plan, vhosts: &[Namespace]) -> Result<()> {
-    (0..plan.cycle_len()).try_for_each(|position| {
-        let message = plan.message(position);
-        let checked = wire::check_harmless(message.routing_key, message.headers).and(encode(plan, vhosts, position));
-        checked.map(drop).with_context(|| {
-            let key = clip(message.routing_key, 40);
-            format!("cannot publish to {} with key {} on a broker", quote(message.exchange), quote(&key))
-        })
-    })
-}
-
-impl<'a> Backend for &'a Broker<'a> {
+impl<'a> Backend for Broker<'a> {
     type Sender = sender::Publisher<'a>;
     type Receiver = receiver::Subscriber<'a>;
+    type Worker = worker::Worker<'a>;
 
     fn describe(&self) -> Description {
-        let nodes: Vec<_> = self.cluster.nodes.iter().map(ToString::to_string).collect();
+        let Session { cluster, plan, args, .. } = self.session;
+        let nodes: Vec<_> = cluster.nodes.iter().map(|node| node.address.to_string()).collect();
         Description {
             target: nodes.join(" "),
             workers: None,
             batch: BATCH,
-            stragglers: self.cluster.args.broker_timeout / 2,
-            warnings: self.warnings.clone(),
+            stragglers: cluster.timeout / 2,
+            settling: self.settling,
+            warnings: caveats::list(plan, args),
         }
     }
 
     fn sender(&self, index: usize) -> Result<Self::Sender> {
-        sender::Publisher::open(self, self.cluster.connect_next(&format!("publisher {}", index + 1))?)
+        sender::Publisher::open(self.session, self.session.cluster.connect_next(&format!("publisher {}", index + 1))?)
     }
 
     fn receiver(&self, queues: &[usize]) -> Result<Self::Receiver> {
-        receiver::Subscriber::open(self, self.cluster.connect_next("consumer")?, queues)
+        receiver::Subscriber::open(self.session, queues)
+    }
+
+    fn worker(&self, queue: usize) -> Result<Self::Worker> {
+        let pool = self.session.plan.queues[queue].role.pool().context("the queue has no pool of consumers")?;
+        worker::Worker::open(self.session, queue, pool)
     }
 
     fn change(&self, vhost: usize, change: Change, binding: &Binding) -> Result<()> {
-        let binding = blueprint::copy_binding(&self.vhosts[vhost], binding);
-        RUNTIME.block_on(sandbox::change(&self.churn, change, &binding, self.cluster.args.broker_timeout))
+        let binding = blueprint::copy_binding(&self.session.vhosts[vhost], binding);
+        RUNTIME.block_on(sandbox::change(&self.churn, change, &binding, self.session.cluster.timeout))
     }
 
     fn queue_counts(&self, mut report: impl FnMut(usize, QueueCounts)) {
-        let published = self.published.load(Relaxed);
-        for (index, queue) in self.queues.iter().enumerate() {
-            report(index, queue.counts(self.depths.latest(index), published));
-        }
+        let Session { plan, queues, published, .. } = self.session;
+        let published = published.load(Relaxed);
+        (0..plan.queues.len())
+            .for_each(|queue| report(queue, queues.counts(queue, self.depths.latest(queue), published)));
     }
 }

@@ -1,10 +1,10 @@
 //! The names under which one vhost's topology is copied to a broker. Nothing else makes up a name that goes on the
 //! wire, and every name made here starts with the run's prefix: that is what keeps a run away from real data.
 
-use std::borrow::Cow;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
 
-use leveret::{Header, Value};
+use anyhow::{Result, ensure};
+use leveret::Header;
 
 use super::wire::MAX_SHORT_BYTES;
 
@@ -13,13 +13,9 @@ pub struct Namespace {
     prefix: String,
 }
 
-/// Where and how a message is really published.
-#[derive(Debug, PartialEq)]
-pub struct Envelope<'a> {
-    pub exchange: String,
-    pub routing_key: Cow<'a, str>,
-    pub headers: Cow<'a, [Header<'static>]>,
-}
+/// The headers in which RabbitMQ names the queues and exchanges of a dead letter's past.
+const NAMING_HEADERS: [&str; 4] =
+    ["x-first-death-queue", "x-first-death-exchange", "x-last-death-queue", "x-last-death-exchange"];
 
 /// Sixteen hexadecimal digits, whatever the run's seed: the standard library keys its hashers from the system.
 pub fn random_id() -> String {
@@ -30,6 +26,29 @@ impl Namespace {
     /// One that no other run has.
     pub fn unique() -> Self {
         Self { prefix: format!("leveret-{}", random_id()) }
+    }
+
+    /// That of an earlier run. It is nothing but a whole prefix, so that it cannot stand for anything else.
+    pub fn named(prefix: &str) -> Result<Self> {
+        let prefix = prefix.trim().trim_end_matches(['-', '…']);
+        let id = prefix.strip_prefix("leveret-").unwrap_or_default();
+        let is_id = id.len() == 16 && id.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+        ensure!(is_id, "expected the prefix that the run printed, such as leveret-3f9c0a17d2b45e68");
+        Ok(Self { prefix: prefix.into() })
+    }
+
+    pub fn owns(&self, name: &str) -> bool {
+        name.strip_prefix(&self.prefix).is_some_and(|rest| rest.starts_with('-'))
+    }
+
+    /// The queue that exchanges are tethered to. The run consumes from it for as long as it lasts.
+    pub fn anchor(&self) -> String {
+        self.own("anchor")
+    }
+
+    /// The queue that holds the run's manifest, and the exchange that leads there.
+    pub fn manifest(&self) -> String {
+        self.own("manifest")
     }
 
     /// The part of this one that holds the run's `index`th vhost.
@@ -44,6 +63,12 @@ impl Namespace {
     /// The name of the copy of the user's exchange or queue.
     pub fn copy_of(&self, name: &str) -> String {
         self.join(".", name)
+    }
+
+    /// Where a message goes that is published or dead-lettered to `exchange`. As an alternate, the default exchange
+    /// does not deliver by name, so its copy serves for that alone.
+    pub fn entrance(&self, exchange: &str) -> String {
+        if exchange.is_empty() { self.own("default") } else { self.copy_of(exchange) }
     }
 
     /// The name of the exchange that passes messages on to the copy of `exchange`.
@@ -66,17 +91,13 @@ impl Namespace {
         self.own(&format!("renamed.{digest:016x}"))
     }
 
-    /// The default exchange is the only one that a run shares. Its keys are queue names, so they change too.
-    pub fn address<'a>(&self, exchange: &str, key: &'a str, headers: &'a [Header<'static>]) -> Envelope<'a> {
-        if !exchange.is_empty() {
-            return Envelope { exchange: self.copy_of(exchange), routing_key: key.into(), headers: headers.into() };
-        }
-        let rename = |member: &Value<'static>| member.as_str().map_or(member.clone(), |name| self.copy_of(name).into());
-        let headers = headers.iter().map(|(name, value)| match (&**name, value) {
-            ("CC" | "BCC", Value::Array(members)) => (name.clone(), Value::Array(members.iter().map(rename).collect())),
+    /// A message's headers or a binding's arguments, as they have to be for the copy to route alike.
+    pub fn copy_headers(&self, headers: &[Header<'static>]) -> Vec<Header<'static>> {
+        let copy = |(name, value): &Header<'static>| match value.as_str() {
+            Some(text) if NAMING_HEADERS.contains(&&**name) => (name.clone(), self.entrance(text).into()),
             _ => (name.clone(), value.clone()),
-        });
-        Envelope { exchange: String::new(), routing_key: self.copy_of(key).into(), headers: headers.collect() }
+        };
+        headers.iter().map(copy).collect()
     }
 }
 
@@ -104,20 +125,12 @@ mod tests {
     }
 
     #[test]
-    fn only_the_default_exchange_has_its_keys_renamed() {
-        let space = Namespace { prefix: "run".into() };
-        let headers = |queue: &str| {
-            let members = || Value::Array([queue.to_owned().into(), 7.into()].into());
-            vec![("CC".into(), members()), ("BCC".into(), members()), ("cc".into(), "audit".into())]
-        };
-        let sent = headers("audit");
-        assert_eq!(
-            space.address("", "orders", &sent),
-            Envelope { exchange: "".into(), routing_key: "run.orders".into(), headers: headers("run.audit").into() }
-        );
-        assert_eq!(
-            space.address("amq.direct", "orders", &sent),
-            Envelope { exchange: "run.amq.direct".into(), routing_key: "orders".into(), headers: (&sent).into() }
-        );
+    fn only_a_whole_prefix_names_a_run() {
+        let run = Namespace::unique();
+        assert!(Namespace::named(&format!("{}-", run.prefix())).unwrap().owns(&run.for_vhost(0).copy_of("q")));
+        assert!(!run.owns(&format!("{}0-q", run.prefix())));
+        for prefix in ["", "leveret-", "orders", &run.prefix()[..20], run.for_vhost(0).prefix()] {
+            assert!(Namespace::named(prefix).is_err(), "{prefix}");
+        }
     }
 }

@@ -1,112 +1,158 @@
-//! What can be known about a broker's queues over AMQP: their depth when asked, and whether they may discard.
+//! What became of the copies in a broker's queues. AMQP tells only their depth, so the rest is worked out from what
+//! the consumers receive: a dead letter's history names the queues that it died in.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use ahash::AHashMap;
-use lapin::Channel;
-use lapin::options::QueueDeclareOptions;
-use leveret::{Queue, Value};
-use tokio::task::JoinHandle;
+use anyhow::Result;
+use lapin::BasicProperties;
+use lapin::types::AMQPValue;
+use leveret::{DeathReason, Dying, Headers, Scratch, Snapshot};
 
-use super::blueprint::{Blueprint, is_stream};
-use super::link::RUNTIME;
-use crate::run::backend::{Discards, QueueCounts};
+use super::namespace::Namespace;
+use crate::run::backend::{Discards, QueueCounts, Stamp};
+use crate::run::ledger::index_of;
+use crate::run::plan::Plan;
+use crate::run::queue::Queue;
+use crate::vhost;
 
-/// The pause between two questions about depth, which keeps them a negligible load.
-const SAMPLING_PAUSE: Duration = Duration::from_millis(10);
+/// Shares of a copy are counted in this unit, which the usual fan-outs divide.
+const WHOLE: u64 = 720_720;
 
-pub struct RemoteQueue {
-    /// On the broker.
-    pub name: Arc<str>,
-    pub is_stream: bool,
-    /// It cannot have dropped a copy until more than this many messages were published.
-    drops_beyond: Option<u64>,
-    /// Likewise for refusing one.
-    rejects_beyond: Option<u64>,
+/// An entry of `x-death`, with the queue's index in the plan.
+#[derive(Clone, Copy)]
+pub struct Death {
+    pub queue: usize,
+    pub reason: DeathReason,
+    pub count: u32,
 }
 
-impl RemoteQueue {
-    /// Describes the blueprint's queues of these names, in their order.
-    pub fn find_all(blueprint: &Blueprint, names: impl Iterator<Item = String>) -> Vec<Self> {
-        let by_name: AHashMap<&str, &Queue> = blueprint.queues.iter().map(|queue| (&*queue.name, queue)).collect();
-        names.map(|name| Self::of(by_name[&*name])).collect()
+#[derive(Default)]
+struct Counters {
+    /// Copies that a consumer has had.
+    taken: AtomicU64,
+    /// These two are in parts of a [`WHOLE`].
+    dead_lettered: AtomicU64,
+    passed_through: AtomicU64,
+}
+
+pub struct RemoteQueues<'a> {
+    plan: &'a Plan<'a>,
+    /// On the broker, by each queue's index in the plan.
+    pub names: Vec<Arc<str>>,
+    indexes: AHashMap<Box<[u8]>, usize>,
+    counters: Vec<Counters>,
+    /// Of each vhost, if there can be dead letters.
+    snapshots: Vec<Arc<Snapshot>>,
+}
+
+impl<'a> RemoteQueues<'a> {
+    pub fn new(plan: &'a Plan<'a>, vhosts: &[Namespace]) -> Result<Self> {
+        let names: Vec<Arc<str>> = plan.queues.iter().map(|it| vhosts[it.vhost].copy_of(&it.name).into()).collect();
+        let routed = if plan.has_dead_letters() { &plan.vhosts[..] } else { &[] };
+        Ok(Self {
+            plan,
+            indexes: names.iter().enumerate().map(|(index, name)| (name.as_bytes().into(), index)).collect(),
+            counters: names.iter().map(|_| Counters::default()).collect(),
+            snapshots: routed.iter().map(|vhost| vhost::load(&vhost.topology)).collect::<Result<_>>()?,
+            names,
+        })
     }
 
-    fn of(queue: &Queue) -> Self {
-        let argument = |name| queue.options.arguments.get(name);
-        let length = match argument("x-max-length") {
-            Some(&Value::Int(length)) => Some(length as u64),
-            _ => None,
+    /// A delivery's deaths in the run's queues, newest first.
+    pub fn deaths(&self, properties: &BasicProperties) -> Vec<Death> {
+        use DeathReason::{DeliveryLimit, Expired, MaxLength, Rejected};
+        let read = |entry: &AMQPValue| {
+            let fields = entry.as_field_table()?.inner();
+            let text = |name| Some(fields.get(name)?.as_long_string()?.as_bytes());
+            let reason = text("reason")?;
+            Some(Death {
+                queue: *self.indexes.get(text("queue")?)?,
+                reason: [Rejected, Expired, MaxLength, DeliveryLimit]
+                    .into_iter()
+                    .find(|it| it.as_str().as_bytes() == reason)?,
+                count: fields.get("count")?.as_long_long_int()?.try_into().ok()?,
+            })
         };
-        let full_beyond = argument("x-max-length-bytes").map(|_| 0).or(length);
-        let rejects = argument("x-overflow").and_then(Value::as_str).is_some_and(|how| how.starts_with("reject"));
-        Self {
-            name: queue.name.clone(),
-            is_stream: is_stream(&queue.options),
-            drops_beyond: argument("x-message-ttl").map(|_| 0).or(full_beyond.filter(|_| !rejects)),
-            rejects_beyond: full_beyond.filter(|_| rejects),
+        let entries = properties.headers().as_ref().and_then(|headers| headers.inner().get("x-death")?.as_array());
+        entries.map_or_else(Vec::new, |entries| entries.as_slice().iter().filter_map(read).collect())
+    }
+
+    /// Notes that a consumer of `queue` has a copy for the first time, and credits the deaths that brought it there.
+    ///
+    /// A death that sent copies to three queues is met three times, so each time counts for a third. The deaths before
+    /// a consumer last had the copy were credited then.
+    pub fn note_arrival(&self, queue: usize, stamp: Stamp, deaths: &[Death]) {
+        self.counters[queue].taken.fetch_add(1, Relaxed);
+        if deaths.is_empty() {
+            return;
+        }
+        let mut share = WHOLE;
+        for (age, (death, copies)) in deaths.iter().zip(self.fan_outs(stamp, deaths)).enumerate() {
+            share /= copies;
+            let counters = &self.counters[death.queue];
+            counters.dead_lettered.fetch_add(share, Relaxed);
+            if matches!(death.reason, DeathReason::Rejected | DeathReason::DeliveryLimit) {
+                break;
+            }
+            if age + 1 < deaths.len() {
+                counters.passed_through.fetch_add(share, Relaxed);
+            }
         }
     }
 
-    pub fn can_reject(&self) -> bool {
-        self.rejects_beyond.is_some()
+    /// How many copies each of these deaths made, found by following the message through them.
+    fn fan_outs(&self, stamp: Stamp, deaths: &[Death]) -> Vec<u64> {
+        let message = self.plan.message(self.plan.expectations.split(index_of(stamp.ticket)).1);
+        let (mut exchange, mut key) = (Arc::from(message.exchange), message.routing_key.as_bytes().to_vec());
+        let (mut headers, mut history) = (Headers::from_static(message.headers), Vec::new());
+        let (mut fan_outs, mut scratch) = (vec![1; deaths.len()], Scratch::new());
+        for (death, fan_out) in deaths.iter().zip(&mut fan_outs).rev() {
+            let queue = &self.plan.queues[death.queue];
+            let dying = Dying { exchange: &exchange, key: &key, headers: &headers, deaths: &history };
+            let letter = self.snapshots.get(queue.vhost).and_then(|snapshot| {
+                snapshot.dead_letter(snapshot.queue_id(&queue.name)?, death.reason, dying, &mut scratch).ok()
+            });
+            let Some(letter) = letter else { break };
+            *fan_out = letter.queues.len().max(1) as u64;
+            (exchange, key, headers, history) =
+                (letter.exchange.clone(), letter.key.to_vec(), letter.headers, letter.deaths);
+        }
+        fan_outs
     }
 
-    /// The broker does not say what a queue discarded. Where it cannot have discarded anything, a missing copy is lost.
-    pub fn counts(&self, depth: u64, published: u64) -> QueueCounts {
-        let discards = |beyond: Option<u64>| match beyond {
-            Some(beyond) if published > beyond => Discards::Uncounted,
-            _ => Discards::Counted(0),
-        };
-        QueueCounts { depth, dropped: discards(self.drops_beyond), rejected: discards(self.rejects_beyond) }
-    }
-}
-
-/// Asks after one queue at a time, in the background, so that a slow broker never holds up the driver.
-pub struct DepthSampler {
-    depths: Arc<[AtomicU32]>,
-    task: JoinHandle<()>,
-}
-
-impl DepthSampler {
-    pub fn start(channel: Channel, queues: &[RemoteQueue]) -> Self {
-        let depths: Arc<[_]> = queues.iter().map(|_| AtomicU32::new(0)).collect();
-        // A stream keeps what was read, so its length is no backlog.
-        let sampled = queues.iter().enumerate().filter(|(_, queue)| !queue.is_stream);
-        let names: Vec<_> = sampled.map(|(index, queue)| (index, queue.name.clone())).collect();
-        let shared = depths.clone();
-        let task = RUNTIME.spawn(async move {
-            for (index, name) in names.iter().cycle() {
-                let passive = QueueDeclareOptions::default().passive();
-                // Publishers and consumers report a failing broker.
-                let Ok(queue) = channel.queue_declare((**name).into(), passive, Default::default()).await else {
-                    break;
-                };
-                shared[*index].store(queue.message_count(), Relaxed);
-                tokio::time::sleep(SAMPLING_PAUSE).await;
-            }
-            shared.iter().for_each(|depth| depth.store(0, Relaxed));
-        });
-        Self { depths, task }
-    }
-
-    /// Messages that were waiting in the queue when it was last asked; those on their way to a consumer do not count.
-    pub fn latest(&self, queue: usize) -> u64 {
-        self.depths[queue].load(Relaxed).into()
+    /// Given its `depth`, and how many messages have been `published` in all.
+    pub fn counts(&self, queue: usize, depth: u64, published: u64) -> QueueCounts {
+        let Counters { taken, dead_lettered, passed_through } = &self.counters[queue];
+        let [dead_lettered, passed_through] =
+            [dead_lettered, passed_through].map(|it| (it.load(Relaxed) + WHOLE / 2) / WHOLE);
+        let [dropped, rejected] = excuses(&self.plan.queues[queue], published);
+        QueueCounts {
+            depth,
+            arrived: taken.load(Relaxed) + passed_through + depth,
+            passed_through: Some(passed_through),
+            dead_lettered: Discards::Inferred(dead_lettered),
+            dropped,
+            rejected,
+        }
     }
 }
 
-impl Drop for DepthSampler {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
+/// Whether a missing copy may have been dropped, and whether it may have been refused. If neither, it is lost.
+fn excuses(queue: &Queue, published: u64) -> [Discards; 2] {
+    let settings = &queue.settings;
+    let passes_capacity =
+        settings.capacity.is_some_and(|capacity| queue.gets_dead_letters || published > capacity as u64);
+    let may_be_full = passes_capacity || settings.max_bytes.is_some();
+    let may_drop = settings.message_ttl.is_some() || queue.rejects() || (may_be_full && queue.may_drop());
+    [may_drop, may_be_full && queue.may_refuse()]
+        .map(|may| if may { Discards::Uncounted } else { Discards::Counted(0) })
 }
 
 #[cfg(test)]
 mod tests {
-    use leveret::{Headers, QueueOptions};
+    use leveret::{QueueOptions, Value};
 
     use super::*;
 
@@ -114,8 +160,8 @@ mod tests {
     fn a_missing_copy_is_excused_only_where_the_queue_could_discard_it() {
         let excused = |arguments: &[(&'static str, Value<'static>)], published| {
             let options = QueueOptions::default().arguments(arguments.iter().cloned().collect::<Headers>());
-            let counts = RemoteQueue::of(&Queue { name: "q".into(), options }).counts(0, published);
-            [counts.dropped, counts.rejected].map(|discards| discards == Discards::Uncounted)
+            let queue = Queue::new(0, &leveret::Queue { name: "q".into(), options }, false);
+            excuses(&queue, published).map(|discards| discards == Discards::Uncounted)
         };
         let (length, rejecting) = (("x-max-length", Value::Int(10)), ("x-overflow", Value::from("reject-publish")));
         assert_eq!(excused(&[], 1000), [false, false]);

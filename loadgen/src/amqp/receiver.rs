@@ -1,112 +1,67 @@
-//! One consumer: a connection of its own, subscribed to its share of the queues.
+//! One consumer that reads its share of the queues at full speed.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Error, Result, anyhow};
-use futures_util::stream::{self, BoxStream, SelectAll};
-use futures_util::{FutureExt, StreamExt};
-use lapin::Channel;
+use anyhow::{Context, Error, Result};
 use lapin::message::Delivery;
 use lapin::options::BasicAckOptions;
-use lapin::types::{AMQPValue, FieldTable};
 
-use super::Broker;
-use super::link::{Link, plainly, within};
-use super::wire::short;
+use super::session::Session;
+use super::subscription::Subscription;
 use crate::run::backend::{Receiver, Sink, Stamp};
-use crate::terminal::quote;
 
 /// The longest that a handled delivery stays unacknowledged while the receiver is being read.
 const ACK_DELAY: Duration = Duration::from_millis(100);
 
-/// A queue's index, and its next delivery or `None` once the broker has cancelled the subscription.
-type Arrival = (usize, Option<lapin::Result<Delivery>>);
-
 pub struct Subscriber<'a> {
-    broker: &'a Broker<'a>,
-    channel: Channel,
-    arrivals: SelectAll<BoxStream<'static, Arrival>>,
+    session: &'a Session<'a>,
+    subscription: Subscription,
     handled: Watermark,
     acknowledged: u64,
     acknowledged_at: Instant,
-    batch: Vec<(usize, Stamp)>,
+    /// Each delivery's queue, and its stamp unless it is a dead letter.
+    batch: Vec<(usize, Option<Stamp>)>,
     failure: Option<Error>,
-    link: Link,
 }
 
 impl<'a> Subscriber<'a> {
-    pub fn open(broker: &'a Broker<'a>, link: Link, queues: &[usize]) -> Result<Self> {
-        let channel = link.channel()?;
-        link.call(channel.basic_qos(broker.cluster.args.prefetch, Default::default()))
-            .context("cannot set the prefetch")?;
-        let mut arrivals = SelectAll::new();
-        for &index in queues {
-            let queue = &broker.queues[index];
-            let mut arguments = FieldTable::default();
-            if queue.is_stream {
-                arguments.insert("x-stream-offset".into(), AMQPValue::LongString("first".into()));
-            }
-            let deliveries = link
-                .call(channel.basic_consume(short(&queue.name)?, "".into(), Default::default(), arguments))
-                .with_context(|| format!("cannot consume from queue {}", quote(&queue.name)))?;
-            arrivals.push(deliveries.map(Some).chain(stream::iter([None])).map(move |next| (index, next)).boxed());
-        }
-        let (handled, acknowledged_at) = (Watermark::default(), Instant::now());
+    pub fn open(session: &'a Session<'a>, queues: &[usize]) -> Result<Self> {
         Ok(Self {
-            broker,
-            channel,
-            arrivals,
-            handled,
+            session,
+            subscription: Subscription::open(session, queues, session.prefetch())?,
+            handled: Watermark::default(),
             acknowledged: 0,
-            acknowledged_at,
+            acknowledged_at: Instant::now(),
             batch: Vec::new(),
             failure: None,
-            link,
         })
     }
 
     /// Fills the batch. A failure is held back until what had already reached this process is handed on.
     fn gather(&mut self, limit: usize, patience: Duration) -> Result<()> {
         for taken in 0..limit {
-            let ready = self.arrivals.next().now_or_never();
-            let may_wait = taken == 0 && !patience.is_zero();
-            let waited = || may_wait.then(|| within(patience, self.arrivals.next())).flatten();
-            match ready.or_else(waited).flatten() {
-                Some((queue, Some(Ok(delivery)))) => self.take(queue, &delivery),
-                Some((_, Some(Err(error)))) => self.fail(plainly(error)),
-                Some((queue, None)) => {
-                    let name = quote(&self.broker.queues[queue].name);
-                    self.fail(anyhow!("the broker stopped delivering from queue {name}"));
-                }
-                None => return self.failure.take().map_or(Ok(()), Err),
+            match self.subscription.next(if taken == 0 { patience } else { Duration::ZERO }) {
+                Ok(Some((queue, delivery))) => self.take(queue, &delivery),
+                Ok(None) => return self.failure.take().map_or(Ok(()), Err),
+                Err(error) => _ = self.failure.get_or_insert(error),
             }
         }
         Ok(())
     }
 
     fn take(&mut self, queue: usize, delivery: &Delivery) {
+        let (stamp, deaths) = (Stamp::from_payload(&delivery.data), self.session.queues.deaths(&delivery.properties));
+        self.session.queues.note_arrival(queue, stamp, &deaths);
         self.handled.insert(delivery.delivery_tag);
-        if !was_dead_lettered(delivery, self.broker.run.prefix()) {
-            self.batch.push((queue, Stamp::from_payload(&delivery.data)));
-        }
-    }
-
-    fn fail(&mut self, error: Error) {
-        self.failure.get_or_insert(error);
+        self.batch.push((queue, deaths.is_empty().then_some(stamp)));
     }
 
     /// Acknowledges many deliveries at once, but before any queue has used up half of its prefetch on handled ones.
-    fn acknowledge(&mut self) -> Result<()> {
-        let owed = self.handled.complete - self.acknowledged;
-        let enough = u64::from(self.broker.cluster.args.prefetch.div_ceil(2));
-        if owed >= enough || (owed > 0 && self.acknowledged_at.elapsed() >= ACK_DELAY) {
-            (self.acknowledged, self.acknowledged_at) = (self.handled.complete, Instant::now());
-            let acknowledgement = self.channel.basic_ack(self.acknowledged, BasicAckOptions { multiple: true });
-            self.link.call(acknowledgement)?;
-        }
-        Ok(())
+    fn acknowledge_if_due(&mut self) -> Result<()> {
+        let is_enough = self.handled.complete - self.acknowledged >= self.session.prefetch().div_ceil(2) as u64;
+        if is_enough || self.acknowledged_at.elapsed() >= ACK_DELAY { self.flush() } else { Ok(()) }
     }
 }
 
@@ -118,22 +73,23 @@ impl Receiver for Subscriber<'_> {
             sink.arrived();
         }
         for group in self.batch.chunk_by(|a, b| a.0 == b.0) {
-            sink.accept(group[0].0, group.iter().map(|&(_, stamp)| stamp));
+            sink.accept(group[0].0, group.iter().filter_map(|&(_, stamp)| stamp));
+            sink.accept_dead_letters(group[0].0, group.iter().filter(|(_, stamp)| stamp.is_none()).count() as u64);
         }
         if outcome.is_ok() && self.failure.is_none() {
-            self.failure = self.acknowledge().err();
+            self.failure = self.acknowledge_if_due().err();
         }
         outcome.context("consuming failed")
     }
-}
 
-/// Whether one of the run's queues threw this copy out. It then counts as dropped there, and not as a delivery here.
-fn was_dead_lettered(delivery: &Delivery, prefix: &str) -> bool {
-    let latest_queue = || {
-        let deaths = delivery.properties.headers().as_ref()?.inner().get("x-death")?.as_array()?;
-        deaths.as_slice().first()?.as_field_table()?.inner().get("queue")?.as_long_string()
-    };
-    latest_queue().is_some_and(|queue| queue.as_bytes().starts_with(prefix.as_bytes()))
+    fn flush(&mut self) -> Result<()> {
+        if self.handled.complete == self.acknowledged {
+            return Ok(());
+        }
+        (self.acknowledged, self.acknowledged_at) = (self.handled.complete, Instant::now());
+        let Subscription { link, channel, .. } = &self.subscription;
+        link.call(channel.basic_ack(self.acknowledged, BasicAckOptions { multiple: true }))
+    }
 }
 
 /// A channel numbers its deliveries from 1, but taking from its queues in turn handles them out of that order.

@@ -1,61 +1,58 @@
 //! Declares a [`Blueprint`] on a broker, and removes it again.
 
-use std::cell::{Cell, OnceCell};
-use std::sync::Arc;
 use std::time::Duration;
 
 use ahash::AHashSet;
 use anyhow::{Context, Result, ensure};
-use futures_util::future::join_all;
 use lapin::options::{BasicConsumeOptions, ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::{Channel, Consumer};
 use leveret::{Binding, Destination, ExchangeKind, Queue};
 
 use super::blueprint::{Blueprint, TetheredExchange};
+use super::lanes::{in_parallel, open_lanes};
 use super::link::{Cluster, Link, RUNTIME, answer};
+use super::manifest::Manifest;
 use super::namespace::{Namespace, random_id};
 use super::wire::{short, table};
 use crate::interrupt;
 use crate::run::backend::Change;
 use crate::terminal::{self, quote};
 
-/// Requests in flight during set-up and clean-up. A broker commits concurrent changes to its disk together.
-const LANES: usize = 16;
-
 /// Everything that a run has declared. Dropping it deletes that, and nothing else.
 pub struct Sandbox<'a> {
     cluster: &'a Cluster,
     run: Namespace,
     expiry: Duration,
-    exchanges: Vec<Arc<str>>,
-    queues: Vec<Arc<str>>,
+    /// `None` until there is something on the broker.
+    declared: Option<Manifest>,
     /// A queue with a consumer does not expire.
     anchor_lease: Option<Consumer>,
 }
 
 impl<'a> Sandbox<'a> {
     pub fn new(cluster: &'a Cluster, run: Namespace, expiry: Duration) -> Self {
-        Self { cluster, run, expiry, exchanges: Vec::new(), queues: Vec::new(), anchor_lease: None }
+        Self { cluster, run, expiry, declared: None, anchor_lease: None }
     }
 
     /// Declares all of `blueprint` through `links`, one to each node. Those must stay open for the run.
     pub fn build(&mut self, blueprint: &Blueprint, links: &[Link]) -> Result<()> {
-        let (first, timeout) = (&links[..1], self.cluster.args.broker_timeout);
+        let (first, timeout) = (&links[..1], self.cluster.timeout);
         self.drop_anchor(&blueprint.anchor, links)?;
+        self.leave_manifest(blueprint, &links[0]).context("cannot store the list of what the run declares")?;
 
         let lanes = open_lanes(first)?;
         let (started, outcome) = in_parallel(&lanes, &blueprint.exchanges, async |lane, exchange| {
             declare_exchange(lane, exchange, timeout).await
         });
-        self.exchanges.extend(started.iter().map(|exchange| exchange.name.clone()));
+        self.declared.get_or_insert_default().exchanges.extend(started.iter().map(|exchange| exchange.name.clone()));
         outcome?;
 
         // A queue lives on the node through which it was declared.
         let (started, outcome) = in_parallel(&open_lanes(links)?, &blueprint.queues, async |lane, queue| {
             declare_queue(lane, queue, timeout).await
         });
-        self.queues.extend(started.iter().map(|queue| queue.name.clone()));
+        self.declared.get_or_insert_default().queues.extend(started.iter().map(|queue| queue.name.clone()));
         outcome?;
         self.catch_up(first)?;
 
@@ -82,7 +79,7 @@ impl<'a> Sandbox<'a> {
     fn drop_anchor(&mut self, anchor: &Queue, links: &[Link]) -> Result<()> {
         let (home, channel) = (&links[0], links[0].channel()?);
         RUNTIME.block_on(declare_queue(&channel, anchor, home.timeout))?;
-        self.queues.push(anchor.name.clone());
+        self.declared = Some(Manifest::default());
         let (name, options) = (short(&anchor.name)?, BasicConsumeOptions { no_ack: true, ..Default::default() });
         let lease = home.call(channel.basic_consume(name.clone(), "".into(), options, FieldTable::default()));
         self.anchor_lease = Some(lease.context("cannot consume from the run's queues")?);
@@ -90,10 +87,25 @@ impl<'a> Sandbox<'a> {
         self.catch_up(links)?;
         for (link, node) in links.iter().zip(&self.cluster.nodes).skip(1) {
             let passive = QueueDeclareOptions::default().passive();
-            link.call(link.channel()?.queue_declare(name.clone(), passive, FieldTable::default()))
-                .with_context(|| format!("{node} is not in the same cluster and vhost as {}", self.cluster.nodes[0]))?;
+            link.call(link.channel()?.queue_declare(name.clone(), passive, FieldTable::default())).with_context(
+                || {
+                    format!(
+                        "{} is not in the same cluster and vhost as {}",
+                        node.address, self.cluster.nodes[0].address
+                    )
+                },
+            )?;
         }
         Ok(())
+    }
+
+    fn leave_manifest(&self, blueprint: &Blueprint, link: &Link) -> Result<()> {
+        let (channel, (queue, exchange)) = (link.channel()?, &blueprint.manifest);
+        RUNTIME.block_on(declare_queue(&channel, queue, link.timeout))?;
+        RUNTIME.block_on(declare_exchange(&channel, exchange, link.timeout))?;
+        let exchanges = blueprint.exchanges.iter().map(|exchange| exchange.name.clone()).collect();
+        let queues = blueprint.queues.iter().map(|queue| queue.name.clone()).collect();
+        Manifest { exchanges, queues }.store(&self.run, link)
     }
 
     /// Waits until these nodes know of every change so far. A node answers a change only once it has applied it, and
@@ -109,64 +121,22 @@ impl<'a> Sandbox<'a> {
             link.call(channel.queue_delete(name, Default::default())).map(drop)
         })
     }
-
-    /// Works through a new connection, since those of the run may be blocked or dead.
-    fn remove(&self) -> Result<()> {
-        let mut link = self.cluster.connect(&self.cluster.nodes[0], "clean-up");
-        for node in &self.cluster.nodes[1..] {
-            link = link.or_else(|_| self.cluster.connect(node, "clean-up"));
-        }
-        let link = [link?];
-        let (lanes, timeout) = (open_lanes(&link)?, self.cluster.args.broker_timeout);
-        in_parallel(&lanes, &self.exchanges, async |lane, name| {
-            answer(timeout, lane.exchange_delete(short(name)?, Default::default())).await
-        })
-        .1?;
-        in_parallel(&lanes, &self.queues, async |lane, name| {
-            answer(timeout, lane.queue_delete(short(name)?, Default::default())).await.map(drop)
-        })
-        .1
-    }
 }
 
 impl Drop for Sandbox<'_> {
     fn drop(&mut self) {
-        if !self.queues.is_empty()
-            && let Err(error) = self.remove()
-        {
+        let Some(declared) = &self.declared else { return };
+        // The run's own connections may be blocked or dead.
+        let link = self.cluster.connect_any("clean-up");
+        if let Err(error) = link.and_then(|link| declared.delete_all(&self.run, &link)) {
             let expiry = humantime::format_duration(Duration::from_secs(self.expiry.as_secs() + 1));
             terminal::warn(format_args!(
                 "cannot clean up: {error:#}\n\
-                 What is left is named {}-…, and expires after {expiry} on a running broker.",
+                 What is left is named {0}-…, and expires after {expiry} on a running broker; `leveret clean {0}` removes it.",
                 self.run.prefix()
             ));
         }
     }
-}
-
-fn open_lanes(links: &[Link]) -> Result<Vec<Channel>> {
-    // Two channels stay free for other work, on a broker that allows few.
-    let allowed = usize::from(links[0].connection.configuration().channel_max()).saturating_sub(2) / 2;
-    links.iter().cycle().take(LANES.min(allowed).max(links.len())).map(Link::channel).collect()
-}
-
-/// Makes one request for each item, until one fails. Returns the items that were started; none is still in flight.
-fn in_parallel<'i, T>(
-    lanes: &[Channel],
-    items: &'i [T],
-    request: impl AsyncFn(&Channel, &T) -> Result<()>,
-) -> (&'i [T], Result<()>) {
-    let (next, failure) = (Cell::new(0), OnceCell::new());
-    RUNTIME.block_on(join_all(lanes.iter().map(async |lane| {
-        while let Some(item) = items.get(next.get()).filter(|_| failure.get().is_none()) {
-            next.set(next.get() + 1);
-            if let Err(error) = request(lane, item).await {
-                // The first failure is the cause; later ones may only follow from it.
-                let _ = failure.set(error);
-            }
-        }
-    })));
-    (&items[..next.get()], failure.into_inner().map_or(Ok(()), Err))
 }
 
 fn carry_on() -> Result<()> {

@@ -13,8 +13,8 @@ use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
 use lapin::{Channel, Event};
 
-use super::Broker;
 use super::link::{Link, plainly, within};
+use super::session::Session;
 use crate::interrupt;
 use crate::run::backend::{Obstacle, Sender, Sent, Stamp};
 
@@ -27,7 +27,7 @@ const HURRY: Duration = Duration::from_secs(1);
 type Confirm = MaybeDone<BoxFuture<'static, lapin::Result<bool>>>;
 
 pub struct Publisher<'a> {
-    broker: &'a Broker<'a>,
+    session: &'a Session<'a>,
     channel: Arc<Channel>,
     events: BoxStream<'static, Event>,
     /// By ticket, oldest first.
@@ -42,11 +42,11 @@ pub struct Publisher<'a> {
 }
 
 impl<'a> Publisher<'a> {
-    pub fn open(broker: &'a Broker<'a>, link: Link) -> Result<Self> {
+    pub fn open(session: &'a Session<'a>, link: Link) -> Result<Self> {
         let channel = link.channel()?;
         link.call(channel.confirm_select(Default::default())).context("cannot ask for publisher confirms")?;
         Ok(Self {
-            broker,
+            session,
             channel: Arc::new(channel),
             events: link.connection.events_listener().boxed(),
             window: VecDeque::new(),
@@ -59,8 +59,8 @@ impl<'a> Publisher<'a> {
     }
 
     fn publish(&mut self, position: usize, stamp: Stamp) -> Result<()> {
-        let (exchange, key, properties) = self.broker.encode(position)?;
-        self.payload.resize(self.broker.plan.size(position).max(Stamp::BYTES), 0);
+        let (exchange, key, properties) = self.session.encode(position)?;
+        self.payload.resize(self.session.plan.size(position).max(Stamp::BYTES), 0);
         self.payload[..Stamp::BYTES].copy_from_slice(&stamp.to_bytes());
         let (channel, payload) = (self.channel.clone(), self.payload.clone());
         let publish = async move {
@@ -99,7 +99,7 @@ impl<'a> Publisher<'a> {
 
     fn record(&mut self, ticket: u64, outcome: &lapin::Result<bool>) {
         // A nack is how a full reject-publish queue says so. Without such a queue, it means that the broker failed.
-        if outcome.as_ref().is_ok_and(|&acked| acked || self.broker.some_queue_rejects) {
+        if outcome.as_ref().is_ok_and(|&acked| acked || self.session.some_queue_refuses) {
             return;
         }
         match self.unconfirmed.last_mut() {
@@ -136,7 +136,7 @@ impl<'a> Publisher<'a> {
     }
 
     fn room(&self) -> usize {
-        self.broker.cluster.args.confirm_window as usize - self.window.len()
+        self.session.confirm_window() - self.window.len()
     }
 }
 
@@ -162,7 +162,7 @@ impl Sender for Publisher<'_> {
             held = Some((Obstacle::Other(why), start.elapsed()));
         }
         let accepted = stamps.len().min(self.room());
-        self.broker.published.fetch_add(accepted as u64, Relaxed);
+        self.session.published.fetch_add(accepted as u64, Relaxed);
         (position..).zip(stamps.take(accepted)).try_for_each(|(position, stamp)| self.publish(position, stamp))?;
         Ok(Sent { accepted, held })
     }

@@ -9,6 +9,9 @@ use crate::terminal::{clip, quote};
 /// The longest name, key or header name that the protocol can carry.
 pub const MAX_SHORT_BYTES: usize = 255;
 
+/// AMQP's delivery mode for a message that should survive a restart.
+pub const PERSISTENT: u8 = 2;
+
 /// RabbitMQ's topic matcher takes 2^n steps when n words of a key are a literal `*` and meet `*` in a pattern.
 const MAX_LITERAL_STARS: usize = 8;
 

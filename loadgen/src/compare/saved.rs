@@ -29,6 +29,7 @@ const WORKLOAD: &[&str] = &[
     "workers",
     "size",
     "rate",
+    "phases",
     "churn.rate",
 ];
 const MACHINE: &[&str] = &["machine.cpu", "machine.cores", "machine.os", "machine.arch"];

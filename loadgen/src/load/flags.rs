@@ -1,33 +1,129 @@
-//! The flags that `run` and `sweep` share.
+//! The flags that describe a load. `simulate` takes those that a scenario has; `run` and `sweep` take them all.
 
+use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::run::settings::{DEFAULT_DURATION, EngineSettings, Settings};
-use crate::scenario::{Load, Pace, Scenario, SlowConsumer};
+use crate::run::settings::{DEFAULT_MEMORY, EngineSettings, Settings};
+use crate::scenario::fields::{Count, Rate, Share};
+use crate::scenario::limits::{MAX_CONSUMERS, MAX_REJECT_TIMES};
+use crate::scenario::{Allowance, Consumers, Load, Pace, Phase, Scenario};
 use crate::target::Target;
-use crate::traffic::Purpose;
 use crate::units::{parse_count, parse_duration, parse_quantity};
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Load")]
-pub struct LoadArgs {
-    /// How long to publish, such as 10s or 2m [default: 3s, or 1s for each point of a sweep]
+pub struct ScenarioArgs {
+    /// How long to publish, such as 10s or 2m [default: 3s; 1s for each point of a sweep; 1m simulated]
     #[arg(short = 'z', long, value_name = "TIME", value_parser = parse_duration)]
-    duration: Option<Duration>,
+    pub duration: Option<Duration>,
 
     /// How many messages to publish in all; with --duration, the first reached ends the run
     #[arg(short = 'C', long, value_name = "N", value_parser = parse_count)]
     count: Option<u64>,
 
+    /// Messages a second in all, such as 50k; latency counts from when each was due [default: flat out; 1k simulated]
+    #[arg(short, long, value_name = "N", value_parser = parse_quantity)]
+    pub rate: Option<f64>,
+
+    /// A rate and how long it lasts, such as 5k:10m; repeat it for each phase
+    #[arg(long, value_name = "RATE:TIME", value_parser = parse_phase, conflicts_with = "rate")]
+    phase: Vec<Phase>,
+
+    /// Payload size [default: 64]
+    #[arg(short, long, value_name = "BYTES", value_parser = parse_size)]
+    size: Option<usize>,
+
+    /// How many consumers compete for a queue, as QUEUE=8; 0 means that nobody reads it
+    #[arg(long, value_name = "QUEUE=N", value_parser = parse_consumer_count, help_heading = CONSUMERS)]
+    consumer_count: Vec<Consumers>,
+
+    /// The time that each consumer spends on a message, as QUEUE=1ms, or QUEUE=stalled
+    #[arg(long, value_name = "QUEUE=TIME", value_parser = parse_consumer_delay, help_heading = CONSUMERS)]
+    consumer_delay: Vec<Consumers>,
+
+    /// The share of the messages that fails there, as QUEUE=2%
+    #[arg(long, value_name = "QUEUE=SHARE", value_parser = parse_reject, help_heading = CONSUMERS)]
+    reject: Vec<Consumers>,
+
+    /// Accept a message once it has been rejected there so often [default: never]
+    #[arg(long, value_name = "QUEUE=N", value_parser = parse_reject_times, help_heading = CONSUMERS)]
+    reject_times: Vec<Consumers>,
+
+    /// Put rejected messages back into this queue
+    #[arg(long, value_name = "QUEUE", help_heading = CONSUMERS)]
+    requeue: Vec<String>,
+
+    /// Fail if more copies than this, or this percentage, are dropped, expire or are refused for good
+    /// [default: no limit; 0 in a sweep]
+    #[arg(long, value_name = "N|N%", help_heading = "Limits")]
+    max_dropped: Option<Allowance>,
+
+    /// The memory that messages may take [default: 2G]
+    #[arg(long, value_name = "BYTES", value_parser = parse_count, help_heading = "Limits")]
+    memory: Option<u64>,
+}
+
+const CONSUMERS: &str = "Each queue's consumers (repeat these for several queues)";
+
+impl ScenarioArgs {
+    /// The flags, then the scenario, then `defaults`.
+    pub fn settings(&self, scenario: Option<&Scenario>, defaults: &Settings) -> Result<Settings> {
+        let unset = Load::default();
+        let load = scenario.map_or(&unset, |scenario| &scenario.load);
+        let phases = if self.phase.is_empty() { &load.phases } else { &self.phase };
+        let length = (!phases.is_empty()).then(|| phases.iter().map(|phase| phase.duration).sum::<Duration>());
+        // Either flag replaces both of the scenario's ends, which could otherwise cut it short. So do phases.
+        let scenario_ends = if self.phase.is_empty() { (length.or(load.duration), load.count) } else { (length, None) };
+        let (duration, count) = [(self.duration, self.count), scenario_ends]
+            .into_iter()
+            .find(|&ends| ends != (None, None))
+            .unwrap_or((defaults.duration, None));
+
+        let mut settings = Settings {
+            duration,
+            count,
+            rate: self.rate.or(load.rate).or(defaults.rate),
+            arrival: load.arrival,
+            size: self.size,
+            queues: scenario.iter().flat_map(|scenario| &scenario.consumers).cloned().chain(self.queues()).collect(),
+            max_dropped: self.max_dropped.or(load.max_dropped).or(defaults.max_dropped),
+            memory: self.memory.unwrap_or(DEFAULT_MEMORY),
+            ..defaults.clone()
+        };
+        if self.rate.is_none()
+            && let Some(length) = length
+        {
+            let length = duration.map_or(length, |duration| duration.min(length));
+            settings.phases = Phase::cut_short(phases, length);
+            settings.duration = Some(length);
+            settings.rate = Some(settings.phases.iter().map(Phase::messages).sum::<f64>() / length.as_secs_f64());
+        }
+        settings.check()?;
+        Ok(settings)
+    }
+
+    fn queues(&self) -> impl Iterator<Item = Consumers> {
+        let requeue = self.requeue.iter().map(|queue| Consumers { requeue: true, ..Consumers::of(queue) });
+        let others = [&self.consumer_count, &self.consumer_delay, &self.reject, &self.reject_times];
+        others.into_iter().flatten().cloned().chain(requeue)
+    }
+}
+
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Load")]
+pub struct LoadArgs {
+    #[command(flatten)]
+    pub scenario: ScenarioArgs,
+
     /// Publish for this long first, outside the count and the figures
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     warmup: Option<Duration>,
 
-    /// Messages a second in all, such as 50k; latency counts from when each was due [default: flat out]
-    #[arg(short, long, value_name = "N", value_parser = parse_quantity)]
-    pub rate: Option<f64>,
+    /// How long consumers may keep their pace once publishing has ended [default: 10s, or 100ms after a --duration]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    drain: Option<Duration>,
 
     /// Publishing threads [default: 1]
     #[arg(short = 'x', long, value_name = "N")]
@@ -41,17 +137,9 @@ pub struct LoadArgs {
     #[arg(long, value_name = "N")]
     batch: Option<usize>,
 
-    /// Payload size [default: 64]
-    #[arg(short, long, value_name = "BYTES", value_parser = parse_size)]
-    size: Option<usize>,
-
     /// Binds and unbinds a second, on a queue of their own
     #[arg(long, value_name = "N", value_parser = parse_quantity)]
     churn: Option<f64>,
-
-    /// A slow consumer, as QUEUE=1ms, or a stopped one, as QUEUE=stalled; may be repeated
-    #[arg(long, value_name = "QUEUE=TIME", value_parser = parse_slow_consumer)]
-    consumer_delay: Vec<SlowConsumer>,
 
     /// Fail if the 99th percentile of latency is above this
     #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = "Limits")]
@@ -81,68 +169,70 @@ pub struct LoadArgs {
 impl LoadArgs {
     pub fn target(&self) -> Result<Target> {
         #[cfg(feature = "amqp")]
-        if let Some(cluster) = crate::amqp::Cluster::from_args(&self.broker)? {
-            return Ok(Target::Broker(cluster.into()));
+        if let Some(cluster) = crate::amqp::Cluster::from_args(&self.broker.connection)? {
+            return Ok(Target::Broker(cluster, self.broker.clone().into()));
         }
         Ok(Target::Engine)
     }
 
     /// The flags, then the scenario, then `defaults`.
-    pub fn settings(&self, scenario: Option<&Scenario>, target: &Target, defaults: Defaults) -> Result<Settings> {
+    pub fn settings(&self, scenario: Option<&Scenario>, target: &Target, defaults: &Settings) -> Result<Settings> {
         let unset = Load::default();
         let load = scenario.map_or(&unset, |scenario| &scenario.load);
-        // Either flag replaces both of the scenario's ends, which could otherwise cut it short.
-        let (duration, count) = [(self.duration, self.count), (load.duration, load.count)]
-            .into_iter()
-            .find(|&ends| ends != (None, None))
-            .unwrap_or((Some(defaults.duration), None));
-        let slow_consumers = scenario.iter().flat_map(|scenario| &scenario.consumers).chain(&self.consumer_delay);
-        let mut settings = Settings {
-            duration,
-            count,
+        // The same scenario serves a broker, which has no workers to set.
+        let workers = self.workers.or(load.workers.filter(|_| matches!(target, Target::Engine)));
+        let settings = Settings {
             warmup: self.warmup.or(load.warmup).unwrap_or(defaults.warmup),
-            rate: self.rate.or(load.rate),
-            arrival: load.arrival,
+            drain: self.drain.or(load.drain),
             publishers: self.publishers.or(load.publishers).unwrap_or(1),
             consumers: self.consumers.or(load.consumers).unwrap_or(1),
             batch: self.batch,
-            size: self.size,
             churn: self.churn.or(load.churn).unwrap_or(0.0),
-            slow_consumers: slow_consumers.cloned().collect(),
             queue_capacity: self.queue_capacity,
             max_p99: self.max_p99.or(load.max_p99),
             min_rate: self.min_rate.or(load.min_rate),
-            engine: EngineSettings { workers: self.workers, busy_poll: self.busy_poll },
+            engine: EngineSettings { workers, busy_poll: self.busy_poll },
             purpose: target.purpose(),
             progress: true,
+            ..self.scenario.settings(scenario, defaults)?
         };
-        // The same scenario serves a broker, which has no workers to set.
-        if settings.purpose == Purpose::Engine {
-            settings.engine.workers = self.workers.or(load.workers);
-        }
         settings.check()?;
         Ok(settings)
     }
-}
-
-/// Where `run` and `sweep` differ when nothing is said.
-#[derive(Clone, Copy)]
-pub struct Defaults {
-    pub duration: Duration,
-    pub warmup: Duration,
-}
-
-impl Defaults {
-    pub const RUN: Self = Self { duration: DEFAULT_DURATION, warmup: Duration::ZERO };
-    pub const SWEEP: Self = Self { duration: Duration::from_secs(1), warmup: Duration::from_millis(100) };
 }
 
 fn parse_size(text: &str) -> Result<usize, String> {
     parse_count(text).map(|size| size.try_into().unwrap_or(usize::MAX))
 }
 
-fn parse_slow_consumer(text: &str) -> Result<SlowConsumer, String> {
-    let (queue, pace) = text.rsplit_once('=').ok_or("expected QUEUE=TIME, such as audit=1ms, or QUEUE=stalled")?;
+fn parse_phase(text: &str) -> Result<Phase, String> {
+    let (rate, duration) = text.split_once(':').ok_or("expected RATE:TIME, such as 5k:10m")?;
+    Ok(Phase { rate: Rate::from_str(rate)?.0, duration: parse_duration(duration)? })
+}
+
+/// Splits `QUEUE=VALUE`.
+fn for_queue<'a>(text: &'a str, form: &str) -> Result<(Consumers, &'a str), String> {
+    let (queue, value) = text.rsplit_once('=').ok_or_else(|| format!("expected {form}"))?;
+    Ok((Consumers::of(queue), value))
+}
+
+fn parse_consumer_count(text: &str) -> Result<Consumers, String> {
+    let (queue, count) = for_queue(text, "QUEUE=N, such as billing=8")?;
+    Ok(Consumers { count: Some(Count::<0, MAX_CONSUMERS>::from_str(count)?.0 as usize), ..queue })
+}
+
+fn parse_consumer_delay(text: &str) -> Result<Consumers, String> {
+    let (queue, pace) = for_queue(text, "QUEUE=TIME, such as audit=1ms, or QUEUE=stalled")?;
     let pace = if pace == "stalled" { Pace::Stalled } else { Pace::Delay(parse_duration(pace)?) };
-    Ok(SlowConsumer { queue: queue.into(), pace })
+    Ok(Consumers { pace: Some(pace), ..queue })
+}
+
+fn parse_reject(text: &str) -> Result<Consumers, String> {
+    let (queue, share) = for_queue(text, "QUEUE=SHARE, such as billing=2%")?;
+    Ok(Consumers { reject: Some(Share::from_str(share)?.0), ..queue })
+}
+
+fn parse_reject_times(text: &str) -> Result<Consumers, String> {
+    let (queue, times) = for_queue(text, "QUEUE=N, such as billing=3")?;
+    Ok(Consumers { reject_times: Some(Count::<0, MAX_REJECT_TIMES>::from_str(times)?.0 as u32), ..queue })
 }

@@ -1,6 +1,9 @@
 //! The commands that put a topology under load. They read the flags, choose the engine or a broker, and show the result.
 
+#[cfg(feature = "amqp")]
+pub mod clean;
 mod flags;
 mod output;
 pub mod run;
+pub mod simulate;
 pub mod sweep;

@@ -5,13 +5,13 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::flags::{Defaults, LoadArgs};
+use super::flags::LoadArgs;
 use super::output::print;
 use crate::output::OutputFile;
 use crate::report;
-use crate::run::latency;
 use crate::run::plan::Plan;
 use crate::run::summary::Summary;
+use crate::run::{Settings, latency};
 use crate::source::SourceArgs;
 use crate::terminal::Palette;
 
@@ -21,6 +21,7 @@ Examples:
   leveret run definitions.json -r 100k -z 30s          Latency at a fixed rate
   leveret run definitions.json --messages seen.jsonl   Your own messages
   leveret run definitions.json --consumer-delay audit=1ms --html report.html
+  leveret run definitions.json --phase 5k:10s --phase 1k:30s --consumer-count billing=8 --consumer-delay billing=2ms
   leveret run definitions.json -r 5k --uri amqp://localhost
   leveret run scenario.toml --max-p99 1ms --json > result.json";
 
@@ -50,7 +51,7 @@ pub fn execute(args: Args) -> Result<ExitCode> {
     let [hgrm, html] = OutputFile::check_all([&args.hgrm, &args.html], args.source.files())?;
     let source = args.source.load()?;
     let target = args.load.target()?;
-    let settings = args.load.settings(source.scenario.as_ref(), &target, Defaults::RUN)?;
+    let settings = args.load.settings(source.scenario.as_ref(), &target, &Settings::default())?;
     let traffic = source.traffic(settings.purpose)?;
     let plan = Plan::new(&source, &traffic, &settings)?;
     let outcome = target.follow(&plan, &settings)?;

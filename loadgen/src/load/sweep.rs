@@ -2,13 +2,16 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 
-use super::flags::{Defaults, LoadArgs};
+use super::flags::LoadArgs;
 use super::output::print;
 use crate::output::OutputFile;
 use crate::report;
+use crate::run::Settings;
+use crate::scenario::Allowance;
 use crate::source::SourceArgs;
 use crate::sweep::{Sweep, Table, Vary};
 use crate::terminal::Palette;
@@ -22,7 +25,8 @@ Examples:
   leveret sweep topic-events-10k --vary size --values 100,10k,1M
 
 Each point takes 1s after a warm-up of 100ms, unless --duration, --count or --warmup say otherwise.
-When the rate varies, --rate is the highest to try.";
+When the rate varies, --rate is the highest to try, and the answer is confirmed by a run four times as long.
+A rate is not held if copies are dropped (see --max-dropped) or a backlog keeps growing.";
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = EXAMPLES)]
@@ -54,8 +58,18 @@ pub fn execute(args: Args) -> Result<ExitCode> {
     let [html] = OutputFile::check_all([&args.html], args.source.files())?;
     let source = args.source.load()?;
     let target = args.load.target()?;
-    let settings = args.load.settings(source.scenario.as_ref(), &target, Defaults::SWEEP)?;
-    let result = Sweep::new(&source, &target, &settings).vary(args.vary, &args.values, args.load.rate)?;
+    let defaults = Settings {
+        duration: Some(Duration::from_secs(1)),
+        warmup: Duration::from_millis(100),
+        max_dropped: Some(Allowance::NONE),
+        ..Settings::default()
+    };
+    let mut settings = args.load.settings(source.scenario.as_ref(), &target, &defaults)?;
+    if args.vary == Vary::Rate && !settings.phases.is_empty() {
+        // Each rate takes the place of the phases, and so of their length.
+        settings.duration = args.load.scenario.duration.or(defaults.duration);
+    }
+    let result = Sweep::new(&source, &target, &settings).vary(args.vary, &args.values, args.load.scenario.rate)?;
     let table = Table { result: &result, palette: Palette::stdout() };
     let status = print(args.json, &result, [&result.warnings, &result.failures], table)?;
     if let Some(file) = html {

@@ -6,6 +6,8 @@ use std::fmt::Write;
 
 use maud::{Markup, html};
 
+use crate::units::seconds;
+
 /// Few enough labels to fit a telephone's screen.
 const MOST_STEPS: f64 = 5.0;
 
@@ -32,6 +34,13 @@ impl Axis {
     /// As [`Axis::linear`], with ticks at whole numbers only.
     pub fn counting(values: impl IntoIterator<Item = f64>, label: fn(f64) -> String) -> Self {
         Self::linear(values.into_iter().chain([MOST_STEPS - 1.0]), label)
+    }
+
+    /// From zero to exactly `high` seconds, with ticks at round minutes, hours or days once it is that long.
+    pub fn time(high: f64) -> Self {
+        let units = [86_400.0, 3600.0, 60.0];
+        let Some(unit) = units.into_iter().find(|unit| high >= 3.0 * unit) else { return Self::up_to(high, seconds) };
+        Self::stepped(high, round_step(high / unit).max(1.0) * unit, seconds)
     }
 
     fn stepped(high: f64, step: f64, label: fn(f64) -> String) -> Self {
@@ -107,7 +116,7 @@ impl Series {
 }
 
 pub struct Chart {
-    pub title: &'static str,
+    pub title: String,
     /// What the axes measure.
     pub caption: String,
     pub x: Axis,
@@ -227,6 +236,7 @@ mod tests {
             (Axis::linear([], short), "0, 1"),
             (Axis::counting([1.0], short), "0, 1, 2, 3, 4"),
             (Axis::up_to(3.2e9, nanoseconds), "0 ns, 1 s, 2 s, 3 s"),
+            (Axis::time(2400.0), "0, 10m, 20m, 30m, 40m"),
             (Axis::logarithmic([1500.0, 2e5], nanoseconds), "1 µs, 10 µs, 100 µs, 1 ms"),
             (Axis::logarithmic([0.0, 5e9], nanoseconds), "1 ns, 100 ns, 10 µs, 1 ms, 100 ms, 10 s"),
             (Axis::percentiles(nines(99.995)), "0%, 90%, 99%, 99.9%, 99.99%"),

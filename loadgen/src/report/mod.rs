@@ -5,9 +5,12 @@
 
 mod chart;
 mod page;
+mod queues;
 mod run;
+mod simulation;
 mod sweep;
 mod topology;
 
 pub use self::run::run_page;
+pub use self::simulation::simulation_page;
 pub use self::sweep::sweep_page;

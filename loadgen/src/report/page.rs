@@ -2,13 +2,14 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use crate::provenance::Provenance;
 use crate::run::result::RunResult;
 use crate::terminal::{clip, counted, escape};
 
 const STYLE: &str = include_str!("style.css");
 
 /// Where a name is cut, so that a page stays small whatever its names.
-const LONGEST_NAME: usize = 160;
+pub const LONGEST_NAME: usize = 160;
 
 /// The headline, and whether it is good news.
 pub enum Verdict {
@@ -17,16 +18,36 @@ pub enum Verdict {
     Bad(String),
 }
 
-/// A whole page about `subject`, which also supplies the command and the machine.
-pub fn document(kind: &str, subject: &RunResult, verdict: &Verdict, body: Markup) -> String {
+/// What a page is about.
+pub struct Subject<'a> {
+    pub kind: &'a str,
+    pub source: &'a str,
+    /// What the messages went through.
+    pub target: &'a str,
+    /// What its figures do not tell.
+    pub caveat: Option<&'a str>,
+    pub seed: u64,
+    pub provenance: &'a Provenance,
+}
+
+impl<'a> Subject<'a> {
+    pub fn of_run(kind: &'a str, run: &'a RunResult) -> Self {
+        const IN_PROCESS: &str =
+            "These are the rates of an in-process engine, with no network or disk. They do not predict a broker’s.";
+        let (target, caveat) =
+            if run.workers.is_some() { ("in-process engine", Some(IN_PROCESS)) } else { (&*run.target, None) };
+        Self { kind, source: &run.source, target, caveat, seed: run.seed, provenance: &run.provenance }
+    }
+}
+
+pub fn document(subject: &Subject, verdict: &Verdict, body: Markup) -> String {
     let (tone, verdict) = match verdict {
         Verdict::Good(text) => ("good", text),
         Verdict::Doubtful(text) => ("warning", text),
         Verdict::Bad(text) => ("error", text),
     };
-    let (source, origin) = (clip(&subject.source, LONGEST_NAME), &subject.provenance);
+    let (source, origin) = (clip(subject.source, LONGEST_NAME), subject.provenance);
     let machine = &origin.machine;
-    let in_process = subject.workers.is_some();
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -34,26 +55,20 @@ pub fn document(kind: &str, subject: &RunResult, verdict: &Verdict, body: Markup
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
-                title { (source) " · Leveret " (kind) }
+                title { (source) " · Leveret " (subject.kind) }
                 style { (PreEscaped(STYLE)) }
             }
             body {
                 header {
                     div {
-                        p.eyebrow {
-                            "Leveret " (kind) " · "
-                            @if in_process { "in-process engine" } @else { (escape(&subject.target)) }
-                        }
+                        p.eyebrow { "Leveret " (subject.kind) " · " (escape(subject.target)) }
                         h1 { (source) }
                     }
                     p.verdict.(tone) { (verdict) }
                 }
                 main { (body) }
                 footer {
-                    @if in_process {
-                        p { "These are the rates of an in-process engine, with no network, disk or acknowledgements. "
-                            "They do not predict a broker’s." }
-                    }
+                    @if let Some(caveat) = subject.caveat { p { (caveat) } }
                     p { code { (escape(&origin.command.join(" "))) } }
                     p {
                         "Leveret " (origin.leveret_version) " · seed " (subject.seed) " · " (machine.cpu) " · "

@@ -4,13 +4,13 @@ use anyhow::Result;
 use maud::{Markup, html};
 
 use super::chart::{Axis, Chart, Series, Shape, nines};
-use super::page::{self, Verdict, cell, exchange_name, name, table, tile};
-use super::topology;
+use super::page::{self, Subject, Verdict, cell, exchange_name, name, table, tile};
+use super::{queues, topology};
 use crate::run::Outcome;
 use crate::run::plan::Plan;
 use crate::run::result::{Interval, Latency, Percentile, QueueResult, RunResult};
 use crate::terminal::{counted, escape, thousands};
-use crate::units::{nanoseconds, short};
+use crate::units::{nanoseconds, seconds, short};
 
 /// How many rows a ranked table shows.
 const ROWS: usize = 10;
@@ -25,22 +25,23 @@ pub fn run_page(plan: &Plan, outcome: &Outcome) -> Result<String> {
             (depth(&result.timeline).render())
             (latency(&result.latency_ns).render())
         }
+        (queues::sections(&result.per_queue))
         (topology::sections(plan, &outcome.times_sent)?)
         div.tables { (accounts(result)) (rankings(result, plan.vhosts.len() > 1)) (settings(result)) }
     };
-    Ok(page::document("load test", result, &verdict(result), body))
+    Ok(page::document(&Subject::of_run("load test", result), &verdict(result), body))
 }
 
 fn verdict(result: &RunResult) -> Verdict {
-    let faults = result.copies.faults().into_iter().filter(|&(_, count)| count > 0);
-    let faults: Vec<_> = faults.map(|(fault, count)| format!("{} {fault}", thousands(count))).collect();
-    match result {
-        RunResult { partial: true, .. } if faults.is_empty() => Verdict::Doubtful("Ended early".into()),
-        RunResult { partial: true, .. } => Verdict::Bad(format!("Ended early: {}", faults.join(", "))),
-        _ if !faults.is_empty() => Verdict::Bad(faults.join(", ")),
+    let faults = result.copies.list_faults();
+    match (result, queues::verdict(&result.per_queue, result.copies.gone())) {
+        (RunResult { partial: true, .. }, _) if faults.is_empty() => Verdict::Doubtful("Ended early".into()),
+        (RunResult { partial: true, .. }, _) => Verdict::Bad(format!("Ended early: {faults}")),
+        _ if !faults.is_empty() => Verdict::Bad(faults),
         _ if !result.failures.is_empty() => Verdict::Bad("A limit was missed".into()),
         _ if result.copies.expected == 0 => Verdict::Doubtful("Nothing was routed".into()),
-        RunResult { rate_held: Some(false), .. } => Verdict::Doubtful("The rate was not held".into()),
+        (_, Some(trouble)) => trouble,
+        (RunResult { rate_held: Some(false), .. }, _) => Verdict::Doubtful("The rate was not held".into()),
         _ => Verdict::Good("Every copy accounted for".into()),
     }
 }
@@ -65,10 +66,6 @@ fn tiles(result: &RunResult) -> Markup {
     }
 }
 
-fn seconds(seconds: f64) -> String {
-    if seconds == 0.0 { "0".into() } else { nanoseconds(seconds * 1e9) }
-}
-
 fn over_time(timeline: &[Interval], name: &'static str, value: fn(&Interval) -> f64) -> Series {
     // The first interval's rates hold from the start, when the queues were empty.
     let start = timeline.first().map(|&first| Interval { seconds: 0.0, depth: 0, ..first });
@@ -76,7 +73,7 @@ fn over_time(timeline: &[Interval], name: &'static str, value: fn(&Interval) -> 
 }
 
 fn time_axis(timeline: &[Interval]) -> Axis {
-    Axis::up_to(timeline.last().map_or(0.0, |last| last.seconds), seconds)
+    Axis::time(timeline.last().map_or(0.0, |last| last.seconds))
 }
 
 fn readings(timeline: &[Interval], describe: fn(&Interval) -> String) -> Vec<(f64, String)> {
@@ -91,7 +88,7 @@ fn throughput(result: &RunResult) -> Chart {
     ];
     let missed_rate = result.rate.filter(|_| result.rate_held == Some(false));
     Chart {
-        title: "Throughput",
+        title: "Throughput".into(),
         caption: "Per second".into(),
         x: time_axis(timeline),
         y: Axis::counting(series.iter().flat_map(Series::values).chain(missed_rate), short),
@@ -110,7 +107,7 @@ fn throughput(result: &RunResult) -> Chart {
 
 fn depth(timeline: &[Interval]) -> Chart {
     Chart {
-        title: "Queue depth",
+        title: "Queue depth".into(),
         caption: "Copies waiting, in all queues".into(),
         x: time_axis(timeline),
         y: Axis::counting(timeline.iter().map(|at| at.depth as f64), short),
@@ -128,7 +125,7 @@ fn latency(latency: &Latency) -> Chart {
     let describe =
         |at: &Percentile| format!("{}% within {}", (at.percentile * 1e5).round() / 1e5, nanoseconds(at.ns as f64));
     Chart {
-        title: "Latency",
+        title: "Latency".into(),
         caption: if latency.saturated {
             "By percentile; queueing under saturation"
         } else {
@@ -153,8 +150,12 @@ fn accounts(result: &RunResult) -> Markup {
     let fates = [
         ("expected", copies.expected),
         ("delivered", copies.delivered),
-        ("dropped by a queue", copies.dropped),
-        ("rejected by a queue", copies.rejected),
+        ("dead-lettered on the way", copies.dead_lettered),
+        ("processed", copies.processed),
+        ("parked where nobody reads", copies.parked),
+        ("still queued", copies.queued),
+        ("dropped or expired", copies.dropped),
+        ("refused by a full queue", copies.rejected),
     ];
     let unconfirmed = result.workers.is_none().then_some(("never confirmed", copies.unconfirmed));
     let plain = fates.into_iter().chain(unconfirmed).map(|(fate, copies)| [cell(fate), count(copies)]);
@@ -167,13 +168,10 @@ fn rankings(result: &RunResult, several_vhosts: bool) -> Markup {
     let located =
         |vhost: &str, name: Markup| html! { (name) @if several_vhosts { span.faint { " in " (self::name(vhost)) } } };
     let queues = |title, queues: &[QueueResult], heading, figure: fn(&QueueResult) -> u64| {
-        let rows = queues.iter().take(ROWS).map(|queue| {
-            [
-                located(&queue.vhost, name(&queue.name)),
-                count(figure(queue)),
-                count(queue.copies.dropped + queue.copies.rejected),
-            ]
-        });
+        let rows = queues
+            .iter()
+            .take(ROWS)
+            .map(|queue| [located(&queue.vhost, name(&queue.name)), count(figure(queue)), count(queue.copies.gone())]);
         table(title, ["Queue", heading, "Discarded"], 1, rows)
     };
     let held = result.held_back.iter().take(ROWS).map(|held| [cell(escape(&held.cause)), cell(seconds(held.seconds))]);

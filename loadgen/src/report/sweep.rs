@@ -3,15 +3,13 @@
 use maud::{Markup, html};
 
 use super::chart::{Axis, Chart, Series, Shape};
-use super::page::{self, Verdict, cell, table, tile};
+use super::page::{self, Subject, Verdict, cell, table, tile};
 use crate::run::result::RunResult;
 use crate::sweep::{SweepResult, Vary, is_sustained, remark};
 use crate::terminal::counted;
 use crate::units::{nanoseconds, short};
 
 pub fn sweep_page(sweep: &SweepResult) -> String {
-    // A sweep that was interrupted at once has no points, and so no run to describe.
-    let bare = RunResult { provenance: sweep.provenance.clone(), source: sweep.source.clone(), ..Default::default() };
     let body = html! {
         (page::notices(&sweep.failures, &sweep.warnings))
         (tiles(sweep))
@@ -21,16 +19,27 @@ pub fn sweep_page(sweep: &SweepResult) -> String {
         }
         (points(sweep))
     };
-    page::document("sweep", sweep.points.first().unwrap_or(&bare), &verdict(sweep), body)
+    // A sweep that was interrupted at once has no points, and so no run to describe.
+    let bare = RunResult { provenance: sweep.provenance.clone(), source: sweep.source.clone(), ..Default::default() };
+    page::document(&Subject::of_run("sweep", sweep.points.first().unwrap_or(&bare)), &verdict(sweep), body)
 }
 
 fn verdict(sweep: &SweepResult) -> Verdict {
-    match sweep.max_sustained_rate {
+    let drops = sweep.points.iter().any(|point| point.copies.gone() > 0);
+    match sweep.answer() {
         _ if sweep.partial => Verdict::Doubtful("Ended early".into()),
         _ if !sweep.failures.is_empty() => Verdict::Bad("A check or limit failed".into()),
-        Some(rate) if sweep.vary == Vary::Rate => Verdict::Good(format!("Holds {} messages a second", short(rate))),
+        _ if sweep.points.iter().all(|point| point.copies.expected == 0) => {
+            Verdict::Doubtful("Nothing was routed".into())
+        }
+        Some(answer) => Verdict::Good(format!("Holds {answer} messages a second")),
         None if sweep.vary == Vary::Rate => Verdict::Doubtful("No rate was held".into()),
-        _ => Verdict::Good("Every copy accounted for".into()),
+        None if drops => Verdict::Doubtful("Copies were dropped".into()),
+        None if !sweep.points.iter().all(is_sustained) => Verdict::Doubtful("The rate was not always held".into()),
+        None if sweep.points.iter().any(|point| point.copies.queued > 0) => {
+            Verdict::Doubtful("Copies were left queued".into())
+        }
+        None => Verdict::Good("Every copy accounted for".into()),
     }
 }
 
@@ -50,7 +59,7 @@ fn tiles(sweep: &SweepResult) -> Markup {
     html! {
         dl.tiles {
             @if sweep.vary == Vary::Rate {
-                @let rate = sweep.max_sustained_rate.map_or("none".into(), short);
+                @let rate = sweep.answer().unwrap_or("none".into());
                 (tile("Highest rate held", &rate, limit.as_deref().unwrap_or("messages a second")))
             } @else {
                 (tile("Fastest", &short(fastest), "messages a second"))
@@ -76,7 +85,7 @@ fn placed(sweep: &SweepResult) -> Vec<(f64, &RunResult)> {
     points
 }
 
-fn chart(sweep: &SweepResult, title: &'static str, measure: &str, y: Axis, series: Vec<Series>) -> Chart {
+fn chart(sweep: &SweepResult, title: &str, measure: &str, y: Axis, series: Vec<Series>) -> Chart {
     let points = placed(sweep);
     let places = points.iter().map(|&(place, _)| place);
     let (x, against) = match sweep.vary {
@@ -90,7 +99,7 @@ fn chart(sweep: &SweepResult, title: &'static str, measure: &str, y: Axis, serie
     };
     let readings = points.iter().map(|&(place, point)| (place, reading(point))).collect();
     let caption = format!("{measure}, against {against}");
-    Chart { title, caption, x, y, shape: Shape::Points, series, level: None, readings }
+    Chart { title: title.into(), caption, x, y, shape: Shape::Points, series, level: None, readings }
 }
 
 fn series(sweep: &SweepResult, name: &'static str, value: fn(&RunResult) -> f64) -> Series {

@@ -11,11 +11,13 @@ use super::backend::{Description, Obstacle};
 use super::findings::Findings;
 use super::latency::{self, Histogram};
 use super::pace::ns;
+use super::per_queue::{self, PerQueue};
 use super::plan::Plan;
 use super::publishing::{Record, Sampling};
-use super::result::{Churn, Copies, HeldBack, IdleBinding, LISTED, QueueResult, RunResult, UnroutableKey};
+use super::queue::Role;
+use super::result::{Churn, Copies, HeldBack, IdleBinding, LISTED, MOST_QUEUES, QueueResult, RunResult, UnroutableKey};
 use super::settings::Settings;
-use super::verdict;
+use super::verdict::Judge;
 use crate::provenance::Provenance;
 use crate::terminal::quote;
 
@@ -28,11 +30,12 @@ pub struct Outcome {
 }
 
 pub fn assess(findings: Findings, description: &Description, plan: &Plan, settings: &Settings) -> Result<Outcome> {
-    let times_sent = times_sent(&findings.publishers, plan);
+    let times_sent =
+        plan.expectations.times_sent(findings.publishers.iter().map(|record| record.published.indexes.clone()));
     let published = times_sent.iter().sum();
     let bytes: f64 = plan.sizes().zip(&times_sent).map(|(size, &times)| size as f64 * times as f64).sum();
     let mut copies = Copies::default();
-    findings.queues.iter().for_each(|&(queue, _)| copies += queue);
+    findings.copies.iter().for_each(|&queue| copies += queue);
     let binding_hits = binding_hits(plan, &times_sent)?;
     let (unroutable, unroutable_keys) = unroutable(plan, &times_sent);
     let seconds = findings.elapsed.as_secs_f64();
@@ -56,15 +59,17 @@ pub fn assess(findings: Findings, description: &Description, plan: &Plan, settin
         batch: description.batch,
         size: if published == 0 { plan.size(0) } else { (bytes / published as f64).round() as usize },
         rate: settings.rate,
+        phases: settings.phases.iter().map(Into::into).collect(),
         published,
         unroutable,
         copies,
         partial: findings.early_end.is_some(),
-        rate_held: settings.rate.map(|rate| findings.publishers.iter().all(|record| kept_up(record, rate))),
+        rate_held: None,
+        shortfall: None,
         seconds,
         cpu_seconds: findings.cpu.as_secs_f64(),
         messages_per_second: published as f64 / seconds,
-        deliveries_per_second: copies.delivered as f64 / seconds,
+        deliveries_per_second: copies.received() as f64 / seconds,
         latency_ns: latency::summarise(
             &findings.latency,
             Sampling::new(settings, plan).one_in,
@@ -77,6 +82,7 @@ pub fn assess(findings: Findings, description: &Description, plan: &Plan, settin
         }),
         warnings: Vec::new(),
         failures: Vec::new(),
+        per_queue: per_queue(&findings, plan, settings, published, publishing),
         hottest_queues: rank_queues(&findings, plan, |copies, _| copies.delivered),
         deepest_queues: rank_queues(&findings, plan, |_, peak_depth| peak_depth),
         faulty_queues: rank_queues(&findings, plan, |copies, _| copies.fault_count()),
@@ -85,32 +91,23 @@ pub fn assess(findings: Findings, description: &Description, plan: &Plan, settin
         bindings_never_hit: never_hit(plan, &binding_hits),
         timeline: findings.timeline.clone(),
     };
-    result.failures = verdict::failures(&result, &findings, settings);
-    result.warnings = verdict::warnings(&result, &findings);
+    Judge { findings: &findings, plan, settings }.pass_verdict(&mut result);
+    result.warnings.extend(per_queue::delay_queues(&result.per_queue));
     result.warnings.extend(plan.warnings.iter().chain(&description.warnings).cloned());
     Ok(Outcome { result, latency: findings.latency, times_sent })
 }
 
-/// Whether a publisher ended behind by no more than a fiftieth of the run, a scheduler's hiccup, or one message.
-fn kept_up(publisher: &Record, rate: f64) -> bool {
-    publisher.final_lag <= (publisher.stopped / 50).max(20_000_000).max((1e9 / rate) as u64)
-}
-
-/// How often each message of the cycle was published.
-fn times_sent(publishers: &[Record], plan: &Plan) -> Vec<u64> {
-    // Each publisher adds its whole laps everywhere, one more before where it ended and one fewer before its start.
-    let (mut everywhere, mut steps) = (0, vec![0_i64; plan.cycle_len()]);
-    for indexes in publishers.iter().map(|record| &record.published.indexes) {
-        let [(first_lap, start), (last_lap, end)] = [indexes.start, indexes.end].map(|at| plan.expectations.split(at));
-        everywhere += last_lap - first_lap;
-        steps[start] += 1;
-        steps[end] -= 1;
+fn per_queue(findings: &Findings, plan: &Plan, settings: &Settings, published: u64, publishing: f64) -> PerQueue {
+    let mut listed: Vec<_> = findings.accounts.iter().enumerate().collect();
+    listed.retain(|&(queue, _)| plan.queues[queue].role != Role::Churn);
+    if listed.len() > MOST_QUEUES {
+        listed.sort_by_key(|&(queue, account)| Reverse((plan.queues[queue].is_named, account.weight())));
+        let named = listed.partition_point(|&(queue, _)| plan.queues[queue].is_named);
+        let troubled = listed[named..].iter().take(LISTED).filter(|(_, account)| account.weight().0).count();
+        listed.truncate(MOST_QUEUES.max(named + troubled));
     }
-    let step = |times: &mut u64, step| {
-        *times = times.wrapping_add_signed(step);
-        Some(*times)
-    };
-    steps.into_iter().scan(everywhere, step).collect()
+    let busiest_rate = settings.busiest_rate().unwrap_or(published as f64 / publishing);
+    per_queue::describe(plan, listed.into_iter(), busiest_rate / published.max(1) as f64)
 }
 
 fn binding_hits(plan: &Plan, times_sent: &[u64]) -> Result<Vec<Vec<u64>>> {
@@ -156,9 +153,11 @@ fn unroutable(plan: &Plan, times_sent: &[u64]) -> (u64, Vec<UnroutableKey>) {
 }
 
 fn rank_queues(findings: &Findings, plan: &Plan, score: impl Fn(&Copies, u64) -> u64) -> Vec<QueueResult> {
-    let scores = findings.queues.iter().map(|(copies, peak_depth)| score(copies, *peak_depth));
+    let scores =
+        findings.copies.iter().zip(&findings.accounts).map(|(copies, account)| score(copies, account.peak_depth()));
     let describe = |(index, _): (usize, u64)| {
-        let (queue, (copies, peak_depth)) = (&plan.queues[index], findings.queues[index]);
+        let (queue, copies, peak_depth) =
+            (&plan.queues[index], findings.copies[index], findings.accounts[index].peak_depth());
         QueueResult { vhost: plan.vhosts[queue.vhost].name.into(), name: queue.name.to_string(), peak_depth, copies }
     };
     top(scores.enumerate()).map(describe).collect()
@@ -168,13 +167,18 @@ fn held_back(publishers: &[Record]) -> Vec<HeldBack> {
     let mut by_cause = AHashMap::<_, u64>::new();
     for (obstacle, time) in publishers.iter().flat_map(|record| &record.held) {
         let cause = match obstacle {
-            Obstacle::FullQueue(queue) => format!("queue {} was full", quote(queue)),
-            Obstacle::Other(cause) => (*cause).into(),
+            Obstacle::FullQueue(queue) => (format!("queue {} was full", quote(queue)), true),
+            Obstacle::FullEngine => ("the queues filled the --memory".into(), true),
+            Obstacle::Other(cause) => ((*cause).into(), false),
         };
         *by_cause.entry(cause).or_default() += ns(*time) / publishers.len() as u64;
     }
     top(by_cause.into_iter())
-        .map(|(cause, ns)| HeldBack { cause, seconds: Duration::from_nanos(ns).as_secs_f64() })
+        .map(|((cause, engine_only), ns)| HeldBack {
+            cause,
+            engine_only,
+            seconds: Duration::from_nanos(ns).as_secs_f64(),
+        })
         .collect()
 }
 

@@ -43,15 +43,19 @@ impl Stamp {
 pub trait Backend: Sync {
     type Sender: Sender;
     type Receiver: Receiver;
+    type Worker: Worker;
 
     fn describe(&self) -> Description;
 
     /// Opens the `index`th publisher's way in.
     fn sender(&self, index: usize) -> Result<Self::Sender>;
 
-    /// Prepares to consume these queues, all of one vhost. Each queue goes to one receiver, which is kept until the
-    /// last [`Backend::queue_counts`]. A stalled consumer is a receiver that is not read until publishing ends.
+    /// Prepares to consume these queues, in ascending order, at full speed. A queue that nobody reads gets its
+    /// receiver only when the run is over.
     fn receiver(&self, queues: &[usize]) -> Result<Self::Receiver>;
+
+    /// Prepares to stand for all the consumers of a queue that has a pool of them.
+    fn worker(&self, queue: usize) -> Result<Self::Worker>;
 
     /// Adds or removes one binding, and returns once the change is in force.
     fn change(&self, vhost: usize, change: Change, binding: &Binding) -> Result<()>;
@@ -69,6 +73,8 @@ pub struct Description {
     pub batch: usize,
     /// How long after the last delivery a confirmed copy may still turn up.
     pub stragglers: Duration,
+    /// How long the counts must stand still before they show that nothing moves.
+    pub settling: Duration,
     /// Shown with the result.
     pub warnings: Vec<String>,
 }
@@ -82,17 +88,43 @@ pub enum Change {
 /// One queue's counters since the backend was built.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct QueueCounts {
+    /// Copies that wait for a consumer.
     pub depth: u64,
+    /// Copies known to have entered it.
+    pub arrived: u64,
+    /// Where `arrived` is not exact: the dead letters that came and left again with no consumer seeing them.
+    pub passed_through: Option<u64>,
+    pub dead_lettered: Discards,
     pub dropped: Discards,
     pub rejected: Discards,
 }
 
-/// Copies that a queue threw away on purpose.
+/// Copies that a queue got rid of on purpose.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Discards {
     Counted(u64),
+    /// Worked out from what turned up elsewhere, and possibly too high.
+    Inferred(u64),
     /// The queue may do so and nobody counts, so whatever is missing from it is put down to this.
     Uncounted,
+}
+
+impl Discards {
+    /// As many as are known of.
+    pub fn known(self) -> u64 {
+        match self {
+            Self::Counted(count) | Self::Inferred(count) => count,
+            Self::Uncounted => 0,
+        }
+    }
+
+    pub fn since(self, earlier: Self) -> Self {
+        match self {
+            Self::Counted(count) => Self::Counted(count.saturating_sub(earlier.known())),
+            Self::Inferred(count) => Self::Inferred(count.saturating_sub(earlier.known())),
+            Self::Uncounted => self,
+        }
+    }
 }
 
 impl Default for Discards {
@@ -134,6 +166,8 @@ pub struct Sent {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Obstacle {
     FullQueue(std::sync::Arc<str>),
+    /// All queues together hold as much as they may.
+    FullEngine,
     /// A clause such as "the confirm window was full".
     Other(&'static str),
 }
@@ -142,6 +176,11 @@ pub enum Obstacle {
 pub trait Receiver: Send {
     /// Waits up to `patience` for deliveries, and hands at most `limit` of them to `sink`.
     fn receive(&mut self, limit: usize, patience: Duration, sink: &mut impl Sink) -> Result<()>;
+
+    /// Makes sure that nothing which was received will be delivered again.
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Where a receiver puts what it got.
@@ -149,6 +188,43 @@ pub trait Sink {
     /// Reads the clock for the deliveries that follow. Call it once they are in hand.
     fn arrived(&mut self);
 
-    /// Takes consecutive deliveries from one queue.
+    /// Takes consecutive deliveries from one queue, which came straight from their publishers.
     fn accept(&mut self, queue: usize, stamps: impl Iterator<Item = Stamp>);
+
+    fn accept_dead_letters(&mut self, queue: usize, count: u64);
+}
+
+/// The way out of one queue for consumers that hold what they take until they reply.
+pub trait Worker: Send {
+    /// A delivery that awaits its reply.
+    type Job;
+
+    /// Waits up to `patience` for a delivery.
+    fn take(&mut self, patience: Duration) -> Result<Option<(Delivery, Self::Job)>>;
+
+    fn reply(&mut self, job: Self::Job, reply: Reply) -> Result<()>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Delivery {
+    pub stamp: Stamp,
+    pub is_dead_letter: bool,
+    /// How often it has been requeued since it came to this queue.
+    pub returns: u32,
+    /// How often it has been rejected here in all, with or without requeue.
+    pub rejections: u32,
+}
+
+impl Delivery {
+    /// Whether it came straight from its publisher, and no consumer has had it.
+    pub fn is_first_hand(&self) -> bool {
+        !self.is_dead_letter && self.returns == 0
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reply {
+    Ack,
+    Reject,
+    Requeue,
 }

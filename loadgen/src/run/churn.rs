@@ -17,8 +17,6 @@ use rand::{Rng, SeedableRng};
 use super::backend::{Backend, Change};
 use super::control::{Control, Stage};
 use super::pace::{PATIENCE, Schedule};
-use super::plan::Vhost;
-use crate::scenario::Arrival;
 
 /// How many bindings are tried for the pool, and the most that are in force at once.
 const POOL: usize = 4096;
@@ -36,17 +34,17 @@ pub struct ChurnPlan {
 
 impl ChurnPlan {
     /// Makes the pool, and adds the churn queue to each vhost.
-    pub fn new(vhosts: &mut [Vhost], seed: u64) -> Self {
+    pub fn new(mut vhosts: Vec<&mut Topology>, seed: u64) -> Self {
         let mut queue = String::from("leveret.churn");
-        while vhosts.iter().flat_map(|vhost| &vhost.topology.queues).any(|taken| *taken.name == queue) {
+        while vhosts.iter().flat_map(|vhost| &vhost.queues).any(|taken| *taken.name == queue) {
             queue.push('+');
         }
         let (queue, mut random) = (Arc::<str>::from(queue), SmallRng::seed_from_u64(seed));
         let each = POOL.div_ceil(vhosts.len().max(1));
         let mut pool = Vec::new();
         for (index, vhost) in vhosts.iter_mut().enumerate() {
-            pool.extend(imitate(&vhost.topology, &queue, each, &mut random).into_iter().map(|made| (index, made)));
-            vhost.topology.to_mut().queues.push(Queue { name: queue.clone(), options: QueueOptions::default() });
+            pool.extend(imitate(vhost, &queue, each, &mut random).into_iter().map(|made| (index, made)));
+            vhost.queues.push(Queue { name: queue.clone(), options: QueueOptions::default() });
         }
         Self { queue: Some(queue), pool }
     }
@@ -66,7 +64,7 @@ impl ChurnPlan {
     /// Makes `rate` changes a second until publishing ends. Returns how many it made.
     pub fn run(&self, backend: &impl Backend, rate: f64, control: &Control) -> u64 {
         control.clock.wait_for_start();
-        let (mut schedule, mut made) = (Schedule::new(rate, Arrival::Steady, 0, 1, 0), 0);
+        let (mut schedule, mut made) = (Schedule::steady(rate), 0);
         let outcome: Result<()> = self
             .changes()
             .take_while(|_| wait_for_turn(&mut schedule, control))
@@ -135,15 +133,13 @@ fn with_word(key: &str, word: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::borrow::Cow;
-
     use super::*;
 
     #[test]
     fn every_change_alters_the_bindings_and_few_are_in_force() {
         let bindings = ["order.*.paid", "#"].map(|key| Binding::queue("amq.topic", "q", key)).into();
-        let topology = Cow::Owned(Topology { bindings, ..Topology::default() });
-        let plan = ChurnPlan::new(&mut [Vhost { name: "/", topology }], 1);
+        let mut topology = Topology { bindings, ..Topology::default() };
+        let plan = ChurnPlan::new(vec![&mut topology], 1);
 
         let mut in_force = AHashSet::new();
         for (change, (_, binding)) in plan.changes().take(3 * POOL) {

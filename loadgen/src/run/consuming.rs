@@ -1,178 +1,162 @@
-//! One consumer's thread: it reads every delivery, enters it in a ledger and times those that carry a time.
+//! One consumer's thread.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::backend::{Receiver, Sink, Stamp};
-use super::control::{Control, Gauge, Stage};
-use super::latency::{self, Histogram};
-use super::ledger::Ledger;
-use super::pace::{Clock, PATIENCE, ns};
-use super::plan::{Plan, Role};
-use crate::scenario::Pace;
+use super::backend::{Backend, Delivery, Receiver, Reply, Sink, Worker};
+use super::control::{Control, EarlyEnd, Progress, ProgressGauge, Stage};
+use super::duty::{Duty, Manner};
+use super::pace::PATIENCE;
+use super::pool::Pool;
+use super::tally::Tally;
 
 /// The most deliveries taken, and so timed by one reading of the clock.
 const BATCH: usize = 4096;
 
-/// A slow consumer makes up for oversleeping, by this many nanoseconds at most.
-const CATCH_UP: u64 = 500_000;
+/// A consumer starts on a message as of when both were ready, and so makes up for oversleeping and for the way from the
+/// queue, by this many nanoseconds at most. It never works faster than its delay allows.
+const CATCH_UP: u64 = 100_000_000;
 
-/// The queues that one thread reads, all of one vhost.
-pub struct Duty {
-    pub queues: Vec<usize>,
-    /// `None` is full speed.
-    pub pace: Option<Pace>,
+/// Stands for the wait in a queue that gets only dead letters, which do not say when they came.
+const ASSUMED_WAIT: u64 = 1_000_000;
+
+/// What a thread reads from. It is opened before the clock starts.
+pub enum Outlet<B: Backend> {
+    Receiver(B::Receiver),
+    Worker(B::Worker, Pool),
+    /// A broker would send messages to a receiver as soon as there was one.
+    NotYet,
 }
 
-impl Duty {
-    /// Deals each vhost's queues out among `consumers` threads, the busiest first. A slow queue gets a thread of
-    /// its own, so that it delays no other.
-    pub fn all(plan: &Plan, consumers: usize) -> Vec<Self> {
-        let mut duties = Vec::new();
-        let mut by_vhost = BTreeMap::<_, Vec<_>>::new();
-        for (index, queue) in plan.queues.iter().enumerate() {
-            match queue.role {
-                Role::Slow(pace) => duties.push(Self { queues: vec![index], pace: Some(pace) }),
-                Role::Ordinary | Role::Churn => by_vhost.entry(queue.vhost).or_default().push(index),
-            }
-        }
-        let each = consumers.div_ceil(by_vhost.len().max(1));
-        for mut queues in by_vhost.into_values() {
-            queues.sort_by_key(|&queue| std::cmp::Reverse(plan.expectations.list(queue).len()));
-            duties.extend((0..each.min(queues.len())).map(|hand| {
-                let mut queues: Vec<_> = queues.iter().copied().skip(hand).step_by(each).collect();
-                queues.sort_unstable();
-                Self { queues, pace: None }
-            }));
-        }
-        duties
+impl<B: Backend> Outlet<B> {
+    pub fn open(backend: &B, duty: &Duty) -> Result<Self> {
+        Ok(match duty.manner {
+            Manner::FullSpeed => Self::Receiver(backend.receiver(&duty.queues)?),
+            Manner::Pooled(pool) => Self::Worker(backend.worker(duty.queues[0])?, pool),
+            Manner::AfterTheRun => Self::NotYet,
+        })
     }
 }
 
-/// What one consumer has received.
-pub struct Tally<'a> {
-    pub ledger: Ledger<'a>,
-    pub latency: Histogram,
-    pub delivered: u64,
-    /// How many of those a slow or stalled consumer read at full speed, to close the accounts.
-    pub backlog: u64,
-    /// When the latest deliveries arrived.
-    pub arrived: u64,
-    /// The churn queue, if this consumer has it.
-    uncounted: Option<usize>,
-    /// Whether the latest call to receive brought anything.
-    busy: bool,
-    clock: Option<Clock>,
+pub struct Consumer<'a, 'b> {
+    pub tally: &'a mut Tally<'b>,
+    pub duty: &'a Duty,
+    pub control: &'a Control,
+    pub gauge: &'a ProgressGauge,
 }
 
-impl Sink for Tally<'_> {
-    #[inline]
-    fn arrived(&mut self) {
-        self.busy = true;
-        self.arrived = self.clock.map_or(0, |clock| clock.now());
-    }
-
-    #[inline(always)]
-    fn accept(&mut self, queue: usize, stamps: impl Iterator<Item = Stamp>) {
-        if Some(queue) == self.uncounted {
-            return;
-        }
-        let (latency, arrived, mut count) = (&mut self.latency, self.arrived, 0);
-        let tickets = stamps.map(|stamp| {
-            count += 1;
-            if stamp.due != 0 {
-                record(latency, arrived.saturating_sub(stamp.due));
-            }
-            stamp.ticket
-        });
-        self.ledger.enter(queue, tickets);
-        self.delivered += count;
-    }
-}
-
-/// Out of line, so that the loop over untimed deliveries stays small.
-#[cold]
-#[inline(never)]
-fn record(latency: &mut Histogram, ns: u64) {
-    latency.saturating_record(ns);
-}
-
-impl<'a> Tally<'a> {
-    pub fn new(ledger: Ledger<'a>, plan: &Plan, duty: &Duty) -> Self {
-        let uncounted = duty.queues.iter().copied().find(|&queue| plan.queues[queue].role == Role::Churn);
-        let latency = latency::histogram();
-        Self { ledger, latency, delivered: 0, backlog: 0, arrived: 0, uncounted, busy: false, clock: None }
-    }
-
+impl Consumer<'_, '_> {
     /// Receives until the run is over.
-    pub fn consume(&mut self, receiver: &mut impl Receiver, pace: Option<Pace>, control: &Control, gauge: &Gauge) {
-        self.clock = Some(control.clock);
-        let mut consumer = Consumer { tally: self, receiver, control, gauge };
-        control.note(match pace {
-            None => consumer.at_full_speed(),
-            Some(Pace::Delay(delay)) => consumer.slowly(ns(delay).max(1)),
-            Some(Pace::Stalled) => consumer.after_the_run(),
-        });
-    }
-}
-
-struct Consumer<'a, 'b, R> {
-    tally: &'a mut Tally<'b>,
-    receiver: &'a mut R,
-    control: &'a Control,
-    gauge: &'a Gauge,
-}
-
-impl<R: Receiver> Consumer<'_, '_, R> {
-    /// Receives once. Returns whether there may be more to come.
-    fn receive(&mut self, limit: usize) -> Result<bool> {
-        let finishing = self.control.stage() == Stage::Finishing;
-        self.tally.busy = false;
-        self.receiver.receive(limit, if finishing { Duration::ZERO } else { PATIENCE }, self.tally)?;
-        self.gauge.set(self.tally.delivered);
-        Ok(self.tally.busy || !finishing)
+    pub fn consume<B: Backend>(&mut self, backend: &B, outlet: &mut Outlet<B>) -> Result<()> {
+        match outlet {
+            Outlet::Receiver(receiver) => {
+                let outcome = self.at_full_speed(receiver);
+                self.tally.finished = self.tally.arrived;
+                outcome
+            }
+            Outlet::Worker(worker, pool) => self.keep_pace(worker, pool).and_then(|()| self.clear_backlog(worker)),
+            Outlet::NotYet => self.after_the_run(backend),
+        }
     }
 
-    fn at_full_speed(&mut self) -> Result<()> {
-        while self.receive(BATCH)? {}
-        Ok(())
+    /// How long to wait for a delivery, and whether finding none is the end.
+    fn patience(&self) -> (Duration, bool) {
+        if self.control.stage() == Stage::Finishing { (Duration::ZERO, true) } else { (PATIENCE, false) }
     }
 
-    /// Spends `delay` nanoseconds on each delivery.
-    fn slowly(&mut self, delay: u64) -> Result<()> {
-        let (clock, mut free_at) = (self.control.clock, 0);
-        while !self.control.is_hurried() {
-            let Some(overdue) = clock.now().checked_sub(free_at) else {
-                thread::sleep(clock.until(free_at).min(PATIENCE));
-                continue;
-            };
-            let before = self.tally.delivered;
-            if !self.receive((1 + overdue.min(CATCH_UP) / delay).min(BATCH as u64) as usize)? {
+    fn at_full_speed(&mut self, receiver: &mut impl Receiver) -> Result<()> {
+        loop {
+            let (patience, finishing) = self.patience();
+            self.tally.busy = false;
+            receiver.receive(BATCH, patience, self.tally)?;
+            let (first_hand, all) = (self.tally.first_hand, self.tally.first_hand + self.tally.all_dead_letters);
+            let (received, left_over) = if matches!(self.duty.manner, Manner::FullSpeed) { (all, 0) } else { (0, all) };
+            self.gauge.set(Progress { received, left_over, first_hand, in_hand: 0 });
+            if finishing && !self.tally.busy {
                 return Ok(());
             }
-            free_at =
-                free_at.max(self.tally.arrived.saturating_sub(CATCH_UP)) + (self.tally.delivered - before) * delay;
         }
-        self.clear_backlog()
     }
 
-    fn after_the_run(&mut self) -> Result<()> {
-        while self.control.stage() < Stage::Draining {
-            thread::sleep(PATIENCE);
+    fn after_the_run(&mut self, backend: &impl Backend) -> Result<()> {
+        while !self.control.is_hurried() {
+            thread::sleep(PATIENCE / 4);
         }
-        let outcome = self.clear_backlog();
+        let mut receiver = backend.receiver(&self.duty.queues)?;
+        let outcome = self.at_full_speed(&mut receiver);
         // These waited for the end of the run, which says nothing about latency.
         self.tally.latency.reset();
-        outcome
+        outcome.and_then(|()| receiver.flush())
     }
 
-    fn clear_backlog(&mut self) -> Result<()> {
-        let before = self.tally.delivered;
-        let outcome = self.at_full_speed();
-        self.tally.backlog = self.tally.delivered - before;
-        outcome
+    /// Plays all of a pool's consumers: each takes a delivery, holds it for its delay, and replies.
+    fn keep_pace<W: Worker>(&mut self, worker: &mut W, pool: &Pool) -> Result<()> {
+        let clock = self.control.clock;
+        let mut free_since = VecDeque::from(vec![0; pool.consumers]);
+        let mut in_hand = VecDeque::<(u64, W::Job, Reply)>::new();
+        let mut waited = ASSUMED_WAIT;
+        while !self.control.is_hurried() {
+            let now = clock.now();
+            while let Some((done, job, reply)) = in_hand.pop_front_if(|(done, ..)| *done <= now) {
+                worker.reply(job, reply)?;
+                free_since.push_back(done);
+                self.tally.finished = done;
+            }
+            self.report(in_hand.len());
+
+            let rest = in_hand.front().map_or(PATIENCE, |&(done, ..)| clock.until(done).min(PATIENCE));
+            let Some(&free) = free_since.front() else {
+                thread::sleep(rest);
+                continue;
+            };
+            let Some((delivery, job)) = worker.take(rest)? else { continue };
+            let reply = pool.reply_to(&delivery);
+            self.enter(&delivery);
+            self.tally.service.note(&delivery, reply);
+            if pool.is_endless(&delivery) {
+                self.control.end_early(EarlyEnd::Loop(self.duty.queues[0]));
+            }
+            // A delivery that does not say when it was due is taken to have waited as long as the last that did.
+            if delivery.is_first_hand() && delivery.stamp.due != 0 {
+                waited = self.tally.arrived.saturating_sub(delivery.stamp.due).min(CATCH_UP);
+            }
+            let done = free.max(self.tally.arrived.saturating_sub(waited)) + pool.time_for(&delivery);
+            free_since.pop_front();
+            in_hand.push_back((done.max(in_hand.back().map_or(0, |&(done, ..)| done)), job, reply));
+        }
+        self.tally.finished = self.tally.finished.max(self.tally.arrived);
+        in_hand.into_iter().try_for_each(|(_, job, reply)| worker.reply(job, reply))
+    }
+
+    fn clear_backlog(&mut self, worker: &mut impl Worker) -> Result<()> {
+        loop {
+            self.report(0);
+            let (patience, finishing) = self.patience();
+            match worker.take(patience)? {
+                Some((delivery, job)) => {
+                    self.enter(&delivery);
+                    self.tally.service.note_left_over(&delivery);
+                    worker.reply(job, Reply::Ack)?;
+                }
+                None if finishing => return Ok(()),
+                None => {}
+            }
+        }
+    }
+
+    fn enter(&mut self, delivery: &Delivery) {
+        self.tally.arrived();
+        if delivery.is_first_hand() {
+            self.tally.accept(self.duty.queues[0], std::iter::once(delivery.stamp));
+        }
+    }
+
+    fn report(&self, in_hand: usize) {
+        let Tally { service, first_hand, .. } = *self.tally;
+        let (received, left_over) = (service.received, service.left_over);
+        self.gauge.set(Progress { received, left_over, first_hand, in_hand: in_hand as u64 });
     }
 }

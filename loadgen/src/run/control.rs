@@ -15,7 +15,7 @@ pub enum Stage {
     Publishing,
     /// Publishers are to stop and flush.
     Stopping,
-    /// They have. Consumers carry on, and stalled ones begin.
+    /// They have. Consumers carry on.
     Draining,
     /// Nothing more is on its way, so a consumer ends when it finds its queues empty.
     Finishing,
@@ -35,12 +35,37 @@ impl Gauge {
     }
 }
 
+/// How far one consumer's thread has got.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// Deliveries while the scenario lasted.
+    pub received: u64,
+    /// Deliveries after it had ended.
+    pub left_over: u64,
+    /// Of both kinds, those that came straight from a publisher.
+    pub first_hand: u64,
+    /// Deliveries that await their reply.
+    pub in_hand: u64,
+}
+
+/// A [`Progress`] that one thread writes and others read.
+#[derive(Default)]
+pub struct ProgressGauge(CachePadded<[AtomicU64; 4]>);
+
+impl ProgressGauge {
+    pub fn set(&self, Progress { received, left_over, first_hand, in_hand }: Progress) {
+        self.0.iter().zip([received, left_over, first_hand, in_hand]).for_each(|(it, value)| it.store(value, Relaxed));
+    }
+}
+
 pub struct Control {
     pub clock: Clock,
     /// One for each publisher.
     pub published: Vec<Gauge>,
     /// One for each consumer.
-    pub delivered: Vec<Gauge>,
+    pub consumed: Vec<ProgressGauge>,
+    /// For each queue, the longest that a timed delivery took. Only that queue's consumer writes it.
+    pub longest_waits: Vec<AtomicU64>,
     stage: AtomicU8,
     hurried: AtomicBool,
     early_end: OnceLock<EarlyEnd>,
@@ -52,16 +77,21 @@ pub enum EarlyEnd {
     Interrupted,
     /// Publishers were held back and nothing was being consumed, so the count could never be reached.
     Stuck,
+    /// What this queue rejects comes back to it for ever.
+    Loop(usize),
     Failed(String),
 }
 
 impl Control {
-    pub fn new(clock: Clock, publishers: usize, consumers: usize) -> Self {
-        let gauges = |count| std::iter::repeat_with(Gauge::default).take(count).collect();
+    pub fn new(clock: Clock, publishers: usize, consumers: usize, queues: usize) -> Self {
+        fn zeroed<T: Default>(count: usize) -> Vec<T> {
+            std::iter::repeat_with(T::default).take(count).collect()
+        }
         Self {
             clock,
-            published: gauges(publishers),
-            delivered: gauges(consumers),
+            published: zeroed(publishers),
+            consumed: zeroed(consumers),
+            longest_waits: zeroed(queues),
             stage: AtomicU8::new(Stage::Publishing as u8),
             hurried: AtomicBool::new(false),
             early_end: OnceLock::new(),
@@ -77,7 +107,7 @@ impl Control {
         self.stage.fetch_max(stage as u8, Release);
     }
 
-    /// Makes slow consumers read their backlog at full speed.
+    /// Ends the scenario. From here on, every queue is read at full speed, only to close its account.
     pub fn hurry(&self) {
         self.hurried.store(true, Relaxed);
     }
@@ -104,7 +134,9 @@ impl Control {
         self.early_end.get()
     }
 
-    pub fn total_delivered(&self) -> u64 {
-        self.delivered.iter().map(Gauge::get).sum()
+    /// Of all consumers together.
+    pub fn progress(&self) -> Progress {
+        let total = |at: usize| self.consumed.iter().map(|gauge| gauge.0[at].load(Relaxed)).sum();
+        Progress { received: total(0), left_over: total(1), first_hand: total(2), in_hand: total(3) }
     }
 }

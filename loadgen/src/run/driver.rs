@@ -9,35 +9,41 @@ use cpu_time::ProcessTime;
 
 use super::assess::{self, Outcome};
 use super::backend::{Backend, Description};
-use super::consuming::{Duty, Tally};
-use super::control::{Control, Stage};
-use super::findings::Findings;
+use super::budget::Budget;
+use super::census::Census;
+use super::consuming::{Consumer, Outlet};
+use super::control::{Control, EarlyEnd, Stage};
+use super::duty::{Duty, Manner};
+use super::findings::{self, Findings};
 use super::latency;
 use super::ledger::{Ledger, Rows};
-use super::monitor::{Census, Monitor, progress_bar};
+use super::monitor::{Monitor, progress_bar};
 use super::pace::Clock;
 use super::plan::Plan;
+use super::pool::Pool;
 use super::publishing::{self, Orders, Record, Sampling, Share};
-use super::result::Copies;
 use super::settings::Settings;
+use super::tally::Tally;
 use crate::interrupt;
 
 /// The clock starts this much later for each thread, so that all are running by then.
 const LEAD_PER_THREAD: Duration = Duration::from_micros(250);
 
-/// The longest that slow consumers keep their pace once the count is reached.
-const PACED_DRAIN: Duration = Duration::from_secs(10);
+/// How long consumers keep their pace once publishing has ended, unless the settings say.
+pub const LONG_DRAIN: Duration = Duration::from_secs(10);
+const SHORT_DRAIN: Duration = Duration::from_millis(100);
 
 /// Runs `plan` against `backend`. An error means that it could not start; a later one makes the result partial.
 pub fn drive<B: Backend>(backend: &B, plan: &Plan, settings: &Settings) -> Result<Outcome> {
     let mut description = backend.describe();
-    description.batch = settings.batch.unwrap_or(description.batch);
+    let budget = Budget::new(plan, settings);
+    description.batch = settings.batch.map_or(budget.batch(description.batch), |asked| asked.min(budget.in_flight()));
     let duties = Duty::all(plan, settings.consumers);
     let mut driver = Driver {
         backend,
         plan,
         description: &description,
-        receivers: duties.iter().map(|duty| backend.receiver(&duty.queues)).collect::<Result<_>>()?,
+        outlets: duties.iter().map(|duty| Outlet::open(backend, duty)).collect::<Result<_>>()?,
         senders: (0..settings.publishers).map(|index| backend.sender(index)).collect::<Result<_>>()?,
         duties: &duties,
     };
@@ -45,7 +51,7 @@ pub fn drive<B: Backend>(backend: &B, plan: &Plan, settings: &Settings) -> Resul
     if !settings.warmup.is_zero() {
         let warmup = settings.for_warmup();
         let findings = driver.pass(&warmup, Pass::Warmup)?;
-        if findings.early_end.is_some() || findings.queues.iter().any(|(copies, _)| copies.fault_count() > 0) {
+        if findings.early_end.is_some() || findings.copies.iter().any(|copies| copies.fault_count() > 0) {
             let mut outcome = assess::assess(findings, &description, plan, &warmup)?;
             outcome.result.partial = true;
             outcome.result.warnings.insert(0, "the run ended in its warm-up, which these figures describe".into());
@@ -58,7 +64,7 @@ pub fn drive<B: Backend>(backend: &B, plan: &Plan, settings: &Settings) -> Resul
 
 #[derive(Clone, Copy, PartialEq)]
 enum Pass {
-    /// Every consumer reads at full speed.
+    /// Every queue is read at full speed, and nothing is rejected.
     Warmup,
     Measured,
 }
@@ -69,7 +75,7 @@ struct Driver<'a, B: Backend> {
     description: &'a Description,
     duties: &'a [Duty],
     senders: Vec<B::Sender>,
-    receivers: Vec<B::Receiver>,
+    outlets: Vec<Outlet<B>>,
 }
 
 impl<B: Backend> Driver<'_, B> {
@@ -80,12 +86,15 @@ impl<B: Backend> Driver<'_, B> {
         let starts: Vec<_> = shares.iter().map(|share| share.start).collect();
         let rows = Rows::new(&plan.expectations, plan.queues.len(), duties.iter().map(|duty| &duty.queues[..]));
         let ledger = |duty: &Duty| Ledger::new(&plan.expectations, &rows, &duty.queues, &starts);
-        let tallies: Vec<_> = duties.iter().map(|duty| Tally::new(ledger(duty), plan, duty)).collect();
+        let ledgers: Vec<_> = duties.iter().map(ledger).collect();
         let census = Census::begin(backend, plan);
         let bar = progress_bar(settings, if pass == Pass::Warmup { "warming up" } else { "running" });
 
         let clock = Clock::starting_in(LEAD_PER_THREAD * (shares.len() + duties.len() + 2) as u32);
-        let control = &Control::new(clock, shares.len(), duties.len());
+        let control = &Control::new(clock, shares.len(), duties.len(), plan.queues.len());
+        if pass == Pass::Warmup {
+            control.hurry();
+        }
         let orders = Orders {
             settings,
             control,
@@ -97,11 +106,12 @@ impl<B: Backend> Driver<'_, B> {
         let mut monitor = Monitor::new((backend, plan, settings), &shares, control, census, bar);
         let cpu = ProcessTime::now();
 
-        let (publishers, tallies, changes) = thread::scope(|scope| {
+        let (publishers, tallies, changes, growing) = thread::scope(|scope| {
             let _release = ReleaseOnExit(control);
-            let consuming = self.receivers.iter_mut().zip(tallies).zip(duties).zip(&control.delivered);
-            let consumers = Crew::start(scope, "consumer", consuming, |(((receiver, mut tally), duty), gauge)| {
-                tally.consume(receiver, duty.pace.filter(|_| pass == Pass::Measured), control, gauge);
+            let consuming = self.outlets.iter_mut().zip(ledgers).zip(duties).zip(&control.consumed);
+            let consumers = Crew::start(scope, "consumer", consuming, |(((outlet, ledger), duty), gauge)| {
+                let mut tally = Tally::new(ledger, plan, duty, control);
+                control.note(Consumer { tally: &mut tally, duty, control, gauge }.consume(backend, outlet));
                 tally
             })?;
             let churner = Crew::start(scope, "churn", (settings.churn > 0.0).then_some(settings.churn), |rate| {
@@ -116,31 +126,30 @@ impl<B: Backend> Driver<'_, B> {
             let publishers = publishers.join();
             control.advance(Stage::Stopping);
             let changes = churner.join().into_iter().sum();
-            drain(&mut monitor, control, &consumers.alive, description.stragglers, fell_short(&publishers, settings));
-            anyhow::Ok((publishers, consumers.join(), changes))
+            monitor.take_census();
+            let growing = findings::growing(plan, &monitor.census, control.clock.now());
+            control.advance(Stage::Draining);
+            keep_pace(&mut monitor, &consumers.alive, description, drain_time(&publishers, plan, settings));
+            close(&mut monitor, &consumers.alive, description);
+            anyhow::Ok((publishers, consumers.join(), changes, growing))
         })?;
 
         let cpu = cpu.elapsed();
-        let moments = publishers.iter().map(|record| record.stopped).chain(tallies.iter().map(|tally| tally.arrived));
+        let moments = publishers.iter().map(|record| record.stopped).chain(tallies.iter().map(|tally| tally.finished));
         let end = moments.max().unwrap_or(0).max(1);
-        let (timeline, census) = monitor.finish(end);
-
-        let published: Vec<_> = publishers.iter().map(|record| record.published.clone()).collect();
-        let mut queues = vec![(Copies::default(), 0); plan.queues.len()];
+        let (timeline, census) = monitor.finish(end, control.progress().left_over);
+        let (copies, accounts) = findings::settle(plan, &publishers, duties.iter().zip(&tallies), census, control, end);
         let mut latency = latency::histogram();
-        for (tally, duty) in tallies.iter().zip(duties) {
-            latency += &tally.latency;
-            for &queue in &duty.queues {
-                let counts = census.counts[queue];
-                queues[queue] = (tally.ledger.settle(queue, &published, counts), counts.depth);
-            }
-        }
+        tallies.iter().for_each(|tally| latency += &tally.latency);
+        let quick = duties.iter().zip(&tallies).filter(|(duty, _)| matches!(duty.manner, Manner::FullSpeed));
         Ok(Findings {
             publishers,
             consumers: duties.len(),
-            queues,
+            copies,
+            accounts,
+            growing,
+            caught_up: quick.map(|(_, tally)| tally.caught_up).max().unwrap_or(0),
             latency,
-            backlog: tallies.iter().map(|tally| tally.backlog).sum(),
             changes,
             timeline,
             elapsed: Duration::from_nanos(end),
@@ -150,41 +159,44 @@ impl<B: Backend> Driver<'_, B> {
     }
 }
 
-/// Whether something other than the count ended the publishing.
-fn fell_short(publishers: &[Record], settings: &Settings) -> bool {
+/// A plain `--duration` says how long the run may take. Anything else describes work, which gets time to finish.
+fn drain_time(publishers: &[Record], plan: &Plan, settings: &Settings) -> Duration {
     let sent = publishers.iter().map(|record| record.published.indexes.end - record.published.indexes.start);
-    settings.count != Some(sent.sum())
+    let has_work_queues = plan.queues.iter().filter_map(|queue| queue.role.pool()).any(Pool::competes_or_rejects);
+    let describes_work = settings.count == Some(sent.sum()) || !settings.phases.is_empty() || has_work_queues;
+    settings.drain.unwrap_or(if describes_work { LONG_DRAIN } else { SHORT_DRAIN })
 }
 
-/// Sees the consumers through what is still queued or on its way. Slow ones keep their pace unless it is time to end.
-fn drain(
+/// Lets the scenario play on until nothing moves any more, for `limit` at most.
+fn keep_pace(
     monitor: &mut Monitor<impl Backend>,
-    control: &Control,
     consumers: &mpsc::Receiver<()>,
-    stragglers: Duration,
-    hurry: bool,
+    backend: &Description,
+    limit: Duration,
 ) {
-    monitor.take_census();
-    let hurry_at = Instant::now() + if hurry { Duration::ZERO } else { PACED_DRAIN };
-    let hurry_if_due = || {
-        if Instant::now() >= hurry_at {
-            control.hurry();
-        }
-    };
-    control.advance(Stage::Draining);
-    let mut last_progress = (control.total_delivered(), Instant::now());
+    let began = Instant::now();
     monitor.watch(consumers, |monitor| {
-        hurry_if_due();
-        if control.total_delivered() != last_progress.0 {
-            last_progress = (control.total_delivered(), Instant::now());
-        }
-        monitor.outstanding() == 0 || last_progress.1.elapsed() >= stragglers
+        let at_rest =
+            || monitor.is_quiet_for(backend.settling) && !monitor.census.expects_movement(monitor.plan, limit);
+        !monitor.is_eventful || monitor.control.is_hurried() || began.elapsed() >= limit || at_rest()
     });
-    control.advance(Stage::Finishing);
-    monitor.watch(consumers, |_| {
-        hurry_if_due();
-        false
+    monitor.take_census();
+}
+
+/// Has every queue read to its end.
+fn close(monitor: &mut Monitor<impl Backend>, consumers: &mpsc::Receiver<()>, backend: &Description) {
+    monitor.control.hurry();
+    monitor.expect_change();
+    monitor.watch(consumers, |monitor| {
+        // A dead letter may yet reach a queue whose consumer has found it empty, so all must be empty at once.
+        let is_empty =
+            !monitor.is_eventful || (monitor.census.totals.depth == 0 && monitor.is_quiet_for(backend.settling));
+        let has_failed = matches!(monitor.control.early_end(), Some(EarlyEnd::Failed(_)));
+        let gives_up = monitor.quiet_time() >= backend.stragglers;
+        (is_empty && monitor.outstanding() == 0) || (gives_up && (is_empty || has_failed))
     });
+    monitor.control.advance(Stage::Finishing);
+    monitor.watch(consumers, |_| false);
 }
 
 /// Lets every thread end if the main one leaves early, by an error or a panic.

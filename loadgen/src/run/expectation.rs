@@ -56,10 +56,9 @@ impl Builder {
             routes[route.id as usize] = queues.into_vec();
         }
         let leaders = leaders(&routes, queue_count);
-        for route in &mut routes {
-            route.retain(|&queue| leaders[queue as usize] == queue);
-        }
-        let reached = |route: &Route| routes[route.id as usize].iter().map(|&queue| queue as usize);
+        let is_leader = |queue: &u32| leaders[*queue as usize] == *queue;
+        let led: Vec<Vec<_>> = routes.iter().map(|route| route.iter().copied().filter(is_leader).collect()).collect();
+        let reached = |route: &Route| led[route.id as usize].iter().map(|&queue| queue as usize);
 
         // A counting sort: each leader's list starts empty at its place, and grows into it.
         let mut lengths = vec![0; queue_count];
@@ -77,6 +76,8 @@ impl Builder {
             positions,
             lists: leaders.iter().map(|&leader| lists[leader as usize].clone()).collect(),
             copies_before: running_totals(self.cycle.iter().map(|route| route.copies.into())),
+            route_ids: self.cycle.iter().map(|route| route.id).collect(),
+            routes,
         }
     }
 }
@@ -120,6 +121,8 @@ pub struct Expectations {
     positions: Vec<u32>,
     lists: Vec<Range<u32>>,
     copies_before: Vec<u64>,
+    routes: Vec<Vec<u32>>,
+    route_ids: Vec<u32>,
 }
 
 impl Expectations {
@@ -135,6 +138,39 @@ impl Expectations {
     /// Where a queue's ascending list lies in [`Self::positions`].
     pub fn list(&self, queue: usize) -> Range<u32> {
         self.lists[queue].clone()
+    }
+
+    /// The distinct sets of queues that messages reach.
+    pub fn routes(&self) -> &[Vec<u32>] {
+        &self.routes
+    }
+
+    /// Which of [`Self::routes`] a message takes.
+    #[inline]
+    pub fn route_at(&self, position: usize) -> usize {
+        self.route_ids[position] as usize
+    }
+
+    /// How many of the messages with these indexes reach a queue.
+    pub fn copies_for(&self, queue: usize, indexes: &Range<u64>) -> u64 {
+        self.rank(self.list(queue), indexes.end) - self.rank(self.list(queue), indexes.start)
+    }
+
+    /// How often each message of the cycle is among those with these indexes.
+    pub fn times_sent(&self, shares: impl IntoIterator<Item = Range<u64>>) -> Vec<u64> {
+        // Each share adds its whole laps everywhere, one more before where it ended and one fewer before its start.
+        let (mut everywhere, mut steps) = (0, vec![0_i64; self.cycle_len()]);
+        for indexes in shares {
+            let [(first_lap, start), (last_lap, end)] = [indexes.start, indexes.end].map(|at| self.split(at));
+            everywhere += last_lap - first_lap;
+            steps[start] += 1;
+            steps[end] -= 1;
+        }
+        let step = |times: &mut u64, step| {
+            *times = times.wrapping_add_signed(step);
+            Some(*times)
+        };
+        steps.into_iter().scan(everywhere, step).collect()
     }
 
     pub fn is_unroutable(&self, position: usize) -> bool {

@@ -25,7 +25,7 @@ pub fn ticket(publisher: usize, index: u64) -> u64 {
     (publisher as u64) << INDEX_BITS | index
 }
 
-fn index_of(ticket: u64) -> u64 {
+pub fn index_of(ticket: u64) -> u64 {
     ticket & ((1 << INDEX_BITS) - 1)
 }
 
@@ -143,6 +143,9 @@ pub struct Ledger<'a> {
 }
 
 impl<'a> Ledger<'a> {
+    /// The memory for one publisher's messages to one queue.
+    pub const LANE_BYTES: usize = size_of::<Lane>();
+
     /// Opens the accounts of `queues`, for publishers whose first messages have the indexes in `starts`.
     pub fn new(expected: &'a Expectations, rows: &'a Rows, queues: &[usize], starts: &[u64]) -> Self {
         let lists = queues.iter().map(|&queue| expected.list(queue)).filter(|list| !list.is_empty());
@@ -208,8 +211,9 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    /// Closes a queue's account, given what was published and what the queue says it threw away.
-    pub fn settle(&self, queue: usize, published: &[Published], counts: QueueCounts) -> Copies {
+    /// Closes a queue's account, given what was published, what the queue says it got rid of, and how many copies
+    /// besides the missing ones should be among those.
+    pub fn settle(&self, queue: usize, published: &[Published], counts: QueueCounts, others: u64) -> Copies {
         let mut copies = self.faults.get(&queue).copied().unwrap_or_default();
         let (mut missing, mut in_doubt) = (0, 0);
         let no_gaps = Gaps::default();
@@ -228,7 +232,7 @@ impl<'a> Ledger<'a> {
             in_doubt += sent.unconfirmed.iter().map(ranks).map(absent).sum::<u64>();
         }
         copies.delivered = copies.expected - missing + copies.duplicated + copies.misrouted;
-        explain(missing, in_doubt, counts, &mut copies);
+        explain(missing + others, in_doubt, counts, &mut copies);
         copies
     }
 }
@@ -240,12 +244,16 @@ fn explain(mut missing: u64, in_doubt: u64, counts: QueueCounts, copies: &mut Co
         missing -= granted;
         granted
     };
-    let mut causes = [(counts.dropped, &mut copies.dropped), (counts.rejected, &mut copies.rejected)];
+    let mut causes = [
+        (counts.dead_lettered, &mut copies.dead_lettered),
+        (counts.dropped, &mut copies.dropped),
+        (counts.rejected, &mut copies.rejected),
+    ];
     for (discards, total) in &mut causes {
+        **total = claim(discards.known());
         if let Discards::Counted(count) = *discards {
-            **total = count;
             // More thrown away than is missing: some copy met two fates.
-            copies.duplicated += count - claim(count);
+            copies.duplicated += count - std::mem::replace(*total, count);
         }
     }
     copies.unconfirmed = claim(in_doubt);
@@ -266,7 +274,7 @@ mod tests {
         let starts: Vec<_> = published.iter().map(|sent| sent.indexes.start).collect();
         let mut ledger = Ledger::new(&expected, &rows, &queues, &starts);
         tickets.chunks(3).for_each(|run| ledger.enter(queue, run.iter().copied()));
-        let copies = ledger.settle(queue, published, counts);
+        let copies = ledger.settle(queue, published, counts, 0);
         assert_eq!(copies.delivered, tickets.len() as u64);
         copies
     }
@@ -315,7 +323,7 @@ mod tests {
             (copies.dropped, copies.lost, copies.duplicated)
         };
         assert_eq!([2, 3, 4].map(Discards::Counted).map(outcome), [(2, 1, 0), (3, 0, 0), (4, 0, 1)]);
-        assert_eq!(outcome(Discards::Uncounted), (3, 0, 0));
+        assert_eq!([Discards::Uncounted, Discards::Inferred(4)].map(outcome), [(3, 0, 0); 2]);
     }
 
     #[test]

@@ -4,24 +4,27 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use leveret::Overflow;
 
-use super::backend::{Backend, Discards, QueueCounts};
-use super::control::{Control, EarlyEnd};
+use super::backend::Backend;
+use super::budget::Budget;
+use super::census::{Census, Totals};
+use super::control::{Control, EarlyEnd, Progress};
 use super::pace::{PATIENCE, ns};
-use super::plan::{Plan, Role};
+use super::plan::Plan;
 use super::publishing::Share;
+use super::queue::Queue;
 use super::result::Interval;
 use super::settings::Settings;
 use crate::interrupt;
+use crate::traffic::Purpose;
 use crate::units::short;
 
 /// The timeline starts at this step, and doubles it whenever it reaches this many readings.
 const FIRST_STEP: Duration = Duration::from_millis(100);
 const MOST_READINGS: usize = 400;
 
-/// Reading every queue's counters may take one part in this many of the run's time.
-const CENSUS_SHARE: u32 = 200;
+/// How often depths are read where they are the point of the run, if that costs little.
+const CLOSE_WATCH: Duration = Duration::from_millis(10);
 
 /// The totals at one moment.
 #[derive(Clone, Copy, Default)]
@@ -44,53 +47,6 @@ impl Reading {
     }
 }
 
-/// Every queue's discards since the run began, and its greatest depth.
-pub struct Census {
-    baseline: Vec<QueueCounts>,
-    /// `depth` is the peak.
-    pub counts: Vec<QueueCounts>,
-    discarded: u64,
-    next_due: Instant,
-}
-
-impl Census {
-    pub fn begin(backend: &impl Backend, plan: &Plan) -> Self {
-        let empty = vec![QueueCounts::default(); plan.queues.len()];
-        let mut census =
-            Self { baseline: empty.clone(), counts: empty.clone(), discarded: 0, next_due: Instant::now() };
-        census.take(backend, plan);
-        Self { baseline: census.counts, counts: empty, discarded: 0, ..census }
-    }
-
-    pub fn take(&mut self, backend: &impl Backend, plan: &Plan) {
-        let began = Instant::now();
-        backend.queue_counts(|queue, now| {
-            if plan.queues[queue].role == Role::Churn {
-                return;
-            }
-            let (before, counts) = (self.baseline[queue], &mut self.counts[queue]);
-            self.discarded -= counted(counts.dropped) + counted(counts.rejected);
-            // A queue that was not told to discard in this way has lost those copies, however well it counts them.
-            let since = |now, before, way| match now {
-                Discards::Counted(_) if plan.queues[queue].overflow != way => Discards::Counted(0),
-                Discards::Counted(now) => Discards::Counted(now.saturating_sub(counted(before))),
-                Discards::Uncounted => now,
-            };
-            *counts = QueueCounts {
-                depth: counts.depth.max(now.depth),
-                dropped: since(now.dropped, before.dropped, Overflow::DropHead),
-                rejected: since(now.rejected, before.rejected, Overflow::RejectPublish),
-            };
-            self.discarded += counted(counts.dropped) + counted(counts.rejected);
-        });
-        self.next_due = began + began.elapsed() * CENSUS_SHARE;
-    }
-}
-
-fn counted(discards: Discards) -> u64 {
-    if let Discards::Counted(count) = discards { count } else { 0 }
-}
-
 /// A line of live progress on standard error. It draws nothing unless that is a terminal.
 pub fn progress_bar(settings: &Settings, label: &'static str) -> ProgressBar {
     if !settings.progress {
@@ -104,14 +60,21 @@ pub fn progress_bar(settings: &Settings, label: &'static str) -> ProgressBar {
 
 pub struct Monitor<'a, B> {
     backend: &'a B,
-    plan: &'a Plan<'a>,
+    pub plan: &'a Plan<'a>,
     settings: &'a Settings,
     shares: &'a [Share],
-    control: &'a Control,
-    census: Census,
+    pub control: &'a Control,
+    pub census: Census,
     bar: ProgressBar,
     readings: Vec<Reading>,
     step: u64,
+    /// Whether copies can do more than go from a publisher straight to a quick consumer.
+    pub is_eventful: bool,
+    budget: Budget,
+    /// The depth when the scenario ended, or so far.
+    closing_depth: u64,
+    /// The counts when they last changed, and when that was.
+    last_change: (Progress, Totals, Instant),
 }
 
 impl<'a, B: Backend> Monitor<'a, B> {
@@ -123,7 +86,21 @@ impl<'a, B: Backend> Monitor<'a, B> {
         bar: ProgressBar,
     ) -> Self {
         let readings = vec![Reading::default()];
-        Self { backend, plan, settings, shares, control, census, bar, readings, step: ns(FIRST_STEP) }
+        Self {
+            backend,
+            plan,
+            settings,
+            shares,
+            control,
+            census,
+            bar,
+            readings,
+            step: ns(FIRST_STEP),
+            is_eventful: plan.queues.iter().any(Queue::is_watched),
+            budget: Budget::new(plan, settings),
+            closing_depth: 0,
+            last_change: (Progress::default(), Totals::default(), Instant::now()),
+        }
     }
 
     /// Keeps watch until the threads that hold `crew`'s senders have all ended, or until `enough` says so.
@@ -132,25 +109,63 @@ impl<'a, B: Backend> Monitor<'a, B> {
             if interrupt::requested() {
                 self.control.end_early(EarlyEnd::Interrupted);
             }
-            let next_reading = self.latest().at + self.step;
-            let rest = self.control.clock.until(next_reading);
+            let rest = self.control.clock.until(self.latest().at + self.step);
+            if (self.is_eventful || rest.is_zero()) && Instant::now() >= self.census.next_due {
+                self.take_census();
+            }
+            self.note_changes();
+            let pause = rest.min(if self.is_eventful { CLOSE_WATCH } else { 2 * PATIENCE });
             if rest.is_zero() {
                 self.observe();
-            } else if enough(self) || crew.recv_timeout(rest.min(2 * PATIENCE)) == Err(RecvTimeoutError::Disconnected) {
+            } else if enough(self) || crew.recv_timeout(pause) == Err(RecvTimeoutError::Disconnected) {
                 return;
             }
         }
     }
 
-    /// Copies published, and not yet known to be received or discarded.
+    /// Copies published, and not yet known to be received or discarded. Dead letters make it too low.
     pub fn outstanding(&self) -> u64 {
         let sent = self.shares.iter().zip(&self.control.published);
         let copies = sent.map(|(share, sent)| self.plan.expectations.copies(share.start..share.start + sent.get()));
-        copies.sum::<u64>().saturating_sub(self.control.total_delivered() + self.census.discarded)
+        copies.sum::<u64>().saturating_sub(self.control.progress().first_hand + self.census.totals.discarded)
     }
 
     pub fn take_census(&mut self) {
-        self.census.take(self.backend, self.plan);
+        let moment = (!self.control.is_hurried()).then(|| self.control.clock.now());
+        self.census.take(self.backend, self.plan, moment);
+        if moment.is_some() {
+            self.closing_depth = self.census.totals.depth;
+        }
+        // Neither dead letters nor queues that drop make a publisher wait, so the engine's own limit does not hold them.
+        let Totals { depth, deepest, .. } = self.census.totals;
+        let in_process = self.settings.purpose == Purpose::Engine;
+        if self.is_eventful && in_process && self.budget.is_overrun(depth, deepest) {
+            let cause = "the queues filled the --memory; raise it, or lower their limits or the --size";
+            self.control.end_early(EarlyEnd::Failed(cause.into()));
+        }
+    }
+
+    fn note_changes(&mut self) {
+        let (progress, totals, _) = self.last_change;
+        if (progress, totals) != (self.control.progress(), self.census.totals) {
+            self.last_change = (self.control.progress(), self.census.totals, Instant::now());
+        }
+    }
+
+    /// For how long no count has changed.
+    pub fn quiet_time(&self) -> Duration {
+        self.last_change.2.elapsed()
+    }
+
+    /// Starts the quiet time afresh.
+    pub fn expect_change(&mut self) {
+        self.last_change.2 = Instant::now();
+    }
+
+    /// Whether no consumer holds a delivery, and a census has found no change for this long.
+    pub fn is_quiet_for(&self, time: Duration) -> bool {
+        let (progress, _, changed) = self.last_change;
+        progress.in_hand == 0 && self.census.taken > changed + time
     }
 
     fn latest(&self) -> Reading {
@@ -159,13 +174,11 @@ impl<'a, B: Backend> Monitor<'a, B> {
 
     fn read(&self, at: u64) -> Reading {
         let published = self.control.published.iter().map(|gauge| gauge.get()).sum();
-        Reading { at, published, delivered: self.control.total_delivered(), depth: self.outstanding() }
+        let depth = if self.is_eventful { self.closing_depth } else { self.outstanding() };
+        Reading { at, published, delivered: self.control.progress().received, depth }
     }
 
     fn observe(&mut self) {
-        if Instant::now() >= self.census.next_due {
-            self.take_census();
-        }
         let reading = self.read(self.control.clock.now());
         self.show(&reading);
         self.readings.push(reading);
@@ -189,9 +202,10 @@ impl<'a, B: Backend> Monitor<'a, B> {
         ));
     }
 
-    /// The timeline up to `end`, and the final census.
-    pub fn finish(mut self, end: u64) -> (Vec<Interval>, Census) {
+    /// The timeline up to `end`, and the final census. `left_over` copies were waiting then.
+    pub fn finish(mut self, end: u64, left_over: u64) -> (Vec<Interval>, Census) {
         self.take_census();
+        self.closing_depth = left_over;
         // A sliver of an interval would show a wild rate, so it joins the one before.
         self.readings.retain(|reading| reading.at == 0 || reading.at + self.step / 2 < end);
         self.readings.push(self.read(end));

@@ -1,5 +1,6 @@
 //! The run's clock, and when each message is due on it.
 
+use std::ops::Range;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -7,7 +8,7 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use rand_distr::Exp1;
 
-use crate::scenario::Arrival;
+use crate::scenario::{Arrival, Phase};
 
 /// The longest that any thread of a run waits before it looks up to see whether the run is over.
 pub const PATIENCE: Duration = Duration::from_millis(20);
@@ -51,34 +52,54 @@ impl Clock {
 }
 
 pub fn ns(duration: Duration) -> u64 {
-    duration.as_nanos() as u64
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
-/// When one publisher's messages are due. The publishers take turns, so that together they keep to the rate.
+/// When one publisher's messages are due. The publishers take turns, so that together they keep to each phase's rate.
 pub struct Schedule {
     arrival: Arrival,
-    /// Mean nanoseconds between messages, over all publishers.
-    gap: f64,
     /// The next message's place among those of all publishers.
     turn: u64,
     publishers: u64,
-    due: f64,
+    /// How many messages an even flow would have made by the time that the next one is due.
+    place: f64,
+    phase: Span,
+    later_phases: std::vec::IntoIter<Phase>,
+    due: u64,
     random: SmallRng,
 }
 
+/// A phase's share of the places and of the time.
+#[derive(Default)]
+struct Span {
+    places: Range<f64>,
+    moments: Range<f64>,
+    /// Mean nanoseconds between messages.
+    gap: f64,
+}
+
 impl Schedule {
-    pub fn new(rate: f64, arrival: Arrival, publisher: usize, publishers: usize, seed: u64) -> Self {
+    /// What [`Schedule::due`] gives after the last phase.
+    pub const NEVER: u64 = u64::MAX;
+
+    pub fn new(phases: Vec<Phase>, arrival: Arrival, publisher: usize, publishers: usize, seed: u64) -> Self {
         let (turn, publishers) = (publisher as u64, publishers as u64);
         let random = SmallRng::seed_from_u64(seed.wrapping_add(turn));
-        let mut schedule = Self { arrival, gap: 1e9 / rate, turn, publishers, due: 0.0, random };
+        let (phase, later_phases) = (Span::default(), phases.into_iter());
+        let mut schedule = Self { arrival, turn, publishers, place: 0.0, phase, later_phases, due: 0, random };
         schedule.draw();
         schedule
+    }
+
+    /// Evenly spaced, for ever.
+    pub fn steady(rate: f64) -> Self {
+        Self::new(vec![Phase { rate, duration: Duration::MAX }], Arrival::Steady, 0, 1, 0)
     }
 
     /// When the next message is due.
     #[inline]
     pub fn due(&self) -> u64 {
-        self.due.round() as u64
+        self.due
     }
 
     #[inline]
@@ -89,11 +110,23 @@ impl Schedule {
 
     #[inline]
     fn draw(&mut self) {
-        self.due = match self.arrival {
-            Arrival::Steady => self.turn as f64 * self.gap,
-            Arrival::Burst(size) => (self.turn - self.turn % u64::from(size.get())) as f64 * self.gap,
-            Arrival::Poisson => self.due + self.random.sample::<f64, _>(Exp1) * self.gap * self.publishers as f64,
+        self.place = match self.arrival {
+            Arrival::Steady => self.turn as f64,
+            Arrival::Burst(size) => (self.turn - self.turn % u64::from(size.get())) as f64,
+            Arrival::Poisson => self.place + self.random.sample::<f64, _>(Exp1) * self.publishers as f64,
         };
+        // The margin keeps a rounding error in rate × duration from adding a message to a phase.
+        while self.place >= self.phase.places.end - 1e-6 {
+            let Some(next) = self.later_phases.next() else {
+                self.due = Self::NEVER;
+                return;
+            };
+            let (place, moment) = (self.phase.places.end, self.phase.moments.end);
+            let moments = moment..moment + next.duration.as_nanos() as f64;
+            self.phase = Span { places: place..place + next.messages(), moments, gap: 1e9 / next.rate };
+        }
+        let Span { places, moments, gap } = &self.phase;
+        self.due = (moments.start + (self.place - places.start) * gap + 0.5) as u64;
     }
 }
 
@@ -101,11 +134,26 @@ impl Schedule {
 mod tests {
     use super::*;
 
+    fn phase(rate: f64, millis: u64) -> Phase {
+        Phase { rate, duration: Duration::from_millis(millis) }
+    }
+
+    #[test]
+    fn each_phase_has_its_own_rate_and_a_pause_has_no_messages() {
+        let phases = vec![phase(100.0, 70), phase(0.0, 30), phase(1000.0, 3)];
+        let (mut schedule, mut millis) = (Schedule::new(phases, Arrival::Steady, 0, 1, 0), Vec::new());
+        while schedule.due() != Schedule::NEVER {
+            millis.push(schedule.due() / 1_000_000);
+            schedule.advance();
+        }
+        assert_eq!(millis, [0, 10, 20, 30, 40, 50, 60, 100, 101, 102]);
+    }
+
     /// When each message of the first second is due, at 50,000 a second from three publishers.
     fn first_second(arrival: Arrival, seed: u64) -> Vec<u64> {
         let mut moments = Vec::new();
         for publisher in 0..3 {
-            let mut schedule = Schedule::new(50_000.0, arrival, publisher, 3, seed);
+            let mut schedule = Schedule::new(vec![phase(50_000.0, 2000)], arrival, publisher, 3, seed);
             while schedule.due() < 1_000_000_000 {
                 moments.push(schedule.due());
                 schedule.advance();

@@ -12,6 +12,19 @@ pub trait Payload: Send + Sync + 'static {
     fn read(&self) -> Stamp;
 }
 
+/// Nothing but the stamp, where sizes are only counted.
+impl Payload for Stamp {
+    #[inline(always)]
+    fn new(stamp: Stamp, _: impl FnOnce() -> usize) -> Self {
+        stamp
+    }
+
+    #[inline(always)]
+    fn read(&self) -> Stamp {
+        *self
+    }
+}
+
 /// Serves every size up to its own 64 bytes.
 #[repr(C)]
 pub struct Inline {

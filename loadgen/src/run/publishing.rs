@@ -49,11 +49,16 @@ pub struct Sampling {
 impl Sampling {
     /// Times every message, unless there are so many that timing them would slow the run.
     pub fn new(settings: &Settings, plan: &Plan) -> Self {
-        let by_rate = match settings.rate {
+        let by_rate = match settings.busiest_rate() {
             Some(rate) => (rate / 1e6).ceil() as u64,
             None if settings.purpose == Purpose::Broker => 1,
             // These make for few messages a second, and a thin sample of those would say little.
-            None if !settings.slow_consumers.is_empty() || plan.mean_size() > 4096 || plan.fan_out() > 256 => 8,
+            None if plan.queues.iter().any(|queue| queue.role.pool().is_some())
+                || plan.mean_size() > 4096
+                || plan.fan_out() > 256 =>
+            {
+                8
+            }
             None => 256,
         };
         let one_in = by_rate.min(settings.count.map_or(u64::MAX, |count| count / 100_000)).max(1);
@@ -105,8 +110,8 @@ pub fn publish(sender: &mut impl Sender, share: Share, orders: Orders) -> Record
     };
     control.clock.wait_for_start();
     control.note(match settings.rate {
-        Some(rate) => publisher.on_schedule(Schedule::new(
-            rate,
+        Some(_) => publisher.on_schedule(Schedule::new(
+            settings.schedule(),
             settings.arrival,
             share.publisher,
             settings.publishers,
@@ -164,10 +169,12 @@ impl<S: Sender> Publisher<'_, S> {
                 schedule.advance();
             }
             let Some(oldest) = waiting.first() else {
-                if schedule.due() >= self.deadline {
+                // A last phase may be a pause, which is part of the run.
+                let lingers = now < self.deadline && !self.orders.settings.phases.is_empty();
+                if schedule.due() >= self.deadline && !lingers {
                     break;
                 }
-                clock.approach(schedule.due());
+                clock.approach(schedule.due().min(self.deadline));
                 continue;
             };
             self.record.final_lag = now - oldest;
@@ -215,7 +222,7 @@ impl<S: Sender> Publisher<'_, S> {
             self.standstill.1 = Duration::ZERO;
             return;
         }
-        let delivered = self.orders.control.total_delivered();
+        let delivered = self.orders.control.progress().received;
         // One long wait may be this process having been stopped, so it counts for no more than any other.
         let waited =
             if delivered == self.standstill.0 { self.standstill.1 + time.min(PATIENCE) } else { Duration::ZERO };

@@ -2,10 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::per_queue::PerQueue;
 use crate::provenance::Provenance;
+use crate::scenario::Phase;
+use crate::terminal::thousands;
 
 /// How many entries each ranked list keeps.
 pub const LISTED: usize = 20;
+
+/// Past this many queues, `per_queue` has those that the scenario names and the busiest.
+pub const MOST_QUEUES: usize = 1000;
 
 /// One run. Counts named after messages count publishes; those in [`Copies`] count one per queue reached.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -28,6 +34,7 @@ pub struct RunResult {
     pub cycle: u64,
 
     pub publishers: usize,
+    /// Threads. `per_queue` tells how many consumers each queue had.
     pub consumers: usize,
     /// `None` against a broker.
     pub workers: Option<usize>,
@@ -37,6 +44,8 @@ pub struct RunResult {
     pub size: usize,
     /// The mean rate asked for; `None` when flat out.
     pub rate: Option<f64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub phases: Vec<PlayedPhase>,
 
     pub published: u64,
     pub unroutable: u64,
@@ -44,8 +53,11 @@ pub struct RunResult {
     pub copies: Copies,
     /// The run ended early; a warning says why.
     pub partial: bool,
-    /// Whether the publishers kept to `rate`; `None` when flat out.
+    /// Whether the publishers kept to `rate`, and the queues passed it on with no drops or growing backlog. `None`
+    /// when flat out.
     pub rate_held: Option<bool>,
+    /// Why `rate_held` is false.
+    pub shortfall: Option<Shortfall>,
 
     /// From the first publish to the last delivery.
     pub seconds: f64,
@@ -61,6 +73,7 @@ pub struct RunResult {
     /// Checks and limits that failed. Any entry makes the exit status 1.
     pub failures: Vec<String>,
 
+    pub per_queue: PerQueue,
     /// The queues with the most deliveries.
     pub hottest_queues: Vec<QueueResult>,
     /// The queues with the highest sampled depth.
@@ -76,15 +89,46 @@ pub struct RunResult {
     pub timeline: Vec<Interval>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PlayedPhase {
+    pub rate: f64,
+    pub seconds: f64,
+}
+
+impl From<&Phase> for PlayedPhase {
+    fn from(phase: &Phase) -> Self {
+        Self { rate: phase.rate, seconds: phase.duration.as_secs_f64() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shortfall {
+    /// The publishers fell behind their schedule.
+    Publishing,
+    /// Copies were dropped, or dead-lettered before a consumer was free.
+    Drops,
+    /// A backlog kept growing.
+    Backlog,
+}
+
 /// What became of the copies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Copies {
     /// What the topology's rules call for.
     pub expected: u64,
-    /// Everything received, duplicated and misrouted copies included.
+    /// Everything received: retries, dead letters, duplicated and misrouted copies, and what was read at the end.
     pub delivered: u64,
-    /// Discarded by a drop-head queue.
+    /// Accepted by a consumer.
+    pub processed: u64,
+    /// Left in a queue that nobody reads.
+    pub parked: u64,
+    /// Left in any other queue when the scenario ended.
+    pub queued: u64,
+    /// Passed on to a dead-letter exchange, and from there to some queue. It counts each time.
+    pub dead_lettered: u64,
+    /// Gone from a queue unprocessed: from its head, by expiry, or rejected with nowhere to go.
     pub dropped: u64,
     /// Refused by a reject-publish queue.
     pub rejected: u64,
@@ -110,15 +154,40 @@ impl Copies {
         ]
     }
 
+    /// Such as `2 lost, 1 duplicated`; empty if there are none.
+    pub fn list_faults(&self) -> String {
+        list_counts(self.faults())
+    }
+
+    /// Deliveries while the scenario lasted.
+    pub fn received(&self) -> u64 {
+        self.delivered - self.parked - self.queued
+    }
+
+    /// Dropped, expired or refused for good.
+    pub fn gone(&self) -> u64 {
+        self.dropped + self.rejected
+    }
+
     pub fn fault_count(&self) -> u64 {
         self.faults().iter().map(|(_, count)| count).sum()
     }
+}
+
+/// The counts that are not zero, each before its name.
+pub fn list_counts(counts: impl IntoIterator<Item = (&'static str, u64)>) -> String {
+    let listed = counts.into_iter().filter(|&(_, count)| count > 0);
+    listed.map(|(name, count)| format!("{} {name}", thousands(count))).collect::<Vec<_>>().join(", ")
 }
 
 impl std::ops::AddAssign for Copies {
     fn add_assign(&mut self, other: Self) {
         self.expected += other.expected;
         self.delivered += other.delivered;
+        self.processed += other.processed;
+        self.parked += other.parked;
+        self.queued += other.queued;
+        self.dead_lettered += other.dead_lettered;
         self.dropped += other.dropped;
         self.rejected += other.rejected;
         self.unconfirmed += other.unconfirmed;
@@ -181,6 +250,9 @@ pub struct HeldBack {
     pub cause: String,
     /// Mean over the publishers.
     pub seconds: f64,
+    /// It is a limit of the engine's, and RabbitMQ would have taken the messages.
+    #[serde(default)]
+    pub engine_only: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -208,6 +280,6 @@ pub struct Interval {
     pub seconds: f64,
     pub messages_per_second: f64,
     pub deliveries_per_second: f64,
-    /// Copies published and not yet received, dropped or rejected at its end.
+    /// Copies waiting at its end.
     pub depth: u64,
 }

@@ -2,13 +2,15 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::result::{QueueResult, RunResult};
+use super::queue_table::QueueTable;
+use super::result::{HeldBack, QueueResult, RunResult, list_counts};
 use crate::terminal::{Palette, Tone, clip, counted, escape, thousands};
-use crate::units::{nanoseconds, short};
+use crate::units::{nanoseconds, seconds, short};
 
 /// How many entries of each list are shown, and how many characters of each name.
 const SHOWN: usize = 3;
 const NAME_WIDTH: usize = 40;
+const QUEUES_SHOWN: usize = 6;
 
 pub struct Summary<'a> {
     pub result: &'a RunResult,
@@ -22,7 +24,7 @@ impl Display for Summary<'_> {
         writeln!(f, "{}\n", Heading { result, palette })?;
         self.figures(f)?;
         self.rankings(f)?;
-        writeln!(f)?;
+        writeln!(f, "{}", QueueTable { queues: &result.per_queue, rows: QUEUES_SHOWN, palette })?;
         write_ending(f, palette, &result.failures, result)
     }
 }
@@ -31,11 +33,13 @@ pub fn write_warnings(f: &mut Formatter, palette: Palette, warnings: &[String]) 
     warnings.iter().try_for_each(|text| writeln!(f, "{} {}", palette.paint(Tone::Warning, "warning:"), escape(text)))
 }
 
+pub fn write_failures(f: &mut Formatter, palette: Palette, failures: &[String]) -> fmt::Result {
+    failures.iter().try_for_each(|text| writeln!(f, "{} {}", palette.paint(Tone::Bad, "failed:"), escape(text)))
+}
+
 /// The failures, and for the in-process engine a word on what its figures are not.
 pub fn write_ending(f: &mut Formatter, palette: Palette, failures: &[String], result: &RunResult) -> fmt::Result {
-    for failure in failures {
-        writeln!(f, "{} {}", palette.paint(Tone::Bad, "failed:"), escape(failure))?;
-    }
+    write_failures(f, palette, failures)?;
     let caveat = result.workers.map(|_| "In-process rates do not predict a broker's: measure one with --uri.");
     caveat.map_or(Ok(()), |caveat| writeln!(f, "{}", palette.paint(Tone::Faint, caveat)))
 }
@@ -55,7 +59,11 @@ impl Display for Heading<'_> {
         let threads =
             [(Some(result.publishers), "publisher"), (result.workers, "worker"), (Some(result.consumers), "consumer")];
         let threads: Vec<_> = threads.into_iter().filter_map(|(count, noun)| Some(counted(count?, noun))).collect();
-        let pace = result.rate.map_or("flat out".into(), |rate| format!("{}/s", short(rate)));
+        let pace = match (result.rate, result.phases.len()) {
+            (None, _) => "flat out".into(),
+            (Some(rate), 0 | 1) => format!("{}/s", short(rate)),
+            (Some(rate), phases) => format!("{phases} phases at a mean of {}/s", short(rate)),
+        };
         write!(
             f,
             "{}: {}, {}-byte payloads, {pace}",
@@ -70,26 +78,26 @@ impl Summary<'_> {
     fn figures(&self, f: &mut Formatter) -> fmt::Result {
         let Self { result, palette } = *self;
         let rate = |rate: f64| palette.paint(Tone::Strong, format!("{}/s", short(rate)));
-        let seconds = nanoseconds(result.seconds * 1e9);
+        let seconds = seconds(result.seconds);
         let cores = result.cpu_seconds / result.seconds;
         let published = thousands(result.published);
         let messages =
             format!("{:<8} {published} in {seconds}, using {cores:.1} cores", rate(result.messages_per_second));
-        self.rows(f, "Messages", [messages])?;
+        write_rows(f, "Messages", [messages])?;
 
         let fan_out = result.copies.expected as f64 / result.published.max(1) as f64;
-        let delivered = thousands(result.copies.delivered);
-        self.rows(
+        let delivered = thousands(result.copies.received());
+        write_rows(
             f,
             "Deliveries",
             [format!("{:<8} {delivered}, fan-out {fan_out:.2}", rate(result.deliveries_per_second))],
         )?;
-        self.rows(f, "Latency", self.latency())?;
-        self.rows(f, "Copies", self.copies())?;
+        write_rows(f, "Latency", self.latency())?;
+        write_rows(f, "Copies", self.copies())?;
         let churn = result.churn.map(|churn| {
             format!("{} binding changes, {}/s", thousands(churn.changes), short(churn.changes_per_second))
         });
-        self.rows(f, "Churn", churn)
+        write_rows(f, "Churn", churn)
     }
 
     fn latency(&self) -> Vec<String> {
@@ -110,15 +118,25 @@ impl Summary<'_> {
 
     fn copies(&self) -> Vec<String> {
         let copies = &self.result.copies;
-        let list = |counts: &[(&str, u64)]| {
-            counts.iter().map(|&(name, count)| format!("{} {name}", thousands(count))).collect::<Vec<_>>().join(", ")
+        let faults = copies.faults().map(|(name, count)| format!("{} {name}", thousands(count))).join(", ");
+        let faults = match (copies.fault_count(), copies.gone() + copies.queued) {
+            (0, 0) => self.palette.paint(Tone::Good, faults).to_string(),
+            (0, _) => faults,
+            _ => self.palette.paint(Tone::Bad, faults).to_string(),
         };
-        let tone = if copies.fault_count() == 0 { Tone::Good } else { Tone::Bad };
-        let mut others =
-            vec![("dropped", copies.dropped), ("rejected", copies.rejected), ("unconfirmed", copies.unconfirmed)];
-        others.retain(|&(_, count)| count > 0);
-        let others = (!others.is_empty()).then(|| format!("{} of {}", list(&others), thousands(copies.expected)));
-        [self.palette.paint(tone, list(&copies.faults())).to_string()].into_iter().chain(others).collect()
+        let fates = list_counts([
+            ("processed", copies.processed),
+            ("parked", copies.parked),
+            ("dropped", copies.dropped),
+            ("refused", copies.rejected),
+            ("still queued", copies.queued),
+            ("unconfirmed", copies.unconfirmed),
+        ]);
+        let is_eventful = copies.processed != copies.expected || copies.dead_lettered > 0;
+        let dead_letters = (copies.dead_lettered > 0)
+            .then(|| format!("; {} on the way", counted(copies.dead_lettered as usize, "dead letter")));
+        let fates = is_eventful.then(|| fates + &dead_letters.unwrap_or_default());
+        fates.into_iter().chain([faults]).collect()
     }
 
     fn rankings(&self, f: &mut Formatter) -> fmt::Result {
@@ -126,13 +144,15 @@ impl Summary<'_> {
         let share = |part: f64, whole: f64| format!("{:.1}%", 100.0 * part / whole);
         let delivered = result.copies.delivered as f64;
         let hottest = queue_list(&result.hottest_queues, |queue| share(queue.copies.delivered as f64, delivered));
-        self.rows(f, "Hottest", hottest)?;
-        self.rows(f, "Deepest", queue_list(&result.deepest_queues, |queue| thousands(queue.peak_depth)))?;
+        write_rows(f, "Hottest", hottest)?;
+        write_rows(f, "Deepest", queue_list(&result.deepest_queues, |queue| thousands(queue.peak_depth)))?;
 
         let held = result.held_back.iter().filter(|held| held.seconds >= result.seconds / 1000.0).take(2);
-        let held =
-            held.map(|held| format!("{} of the time: {}", share(held.seconds, result.seconds), clip(&held.cause, 60)));
-        self.rows(f, "Held back", held)?;
+        let held = held.map(|HeldBack { cause, seconds, engine_only }| {
+            let aside = if *engine_only { " (RabbitMQ would not wait)" } else { "" };
+            format!("{} of the time: {}{aside}", share(*seconds, result.seconds), clip(cause, 60))
+        });
+        write_rows(f, "Held back", held)?;
 
         if result.unroutable > 0 {
             let unroutable = share(result.unroutable as f64, result.published as f64);
@@ -140,7 +160,7 @@ impl Summary<'_> {
                 format!("{} to {} ({})", name(&key.routing_key), name(&key.exchange), thousands(key.messages))
             });
             let total = format!("{} messages ({unroutable}), most often:", thousands(result.unroutable));
-            self.rows(f, "Unroutable", [total].into_iter().chain(keys))?;
+            write_rows(f, "Unroutable", [total].into_iter().chain(keys))?;
         }
 
         let idle = result.bindings_never_hit.iter().take(SHOWN).map(|binding| {
@@ -155,14 +175,14 @@ impl Summary<'_> {
             0 => format!("all {} hit", thousands(result.bindings)),
             never => format!("{} of {} never hit, such as:", thousands(never), thousands(result.bindings)),
         };
-        self.rows(f, "Bindings", [total].into_iter().chain(idle))
+        write_rows(f, "Bindings", [total].into_iter().chain(idle))
     }
+}
 
-    /// Lines beside a label. With no lines, there is no label either.
-    fn rows(&self, f: &mut Formatter, label: &str, lines: impl IntoIterator<Item = String>) -> fmt::Result {
-        let labels = std::iter::once(label).chain(std::iter::repeat(""));
-        labels.zip(lines).try_for_each(|(label, line)| writeln!(f, "  {label:<12}{line}"))
-    }
+/// Lines beside a label. With no lines, there is no label either.
+pub fn write_rows(f: &mut Formatter, label: &str, lines: impl IntoIterator<Item = String>) -> fmt::Result {
+    let labels = std::iter::once(label).chain(std::iter::repeat(""));
+    labels.zip(lines).try_for_each(|(label, line)| writeln!(f, "  {label:<12}{line}"))
 }
 
 fn name(text: &str) -> String {

@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
-use leveret::Value;
 use leveret::limits::MAX_NESTING;
-use rand::Rng;
+use leveret::{Header, Value};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::MAX_PAYLOAD_BYTES;
+use super::limits::MAX_PAYLOAD_BYTES;
 use super::template::{Draws, Template};
+use super::text::Text;
 use crate::messages::Publish;
 use crate::suggest;
 use crate::terminal::quote;
@@ -20,12 +22,12 @@ use crate::terminal::quote;
 #[serde(deny_unknown_fields)]
 pub struct Stream {
     pub exchange: Spanned<String>,
-    #[serde(default, alias = "routing_key")]
-    key: Template,
+    #[serde(alias = "routing_key")]
+    key: Option<Spanned<Template>>,
     #[serde(default)]
-    headers: BTreeMap<String, ValueTemplate>,
+    headers: BTreeMap<Spanned<String>, ValueTemplate>,
     pub weight: Option<Spanned<f64>>,
-    size: Option<ValueTemplate>,
+    size: Option<Spanned<ValueTemplate>>,
 }
 
 impl Stream {
@@ -35,15 +37,48 @@ impl Stream {
     }
 
     /// A message, and its payload size if the stream sets one.
-    pub fn draw(&self, draws: &mut Draws) -> Result<(Publish, Option<u32>)> {
-        let mut publish = Publish::new(self.exchange.get_ref(), self.key.draw(draws));
-        let header = |(name, template): (&String, &ValueTemplate)| {
-            Ok((name.clone(), template.draw(draws).with_context(|| format!("header {}", quote(name)))?))
+    pub fn draw(&self, draws: &mut Draws, text: &Text) -> Result<(Publish, Option<u32>)> {
+        let at = |span| move |error: anyhow::Error| text.error_at(span, format_args!("{error:#}"));
+        let mut publish = Publish::new(self.exchange.get_ref(), "");
+        if let Some(key) = &self.key {
+            publish.routing_key = key.get_ref().draw(draws);
+            publish.check_limits().map_err(at(key.span()))?;
+        }
+        let header = |(name, template): (&Spanned<String>, &ValueTemplate)| {
+            let value = template.draw(draws).with_context(|| format!("header {}", quote(name.get_ref())));
+            Ok((name.get_ref().clone(), value.map_err(at(name.span()))?))
         };
         publish.headers = self.headers.iter().map(header).collect::<Result<_>>()?;
-        publish.check_limits()?;
-        let size = self.size.as_ref().map(|size| payload_size(&size.draw(draws)?)).transpose()?;
-        Ok((publish, size))
+        publish.check_limits().map_err(at(self.headers.keys().next().map_or(self.span(), Spanned::span)))?;
+
+        let Some(size) = &self.size else { return Ok((publish, None)) };
+        let bytes = size.get_ref().draw(draws).and_then(|drawn| payload_size(&drawn)).map_err(at(size.span()))?;
+        Ok((publish, Some(bytes)))
+    }
+
+    /// About how much memory one of its messages takes in a cycle.
+    pub fn typical_bytes(&self, text: &Text) -> Result<usize> {
+        const SAMPLES: usize = 4;
+        const OVERHEAD: usize = 24;
+        let (mut draws, mut bytes) = (Draws { rng: SmallRng::seed_from_u64(0), sequence: 0 }, 0);
+        for _ in 0..SAMPLES {
+            let (publish, _) = self.draw(&mut draws, text)?;
+            bytes += OVERHEAD + publish.routing_key.len() + header_bytes(&publish.headers);
+        }
+        Ok(bytes / SAMPLES)
+    }
+}
+
+fn header_bytes(headers: &[Header]) -> usize {
+    headers.iter().map(|(name, value)| size_of::<Header>() + name.len() + value_bytes(value)).sum()
+}
+
+fn value_bytes(value: &Value) -> usize {
+    match value {
+        Value::Str(text) => text.len(),
+        Value::Array(items) => items.iter().map(|item| size_of::<Value>() + value_bytes(item)).sum(),
+        Value::Table(fields) => header_bytes(fields),
+        _ => 0,
     }
 }
 
@@ -53,7 +88,7 @@ fn payload_size(drawn: &Value) -> Result<u32> {
         Value::Str(text) => whole_number(text).context("size is in bytes, such as 256 or \"{64..1024}\"")?,
         _ => bail!("size is a whole number of bytes, such as 256 or \"{{64..1024}}\""),
     };
-    let allowed = u32::try_from(bytes).ok().filter(|&bytes| bytes as usize <= MAX_PAYLOAD_BYTES);
+    let allowed = u32::try_from(bytes).ok().filter(|&bytes| u64::from(bytes) <= MAX_PAYLOAD_BYTES);
     allowed.with_context(|| format!("size must be from 0 to {MAX_PAYLOAD_BYTES} bytes, not {bytes}"))
 }
 

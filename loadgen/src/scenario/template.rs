@@ -22,7 +22,7 @@ pub struct Draws {
     pub sequence: usize,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Template(Vec<Part>);
 

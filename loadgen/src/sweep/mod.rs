@@ -13,11 +13,15 @@ pub use self::table::Table;
 use crate::provenance::Provenance;
 use crate::run::Settings;
 use crate::run::plan::Plan;
-use crate::run::result::RunResult;
+use crate::run::result::{RunResult, Shortfall};
 use crate::run::settings::EngineSettings;
+use crate::scenario::limits::MAX_COUNT;
 use crate::source::Source;
 use crate::target::Target;
 use crate::units::{nanoseconds, short};
+
+/// How many times longer than a point the run is that confirms the answer.
+const CONFIRMATION: u32 = 4;
 
 /// None, one, and doubling up to the number of cores.
 fn worker_counts() -> Vec<usize> {
@@ -69,20 +73,39 @@ impl<'a> Sweep<'a> {
     fn vary_rate(&mut self, rates: &[f64], highest: Option<f64>) -> Result<()> {
         let Self { source, settings, .. } = *self;
         // The least rate is a limit on the sweep's answer, not on each point.
-        let at = |rate| Settings { rate, min_rate: None, ..settings.clone() };
+        let at = |rate| Settings { min_rate: None, ..settings.at_rate(rate) };
         rates.iter().try_for_each(|&rate| at(Some(rate)).check().with_context(|| format!("--values holds {rate}")))?;
         let traffic = source.traffic(settings.purpose)?;
         let plan = Plan::new(source, &traffic, settings)?;
-        if !rates.is_empty() {
-            return rates.iter().try_for_each(|&rate| self.add(rate, &plan, &at(Some(rate))).map(drop));
+        if rates.is_empty() {
+            let ceiling = match highest {
+                Some(rate) => rate,
+                None => self.flat_out(&plan, &Settings { max_p99: None, max_dropped: None, ..at(None) })?,
+            };
+            search::highest_rate(ceiling, |rate| self.add(rate, &plan, &at(Some(rate))))?;
+            self.result.values.sort_by(f64::total_cmp);
+            self.result.points.sort_by(|a, b| a.rate.unwrap_or(0.0).total_cmp(&b.rate.unwrap_or(0.0)));
         }
-        let ceiling = match highest {
-            Some(rate) => rate,
-            None => self.flat_out(&plan, &Settings { max_p99: None, ..at(None) })?,
+        rates.iter().try_for_each(|&rate| self.add(rate, &plan, &at(Some(rate))).map(drop))?;
+        self.confirm(&plan, &at(None))
+    }
+
+    /// Runs the best rate for longer, since a queue can hide a small overload for a while. If that run does not hold, it
+    /// replaces the short one, and the next best is tried.
+    fn confirm(&mut self, plan: &Plan, settings: &Settings) -> Result<()> {
+        let longer = Settings {
+            duration: settings.duration.map(|duration| duration * CONFIRMATION),
+            count: settings.count.map(|count| (count * u64::from(CONFIRMATION)).min(MAX_COUNT)),
+            ..settings.clone()
         };
-        search::highest_rate(ceiling, |rate| self.add(rate, &plan, &at(Some(rate))))?;
-        self.result.values.sort_by(f64::total_cmp);
-        self.result.points.sort_by(|a, b| a.rate.unwrap_or(0.0).total_cmp(&b.rate.unwrap_or(0.0)));
+        while let Some(best) = self.result.best_point().filter(|_| !self.result.partial) {
+            let run = self.measure(plan, &longer.at_rate(self.result.points[best].rate))?;
+            if is_sustained(&run) {
+                self.result.confirmation = Some(run);
+                break;
+            }
+            self.result.points[best] = run;
+        }
         Ok(())
     }
 
@@ -142,9 +165,18 @@ impl<'a> Sweep<'a> {
 }
 
 impl SweepResult {
+    /// The point with the highest fixed rate that was sustained.
+    fn best_point(&self) -> Option<usize> {
+        let sustained = self.points.iter().enumerate().filter(|(_, point)| is_sustained(point));
+        let rates = sustained.filter_map(|(index, point)| Some((index, point.rate?)));
+        rates.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(index, _)| index)
+    }
+
     fn conclude(&mut self, settings: &Settings) {
-        let sustained = self.points.iter().filter(|point| is_sustained(point));
-        self.max_sustained_rate = sustained.filter_map(|point| point.rate).max_by(f64::total_cmp);
+        let best = self.best_point().and_then(|best| self.points[best].rate);
+        let failed_above = |point: &RunResult| point.rate > best && !point.partial;
+        self.max_sustained_rate = best;
+        self.at_least = self.vary == Vary::Rate && best.is_some() && !self.points.iter().any(failed_above);
         if let (false, Some((first, others))) = (self.partial, self.points.split_first()) {
             let of_every_point = |warning: &&String| others.iter().all(|point| point.warnings.contains(warning));
             self.warnings = first.warnings.iter().filter(of_every_point).cloned().collect();
@@ -159,7 +191,19 @@ impl SweepResult {
         if self.vary != Vary::Rate || self.partial {
             return;
         }
-        match (self.max_sustained_rate, self.max_p99_ns, settings.min_rate) {
+        let slowest = self.values.iter().zip(&self.points).min_by(|a, b| a.0.total_cmp(b.0));
+        if let Some((&rate, point)) = slowest.filter(|_| best.is_none()) {
+            let unheard = point.warnings.iter().filter(|warning| !self.warnings.contains(warning));
+            self.warnings.extend(unheard.map(|warning| format!("at {}: {warning}", short(rate))).collect::<Vec<_>>());
+        }
+        let drops = |point: &RunResult| point.shortfall == Some(Shortfall::Drops);
+        match (best, self.max_p99_ns, settings.min_rate) {
+            (None, None, _) if self.points.iter().any(drops) => {
+                self.failures.push("no rate was held without dropping more copies than --max-dropped allows".into());
+            }
+            _ if settings.min_rate.is_some() && self.points.iter().all(|point| point.copies.expected == 0) => {
+                self.failures.push("nothing was routed, which is below any --min-rate".into());
+            }
             (None, Some(limit), _) => {
                 self.failures.push(format!("no rate was held with p99 within {}", nanoseconds(limit as f64)));
             }

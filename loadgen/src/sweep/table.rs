@@ -6,7 +6,7 @@ use super::result::{SweepResult, Vary, is_sustained, remark};
 use crate::run::result::RunResult;
 use crate::run::summary::{write_ending, write_warnings};
 use crate::terminal::{Palette, Tone, escape};
-use crate::units::{nanoseconds, short};
+use crate::units::{nanoseconds, seconds, short};
 
 /// The bars' scale is logarithmic: this many characters for each power of ten above 100 ns, up to 10 s.
 const PER_DECADE: f64 = 3.0;
@@ -40,10 +40,14 @@ impl Display for Table<'_> {
         }
         writeln!(f)?;
 
-        if let Some(rate) = result.max_sustained_rate.filter(|_| result.vary == Vary::Rate) {
+        if let Some(answer) = result.answer() {
             let limit = result.max_p99_ns.map(|limit| format!(" with p99 within {}", nanoseconds(limit as f64)));
-            let rate = palette.paint(Tone::Strong, format!("{} messages/s", short(rate)));
-            writeln!(f, "Highest rate held{}: {rate}", limit.unwrap_or_default())?;
+            let rate = palette.paint(Tone::Strong, format!("{answer} messages/s"));
+            let confirmed =
+                result.confirmation.as_ref().map(|run| format!(", confirmed over {}", seconds(run.seconds)));
+            writeln!(f, "Highest rate held{}: {rate}{}", limit.unwrap_or_default(), confirmed.unwrap_or_default())?;
+        } else if result.vary == Vary::Rate {
+            writeln!(f, "{}", palette.paint(Tone::Bad, "No rate was held."))?;
         } else if first.latency_ns.saturated {
             writeln!(f, "Flat out, latency is queueing under saturation: set a --rate.")?;
         }

@@ -3,7 +3,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use leveret::{Overflow, Value};
-use leveret_loadgen::scenario::{Arrival, Pace, SlowConsumer};
+use leveret_loadgen::scenario::{Arrival, Consumers, Pace};
 use leveret_loadgen::source::{Source, SourceArgs};
 use leveret_loadgen::traffic::Purpose;
 
@@ -21,13 +21,16 @@ fn scenario(text: &str, args: SourceArgs) -> Result<Source, String> {
 fn the_examples_and_the_manual_load() {
     let package = Path::new(env!("CARGO_MANIFEST_DIR"));
     let manual = fs::read_to_string(package.join("../docs/scenarios.md")).unwrap();
-    let mut texts = vec![manual.split("```").find_map(|block| block.strip_prefix("toml")).unwrap().to_owned()];
-    texts.extend(
-        package.join("scenarios").read_dir().unwrap().map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap()),
-    );
-    assert!(texts.len() > 3);
-    for text in texts {
-        scenario(&format!("cycle = 100\n{text}"), SourceArgs::default()).unwrap().given_messages().unwrap();
+    let text = manual.split("```").find_map(|block| block.strip_prefix("toml")).unwrap();
+    scenario(&format!("cycle = 100\n{text}"), SourceArgs::default()).unwrap().given_messages().unwrap();
+
+    let mut examples: Vec<_> =
+        package.join("scenarios").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    examples.retain(|path| path.extension().is_some_and(|extension| extension == "toml"));
+    assert!(examples.len() > 3);
+    for path in examples {
+        let source = load(&path, SourceArgs::default()).unwrap();
+        source.scenario.unwrap().messages(1).take(100).for_each(|message| drop(message.unwrap()));
     }
 }
 
@@ -65,7 +68,7 @@ fn a_scenario_sets_load_limits_and_traffic() {
     assert_eq!(described.load.rate, Some(2500.0));
     assert_eq!(described.load.arrival, Arrival::Burst(50.try_into().unwrap()));
     assert_eq!(described.load.warmup, Some(Duration::from_millis(1500)));
-    let slow = SlowConsumer { queue: "audit.log".into(), pace: Pace::Delay(Duration::from_millis(2)) };
+    let slow = Consumers { pace: Some(Pace::Delay(Duration::from_millis(2))), ..Consumers::of("audit.log") };
     assert_eq!(described.consumers, [slow]);
     let queue = source.topology().unwrap().queues.iter().find(|queue| &*queue.name == "audit.log").unwrap();
     assert_eq!((queue.options.capacity, queue.options.overflow), (Some(9), Overflow::DropHead));
@@ -101,7 +104,18 @@ fn mistakes_get_their_line_and_a_suggestion() {
         ("[[stream]]\nexchange = 'shop.audit'", "is internal"),
         ("[[stream]]\nexchange = ''\nkey = '{9..1}'", "line 4: in {9..1}: the range ends before it starts"),
         ("[[stream]]\nexchange = ''\nweight = -1", "line 4: a weight must be"),
-        ("[[stream]]\nexchange = ''\nsize = 99_000_000", "size must be from 0"),
+        ("[[stream]]\nexchange = ''\nsize = 99_000_000", "line 4: size must be from 0"),
+        (&format!("[[stream]]\nexchange = ''\nkey = '{}'", "k".repeat(5000)), "line 4: the routing key has 5000 bytes"),
+        ("[load]\npublishers = 5000", "line 3: expected a whole number from 1 to 1,024"),
+        ("[load]\nsize = 99_000_000", "line 3: expected a whole number from 0 to 16,777,216"),
+        ("[load]\nrate = 1e12", "line 3: a rate is from"),
+        ("[load]\nduration = '0s'", "line 3: duration must be more than zero"),
+        ("[load]\nmax_dropped = 0.5", "line 3: expected a number of copies"),
+        ("[load]\nrate = 5\n[[phase]]\nrate = 5\nduration = '1s'", "line 3: phases take the place"),
+        ("[[phase]]\nrate = 5", "missing field `duration`"),
+        ("[[phase]]\nrate = 0\nduration = '1s'", "line 4: every phase's rate is zero"),
+        ("[[queue]]\nname = 'audit.log'\nconsumers = 1e9", "line 4: expected a whole number from 0 to 65,535"),
+        ("[[queue]]\nname = 'audit.log'\nreject = 2", "line 4: expected a share from 0 to 1"),
         ("[[queue]]\nname = 'audit.lgo'", r#"line 3: no queue "audit.lgo"; did you mean "audit.log"?"#),
         ("version = 2\nnovelty = true", "line 2: this leveret reads scenarios of version 1, not 2"),
     ] {
@@ -109,4 +123,15 @@ fn mistakes_get_their_line_and_a_suggestion() {
         let error = source.and_then(|source| source.given_messages().map_err(|error| error.to_string())).unwrap_err();
         assert!(error.contains("test.toml") && error.contains(expected), "{error}");
     }
+}
+
+#[test]
+fn heavy_messages_make_a_shorter_cycle_unless_the_file_insists() {
+    let headers: Vec<_> = (0..1024).map(|name| format!("h{name} = '{{uuid}}'")).collect();
+    let stream = format!("[[stream]]\nexchange = ''\nheaders = {{ {} }}", headers.join(", "));
+    let source = scenario(&format!("topology = 'shop.json'\n{stream}"), SourceArgs::default()).unwrap();
+    assert!(source.scenario.unwrap().messages(1).size_hint().1 < Some(2000));
+
+    let insistent = scenario(&format!("topology = 'shop.json'\ncycle = 200_000\n{stream}"), SourceArgs::default());
+    assert!(insistent.err().unwrap().contains("test.toml: line 2: cycle is too long"));
 }

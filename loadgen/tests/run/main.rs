@@ -1,13 +1,19 @@
-//! `run` and `sweep`: the driver with faults planted beneath it, and the commands as a user types them.
+//! `run`, `sweep` and `simulate`: the driver with faults planted beneath it, and the commands as a user types them.
 
 mod broker;
+mod budget;
 mod command;
+mod lifecycle;
 mod planted;
+mod released;
 mod report;
 mod signals;
+mod simulate;
 mod sweep;
+mod verdicts;
 
 use std::fs;
+use std::path::Path;
 use std::process::{Command, Output};
 
 use serde_json::{Value, json};
@@ -29,6 +35,28 @@ impl Shop {
             fs::copy(from, shop.0.path().join(to)).unwrap();
         }
         shop
+    }
+
+    /// With the files of this folder, relative to the package, in place of its own.
+    fn copy_of(folder: impl AsRef<Path>) -> Self {
+        let shop = Self(tempfile::tempdir().unwrap());
+        for file in Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).read_dir().unwrap().flatten() {
+            fs::copy(file.path(), shop.0.path().join(file.file_name())).unwrap();
+        }
+        shop
+    }
+
+    /// With these queues and their arguments in `shop.json`, and one message in `seen.jsonl`, for the first of them.
+    fn with_queues(queues: &[(&str, Value)]) -> Self {
+        let shop = Self(tempfile::tempdir().unwrap());
+        let declared = queues.iter().map(|(name, arguments)| json!({"name": name, "arguments": arguments}));
+        shop.write("shop.json", &json!({"queues": declared.collect::<Value>()}).to_string());
+        shop.write_messages([json!({"exchange": "", "routing_key": queues[0].0})]);
+        shop
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.0.path().join(name)).unwrap()
     }
 
     fn with_audit_arguments(arguments: Value) -> Self {
@@ -89,4 +117,19 @@ fn counts<const N: usize>(result: &Value, fields: [&str; N]) -> [u64; N] {
 #[track_caller]
 fn number(value: &Value) -> f64 {
     value.as_f64().unwrap()
+}
+
+/// The arguments of a queue whose dead letters go to the queue `to`, together with `others`.
+fn dead_letters_to(to: &str, mut others: Value) -> Value {
+    others["x-dead-letter-exchange"] = "".into();
+    others["x-dead-letter-routing-key"] = to.into();
+    others
+}
+
+#[track_caller]
+fn assert_close(found: &Value, expected: f64, percent: f64) {
+    assert!(
+        (number(found) - expected).abs() <= expected * percent / 100.0,
+        "{found} is not within {percent}% of {expected}"
+    );
 }

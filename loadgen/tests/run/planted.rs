@@ -58,6 +58,7 @@ impl<'a, T> Planted<'a, T> {
 impl<'a, B: Backend> Backend for Planted<'a, B> {
     type Sender = Planted<'a, B::Sender>;
     type Receiver = Planted<'a, B::Receiver>;
+    type Worker = B::Worker;
 
     fn describe(&self) -> Description {
         self.inner.describe()
@@ -69,6 +70,10 @@ impl<'a, B: Backend> Backend for Planted<'a, B> {
 
     fn receiver(&self, queues: &[usize]) -> Result<Self::Receiver> {
         Ok(self.around(self.inner.receiver(queues)?))
+    }
+
+    fn worker(&self, queue: usize) -> Result<Self::Worker> {
+        self.inner.worker(queue)
     }
 
     fn change(&self, vhost: usize, change: Change, binding: &Binding) -> Result<()> {
@@ -109,6 +114,10 @@ impl Sink for Caught {
     fn accept(&mut self, queue: usize, stamps: impl Iterator<Item = Stamp>) {
         self.0.extend(stamps.map(|stamp| (queue, stamp)));
     }
+
+    fn accept_dead_letters(&mut self, _: usize, count: u64) {
+        assert_eq!(count, 0);
+    }
 }
 
 impl<R: Receiver> Receiver for Planted<'_, R> {
@@ -144,7 +153,7 @@ fn run(fault: Fault, settings: &Settings) -> (RunResult, Log) {
         LazyLock::new(|| Source::from_preset(Preset::named("direct-1k").unwrap().resized(10).unwrap(), 1));
     static TRAFFIC: LazyLock<Traffic> = LazyLock::new(|| SOURCE.traffic(Purpose::Engine).unwrap());
     let plan = Plan::new(&SOURCE, &TRAFFIC, settings).unwrap();
-    let (inner, log) = (Engines::<Inline>::start(&plan, settings.engine).unwrap(), Mutex::default());
+    let (inner, log) = (Engines::<Inline>::start(&plan, settings).unwrap(), Mutex::default());
     let backend = Planted { inner, fault, log: &log, seen: 0, withheld: None };
     let result = driver::drive(&backend, &plan, settings).unwrap().result;
     (result, log.into_inner().unwrap())

@@ -1,6 +1,7 @@
 //! The sections, in the order of the front page.
 
 mod broker;
+mod capacity;
 mod changes;
 mod cliffs;
 mod commands;
@@ -20,7 +21,7 @@ use crate::page::Page;
 /// Gives no page if the section cannot be measured here.
 type Measure = fn(&Bench) -> Result<Option<Page>>;
 
-pub(crate) const SECTIONS: [(&str, Measure); 11] = [
+pub(crate) const SECTIONS: [(&str, Measure); 13] = [
     ("matching", |bench| matching::measure(bench).map(Some)),
     ("throughput", |bench| throughput::measure(bench).map(Some)),
     ("latency", |bench| latency::measure(bench).map(Some)),
@@ -31,5 +32,7 @@ pub(crate) const SECTIONS: [(&str, Measure); 11] = [
     ("isolation", |bench| isolation::measure(bench).map(Some)),
     ("interfaces", |bench| interfaces::measure(bench).map(Some)),
     ("commands", |bench| commands::measure(bench).map(Some)),
+    ("simulation", |bench| capacity::speed(bench).map(Some)),
     ("broker", broker::measure),
+    ("capacity", capacity::beside_a_broker),
 ];

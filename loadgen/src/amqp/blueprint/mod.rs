@@ -8,25 +8,41 @@
 //! matches nothing. It would also leave cycles, so a binding that closes one goes to a *relay* instead: a tethered
 //! exchange that passes everything on to its alternate, which takes no binding.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod queue;
+
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ahash::{AHashMap, AHashSet};
-use leveret::{
-    Binding, Destination, Exchange, ExchangeKind, ExchangeOptions, Headers, Queue, QueueOptions, Router, Topology,
-    Value,
-};
+use leveret::{Binding, Destination, Exchange, ExchangeKind, ExchangeOptions, Queue, QueueType, Router, Topology};
 
+pub use self::queue::has_argument;
 use super::namespace::Namespace;
+use super::wire::short;
 
-const DEAD_LETTER_EXCHANGE: &str = "x-dead-letter-exchange";
-const DEAD_LETTER_KEY: &str = "x-dead-letter-routing-key";
+/// One vhost to copy.
+pub struct Original<'a> {
+    pub topology: &'a Topology,
+    pub publishes_to_default_exchange: bool,
+    /// The queues that will have no consumer to keep them from expiring.
+    pub unread: AHashSet<&'a str>,
+}
+
+/// How long a queue lasts unused.
+#[derive(Clone, Copy)]
+pub struct Expiry {
+    pub usual: Duration,
+    /// Long enough for the whole run. It is for a quorum queue with no consumer, which nothing else keeps in use.
+    pub long: Duration,
+}
 
 /// What to declare, in order.
 #[derive(Debug)]
 pub struct Blueprint {
     pub anchor: Queue,
+    /// The queue for the list of all the rest, and the exchange that leads to it.
+    pub manifest: (Queue, TetheredExchange),
     pub exchanges: Vec<TetheredExchange>,
     pub queues: Vec<Queue>,
     pub bindings: Vec<Binding>,
@@ -44,18 +60,44 @@ pub struct TetheredExchange {
 
 impl Blueprint {
     /// Copies each vhost's topology, with stand-ins for the predeclared exchanges, into its part of `run`.
-    pub fn new(run: &Namespace, vhosts: &[&Topology], expiry: Duration) -> Self {
-        let anchor_arguments = Headers::from([("x-queue-type", "classic".into()), expires(expiry)]);
-        let anchor =
-            Queue { name: run.own("anchor").into(), options: QueueOptions::default().arguments(anchor_arguments) };
-        let mut blueprint = Self { anchor, exchanges: Vec::new(), queues: Vec::new(), bindings: Vec::new() };
-        for (index, topology) in vhosts.iter().enumerate() {
-            blueprint.add(&run.for_vhost(index), topology, expiry);
+    pub fn new(run: &Namespace, vhosts: &[Original], expiry: Expiry) -> Self {
+        let lifetime = |vhost: &Original, queue: &Queue| match queue.settings().queue_type {
+            QueueType::Stream => None,
+            QueueType::Quorum if vhost.unread.contains(&*queue.name) => Some(expiry.long),
+            QueueType::Quorum | QueueType::Classic => Some(expiry.usual),
+        };
+        // The manifest lasts as long as anything that it lists.
+        let mut lifetimes =
+            vhosts.iter().flat_map(|vhost| vhost.topology.queues.iter().map(move |it| lifetime(vhost, it)));
+        let longest = lifetimes.try_fold(expiry.usual, |longest, lifetime| Some(longest.max(lifetime?)));
+        let name = run.manifest();
+        let options = ExchangeOptions::new(ExchangeKind::Fanout).auto_delete().alternate(run.own("nowhere"));
+        let way_in = TetheredExchange {
+            name: name.as_str().into(),
+            options,
+            tether: Binding::queue(&*name, &*name, ""),
+            bound: false,
+        };
+
+        let mut blueprint = Self {
+            anchor: queue::own(run, run.anchor(), Some(expiry.usual)),
+            manifest: (queue::own(run, name, longest), way_in),
+            exchanges: Vec::new(),
+            queues: Vec::new(),
+            bindings: Vec::new(),
+        };
+        for (index, vhost) in vhosts.iter().enumerate() {
+            let space = run.for_vhost(index);
+            blueprint
+                .queues
+                .extend(vhost.topology.queues.iter().map(|it| queue::copy(&space, it, lifetime(vhost, it))));
+            blueprint.add_routes(&space, vhost.topology);
+            blueprint.add_default_exchange(&space, vhost);
         }
         blueprint
     }
 
-    fn add(&mut self, space: &Namespace, topology: &Topology, expiry: Duration) {
+    fn add_routes(&mut self, space: &Namespace, topology: &Topology) {
         let sources: AHashSet<&str> = topology.bindings.iter().map(|binding| &*binding.source).collect();
         let mut predeclared = Router::new().topology().exchanges;
         predeclared.retain(|built_in| topology.exchanges.iter().all(|listed| listed.name != built_in.name));
@@ -63,7 +105,6 @@ impl Blueprint {
             let bound = sources.contains(&*exchange.name);
             self.add_exchange(space.copy_of(&exchange.name), copy_exchange(space, exchange, bound), bound);
         }
-        self.queues.extend(topology.queues.iter().map(|queue| copy_queue(space, queue, expiry)));
 
         let closing = cycle_closers(topology);
         for target in closing.iter().map(|&(_, target)| target).collect::<BTreeSet<_>>() {
@@ -79,6 +120,21 @@ impl Blueprint {
             }
             copy
         }));
+    }
+
+    /// A direct exchange that stands in for the default one, if anything uses that. The real one would need the queues'
+    /// new names as keys, and a dead letter keeps its key.
+    fn add_default_exchange(&mut self, space: &Namespace, vhost: &Original) {
+        let queues = &vhost.topology.queues;
+        let dead_letters_there = |queue: &Queue| queue.settings().dead_letter_exchange.as_deref() == Some("");
+        if !vhost.publishes_to_default_exchange && !queues.iter().any(dead_letters_there) {
+            return;
+        }
+        let (name, before) = (space.entrance(""), self.bindings.len());
+        let reachable = queues.iter().filter(|queue| short(&queue.name).is_ok());
+        self.bindings.extend(reachable.map(|queue| Binding::queue(&*name, &*space.copy_of(&queue.name), &*queue.name)));
+        let options = ExchangeOptions::new(ExchangeKind::Direct).alternate(space.own("nowhere"));
+        self.add_exchange(name, options, self.bindings.len() > before);
     }
 
     fn add_exchange(&mut self, name: String, options: ExchangeOptions, bound: bool) {
@@ -103,51 +159,13 @@ fn copy_exchange(space: &Namespace, exchange: &Exchange, bound: bool) -> Exchang
     options
 }
 
-fn copy_queue(space: &Namespace, queue: &Queue, expiry: Duration) -> Queue {
-    let mut options =
-        QueueOptions::default().durable(queue.options.durable).arguments(queue.effective_options().to_arguments());
-    // A stream refuses all of these arguments, and never dead-letters.
-    if !is_stream(&options) {
-        let mut arguments: BTreeMap<&str, Value<'static>> =
-            options.arguments.iter().map(|(name, value)| (&**name, value.clone())).collect();
-        arguments.extend(dead_letter_arguments(space, &options.arguments));
-        arguments.extend([expires(expiry)]);
-        options.arguments = arguments.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-    }
-    Queue { name: space.copy_of(&queue.name).into(), options }
-}
-
 pub fn copy_binding(space: &Namespace, binding: &Binding) -> Binding {
     let destination = match &binding.destination {
         Destination::Queue(name) => Destination::Queue(space.copy_of(name).into()),
         Destination::Exchange(name) => Destination::Exchange(space.copy_of(name).into()),
     };
-    Binding { source: space.copy_of(&binding.source).into(), destination, ..binding.clone() }
-}
-
-pub fn is_stream(options: &QueueOptions) -> bool {
-    text(&options.arguments, "x-queue-type") == Some("stream")
-}
-
-type Argument = (&'static str, Value<'static>);
-
-fn expires(after: Duration) -> Argument {
-    ("x-expires", Value::Int(after.as_millis() as i64))
-}
-
-fn dead_letter_arguments(space: &Namespace, arguments: &Headers) -> Vec<Argument> {
-    match (text(arguments, DEAD_LETTER_EXCHANGE), text(arguments, DEAD_LETTER_KEY)) {
-        (Some(""), Some(queue)) => {
-            vec![(DEAD_LETTER_EXCHANGE, "".into()), (DEAD_LETTER_KEY, space.copy_of(queue).into())]
-        }
-        // Through the default exchange, a message's own key could name a real queue.
-        (Some(""), None) | (None, _) => vec![(DEAD_LETTER_EXCHANGE, space.own("nowhere").into())],
-        (Some(exchange), _) => vec![(DEAD_LETTER_EXCHANGE, space.copy_of(exchange).into())],
-    }
-}
-
-fn text<'a>(arguments: &'a Headers, name: &str) -> Option<&'a str> {
-    arguments.get(name)?.as_str()
+    let arguments = space.copy_headers(&binding.arguments).into_iter().collect();
+    Binding { source: space.copy_of(&binding.source).into(), destination, key: binding.key.clone(), arguments }
 }
 
 /// Pairs of source and destination without whose bindings no cycle is left: the back edges of a depth-first search.

@@ -1,11 +1,16 @@
 //! The blueprint's promises, checked on Leveret's own router. The broker tests check them on RabbitMQ.
 
-use leveret::{Router, Scratch};
+use leveret::definitions::Definitions;
+use leveret::{Headers, QueueOptions, Router, Scratch, Value};
 use rand::prelude::*;
 
 use super::*;
 
-const EXPIRY: Duration = Duration::from_secs(60);
+const EXPIRY: Expiry = Expiry { usual: Duration::from_secs(60), long: Duration::from_secs(600) };
+
+fn original(topology: &Topology) -> Original<'_> {
+    Original { topology, publishes_to_default_exchange: true, unread: AHashSet::new() }
+}
 
 /// Exchanges of every kind bound to each other at random, so with cycles, dead ends and alternates.
 fn tangle(seed: u64) -> Router {
@@ -53,12 +58,13 @@ fn the_copy_routes_like_the_original_and_goes_with_its_queues() {
     let run = Namespace::unique();
     let space = run.for_vhost(0);
     for seed in 0..200 {
-        let original = tangle(seed);
-        let blueprint = Blueprint::new(&run, &[&original.topology()], EXPIRY);
+        let router = tangle(seed);
+        let blueprint = Blueprint::new(&run, &[original(&router.topology())], EXPIRY);
         let copy = declare(&blueprint);
-        for (exchange, key) in (0..25).map(|n| (format!("x{}", n / 5), format!("1{}", n % 5))) {
-            let expected = reached(&original, &exchange, &key).iter().map(|queue| space.copy_of(queue)).collect();
-            assert_eq!(reached(&copy, &space.copy_of(&exchange), &key), expected, "seed {seed}: {exchange} {key}");
+        let by_name = (String::new(), "q3".into());
+        for (exchange, key) in (0..25).map(|n| (format!("x{}", n / 5), format!("1{}", n % 5))).chain([by_name]) {
+            let expected = reached(&router, &exchange, &key).iter().map(|queue| space.copy_of(queue)).collect();
+            assert_eq!(reached(&copy, &space.entrance(&exchange), &key), expected, "seed {seed}: {exchange} {key}");
         }
 
         for queue in blueprint.queues.iter().chain([&blueprint.anchor]) {
@@ -72,17 +78,41 @@ fn the_copy_routes_like_the_original_and_goes_with_its_queues() {
 #[test]
 fn dead_letters_stay_inside_the_run() {
     let space = Namespace::unique();
-    let (nowhere, retries) = (space.own("nowhere"), space.copy_of("retries"));
-    for (given, copied) in [
-        ([None, None], [Some(&*nowhere), None]),
-        ([Some("retries"), Some("key")], [Some(&*retries), Some("key")]),
-        ([Some(""), Some("retries")], [Some(""), Some(&*retries)]),
-        ([Some(""), None], [Some(&*nowhere), None]),
-    ] {
-        let names = [DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY];
-        let arguments: Headers = names.into_iter().zip(given).filter_map(|(name, it)| Some((name, it?))).collect();
+    for (exchange, copied) in
+        [(None, space.own("nowhere")), (Some(""), space.entrance("")), (Some("x"), space.copy_of("x"))]
+    {
+        let arguments: Headers = exchange.map(|name| ("x-dead-letter-exchange", name)).into_iter().collect();
         let queue = Queue { name: "q".into(), options: QueueOptions::default().arguments(arguments) };
-        let copy = copy_queue(&space, &queue, EXPIRY);
-        assert_eq!(names.map(|name| text(&copy.options.arguments, name)), copied);
+        assert_eq!(queue::copy(&space, &queue, None).settings().dead_letter_exchange.as_deref(), Some(&*copied));
     }
+}
+
+#[test]
+fn the_winning_policy_becomes_arguments_in_forms_that_new_brokers_take() {
+    let definitions = serde_json::json!({
+        "queues": [
+            {"name": "q", "durable": false, "arguments": {"x-queue-version": 1, "x-message-ttl": 9}},
+            {"name": "s", "arguments": {"x-queue-type": "stream"}},
+        ],
+        "policies": [
+            {"name": "loses", "pattern": "q", "definition": {"max-length": 1}},
+            {"name": "wins", "pattern": "q", "priority": 1, "definition": {
+                "message-ttl": 5, "max-length-bytes": 70, "queue-mode": "lazy", "queue-master-locator": "min-masters",
+            }},
+            {"name": "logs", "pattern": "s", "definition": {"max-age": "1h", "stream-max-segment-size-bytes": 1000}},
+        ],
+    });
+    let definitions = Definitions::from_slice(definitions.to_string().as_bytes()).unwrap();
+    let run = Namespace::unique();
+    let blueprint = Blueprint::new(&run, &[original(&definitions.vhosts["/"])], EXPIRY);
+    let arguments = |queue: &Queue| serde_json::to_value(&queue.options.arguments).unwrap();
+    let classic = serde_json::json!({
+        "x-queue-type": "classic", "x-message-ttl": 5, "x-max-length-bytes": 70, "x-overflow": "drop-head",
+        "x-queue-mode": "lazy", "x-queue-leader-locator": "balanced", "x-expires": 60_000,
+        "x-dead-letter-exchange": run.for_vhost(0).own("nowhere"),
+    });
+    let stream =
+        serde_json::json!({"x-queue-type": "stream", "x-max-age": "1h", "x-stream-max-segment-size-bytes": 1000});
+    assert_eq!(blueprint.queues.iter().map(arguments).collect::<Vec<_>>(), [classic, stream]);
+    assert!(blueprint.queues[0].options.durable && arguments(&blueprint.manifest.0)["x-expires"].is_null());
 }

@@ -67,7 +67,7 @@ fn a_refusal_names_its_cause_and_never_the_password() {
     for (definitions, phrases) in [
         (json!({"queues": [{"name": "locked"}], "bindings": [binding]}), ["cannot bind", "\"a.#\"", "ACCESS_REFUSED"]),
         (json!({"exchanges": [{"name": "dice", "type": "x-random"}]}), ["dice", "x-random", "plugin"]),
-        (json!({"queues": [{"name": "q", "arguments": {"x-message-ttl": -1}}]}), ["queue", ".q", "x-message-ttl"]),
+        (json!({"queues": [{"name": "q", "arguments": {"x-max-priority": 999}}]}), ["queue", ".q", "x-max-priority"]),
     ] {
         shop.write("shop.json", &definitions.to_string());
         shop.write_messages([json!({"exchange": "amq.topic", "routing_key": "a"})]);
@@ -89,4 +89,24 @@ fn tls_checks_the_authority_and_the_name() {
     assert_refused(&shop, &format!("run SHOP --uri {by_number} --ca-file ca.pem"), &["not valid for name"]);
     assert_refused(&shop, &format!("run SHOP --uri {}", uri.replace("amqps", "amqp")), &["without TLS?"]);
     assert_refused(&shop, &format!("run SHOP --uri {}", node.uri.replace("amqp", "amqps")), &["over TLS?"]);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: see scripts/broker.sh"]
+fn a_client_certificate_logs_in() {
+    let (node, shop, uri) = (Node::take(), Shop::new(), setting("LEVERET_TEST_TLS_URI"));
+    // The node's own certificate serves as a client's.
+    let authority = std::path::PathBuf::from(setting("LEVERET_TEST_CA_FILE"));
+    for file in ["ca.pem", "ca.key", "server.pem", "server.key"] {
+        shop.write(file, &std::fs::read_to_string(authority.with_file_name(file)).unwrap());
+    }
+    node.ctl(&["add_user", "CN=localhost", "unused"]);
+    node.ctl(&["set_permissions", "CN=localhost", "^leveret-", "^leveret-", "^leveret-"]);
+    let external = format!("run SHOP -C 10 --uri {uri}?auth_mechanism=external&cacertfile=ca.pem");
+    assert_exact(&shop.json(&format!("{external}&certfile=server.pem&keyfile=server.key"), 0));
+    assert_exact(&shop.json(&format!("{external} --cert-file server.pem --key-file server.key"), 0));
+    assert_refused(&shop, &external, &["cannot connect"]);
+    assert_refused(&shop, &format!("{external} --cert-file server.pem"), &["--key-file", "no PEM private key"]);
+    assert_refused(&shop, &format!("{external} --cert-file server.pem --key-file ca.key"), &["not the certificate's"]);
+    node.ctl(&["delete_user", "CN=localhost"]);
 }

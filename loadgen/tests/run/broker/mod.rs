@@ -9,6 +9,7 @@
 mod connecting;
 mod failing;
 mod importing;
+mod lifecycle;
 mod routing;
 mod safety;
 

@@ -96,7 +96,7 @@ fn queue_types_come_from_the_file() {
 #[ignore = "needs RabbitMQ: see scripts/broker.sh"]
 fn a_policy_becomes_arguments_and_what_a_full_queue_discards_is_not_lost() {
     let (node, shop) = (Node::take(), Shop::new());
-    for (overflow, fate) in [("drop-head", "dropped"), ("reject-publish", "rejected")] {
+    for (overflow, fate) in [("drop-head", "dead_lettered"), ("reject-publish", "rejected")] {
         let definition = json!({
             "max-length": 5, "overflow": overflow, "federation-upstream-set": "all",
             "dead-letter-exchange": "", "dead-letter-routing-key": "dead",
@@ -108,11 +108,10 @@ fn a_policy_becomes_arguments_and_what_a_full_queue_discards_is_not_lost() {
         shop.write("shop.json", &definitions.to_string());
         shop.write_messages([json!({"exchange": "", "routing_key": "short"})]);
 
-        let words = format!("run SHOP --uri {} -C 200 --prefetch 1 --consumer-delay short=stalled", node.uri);
+        let words = format!("run SHOP --uri {} -C 200 --consumer-delay short=stalled", node.uri);
         let result = shop.json(&words, 0);
         assert_faultless(&result);
-        let [delivered, discarded] = counts(&result, ["delivered", fate]);
-        assert!((5..=6).contains(&delivered) && delivered + discarded == 200, "{result}");
+        assert_eq!(counts(&result, ["queued", fate, "dropped"]), [5, 195, 0]);
         assert!(result["warnings"].to_string().contains("not applied: federation-upstream-set"), "{result}");
     }
 }

@@ -1,10 +1,13 @@
 //! A run leaves a broker as it found it.
 
+use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader};
+
 use serde_json::json;
 
 use super::{Node, assert_exact, assert_faultless};
-use crate::Shop;
 use crate::signals::{result, running, signal};
+use crate::{Shop, counts};
 
 #[test]
 #[ignore = "needs RabbitMQ: see scripts/broker.sh"]
@@ -48,7 +51,7 @@ fn real_data_under_the_same_names_is_untouched() {
 
     let inventory = || {
         let listings = ["list_exchanges", "list_queues", "list_bindings"].map(|list| node.ctl(&[list, "-p", "live"]));
-        listings.concat().lines().map(String::from).collect::<std::collections::BTreeSet<_>>()
+        listings.concat().lines().map(String::from).collect::<BTreeSet<_>>()
     };
     let before = inventory();
     shop.write_messages([
@@ -60,9 +63,10 @@ fn real_data_under_the_same_names_is_untouched() {
     ]);
     let stalled =
         ["policy", "exchange", "own-key", "name"].map(|it| format!("--consumer-delay by-{it}=stalled")).join(" ");
-    let result = shop.json(&format!("run SHOP --uri {}/live -C 100 --prefetch 1 {stalled}", node.uri), 0);
+    let result = shop.json(&format!("run SHOP --uri {}/live -C 100 {stalled}", node.uri), 0);
     assert_faultless(&result);
-    assert!(result["dropped"].as_u64() > Some(60) && result["unroutable"] == 20, "{result}");
+    assert!(result["unroutable"] == 20, "{result}");
+    assert_eq!(counts(&result, ["dropped", "dead_lettered"]), [19, 57]);
 
     assert_eq!(inventory(), before);
     assert_eq!([live.drain("audit"), live.drain("strays")], [vec!["precious"], vec![]]);
@@ -132,4 +136,29 @@ fn what_a_killed_run_leaves_expires_even_with_cycles() {
     child.wait().unwrap();
     assert!(during.iter().any(|name| name.ends_with(".loner")), "{during:?}");
     node.await_clean();
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: see scripts/broker.sh"]
+fn clean_removes_what_a_killed_run_left_and_nothing_else() {
+    let (node, shop) = (Node::take(), Shop::with_audit_arguments(json!({"x-queue-type": "stream"})));
+    let start = || running(&shop, &format!("run SHOP --uri {} -r 100 -z 5m --expire-after 1h", node.uri));
+    let (mut victim, bystander) = (start(), start());
+    let mut lines = BufReader::new(victim.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let note = lines.find(|line| line.contains("prefix")).unwrap();
+    let prefix = note.split([' ', ';']).find(|word| word.starts_with("leveret-")).unwrap();
+    let clean = format!("clean {prefix} --uri {}", node.uri);
+    assert!(shop.text(&clean, 2).1.contains("still connected"));
+
+    victim.kill().unwrap();
+    victim.wait().unwrap();
+    let others: BTreeSet<_> = node.leftovers().into_iter().filter(|name| !name.starts_with(prefix)).collect();
+    assert!(shop.text(&clean, 0).0.contains("3 queues"));
+    assert_eq!(BTreeSet::from_iter(node.leftovers()), others);
+    assert!(shop.text(&clean, 0).0.contains("left nothing"));
+    assert!(shop.text(&format!("clean leveret- --uri {}", node.uri), 2).1.contains("expected the prefix"));
+
+    signal(&bystander, "INT");
+    assert_exact(&result(bystander, 130));
+    node.assert_clean();
 }

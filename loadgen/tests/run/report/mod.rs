@@ -68,6 +68,15 @@ fn names_stay_text() {
 }
 
 #[test]
+fn a_simulation_charts_each_queue_that_backs_up_and_keeps_its_name_text() {
+    let shop = Shop::with_queues(&[(HOSTILE, json!({})), ("idle", json!({}))]);
+    shop.write("load.toml", &format!("topology = 'shop.json'\n[[queue]]\nname = '{HOSTILE}'\ndelay = '1s'"));
+    let page = report(&shop, "simulate load.toml --messages seen.jsonl -r 10 -z 10s", 0);
+    assert!(page.contains("1 queue short of consumers") && page.contains("Peak of 90, empty 89.1 s later"), "{page}");
+    assert!(page.matches("<figure").count() == 1 && !page.contains("<img"));
+}
+
+#[test]
 fn a_large_topology_is_abridged() {
     let shop = Shop::new();
     let names = |prefix: &str, count: usize| (0..count).map(|n| format!("{prefix}{n}")).collect::<Vec<_>>();
@@ -148,6 +157,15 @@ fn a_browser_shows_the_shop_wide_and_narrow_in_light_and_dark() {
 #[ignore = "needs Chromium"]
 fn a_browser_shows_a_sweep() {
     assert_readable(&view(&report(&Shop::new(), "sweep SHOP --values 200,2000 -z 300ms", 0), 360, false), 1);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_browser_shows_a_simulation() {
+    let page = report(&Shop::copy_of("scenarios"), "simulate peak.toml --phase 500:20s --phase 100:4m", 0);
+    for width in [1280, 360] {
+        assert_readable(&view(&page, width, false), 3);
+    }
 }
 
 #[test]

@@ -1,0 +1,62 @@
+//! `leveret simulate`: plays a scenario in simulated time.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::flags::ScenarioArgs;
+use super::output::print;
+use crate::output::OutputFile;
+use crate::report;
+use crate::run::Settings;
+use crate::run::plan::Plan;
+use crate::simulate::{self, Summary};
+use crate::source::SourceArgs;
+use crate::terminal::Palette;
+
+const EXAMPLES: &str = "\
+Examples:
+  leveret simulate scenario.toml --html report.html
+  leveret simulate definitions.json --messages seen.jsonl --phase 1250:10m --phase 250:1h \\
+      --consumer-count billing=8 --consumer-delay billing=40ms --reject billing=2% --reject-times billing=3
+
+It plays on after the last message, until nothing moves any more. Queues are unbounded unless the topology or the
+scenario limits them. The same seed gives the same answer.";
+
+#[derive(clap::Args, Debug)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    source: SourceArgs,
+
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+
+    /// Write a report that opens offline in a browser
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+
+    #[command(flatten)]
+    scenario: ScenarioArgs,
+}
+
+pub fn execute(args: Args) -> Result<ExitCode> {
+    let [html] = OutputFile::check_all([&args.html], args.source.files())?;
+    let source = args.source.load()?;
+    let defaults = Settings { duration: Some(Duration::from_secs(60)), rate: Some(1000.0), ..Settings::default() };
+    let settings = Settings { progress: true, ..args.scenario.settings(source.scenario.as_ref(), &defaults)? };
+    let traffic = source.traffic(settings.purpose)?;
+    let plan = Plan::new(&source, &traffic, &settings)?;
+    let outcome = simulate::play(&plan, &settings)?;
+
+    let result = &outcome.result;
+    let summary = Summary { result, palette: Palette::stdout() };
+    let status = print(args.json, result, [&result.warnings, &result.failures], summary)?;
+    if let Some(file) = html {
+        file.write(report::simulation_page(&plan, &outcome)?)?;
+    }
+    Ok(status)
+}

@@ -1,0 +1,102 @@
+//! `leveret simulate` against queueing arithmetic.
+
+use serde_json::{Value, json};
+
+use crate::{Shop, assert_close, counts, dead_letters_to, number};
+
+/// Eight consumers that get through 200 messages a second.
+const EIGHT: &str = "--consumer-count work=8 --consumer-delay work=40ms";
+
+fn work_queue(arguments: Value, flags: &str) -> Value {
+    Shop::with_queues(&[("work", arguments)]).json(&format!("simulate SHOP {flags}"), 0)["per_queue"]["work"].take()
+}
+
+#[test]
+fn a_peak_backs_up_by_the_excess_and_drains_by_the_slack() {
+    let queue = work_queue(json!({}), &format!("--phase 100:10s --phase 500:60s --phase 50:5m {EIGHT}"));
+    assert_close(&queue["peak_depth"], (500.0 - 200.0) * 60.0, 1.0);
+    assert_close(&queue["longest_wait_seconds"], 18_000.0 / 200.0, 1.0);
+    assert_close(&queue["drain_seconds"], 18_000.0 / (200.0 - 50.0), 1.0);
+    assert_eq!(counts(&queue, ["received", "depth", "consumers_needed"]), [46_000, 0, 20]);
+
+    let curve = &queue["depth_over_time"];
+    assert_close(&curve["depths"][(40.0 / number(&curve["step_seconds"])) as usize], 9000.0, 10.0);
+}
+
+#[test]
+fn the_consumers_needed_are_the_fewest_that_keep_up() {
+    let peak_with = |consumers| {
+        let queue = work_queue(
+            json!({}),
+            &format!("-r 500 -z 20s --consumer-delay work=40ms --consumer-count work={consumers}"),
+        );
+        counts(&queue, ["consumers_needed", "peak_depth"])
+    };
+    assert!(matches!([20, 19].map(peak_with), [[20, 0], [20, 490..=510]]));
+    assert_eq!(work_queue(json!({}), "-C 10")["consumers_needed"], Value::Null);
+}
+
+#[test]
+fn retries_add_their_share_of_the_work() {
+    let wait = dead_letters_to("work", json!({"x-message-ttl": 5000}));
+    let shop = Shop::with_queues(&[("work", dead_letters_to("wait", json!({}))), ("wait", wait)]);
+    let result = shop.json(&format!("simulate SHOP -r 150 -z 200s {EIGHT} --reject work=10% --reject-times work=3"), 0);
+    let (work, wait) = (&result["per_queue"]["work"], &result["per_queue"]["wait"]);
+    assert_close(&work["received"], 30_000.0 * 1.3, 1.0);
+    assert_close(&wait["peak_depth"], 150.0 * 0.3 * 5.0, 2.0);
+    assert_eq!((&work["consumers_needed"], &wait["longest_wait_seconds"]), (&json!(8), &json!(5.0)));
+    assert_eq!(counts(&result, ["processed", "dropped"]), [30_000, 0]);
+}
+
+#[test]
+fn a_limit_or_a_ttl_sheds_the_excess() {
+    let flags = format!("-r 500 -z 60s {EIGHT}");
+    for overflow in ["drop-head", "reject-publish"] {
+        let queue = work_queue(json!({"x-max-length": 1000, "x-overflow": overflow}), &flags);
+        assert_close(&queue["dropped"], 18_000.0 - 1000.0, 1.0);
+        assert_close(&queue["longest_wait_seconds"], 1000.0 / 200.0, 1.0);
+        assert_eq!(counts(&queue, ["peak_depth", "consumers_needed"]), [1000, 20]);
+    }
+    let queue = work_queue(json!({"x-message-ttl": 10_000}), &flags);
+    assert_close(&queue["peak_depth"], 500.0 * 10.0, 1.0);
+    assert_close(&queue["received"], 200.0 * 70.0, 1.0);
+    assert_eq!(queue["longest_wait_seconds"], 10.0);
+}
+
+#[test]
+fn a_queue_with_no_limit_passes_the_engines_usual_capacity() {
+    let queue = work_queue(json!({}), "-C 70k --consumer-count work=0");
+    assert_eq!((counts(&queue, ["depth", "dropped"]), &queue["drain_seconds"]), ([70_000, 0], &Value::Null));
+}
+
+#[test]
+fn a_queue_that_blocks_holds_back_the_publisher() {
+    let shop = Shop::with_queues(&[("work", json!({}))]);
+    let scenario =
+        "topology = 'shop.json'\n[load]\nrate = 1000\ncount = 1000\n[[queue]]\nname = 'work'\nmax_length = 10";
+    shop.write("load.toml", scenario);
+    let result = shop.json("simulate load.toml --consumer-delay work=10ms", 0);
+    assert_eq!(counts(&result["per_queue"]["work"], ["received", "peak_depth"]), [1000, 10]);
+    assert_close(&result["seconds"], 10.0, 1.0);
+    assert!(shop.text("simulate load.toml --consumer-count work=0", 1).0.contains("held back publishers for good"));
+}
+
+#[test]
+fn the_seed_decides_the_answer() {
+    let shop = Shop::with_queues(&[("work", json!({}))]);
+    shop.write("load.toml", "topology = 'shop.json'\n[load]\narrival = 'poisson'\nrate = 190");
+    let queues =
+        |seed| shop.json(&format!("simulate load.toml {EIGHT} --reject work=1% --seed {seed}"), 0)["per_queue"].take();
+    assert_eq!(queues(7), queues(7));
+    assert_ne!(queues(7), queues(8));
+}
+
+#[test]
+fn the_summary_leads_with_what_is_wrong() {
+    let shop = Shop::with_queues(&[("work", json!({"x-max-length": 100}))]);
+    let (summary, _) = shop.text(&format!("simulate SHOP -r 500 -z 10s {EIGHT} --max-dropped 1%"), 1);
+    assert!(summary.starts_with("warning: 2,900 copies dropped"), "{summary}");
+    for part in ["needs 20 consumers", "500/s for 10.0 s", "Depth over time", "above the limit of 50"] {
+        assert!(summary.contains(part), "no {part} in {summary}");
+    }
+}
