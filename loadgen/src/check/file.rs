@@ -13,6 +13,9 @@ use super::scope::{Scope, listed};
 use crate::suggest;
 use crate::terminal::quote;
 
+const REPAIRS: [WarningRule; 4] =
+    [WarningRule::BadValue, WarningRule::BindingLeftOut, WarningRule::UndeclaredQueue, WarningRule::UnlistedVhost];
+
 /// Each finding with the vhost that it concerns, if only one.
 pub(super) fn inspect<'a>(verdict: Option<&'a Verdict>, warnings: &'a [Warning]) -> Vec<(Option<&'a str>, Finding)> {
     let refusals = verdict.iter().flat_map(|verdict| verdict.refusals.iter().map(|refusal| (refusal, verdict.version)));
@@ -25,17 +28,15 @@ pub(super) fn inspect<'a>(verdict: Option<&'a Verdict>, warnings: &'a [Warning])
         )
     });
 
-    let is_told = |warning: &Warning| {
-        let is_repair = matches!(
-            warning.rule,
-            WarningRule::BadValue
-                | WarningRule::UndeclaredQueue
-                | WarningRule::BindingLeftOut
-                | WarningRule::UnlistedVhost
-        );
-        is_repair && refused.contains(&(&warning.vhost, &warning.object))
-    };
-    let warnings = warnings.iter().filter(|warning| !is_told(warning)).filter_map(|warning| {
+    // Where loading repaired what RabbitMQ refuses, the refusal says it all. It also covers the warnings that were only
+    // counted, which have no vhost.
+    let is_refused =
+        |warning: &&Warning| REPAIRS.contains(&warning.rule) && refused.contains(&(&warning.vhost, &warning.object));
+    let (told, untold): (Vec<_>, Vec<_>) =
+        warnings.iter().filter(|warning| warning.vhost.is_some()).partition(is_refused);
+    let is_covered = |rule| told.iter().any(|it| it.rule == rule) && untold.iter().all(|it| it.rule != rule);
+    let of_no_vhost = warnings.iter().filter(|warning| warning.vhost.is_none() && !is_covered(warning.rule));
+    let warnings = untold.iter().copied().chain(of_no_vhost).filter_map(|warning| {
         let Warning { rule, vhost, object, text, .. } = warning;
         let finding = Finding::new(severity(*rule)?, rule.name(), text.clone(), as_clause(rule.remedy()));
         Some((vhost.as_deref(), about(object, finding)))

@@ -60,7 +60,7 @@ impl<'a> Graph<'a> {
                 graph.fruitful.insert(&exchange.name);
             }
         }
-        for (id, queue) in scope.queues() {
+        for (id, queue) in vhost.snapshot.queues() {
             let settings = scope.settings(id);
             match settings.dead_letter_exchange.as_deref() {
                 Some("") => graph.fed_queues.extend(settings.dead_letter_key.as_deref()),

@@ -258,7 +258,8 @@ fn finding(losses: &[Loss<'_>], breadths: &Breadths<'_>) -> Finding {
     let names = |of_queues| {
         losses.iter().filter(move |loss| loss.object.is_queue() == of_queues).map(|it| it.object.name().clone())
     };
-    let finding = Finding::new(Warning, rule, message, remedy).at_queues(names(true).collect());
+    let finding =
+        Finding::new(Warning, rule, message, remedy).at_queues(grouped(names(true), Arc::clone).into_keys().collect());
     let finding = Finding { exchange: names(false).next(), ..finding };
     let is_about_dead_letters = settings.iter().any(|(name, _)| name == "dead-letter-exchange");
     if is_about_dead_letters { finding.upon(DeathReason::Rejected) } else { finding.for_any_message() }

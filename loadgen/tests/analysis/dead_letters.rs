@@ -106,6 +106,7 @@ fn losing_every_dead_letter_is_an_error_and_losing_some_a_warning() {
         (failing("a", "direct").bind("in", "work", "b").bind("out", "kept", "a"), "b"),
         (strays.bind("amq.topic", "kept", "").bind("amq.topic", "kept", "*.*"), "x.x.x"),
         (swallowing, "a.b"),
+        (work("#", later(to("amq.direct"))).bind("amq.direct", "work.dlq", "a"), ""),
     ] {
         assert_eq!(only("warning[unroutable-dead-letters]", &topology)["example"]["routing_key"], key);
     }
@@ -208,6 +209,7 @@ fn a_dead_letter_in_the_queue_of_another_is_found_by_names_or_keys() {
         keyed("topic", "two").bind("out", "dlq.order", "one").bind("out", "dlq.mail", "#"),
         keyed("direct", "one").bind("out", "order.dlq", "one").bind("out", "mail.dlq", "two"),
         keyed("fanout", "two").bind("out", "left", "one").bind("out", "right", "two"),
+        keyed("headers", "two").bind("out", "left", "one").bind("out", "right", "two"),
     ] {
         only("warning[wrong-dead-letter-queue]", &topology);
     }
@@ -285,6 +287,12 @@ fn sound_designs_get_no_finding() {
             json!({"dead-letter-exchange": "amq.fanout"}),
         ),
         work("a", later(json!({}))).bind("in", "mail", "a").queue("scheduled", later(to_key("in", "a"))),
+        work("a.*", json!({})).queue("in.5s", later(to("in"))).bind("amq.fanout", "in.5s", ""),
+        work("a", json!({})).bind("amq.fanout", "dead", "").bind("amq.fanout", "archive", "").policy(
+            "",
+            0,
+            json!({"dead-letter-exchange": "amq.fanout"}),
+        ),
     ] {
         assert_sound(&topology);
     }

@@ -48,7 +48,7 @@ fn each_queue_says_what_it_does_and_why() {
 fn a_retry_through_the_main_exchange_loops_and_duplicates() {
     let args = ["route", &orders(), "-e", "orders", "-k", "order.eu.placed", "--reject", "billing", "--json"];
     let journey = leveret(&args).json()["journey"].take();
-    assert_eq!(journey["loops_through"], json!(["billing"]));
+    assert_eq!(journey["loops_through"], json!(["billing", "billing.retry"]));
     assert_eq!(journey["duplicated_in"], json!(["analytics", "audit", "fraud", "inventory"]));
     assert_eq!((&journey["stops"][1]["reason"], &journey["stops"][1]["from"]), (&json!("expired"), &json!(0)));
 }
@@ -57,7 +57,7 @@ fn a_retry_through_the_main_exchange_loops_and_duplicates() {
 fn a_rejected_message_rests_is_lost_or_loops() {
     let work = |arguments| sketch().queue("work", arguments).bind("amq.topic", "work", "k").queue("dead", json!({}));
     let ladder = work(to("a")).queue("a", later_to("b"));
-    for (topology, rejecting, end, queue) in [
+    for (topology, rejecting, end, queues) in [
         (work(to("dead")), &["work"][..], "rests_in", "dead"),
         (work(json!({"x-queue-type": "stream"})), &["work"], "rests_in", "work"),
         (ladder.clone().queue("b", later_to("dead")), &["work"], "rests_in", "dead"),
@@ -66,11 +66,15 @@ fn a_rejected_message_rests_is_lost_or_loops() {
         (work(json!({"x-dead-letter-exchange": "absent"})), &["work"], "lost_from", "work"),
         (work(to("dead")), &["work", "dead"], "lost_from", "dead"),
         (ladder.clone().queue("b", later_to("a")), &["work"], "lost_from", "b"),
-        (ladder.clone().queue("b", later_to("work")), &["work"], "loops_through", "work"),
+        (ladder.clone().queue("b", later_to("work")), &["work"], "loops_through", "a b work"),
     ] {
         let journey = journey(&topology, rejecting);
         for field in ["rests_in", "lost_from", "loops_through", "duplicated_in"] {
-            assert_eq!(journey[field], if field == end { json!([queue]) } else { json!([]) }, "{journey}");
+            assert_eq!(
+                journey[field],
+                if field == end { json!(Vec::from_iter(queues.split(' '))) } else { json!([]) },
+                "{journey}"
+            );
         }
     }
 }

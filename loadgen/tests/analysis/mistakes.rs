@@ -194,3 +194,11 @@ fn what_loading_warns_of_is_a_finding() {
     assert!(findings(&[&twice, "--allow", "declared-twice"]).is_empty());
     assert!(findings(&[&twice, "--ignore", "^q$"]).is_empty());
 }
+
+#[test]
+fn undeclared_queues_are_told_once_however_many_there_are() {
+    let bindings = Vec::from_iter((0..60).map(|n| binding("amq.fanout", &format!("amq.gen-{n}"), "")));
+    let file = File::of(json!({"bindings": bindings}));
+    assert_eq!(findings(&[&file]).len(), 60);
+    assert!(findings(&[&file, "--ignore", r"^amq\.gen-"]).is_empty());
+}

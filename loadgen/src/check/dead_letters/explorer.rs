@@ -133,11 +133,11 @@ impl<'a> Explorer<'a> {
 
             let (reads, last) = (self.reads(exchange)?, legs.len() - 1);
             let reads_own_key = reads.key && legs[last].key.is_none();
-            let is_one_key = matches!(way.condition, Condition::Key(pattern) if !pattern.has_wildcards());
+
             deciders.message |= reads_own_key || reads.headers;
 
             legs[last].headers = letter.headers.clone();
-            let may_part = (reads_own_key && !is_one_key) || reads.headers;
+            let may_part = (reads_own_key && !way.has_one_key()) || reads.headers;
             let others = if may_part { self.partings(way, &legs, &passage)? } else { Vec::new() };
             for (passage, letter) in others.into_iter().chain([(passage, letter)]).rev() {
                 deciders.reason |= reads.headers || passage.queues.contains(&way.queue);
@@ -192,7 +192,8 @@ impl<'a> Explorer<'a> {
         }
         let Onward { letter, queues, cut } = dead.into();
         let (message, deaths) = (message.clone(), legs.iter().map(|leg| (leg.queue, leg.reason)).collect());
-        let passage = Passage { message, deaths, route, key: letter.key.clone(), queues, cut, repeats, stranded_in };
+        let (key, is_only_key) = (letter.key.clone(), way.has_one_key());
+        let passage = Passage { message, is_only_key, deaths, route, key, queues, cut, repeats, stranded_in };
         Ok(Some((passage, letter)))
     }
 

@@ -21,11 +21,13 @@ use crate::terminal::quote;
 const SUSPECTS: usize = 32;
 
 pub(super) fn inspect(scope: Scope<'_>, graph: &Graph<'_>, survey: &Survey<'_>, findings: &mut Vec<Finding>) {
-    let (lost, kept): (Vec<_>, Vec<_>) = survey.passages.iter().partition(|passage| passage.is_lost());
+    let (mut lost, mut kept): (Vec<_>, Vec<_>) = survey.passages.iter().partition(|passage| passage.is_lost());
     // A queue is judged by the publishes that it gets, if any, and not by what might come back to it.
     let origins: AHashSet<_> = survey.passages.iter().map(Passage::origin).collect();
-    let kept = kept.iter().filter(|passage| passage.deaths.len() == 1 || !origins.contains(&passage.last().0));
-    let with_survivors: AHashSet<_> = kept.map(|passage| passage.last().0).collect();
+    kept.retain(|passage| passage.deaths.len() == 1 || !origins.contains(&passage.last().0));
+    let with_survivors: AHashSet<_> = kept.iter().map(|passage| passage.last().0).collect();
+    let schedulers = schedulers(scope, &kept);
+    lost.retain(|it| it.deaths.len() > 1 || it.is_only_key || !schedulers.contains(&it.origin()));
     let dead_ends = findings.iter().filter(|finding| finding.rule == rule::DEAD_END);
     let dead_ends: AHashSet<_> = dead_ends.filter_map(|finding| finding.exchange.clone()).collect();
 
@@ -59,6 +61,18 @@ pub(super) fn inspect(scope: Scope<'_>, graph: &Graph<'_>, survey: &Survey<'_>, 
     };
     findings.retain(|finding| !is_told(finding));
     findings.append(&mut added);
+}
+
+/// The queues that put publishes off for a while and then pass them on. Whoever publishes to one picks a key that
+/// works further on, so it is no fault that another key would not.
+fn schedulers(scope: Scope<'_>, kept: &[&Passage<'_>]) -> AHashSet<QueueId> {
+    let is_delayed = |passage: &&Passage<'_>| {
+        let ends = passage.queues.iter().map(|&queue| scope.name(queue));
+        !ends.chain([passage.route.exchange]).any(|name| names::is_for_failures(name))
+    };
+    let waiting = kept.iter().copied().filter(|passage| scope.settings(passage.last().0).message_ttl.is_some());
+    let queues = grouped(waiting, |passage| passage.last().0).into_iter();
+    queues.filter(|(_, passages)| passages.iter().all(is_delayed)).map(|(queue, _)| queue).collect()
 }
 
 /// `all` are from queues that lose every dead letter, and `some` from the others.

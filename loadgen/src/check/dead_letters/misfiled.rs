@@ -36,8 +36,15 @@ pub(super) fn inspect(
     survey: &Survey<'_>,
     findings: &mut Vec<Finding>,
 ) -> AHashSet<(QueueId, QueueId)> {
-    let is_failure = |it: &&Passage<'_>| it.repeats.is_empty() && !survey.loops.is_delay_queue(it.last().0);
-    let failures: Vec<_> = survey.passages.iter().filter(is_failure).filter(|it| it.retried_in().is_none()).collect();
+    // A binding that tests less than it says has its own finding, whose remedy sorts these too.
+    let untested = findings.iter().filter(|finding| finding.rule == rule::IGNORED_CONDITION);
+    let untested: AHashSet<_> = untested.filter_map(|finding| finding.exchange.clone()).collect();
+    let is_failure = |passage: &&Passage<'_>| {
+        let comes_back = passage.queues.iter().any(|&queue| passage.died_in(queue));
+        let is_told = !passage.repeats.is_empty() || untested.contains(passage.route.exchange);
+        !comes_back && !is_told && !survey.loops.is_delay_queue(passage.last().0)
+    };
+    let failures: Vec<_> = survey.passages.iter().filter(is_failure).collect();
     let keys = ignored_keys(scope, &failures);
     let owners = owners(scope, &failures, &keys);
     let idle = idle_queues(scope, survey);
@@ -57,8 +64,10 @@ pub(super) fn inspect(
 
     let mut strays = AHashSet::new();
     let causes = grouped(cases, |case| case.passage.route.exchange);
-    findings
-        .retain(|it| it.rule != rule::IGNORED_KEY || it.exchange.as_ref().is_none_or(|at| !causes.contains_key(at)));
+    findings.retain(|finding| {
+        let is_symptom = matches!(finding.rule, rule::IGNORED_KEY | rule::NO_CONDITIONS) && finding.severity == Warning;
+        !is_symptom || finding.exchange.as_ref().is_none_or(|exchange| !causes.contains_key(exchange))
+    });
     for cases in causes.values() {
         strays.extend(cases.iter().flat_map(|case| case.foreign.iter().map(|&queue| (case.passage.last().0, queue))));
         findings.push(finding(scope, cases, &keys));

@@ -29,6 +29,8 @@ impl<'a> Route<'a> {
 /// All of this is the router's answer for `message`, so no finding rests on reasoning alone.
 pub(super) struct Passage<'a> {
     pub message: Rc<Publish>,
+    /// The binding that it came by takes no other key.
+    pub is_only_key: bool,
     /// At least one, the first one first. The other fields tell of the last.
     pub deaths: Vec<(QueueId, DeathReason)>,
     pub route: Route<'a>,

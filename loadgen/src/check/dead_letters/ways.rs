@@ -36,6 +36,10 @@ impl<'a> Way<'a> {
         Self { queue, entrance, condition, edge }
     }
 
+    pub fn has_one_key(&self) -> bool {
+        matches!(self.condition, Condition::Key(pattern) if !pattern.has_wildcards())
+    }
+
     pub fn question(&self, graph: &'a Graph<'a>) -> Question<'a> {
         let question = Question::default().demanding([Demand::Match(self.condition.clone())]);
         let question = question.reaching(Entry::new(graph, self.entrance), Node::Exchange(self.edge.from));

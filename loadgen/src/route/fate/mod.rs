@@ -106,8 +106,7 @@ impl<'a> Follower<'a, '_> {
             let (id, queue, settings) = self.named(name);
             let letter_after = |from: Option<usize>| from.and_then(|at| Stop::letter(&stops[at])).unwrap_or(&published);
             let letter = letter_after(from);
-            let earlier = std::iter::successors(from, |&at| stops[at].from).map(|at| &stops[at]);
-            let visits: Vec<_> = earlier.filter(|stop| *stop.queue.name == *name).collect();
+            let visits: Vec<_> = before(&stops, from).filter(|stop| *stop.queue.name == *name).collect();
             let leaves_alike =
                 |visit: &&Stop| settings.dead_letter_key.is_some() || letter_after(visit.from).key == letter.key;
 
@@ -176,12 +175,22 @@ impl<'a> Journey<'a> {
     }
 
     pub fn loops_through(&self) -> Vec<&'a str> {
-        self.queues(|stop| matches!(stop.next, Next::Loops))
+        let mut looping = AHashSet::new();
+        for stop in self.stops.iter().filter(|stop| matches!(stop.next, Next::Loops)) {
+            let round = before(&self.stops, stop.from).take_while(|earlier| earlier.queue.name != stop.queue.name);
+            looping.extend(round.chain([stop]).map(|stop| &stop.queue.name));
+        }
+        self.queues(|stop| looping.contains(&stop.queue.name))
     }
 
     pub fn duplicated_in(&self) -> Vec<&'a str> {
         self.queues(|stop| stop.is_duplicate)
     }
+}
+
+/// The stop `from`, the one that led to it, and so on.
+fn before<'s, 'a>(stops: &'s [Stop<'a>], from: Option<usize>) -> impl Iterator<Item = &'s Stop<'a>> {
+    std::iter::successors(from, |&at| stops[at].from).map(|at| &stops[at])
 }
 
 /// Sorted.
