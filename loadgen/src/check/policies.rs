@@ -3,7 +3,7 @@
 use std::mem::discriminant;
 use std::sync::Arc;
 
-use ahash::AHashMap;
+use ahash::{AHashMap, AHashSet};
 use leveret::{ApplyTo, DeathReason, Exchange, Header, Headers, Origin, Policy, Queue, QueueType, Standing};
 
 use super::Severity::Warning;
@@ -122,17 +122,19 @@ pub(super) fn inspect(scope: Scope<'_>, findings: &mut Vec<Finding>) {
             *breadths.0.entry(identity(policy)).or_default() += 1;
         }
     }
-    // A file with no queues is for applications that declare their own.
-    if snapshot.queues().next().is_some() {
-        let idle = scope.policies.iter().filter(|policy| !breadths.0.contains_key(&identity(policy)));
-        findings.extend(idle.map(|policy| matches_nothing(policy)));
-    }
-
     let reported = objects().filter(|object| !scope.ignore.matches(object.name()));
     let losses = reported.flat_map(|object| losses(object, &breadths));
     // A broad policy that clashes with many narrow ones is one cause.
     let causes = grouped(losses, |loss| (identity(loss.broad(&breadths)), discriminant(&loss.standing)));
     findings.extend(causes.values().map(|losses| finding(losses, &breadths)));
+
+    // A file with no queues is for applications that declare their own.
+    if snapshot.queues().next().is_some() {
+        let mut active: AHashSet<_> = breadths.0.keys().copied().collect();
+        active.extend(causes.values().flatten().filter_map(|loss| loss.rival()).map(identity));
+        let idle = scope.policies.iter().filter(|policy| !active.contains(&identity(policy)));
+        findings.extend(idle.map(|policy| matches_nothing(policy)));
+    }
 }
 
 /// A TTL means nothing to an exchange, nor an alternate exchange to a queue.

@@ -158,6 +158,17 @@ fn a_retry_that_reaches_other_queues_is_found_however_it_goes() {
     assert_eq!(only("warning[retry-reaches-siblings]", &borrowed)["queues"], json!(["mail", "work"]));
     let audited = work("a", to_key("in", "failed")).bind("in", "kept", "failed").bind("in", "audit", "#");
     assert_eq!(only("warning[retry-reaches-siblings]", &audited)["queues"], json!(["work", "audit"]));
+    let remedy = r#"give "work" the dead-letter exchange "" and the dead-letter routing key "kept""#;
+    assert_cures(
+        "warning[retry-reaches-siblings]",
+        &audited,
+        remedy,
+        &audited.clone().queue("work", to_key("", "kept")),
+    );
+
+    let at_once = work("a", to("in")).bind("in", "mail", "a");
+    let cured = at_once.clone().queue("work", to("amq.fanout")).bind("amq.fanout", "kept", "");
+    assert_cures("error[retry-reaches-siblings]", &at_once, "that only dead letters go through", &cured);
 }
 
 #[test]

@@ -59,16 +59,21 @@ impl Passage<'_> {
         self.queues.is_empty() && self.cut.is_empty()
     }
 
+    /// Whether it has just come out of a delay queue.
+    pub fn has_waited(&self) -> bool {
+        self.deaths.len() > 1 && self.last().1 == DeathReason::Expired
+    }
+
     pub fn died_in(&self, queue: QueueId) -> bool {
         self.deaths.iter().any(|&(grave, _)| grave == queue)
     }
 
     /// The queue that it comes back to for another attempt, at once or after a wait.
     pub fn retried_in(&self) -> Option<QueueId> {
-        let (last, reason) = self.last();
+        let last = self.last().0;
         let is_retry = |&queue: &QueueId| match self.deaths.len() {
             1 => queue == last,
-            _ => reason == DeathReason::Expired && queue != last && self.died_in(queue),
+            _ => self.has_waited() && queue != last && self.died_in(queue),
         };
         self.queues.iter().copied().find(is_retry)
     }

@@ -48,7 +48,7 @@ pub(super) fn inspect<'a>(
             feeders.entry(queue).or_default().insert(feeder);
         }
     }
-    for mut cases in grouped(cases, |case| (case.passage.route, case.passage.deaths.len() > 1)).into_values() {
+    for mut cases in grouped(cases, |case| (case.passage.route, case.passage.has_waited())).into_values() {
         cases.sort_by_key(|case| case.kind);
         let cases = &cases[..cases.partition_point(|case| case.kind == cases[0].kind)];
         let is_shared = feeders.get(&cases[0].passage.last().0).is_some_and(|feeders| feeders.len() > 1);
@@ -60,14 +60,13 @@ fn case<'p, 'a>(scope: Scope<'_>, loops: &Loops, passage: &'p Passage<'a>) -> Op
     let others = |queues: &[QueueId]| -> Vec<_> {
         queues.iter().copied().filter(|&queue| !passage.died_in(queue) && !scope.is_ignored(queue)).collect()
     };
-    let (origin, (last, reason)) = (passage.origin(), passage.last());
-    let has_waited = passage.deaths.len() > 1 && reason == DeathReason::Expired;
+    let (origin, last) = (passage.origin(), passage.last().0);
     let (kind, culprit, siblings) = match passage.retried_in() {
         Some(queue) => (Kind::Spreads, queue, others(&passage.queues)),
         // That a message could be published straight into a retry loop says nothing about the loop.
         None if loops.is_delay_queue(origin) => return None,
         None if !passage.repeats.is_empty() => (Kind::Repeats, origin, others(&passage.repeats)),
-        None if has_waited && passage.cut.is_empty() => {
+        None if passage.has_waited() && passage.cut.is_empty() => {
             let mut owners = others(&passage.queues);
             owners.retain(|&queue| loops.returns(last, queue));
             (Kind::Strays, origin, owners)
@@ -81,6 +80,7 @@ fn case<'p, 'a>(scope: Scope<'_>, loops: &Loops, passage: &'p Passage<'a>) -> Op
 fn finding(scope: Scope<'_>, survey: &Survey<'_>, cases: &[Case<'_, '_>], is_shared: bool) -> Finding {
     let Case { kind, passage, culprit, .. } = cases[0];
     let culprits = scope.names(cases.iter().map(|case| case.culprit));
+    let senders = scope.names(cases.iter().map(|case| case.passage.last().0));
     let all_siblings = || cases.iter().flat_map(|case| case.siblings.iter().copied());
     let mut siblings = scope.names(all_siblings());
     siblings.sort_unstable();
@@ -97,15 +97,19 @@ fn finding(scope: Scope<'_>, survey: &Survey<'_>, cases: &[Case<'_, '_>], is_sha
         Kind::Strays => format!("a retry of {whose} comes back to {others} instead: {sent}"),
         Kind::Repeats => format!("a dead letter of {whose} gives {others} a second copy of the message: {sent}"),
     };
-    let remedy = match kind {
-        _ if passage.deaths.len() == 1 => {
-            format!("give {whose} a dead-letter exchange that only dead letters go through")
+    let meant: Vec<_> = passage.queues.iter().filter(|queue| passage.repeats.binary_search(queue).is_err()).collect();
+    let remedy = match (kind, &meant[..]) {
+        (Kind::Repeats, &[&queue]) if !passage.died_in(queue) && senders.len() == 1 => {
+            format!("give {last} {}", straight_to(scope.name(queue)))
         }
-        Kind::Repeats => format!("give {last} {}", straight_to(scope.name(culprit))),
-        Kind::Spreads if culprits.len() == 1 && !is_shared => return_by_name(scope, passage, culprit),
+        _ if kind == Kind::Repeats || !passage.has_waited() => {
+            format!("give {} a dead-letter exchange that only dead letters go through", listed("queue", &senders))
+        }
+        (Kind::Spreads, _) if culprits.len() == 1 && !is_shared => return_by_name(scope, passage, culprit),
         _ => format!(
-            "give each of {whose} a delay queue of its own, and let the two dead-letter to each other by name, \
-             through the exchange \"\""
+            "give {}{whose} a delay queue of its own, and let the two dead-letter to each other by name, \
+             through the exchange \"\"",
+            if culprits.len() > 1 { "each of " } else { "" },
         ),
     };
     // A queue that gets nothing but dead letters may be there to log the retries.
