@@ -34,10 +34,10 @@ impl Seed {
         fold(self.start(a, b) ^ e, fold(c ^ self.0[2], d ^ self.0[0]) ^ f)
     }
 
-    /// The hash of a text of at least [`BLOCK`] bytes.
+    /// The hash of a text of at least [`BLOCK`] bytes, and of one more word.
     #[inline(always)]
-    pub(crate) fn hash_long(&self, text: &[u8]) -> u64 {
-        let (mut left, mut right) = (self.0[2], self.0[2]);
+    pub(crate) fn hash_long(&self, text: &[u8], word: u64) -> u64 {
+        let (mut left, mut right) = (self.0[2], self.0[2] ^ word);
         for_each_block(text, |[a, b, c, d]| {
             (left, right) = (fold(a ^ self.0[0], b ^ left), fold(c ^ self.0[1], d ^ right));
         });
@@ -70,7 +70,7 @@ fn fold(a: u64, b: u64) -> u64 {
 /// The `N` bytes from `start` on.
 #[inline(always)]
 pub(crate) fn window<const N: usize>(bytes: &[u8], start: usize) -> &[u8; N] {
-    bytes[start..].first_chunk().expect("a window lies inside its text")
+    bytes[start..start + N].first_chunk().expect("the slice has that length")
 }
 
 /// How many bytes of a long text are read at a time.

@@ -19,6 +19,7 @@ pub(crate) use list::Members;
 pub(crate) use targets::Target;
 
 use crate::buffer::Buffer;
+use crate::cpu::with_wide_instructions;
 use crate::{ExchangeKind, Header, Headers, TopologyError};
 use consistent_hash::ConsistentHash;
 use fanout::Fanout;
@@ -147,7 +148,8 @@ impl Matcher {
     /// What a hit of this matcher stands for, unless it is a single queue or exchange.
     #[inline(always)]
     pub(crate) fn members(&self, target: Target) -> Option<&Members> {
-        target.list_number().map(|number| match &self.index {
+        let number = target.list_number()?;
+        Some(match &self.index {
             Index::Fanout(fanout) => fanout.members(),
             _ => self.lists.members(number),
         })
@@ -178,18 +180,29 @@ impl Matcher {
 
     /// Appends the hits of one message, in no particular order.
     #[inline(always)]
-    pub(crate) fn find(&self, input: Input, workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
-        let only = match &self.index {
-            Index::Direct(direct) => direct.get(input.key),
+    pub(crate) fn find(&self, Input { key, headers }: Input, workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
+        match &self.index {
+            Index::Topic(topic) => with_wide_instructions(
+                #[inline(always)]
+                move || topic.find(key, &mut workspace.topic, hits),
+            ),
+            Index::Headers(index) => with_wide_instructions(
+                #[inline(always)]
+                move || index.find(headers, &mut workspace.headers, hits),
+            ),
+            _ => self.only_hit(key, headers).into_iter().for_each(|target| hits.push(Hit::only(target))),
+        }
+    }
+
+    /// For the kinds on which a message has one hit at most.
+    #[inline(never)]
+    fn only_hit(&self, key: &[u8], headers: &[Header]) -> Option<Target> {
+        match &self.index {
+            Index::Direct(direct) => direct.get(key),
             Index::Fanout(fanout) => fanout.hit(),
-            Index::Topic(topic) => return topic.find(input.key, &mut workspace.topic, hits),
-            Index::Headers(index) => return index.find(input.headers, &mut workspace.headers, hits),
-            Index::ConsistentHash(ring) => ring.find(input.key, input.headers),
-            Index::ModulusHash(hash) => hash.find([input.key]),
-            Index::Unknown => None,
-        };
-        if let Some(target) = only {
-            hits.push(Hit::only(target));
+            Index::ModulusHash(hash) => hash.find([key]),
+            Index::ConsistentHash(ring) => ring.find(key, headers),
+            Index::Topic(_) | Index::Headers(_) | Index::Unknown => None,
         }
     }
 

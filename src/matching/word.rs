@@ -29,10 +29,9 @@ impl std::hash::Hash for Word {
 }
 
 impl Word {
-    /// Equals no condition of a headers binding.
+    /// Equals no word of a key and no condition of a binding.
     pub(super) const NONE: Self = Self { low: 0, high: 0 };
 
-    /// `payload` must leave the top byte clear.
     #[inline(always)]
     pub(super) const fn new(kind: u8, payload: u128) -> Self {
         Self { low: payload as u64, high: (payload >> 64) as u64 | (kind as u64) << 56 }
@@ -60,19 +59,25 @@ struct Entry {
 #[derive(Clone, Default)]
 pub(super) struct Dictionary {
     entries: TextMap<Entry>,
+    len: usize,
     issued: u64,
 }
 
 impl Dictionary {
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
     /// The text's number, or zero, which no edge holds, if no binding uses it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn number(&self, text: &[u8]) -> u64 {
-        let (entry, found) = self.entries.probe(text);
+        let (entry, found) = self.entries.probe_any(text);
         u64::from(found) * entry.number
     }
 
-    /// Reports the number of each item's text, as [`number`](Self::number) gives it. Zero may go unreported.
-    #[inline(never)]
+    /// Reports the number of each item's text, as [`number`](Self::number) gives it.
+    #[inline(always)]
     pub(super) fn number_each<'a, I>(
         &self,
         items: &[I],
@@ -80,12 +85,6 @@ impl Dictionary {
         mut report: impl FnMut(&I, u64),
     ) {
         const TOGETHER: usize = 64;
-        if self.entries.is_empty() {
-            return;
-        }
-        if items.len() < TOGETHER / 4 || self.entries.fits_cache() {
-            return items.iter().for_each(|item| report(item, self.number(text(item))));
-        }
         for items in items.chunks(TOGETHER) {
             let report = |at: usize, entry: Entry, found| report(&items[at], u64::from(found) * entry.number);
             self.entries.get_each::<TOGETHER>(items.iter().map(&text), report);
@@ -98,7 +97,11 @@ impl Dictionary {
             self.issued += 1;
             Entry { number: self.issued, uses: 0 }
         });
-        self.entries.set(text, change.count(uses).map(|uses| Entry { number, uses }));
+        let entry = change.count(uses).map(|uses| Entry { number, uses });
+        if uses == 0 || entry.is_none() {
+            change.tally(&mut self.len);
+        }
+        self.entries.set(text, entry);
         number
     }
 }

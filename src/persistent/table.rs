@@ -144,9 +144,9 @@ impl<S: Slot> Table<S> {
     }
 
     /// Visits the keys that are there. If the table is large, `start_loading` may first prefetch what their entries
-    /// point to.
+    /// point to. The keys of one message alone are always looked up in turn.
     #[inline(always)]
-    pub(crate) fn filter<K>(
+    pub(crate) fn filter<K, const MESSAGES: usize>(
         &self,
         keys: &[K],
         hash: impl Fn(&K) -> u64,
@@ -154,7 +154,7 @@ impl<S: Slot> Table<S> {
         start_loading: impl Fn(&S),
         mut visit: impl FnMut(&K, &S),
     ) {
-        if keys.len() < FEW_KEYS || self.fits_cache() {
+        if MESSAGES == 1 || keys.len() < FEW_KEYS || self.fits_cache() {
             for key in keys {
                 if let Some(slot) = self.find(hash(key), |slot| is_wanted(key, slot)) {
                     visit(key, slot);

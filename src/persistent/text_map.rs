@@ -83,13 +83,8 @@ pub(crate) struct TextMap<V> {
 }
 
 impl<V: Copy + Default> TextMap<V> {
-    #[inline]
-    pub(crate) fn is_empty(&self) -> bool {
-        self.short.is_empty() && self.medium.is_empty() && self.long.is_empty()
-    }
-
     /// Whether lookups can expect no cache misses.
-    pub(crate) fn fits_cache(&self) -> bool {
+    fn fits_cache(&self) -> bool {
         self.short.fits_cache() && self.medium.fits_cache() && self.long.fits_cache()
     }
 
@@ -102,21 +97,27 @@ impl<V: Copy + Default> TextMap<V> {
     /// A value, and whether it is this text's. Unlike an `Option`, that can be used without a branch.
     #[inline(always)]
     pub(crate) fn probe(&self, text: &[u8]) -> (V, bool) {
+        if text.len() < 8 * SHORT { self.short.probe_text(text) } else { self.probe_longer(text) }
+    }
+
+    #[inline(never)]
+    fn probe_longer(&self, text: &[u8]) -> (V, bool) {
+        self.probe_any(text)
+    }
+
+    /// The same with all lengths inlined, for texts that are seldom short.
+    #[inline(always)]
+    pub(crate) fn probe_any(&self, text: &[u8]) -> (V, bool) {
         match text.len() / 8 {
             ..SHORT => self.short.probe_text(text),
-            SHORT..MEDIUM => self.probe_medium(text),
+            SHORT..MEDIUM => self.medium.probe_text(text),
             MEDIUM.. => self.probe_long(text),
         }
     }
 
-    #[inline(never)]
-    fn probe_medium(&self, text: &[u8]) -> (V, bool) {
-        self.medium.probe_text(text)
-    }
-
-    #[inline(never)]
+    #[inline(always)]
     fn probe_long(&self, text: &[u8]) -> (V, bool) {
-        let hash = self.long.seed().hash_long(text);
+        let hash = self.long.seed().hash_long(text, 0);
         let is_wanted = move |slot: &Spilled<V>| slot.holds(hash, text);
         self.long.likeliest(hash, is_wanted).map_or((V::default(), false), |slot| (slot.value, is_wanted(slot)))
     }
@@ -128,6 +129,13 @@ impl<V: Copy + Default> TextMap<V> {
         texts: impl Iterator<Item = &'a [u8]>,
         mut report: impl FnMut(usize, V, bool),
     ) {
+        if self.fits_cache() {
+            for (number, text) in texts.enumerate() {
+                let (value, found) = self.probe(text);
+                report(number, value, found);
+            }
+            return;
+        }
         let mut short = ArrayVec::<_, N>::new();
         let mut medium = ArrayVec::<_, N>::new();
         let mut long = ArrayVec::<_, N>::new();
@@ -135,7 +143,7 @@ impl<V: Copy + Default> TextMap<V> {
             match text.len() / 8 {
                 ..SHORT if !self.short.is_empty() => short.push((pack(text), number)),
                 SHORT..MEDIUM if !self.medium.is_empty() => medium.push((pack(text), number)),
-                MEDIUM.. if !self.long.is_empty() => long.push((self.long.seed().hash_long(text), text, number)),
+                MEDIUM.. if !self.long.is_empty() => long.push((self.long.seed().hash_long(text, 0), text, number)),
                 _ => report(number, V::default(), false),
             }
         }
@@ -155,7 +163,7 @@ impl<V: Copy + Default> TextMap<V> {
             ..SHORT => self.short.set_text(text, value),
             SHORT..MEDIUM => self.medium.set_text(text, value),
             MEDIUM.. => {
-                let hash = self.long.seed().hash_long(text);
+                let hash = self.long.seed().hash_long(text, 0);
                 let entry = value.map(|value| Spilled { hash, key: Some(text.into()), value });
                 self.long.set(hash, |slot| slot.holds(hash, text), entry);
             }

@@ -31,8 +31,9 @@ pub fn routing_keys<'a>(key: &'a [u8], headers: &'a [Header<'a>]) -> impl Iterat
 /// Whether a message surely passes [`check_message`] and has no further keys.
 #[inline(always)]
 pub(super) fn is_ordinary(key: &[u8], headers: &[Header]) -> bool {
-    let is_special =
-        |(name, value): &Header| KEY_HEADERS.contains(&&**name) || matches!(value, Value::Array(_) | Value::Table(_));
+    let is_special = |(name, value): &Header| {
+        (name.len() <= 3 && KEY_HEADERS.contains(&&**name)) || matches!(value, Value::Array(_) | Value::Table(_))
+    };
     key.len() <= MAX_KEY_BYTES
         && (headers.is_empty() || (headers.len() <= MAX_HEADERS && !headers.iter().any(is_special)))
 }

@@ -4,15 +4,15 @@
 //! go to one exchange are matched together as a chunk, so that their cache misses overlap. Their hits are then sorted
 //! by message, which for most messages is already the answer. The rest are settled as single ones are.
 
-use super::admit::{Subject, is_ordinary};
-use super::cache::Key;
+use super::admit::is_ordinary;
 use super::routes::Span;
 use super::single::{Ready, Work};
 use super::{ExchangeEntry, Routes, Scratch, Snapshot};
 use crate::cpu::ones;
-use crate::matching::{CHUNK, Hit, Index, Input, Target};
+use crate::matching::{CHUNK, Direct, Hit, Index, Input, Target};
 use crate::{ExchangeId, Header};
 use arrayvec::ArrayVec;
+use std::hint::select_unpredictable;
 
 /// Fewer messages than this are routed faster one by one.
 const LEAST_CHUNK: usize = 4;
@@ -99,37 +99,30 @@ impl Snapshot {
                 return routes.spans.resize(routes.len() + chunk.len(), refusal);
             }
         };
-        chunk_hits.clear();
-        let suits_chunks = chunk.len() >= LEAST_CHUNK && !entry.delays_to_alternate;
-        let is_plain = || suits_chunks && chunk.iter().all(|input| is_ordinary(input.key, input.headers));
-        match (self.exact_keys(entry), entry.matcher.index()) {
-            (Some(keys), _) if is_plain() => match keys.fits_cache() {
-                true => {
-                    self.route_each(entry, chunk, work, routes, |_, input, _| entry.glance_at_keys(keys, input.key))
-                }
-                false => {
-                    keys.find_each(chunk, chunk_hits);
-                    self.settle_together(entry, chunk, chunk_hits, work, routes);
-                }
-            },
-            (_, Index::Topic(topic)) if is_plain() => match entry.consults(&work.recent) {
-                true => self.recall_together(entry, chunk, work, routes),
-                false => {
-                    work.recent.skip(entry, chunk.len());
-                    topic.find_each(chunk, &mut work.walk.workspace.topic, chunk_hits);
-                    self.settle_together(entry, chunk, chunk_hits, work, routes);
-                }
-            },
+        let suits_chunks = chunk.len() >= LEAST_CHUNK && !entry.needs_walk;
+let is_plain = || suits_chunks && chunk.iter().all(|input| is_ordinary(input.key, input.headers));
+        let unfinished = match entry.matcher.index() {
+            _ if let Some(keys) = self.exact_keys(entry).filter(|_| is_plain()) => {
+                look_up_keys(keys, chunk, entry.has_alternate, routes)
+            }
+            Index::Topic(topic) if !entry.consults(&work.recent) && is_plain() => {
+                work.recent.skip(entry, chunk.len());
+                chunk_hits.clear();
+                topic.find_each(chunk, &mut work.walk.workspace.topic, chunk_hits);
+                sort_hits(chunk.len(), chunk_hits, entry.has_alternate, routes)
+            }
             _ if let Some(members) = entry.fanout_queues().filter(|_| is_plain()) => {
                 let span = routes.keep_list(members);
-                routes.spans.resize(routes.len() + chunk.len(), span);
+                return routes.spans.resize(routes.len() + chunk.len(), span);
             }
+            _ if entry.consults(&work.recent) && is_plain() => return self.recall_each(entry, chunk, work, routes),
             _ => {
                 entry.matcher.prefetch(chunk, &mut work.walk.workspace);
                 let glance = |_, input: &Input, work: &mut Work| self.glance(entry, input.key, input.headers, work);
-                self.route_each(entry, chunk, work, routes, glance);
+                return self.route_each(entry, chunk, work, routes, glance);
             }
-        }
+        };
+        self.settle_each(entry, chunk, unfinished, work, routes);
     }
 
     /// Routes the messages one by one. `glance` is told each one's number, and does what [`Self::glance`] would.
@@ -160,36 +153,25 @@ impl Snapshot {
         routes.keep_found(|queues| self.search(entry, input.key, input.headers, work, queues))
     }
 
-    #[inline(never)]
-    fn recall_together(&self, entry: &ExchangeEntry, chunk: &[Input], work: &mut Work, routes: &mut Routes) {
-        let mut keys = ArrayVec::<Key, CHUNK>::new();
-        for input in chunk {
-            keys.push(work.recent.key(entry, input.key));
+    /// Routes ordinary messages through the cache.
+    fn recall_each(&self, entry: &ExchangeEntry, chunk: &[Input], work: &mut Work, routes: &mut Routes) {
+                if work.recent.is_small() {
+            return self.route_each(entry, chunk, work, routes, |_, input, work| self.recall(entry, input.key, None, work));
         }
-        work.recent.prefetch(&keys);
-        self.route_each(entry, chunk, work, routes, |at, _, Work { walk, recent, .. }| {
-            recent.get(&keys[at], self, &mut walk.passed).map(Ready::Cached)
-        });
+        let hashes = work.recent.prefetch(entry, chunk);
+        self.route_each(entry, chunk, work, routes, |at, input, work| self.recall(entry, input.key, Some(hashes[at % CHUNK]), work));
     }
 
-    /// Follows the hits of a whole chunk.
+    /// Turns hits into answers, for each message of the last chunk that has a bit in `unfinished`.
     #[inline(never)]
-    fn settle_together(
-        &self,
-        entry: &ExchangeEntry,
-        chunk: &[Input],
-        hits: &[Hit],
-        work: &mut Work,
-        routes: &mut Routes,
-    ) {
-        let first = routes.len();
-        for at in ones(sort_hits(chunk.len(), hits, entry.has_alternate, routes)) {
-            let (Span { start, end }, Input { key, headers }) = (routes.spans[first + at], chunk[at]);
+    fn settle_each(&self, entry: &ExchangeEntry, chunk: &[Input], unfinished: u64, work: &mut Work, routes: &mut Routes) {
+        let first = routes.len() - chunk.len();
+        for at in ones(unfinished) {
+            let Span { start, end } = routes.spans[first + at];
             work.walk.passed.clear();
             work.walk.hits.clear();
             routes.queues[start..end].iter().for_each(|&hit| work.walk.hits.push(Hit::only(hit.into())));
-            let message = Subject { key, headers, has_more_keys: false };
-            routes.spans[first + at] = routes.keep_found(|queues| self.settle(entry, &message, work, queues));
+            routes.spans[first + at] = routes.keep_found(|queues| self.settle(entry, chunk[at], work, queues));
             routes.note_passed(first + at, &work.walk.passed);
         }
     }
@@ -197,7 +179,7 @@ impl Snapshot {
 
 /// Appends the hits to `routes.queues`, message by message, and a span of them for each message.
 /// Returns a bit for each message whose span is not yet its answer.
-#[inline(always)]
+#[inline(never)]
 fn sort_hits(messages: usize, hits: &[Hit], has_alternate: bool, routes: &mut Routes) -> u64 {
     let mut tallies = [Tally::default(); CHUNK];
     for hit in hits {
@@ -220,5 +202,22 @@ fn sort_hits(messages: usize, hits: &[Hit], has_alternate: bool, routes: &mut Ro
         queues[*next] = hit.target.as_queue();
         *next += 1;
     }
+    unfinished
+}
+
+/// As [`sort_hits`], for a direct exchange. With one hit at most, each message has a fixed place.
+#[inline(never)]
+fn look_up_keys(keys: &Direct, chunk: &[Input], has_alternate: bool, routes: &mut Routes) -> u64 {
+    let (first, mut unfinished) = (routes.queues.len(), 0);
+    let (mut hits, mut spans) = ([Target::default().as_queue(); CHUNK], [Span::default(); CHUNK]);
+    keys.get_each::<CHUNK>(chunk.iter().map(|input| input.key), #[inline(always)] |message, target, found| {
+        hits[message % CHUNK] = target.as_queue();
+        spans[message % CHUNK] = Span { start: first + message, end: first + message + usize::from(found) };
+        if select_unpredictable(found, !target.is_queue(), has_alternate) {
+            unfinished |= 1 << message;
+        }
+    });
+    routes.queues.extend_from_slice(&hits[..chunk.len()]);
+    routes.spans.extend_from_slice(&spans[..chunk.len()]);
     unfinished
 }

@@ -1,7 +1,7 @@
 //! An exchange as a snapshot holds it.
 
 use crate::id::unique_number;
-use crate::matching::Matcher;
+use crate::matching::{Index, Matcher};
 use crate::{Exchange, ExchangeId};
 use std::sync::Arc;
 
@@ -18,6 +18,8 @@ pub(crate) struct ExchangeEntry {
     /// It is a delayed exchange with an alternate, which a message may reach although a binding matched.
     pub(super) delays_to_alternate: bool,
     pub(super) cache_worth: u8,
+    /// Its hits alone do not tell where a message goes, so no short cut applies.
+    pub(super) needs_walk: bool,
 }
 
 impl ExchangeEntry {
@@ -31,6 +33,7 @@ impl ExchangeEntry {
             has_alternate: false,
             delays_to_alternate: false,
             cache_worth: 0,
+needs_walk: false,
         };
         entry.change(|_| ());
         entry
@@ -45,6 +48,7 @@ impl ExchangeEntry {
         self.has_alternate = self.declared.alternate().is_some() && !self.is_default();
         self.delays_to_alternate = self.has_alternate && self.declared.options.is_delayed();
         self.cache_worth = self.matcher.cache_worth();
+        self.needs_walk = self.delays_to_alternate || matches!(self.matcher.index(), Index::Unknown);
         output
     }
 

@@ -4,13 +4,12 @@
 //! its table, and a repeated key from the [cache](super::cache). Other messages take a *search*. They are matched, and
 //! if their hits are a few queues, those are the answer. Only the rest take the full [walk](super::walk).
 
-use super::admit::{Subject, check_message, is_ordinary};
-use super::cache::{self, Cache};
-use super::repeats::drop_repeats;
+use super::admit::{Subject, is_ordinary};
+use super::cache::{self, Cache, Key};
+use super::repeats::{Marks, drop_repeats};
 use super::walk::Walk;
 use super::{ExchangeEntry, Snapshot};
-use crate::cpu::out_of_line;
-use crate::matching::{Direct, Hit, Index, Members, Target};
+use crate::matching::{Direct, Hit, Index, Input, Members, Target};
 use crate::{Header, QueueId, RouteError};
 use std::hint::select_unpredictable;
 
@@ -67,7 +66,7 @@ impl ExchangeEntry {
 
     /// The answer of a direct exchange, unless the message travels on.
     #[inline(always)]
-    pub(super) fn glance_at_keys(&self, keys: &Direct, key: &[u8]) -> Option<Ready<'_>> {
+    fn glance_at_keys(&self, keys: &Direct, key: &[u8]) -> Option<Ready<'_>> {
         let (target, found) = keys.probe(key);
         // No branch tells a hit from a miss, since none could be predicted.
         if select_unpredictable(found, target.is_queue(), !self.has_alternate) {
@@ -85,20 +84,26 @@ impl Snapshot {
         entry: &'t ExchangeEntry,
         key: &[u8],
         headers: &[Header],
-        Work { walk, recent, .. }: &mut Work,
+        work: &mut Work,
     ) -> Option<Ready<'t>> {
-        walk.passed.clear();
-        if entry.delays_to_alternate {
+        work.walk.passed.clear();
+        if entry.needs_walk {
             None
         } else if let Some(keys) = self.exact_keys(entry) {
             is_ordinary(key, headers).then_some(())?;
             entry.glance_at_keys(keys, key)
-        } else if entry.consults(recent) {
+        } else if entry.consults(&work.recent) {
             is_ordinary(key, headers).then_some(())?;
-            recent.get_text(entry, key, self, &mut walk.passed).map(Ready::Cached)
+            self.recall(entry, key, None, work)
         } else {
             entry.fanout_queues().filter(|_| is_ordinary(key, headers)).map(Ready::Listed)
         }
+    }
+
+    /// The cached answer for an ordinary message. The key's hash may be known.
+    #[inline(always)]
+    pub(super) fn recall<'t>(&self, entry: &ExchangeEntry, key: &[u8], hash: Option<u64>, work: &mut Work) -> Option<Ready<'t>> {
+        work.recent.get_text(entry, key, hash, self, &mut work.walk.passed).map(Ready::Cached)
     }
 
     /// The keys that a message published to `entry` must equal, if that is how it routes.
@@ -121,70 +126,84 @@ impl Snapshot {
         work: &mut Work,
         queues: &mut Vec<QueueId>,
     ) -> Result<Found<'t>, RouteError> {
-        let message = Subject { key, headers, has_more_keys: check_message(key, headers)? };
+        if !is_ordinary(key, headers) || entry.needs_walk || entry.is_default() {
+            return self.walk_whole_way(entry, key, headers, work, queues);
+        }
+        if entry.consults(&work.recent) {
+            return self.match_and_offer(entry, Input { key, headers }, work, queues);
+        }
+        work.recent.skip(entry, 1);
+        self.match_and_settle(entry, Input { key, headers }, work, queues)
+    }
+
+    #[cold]
+    fn walk_whole_way<'t>(
+        &self,
+        entry: &ExchangeEntry,
+        key: &[u8],
+        headers: &[Header],
+        Work { walk, .. }: &mut Work,
+        queues: &mut Vec<QueueId>,
+    ) -> Result<Found<'t>, RouteError> {
+        walk.run(self, entry, key, headers, queues, &mut ()).map(|()| Found::Appended)
+    }
+
+    #[inline(never)]
+    fn match_and_offer<'t>(
+        &'t self,
+        entry: &'t ExchangeEntry,
+        input: Input,
+        work: &mut Work,
+        queues: &mut Vec<QueueId>,
+    ) -> Result<Found<'t>, RouteError> {
         let start = queues.len();
         work.walk.is_uncacheable = false;
-        work.walk.enter(self, entry, &message)?;
-        let found = self.settle(entry, &message, work, queues)?;
-
+        let found = self.match_and_settle(entry, input, work, queues)?;
+        let queues = match found {
+            Found::Listed(members) => members.queues(),
+            Found::Appended => &queues[start..],
+        };
         let Work { walk, recent, .. } = work;
-        if !entry.consults(recent) {
-            recent.skip(entry, 1);
-        } else if is_ordinary(key, headers) {
-            let queues = match found {
-                Found::Listed(members) => members.queues(),
-                Found::Appended => &queues[start..],
-            };
-            let queues = (!walk.is_uncacheable).then_some(queues);
-            out_of_line(|| recent.offer(&recent.key(entry, key), queues, self, &walk.passed));
-        }
+        recent.offer(entry, Key::of_text(input.key), (!walk.is_uncacheable).then_some(queues), self, &walk.passed);
         Ok(found)
     }
 
-    /// Follows `work.walk.hits`, which are those on the first exchange.
+    #[inline(always)]
+    fn match_and_settle<'t>(
+        &'t self,
+        entry: &'t ExchangeEntry,
+        input: Input,
+        work: &mut Work,
+        queues: &mut Vec<QueueId>,
+    ) -> Result<Found<'t>, RouteError> {
+        work.walk.hits.clear();
+        entry.matcher.find(input, &mut work.walk.workspace, &mut work.walk.hits);
+        self.settle(entry, input, work, queues)
+    }
+
+    /// Follows `work.walk.hits`, which are those of an ordinary message on the first exchange.
     #[inline(always)]
     pub(super) fn settle<'t>(
         &'t self,
         entry: &'t ExchangeEntry,
-        message: &Subject,
+        input: Input,
         work: &mut Work,
         queues: &mut Vec<QueueId>,
     ) -> Result<Found<'t>, RouteError> {
-        let (start, Walk { hits, delivered, .. }) = (queues.len(), &mut work.walk);
-        if entry.has_alternate && (hits.is_empty() || entry.delays_to_alternate) {
-            return work.walk.finish(self, entry, message, queues, &mut ()).map(|()| Found::Appended);
-        }
-        // A bit for each queue's index modulo 64 shows, nearly always, that none came twice.
-        let (mut seen, mut seen_again) = (0_u64, 0);
-        let mut add = |queue: QueueId| {
-            let bit = 1 << (queue.index % 64);
-            seen_again |= seen & bit;
-            seen |= bit;
-            queues.push(queue);
-        };
-        let is_short = |members: &&Members| members.queues().len() <= SHORT_LIST;
-        for hit in hits.iter() {
-            if hit.target.is_queue() {
-                add(hit.target.as_queue());
-            } else if let Some(members) = entry.list_of_queues(hit.target).filter(is_short) {
-                members.queues().iter().copied().for_each(&mut add);
-            } else {
-                queues.truncate(start);
-                return self.settle_wide(entry, message, work, queues);
-            }
-        }
-        if seen_again != 0 {
-            drop_repeats(queues, start, delivered);
+        let Walk { hits, delivered, .. } = &mut work.walk;
+        if (entry.has_alternate && hits.is_empty()) || !gather(entry, hits, queues, delivered) {
+            return self.settle_wide(entry, input.key, input.headers, work, queues);
         }
         Ok(Found::Appended)
     }
 
-    /// The same when there is a long list or an exchange among the hits.
+    /// The same when the hits are not just a few queues.
     #[inline(never)]
     fn settle_wide<'t>(
         &'t self,
         entry: &'t ExchangeEntry,
-        message: &Subject,
+        key: &[u8],
+        headers: &[Header],
         Work { walk, unions, .. }: &mut Work,
         queues: &mut Vec<QueueId>,
     ) -> Result<Found<'t>, RouteError> {
@@ -193,18 +212,47 @@ impl Snapshot {
         {
             return Ok(Found::Listed(members));
         }
+        let message = &Subject { key, headers, has_more_keys: false };
         let ends_here = |hit: &Hit| hit.target.is_queue() || entry.list_of_queues(hit.target).is_some();
-        let key = if unions.is_awake(entry) { unions.key_of_hits(entry, &walk.hits) } else { None };
-        if let Some(union) = key.and_then(|key| unions.get(&key, self, &mut walk.passed)) {
-            queues.extend_from_slice(unions.queues(union));
+        let union = unions.is_awake(entry).then(|| Key::of_hits(&walk.hits)).flatten();
+        if let Some(known) = union.and_then(|union| unions.get(entry, union, None, self, &mut walk.passed)) {
+            queues.extend_from_slice(unions.queues(known));
             return Ok(Found::Appended);
         }
-        let (start, is_union) = (queues.len(), walk.hits.iter().all(ends_here));
+        let (start, is_union) = (queues.len(), !walk.hits.is_empty() && walk.hits.iter().all(ends_here));
         walk.finish(self, entry, message, queues, &mut ())?;
-        match key {
-            Some(key) if is_union => unions.offer(&key, Some(&queues[start..]), self, &[]),
+        match union {
+            Some(union) if is_union => unions.offer(entry, union, Some(&queues[start..]), self, &[]),
             _ => unions.skip(entry, is_union.into()),
         }
         Ok(Found::Appended)
     }
+}
+
+/// Appends the queues of some hits, each once. Fails, and appends nothing, at an exchange or a long list.
+#[inline(always)]
+fn gather(entry: &ExchangeEntry, hits: &[Hit], queues: &mut Vec<QueueId>, marks: &mut Marks) -> bool {
+    let start = queues.len();
+    // A bit for each queue's index modulo 64 shows, nearly always, that none came twice.
+    let (mut seen, mut seen_again) = (0_u64, 0);
+    let mut add = |queue: QueueId| {
+        let bit = 1 << (queue.index() % 64);
+        seen_again |= seen & bit;
+        seen |= bit;
+        queues.push(queue);
+    };
+    for hit in hits {
+        if hit.target.is_queue() {
+            add(hit.target.as_queue());
+        } else if let Some(list) = entry.list_of_queues(hit.target).filter(|list| list.queues().len() <= SHORT_LIST) {
+            list.queues().iter().copied().for_each(&mut add);
+        } else {
+            queues.truncate(start);
+            return false;
+        }
+    }
+    if seen_again != 0 {
+        drop_repeats(queues, start, marks);
+    }
+    true
 }

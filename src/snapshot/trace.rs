@@ -1,6 +1,5 @@
 //! Routing that shows its work.
 
-use super::admit::Subject;
 use super::walk::{Observer, Walk, expand};
 use super::{ExchangeEntry, Snapshot, check_message, routing_keys};
 use crate::buffer::Buffer;
@@ -66,10 +65,7 @@ impl Snapshot {
         headers: &[Header],
     ) -> Result<Vec<Hop>, RouteError> {
         let mut hops = Vec::new();
-        let message = Subject { key, headers, has_more_keys: check_message(key, headers)? };
-        let mut walk = Walk::default();
-        walk.enter(self, entry, &message)?;
-        walk.finish(self, entry, &message, &mut Vec::new(), &mut hops)?;
+        Walk::default().run(self, entry, key, headers, &mut Vec::new(), &mut hops)?;
         Ok(hops)
     }
 }

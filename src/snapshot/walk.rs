@@ -3,7 +3,7 @@
 //! Each exchange is visited once at most. One where no binding matched passes the message to its alternate,
 //! whatever happened elsewhere. Each queue reached gets one copy.
 
-use super::admit::Subject;
+use super::admit::{Subject, check_message};
 use super::repeats::{Marks, drop_repeats};
 use super::{ExchangeEntry, Snapshot, routing_keys};
 use crate::buffer::Buffer;
@@ -48,23 +48,26 @@ pub(super) fn expand(matcher: &Matcher, hit: Target, queues: &mut Vec<QueueId>, 
 }
 
 impl Walk {
-    /// Replaces `self.hits` with those on the exchange that a message is published to.
-    #[inline(always)]
-    pub(super) fn enter(
+    /// Checks a message that is published to `first`, and appends its queues.
+    pub(super) fn run(
         &mut self,
         snapshot: &Snapshot,
         first: &ExchangeEntry,
-        message: &Subject,
+        key: &[u8],
+        headers: &[Header],
+        queues: &mut Vec<QueueId>,
+        observer: &mut impl Observer,
     ) -> Result<(), RouteError> {
-        if !first.is_default() {
-            return self.visit(first, message);
+        let message = &Subject { key, headers, has_more_keys: check_message(key, headers)? };
+        if first.is_default() {
+            // The default exchange knows queues by name only for a message that is published to it.
+            self.hits.clear();
+            let named = routing_keys(key, headers).filter_map(|key| snapshot.queue_names.get(key));
+            named.for_each(|queue| self.hits.push(Hit::only(queue)));
+        } else {
+            self.visit(first, message)?;
         }
-        // The default exchange knows queues by name only for a message that is published to it.
-        self.hits.clear();
-        for target in routing_keys(message.key, message.headers).filter_map(|key| snapshot.queue_names.get(key)) {
-            self.hits.push(Hit::only(target));
-        }
-        Ok(())
+        self.finish(snapshot, first, message, queues, observer)
     }
 
     /// Replaces `self.hits` with those on one exchange.
@@ -87,7 +90,7 @@ impl Walk {
     fn find_every_key(&mut self, matcher: &Matcher, &Subject { key, headers, .. }: &Subject) {
         if let Index::ModulusHash(hash) = matcher.index() {
             let picked = hash.find(routing_keys(key, headers));
-            return picked.into_iter().for_each(|target| self.hits.push(Hit { target, message: 0 }));
+            return picked.into_iter().for_each(|target| self.hits.push(Hit::only(target)));
         }
         for key in routing_keys(key, headers) {
             matcher.find(Input { key, headers }, &mut self.workspace, &mut self.hits);

@@ -5,13 +5,13 @@
 
 use super::bitsets::Bitsets;
 use super::condition::slot_of;
-use super::message::Conditions;
+use super::message::Met;
 use crate::buffer::Buffer;
 use crate::cpu::{each_line, prefetch};
 use crate::hash::Seed;
-use crate::matching::Hit;
 use crate::matching::targets::{Change, Target};
 use crate::matching::word::Word;
+use crate::matching::{CHUNK, Hit};
 use crate::persistent::{Slab, Slot, Table};
 use std::sync::Arc;
 
@@ -151,15 +151,15 @@ impl Anchors {
     }
 
     #[inline(always)]
-    pub(super) fn find(&self, conditions: &Conditions, hits: &mut Buffer<Hit>) {
-        for condition in conditions.anchors() {
+    pub(super) fn find(&self, met: Met, hits: &mut Buffer<Hit>) {
+        for condition in met.anchors() {
             let Some(anchor) = self.get(condition) else { continue };
             if let Some(overflow) = &anchor.overflow {
-                overflow.find(conditions, hits);
+                overflow.find(met, hits);
             }
             let (mut hits, mut passes) = (hits.append(anchor.tests.len()), true);
             for test in anchor.tests.iter() {
-                passes &= conditions.in_slot(test.slot) == test.condition;
+                passes &= met.in_slot(test.slot) == test.condition;
                 hits.push_if(passes & test.is_last, Hit::only(test.target));
                 passes |= test.is_last;
             }
@@ -168,7 +168,7 @@ impl Anchors {
 
     /// Starts loading the anchors that are among these conditions, and their tests.
     pub(super) fn prefetch(&self, conditions: &[Word]) {
-        self.table.filter(
+        self.table.filter::<_, CHUNK>(
             conditions,
             |condition| condition.hash(self.table.seed()),
             |&condition, anchor| anchor.condition == condition,

@@ -7,8 +7,9 @@
 //! The rules are kept in segments of a fixed size, so that a set fits the vector registers and an edit copies little.
 
 use super::condition::slot_of;
-use super::message::Conditions;
+use super::message::Met;
 use crate::buffer::Buffer;
+use crate::cpu::with_wide_instructions;
 use crate::hash::{Seed, hash_any};
 use crate::matching::Hit;
 use crate::matching::targets::{Change, Target};
@@ -111,10 +112,10 @@ impl Segment {
     }
 
     #[inline(always)]
-    fn find(&self, conditions: &Conditions, hits: &mut Buffer<Hit>) {
+    fn find(&self, met: Met, hits: &mut Buffer<Hit>) {
         let mut left = self.rules;
         for (slot, testers) in &self.testers {
-            let satisfied = self.asking_for(conditions.in_slot(*slot));
+            let satisfied = self.asking_for(met.in_slot(*slot));
             for lane in 0..LANES {
                 // All that are satisfied are testers, so the difference is those that fail.
                 left.0[lane] &= !(testers.0[lane] ^ satisfied.0[lane]);
@@ -199,8 +200,15 @@ impl Bitsets {
         self.places.for_each(|place| visit(&place.rule, self.target(place.number)));
     }
 
-    #[inline(never)]
-    pub(super) fn find(&self, conditions: &Conditions, hits: &mut Buffer<Hit>) {
-        self.segments.iter().for_each(|segment| segment.find(conditions, hits));
+    #[inline(always)]
+    pub(super) fn find(&self, met: Met, hits: &mut Buffer<Hit>) {
+        with_wide_instructions(
+            #[inline(always)]
+            || {
+                for segment in &self.segments {
+                    segment.find(met, hits);
+                }
+            },
+        );
     }
 }

@@ -5,6 +5,7 @@
 
 use super::condition;
 use crate::hash::{read_short, window};
+use crate::matching::Input;
 use crate::matching::word::{Dictionary, Word};
 use crate::{Header, Value};
 
@@ -31,114 +32,139 @@ impl Name {
     }
 }
 
-/// A header whose value some binding may test.
+/// One header of a shape.
 #[derive(Clone, Copy)]
 struct Field {
-    header: u32,
+    name: Name,
+    /// Zero if no binding can test it.
     column: u32,
     is_anchor: bool,
 }
 
 /// The conditions that a message meets.
-#[derive(Default)]
-pub(super) struct Conditions {
-    /// The condition in each [slot](condition::slot_of), or a word that is no condition.
-    met: Vec<Word>,
-    /// The slots that have a condition, and in which some rule has its anchor.
-    anchor_slots: Vec<u32>,
-    /// The shape, and the edition of the index that `fields` and `anchor_slots` were made for.
-    names: Vec<Name>,
-    long_names: Vec<u8>,
-    edition: u64,
-    fields: Vec<Field>,
-    encoded: Vec<u8>,
+#[derive(Clone, Copy)]
+pub(super) struct Met<'a> {
+    by_slot: &'a [Word],
+    anchor_slots: &'a [u32],
 }
 
-impl Conditions {
+impl Met<'_> {
+    /// The condition in a [slot](condition::slots), or [`Word::NONE`].
     #[inline(always)]
-    pub(super) fn in_slot(&self, slot: u32) -> Word {
-        *self.met.get(slot as usize).unwrap_or(&Word::NONE)
+    pub(super) fn in_slot(self, slot: u32) -> Word {
+        self.by_slot[(slot as usize).min(self.by_slot.len() - 1)]
     }
 
     /// The conditions that may be the anchor of a rule.
     #[inline(always)]
-    pub(super) fn anchors(&self) -> impl Iterator<Item = Word> {
-        self.anchor_slots.iter().map(|&slot| self.in_slot(slot))
+    pub(super) fn anchors(self) -> impl Iterator<Item = Word> {
+        self.anchor_slots.iter().map(move |&slot| self.in_slot(slot))
     }
+}
 
+/// The shape of the last message, and its conditions.
+#[derive(Default)]
+pub(super) struct Conditions {
+    /// It ends with a slot that stays empty, and stands for all later ones.
+    by_slot: Vec<Word>,
+    /// The slots that have a condition, and in which some rule has its anchor.
+    anchor_slots: Vec<u32>,
+    fields: Vec<Field>,
+    long_names: Vec<u8>,
+    /// That of the index that the shape was made for.
+    edition: u64,
+    encoded: Vec<u8>,
+}
+
+impl Conditions {
+    /// Reads a message's conditions. Fails unless it has the present shape.
     #[inline(always)]
-    pub(super) fn is_shaped_for(&self, headers: &[Header], edition: u64) -> bool {
-        let mut long_names = &self.long_names[..];
-        let is_next = |((name, _), known): (&Header, &Name)| {
-            name.len() == known.len
-                && match name.len() {
-                    ..=Name::WHOLE => Name::of(name.as_bytes()) == *known,
-                    len => long_names.split_off(..len) == Some(name.as_bytes()),
-                }
-        };
-        self.edition == edition && headers.len() == self.names.len() && headers.iter().zip(&self.names).all(is_next)
+    pub(super) fn read(&mut self, headers: &[Header], edition: u64, long_values: &Dictionary) -> bool {
+        if self.edition != edition || headers.len() != self.fields.len() {
+            return false;
+        }
+        let (by_slot, mut long_names) = (&mut self.by_slot[..], &self.long_names[..]);
+        for ((name, value), &Field { name: known, column, .. }) in headers.iter().zip(&self.fields) {
+            let is_known = match name.len() {
+                len if len != known.len => false,
+                ..=Name::WHOLE => Name::of(name.as_bytes()) == known,
+                len => long_names.split_off(..len) == Some(name.as_bytes()),
+            };
+            if !is_known {
+                return false;
+            }
+            if column != 0 {
+                by_slot[condition::slots(column).start] = equality(column, value, &mut self.encoded, long_values);
+            }
+        }
+        true
     }
 
-    /// Adopts the shape of these headers. `edition` must change whenever the answers of the two functions may.
+    /// Those of the message that was last read.
+    #[inline(always)]
+    pub(super) fn met(&self) -> Met<'_> {
+        assert!(!self.by_slot.is_empty());
+        Met { by_slot: &self.by_slot, anchor_slots: &self.anchor_slots }
+    }
+
+    /// Adopts the shape of these headers, and reads them. `edition` must change whenever the answers of the two
+    /// functions may.
     #[inline(always)]
     pub(super) fn reshape(
         &mut self,
         headers: &[Header],
         edition: u64,
+        long_values: &Dictionary,
         column_of: impl Fn(&str) -> Option<u32>,
         has_anchors: impl Fn(u32) -> bool,
     ) {
+        self.make_room(0);
         for field in self.fields.drain(..) {
-            self.met[condition::slots(field.column)].fill(Word::NONE);
+            self.by_slot[condition::slots(field.column)].fill(Word::NONE);
         }
         self.anchor_slots.clear();
-        self.names.clear();
         self.long_names.clear();
         self.edition = edition;
-        for (header, (name, _)) in (0..).zip(headers) {
-            self.names.push(Name::of(name.as_bytes()));
+        for (name, value) in headers {
             if name.len() > Name::WHOLE {
                 self.long_names.extend_from_slice(name.as_bytes());
             }
-            // RabbitMQ takes `BCC` off a message before it is matched.
-            let Some(column) = column_of(name).filter(|_| name != "BCC") else { continue };
-            let slots = condition::slots(column);
-            let (value_slot, presence_slot) = (slots.start as u32, slots.start as u32 + 1);
-            if self.met.len() < slots.end {
-                self.met.resize(slots.end, Word::NONE);
+            let mut field = Field { name: Name::of(name.as_bytes()), column: 0, is_anchor: false };
+            // RabbitMQ takes `BCC` off a message before it is matched. Of a repeated name, the first counts.
+            if let Some(column) = column_of(name).filter(|&column| name != "BCC" && self.is_empty_in(column)) {
+                self.make_room(column);
+                let (slots, value) =
+                    (condition::slots(column), equality(column, value, &mut self.encoded, long_values));
+                self.by_slot[slots.clone()].copy_from_slice(&[value, condition::presence(column)]);
+                self.anchor_slots.extend(slots.clone().map(|slot| slot as u32).filter(|&slot| has_anchors(slot)));
+                field = Field { column, is_anchor: has_anchors(slots.start as u32), ..field };
             }
-            // Of a repeated name, the first counts.
-            if std::mem::replace(&mut self.met[presence_slot as usize], condition::presence(column)) != Word::NONE {
-                continue;
-            }
-            let is_anchor = has_anchors(value_slot);
-            self.fields.push(Field { header, column, is_anchor });
-            if is_anchor {
-                self.anchor_slots.push(value_slot);
-            }
-            if has_anchors(presence_slot) {
-                self.anchor_slots.push(presence_slot);
-            }
+            self.fields.push(field);
         }
     }
 
-    /// The headers must have the present shape.
     #[inline(always)]
-    pub(super) fn read_values(&mut self, headers: &[Header], long_values: &Dictionary) {
-        let met = &mut self.met[..];
-        for &Field { header, column, .. } in &self.fields {
-            let (_, value) = &headers[header as usize];
-            met[condition::slots(column).start] = equality(column, value, &mut self.encoded, long_values);
+    fn is_empty_in(&self, column: u32) -> bool {
+        self.met().in_slot(condition::slots(column).start as u32) == Word::NONE
+    }
+
+    #[inline(always)]
+    fn make_room(&mut self, column: u32) {
+        let len = condition::slots(column).end + 1;
+        if self.by_slot.len() < len {
+            self.by_slot.resize(len, Word::NONE);
         }
     }
 
     /// Appends the conditions that would be looked up as anchors if these headers had the present shape.
     #[inline(always)]
-    pub(super) fn guess_anchors(&mut self, headers: &[Header], long_values: &Dictionary, anchors: &mut Vec<Word>) {
-        for field in self.fields.iter().filter(|field| field.is_anchor) {
-            // A compound value may be nested too deeply to read: the message has not been checked yet.
-            if let Some((_, value @ (Value::Str(_) | Value::Int(_)))) = headers.get(field.header as usize) {
-                anchors.push(equality(field.column, value, &mut self.encoded, long_values));
+    pub(super) fn guess_anchors(&mut self, inputs: &[Input], long_values: &Dictionary, anchors: &mut Vec<Word>) {
+        for (at, field) in self.fields.iter().enumerate().filter(|(_, field)| field.is_anchor) {
+            for input in inputs {
+                // A compound value may be nested too deeply to read: the message has not been checked yet.
+                if let Some((_, value @ (Value::Str(_) | Value::Int(_)))) = input.headers.get(at) {
+                    anchors.push(equality(field.column, value, &mut self.encoded, long_values));
+                }
             }
         }
     }
@@ -146,5 +172,5 @@ impl Conditions {
 
 #[inline(always)]
 fn equality(column: u32, value: &Value, spare: &mut Vec<u8>, long_values: &Dictionary) -> Word {
-    condition::equality(column, value, spare, |text| long_values.number(text))
+    condition::equality(column, value, spare, |text| if long_values.is_empty() { 0 } else { long_values.number(text) })
 }

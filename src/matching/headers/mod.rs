@@ -46,7 +46,7 @@ pub(crate) struct HeaderIndex {
     long_values: Dictionary,
     /// The `all` bindings with nothing to test.
     every_message: Option<Target>,
-    /// Unique in the process, and new after each change.
+    /// Unique in the process, and new after each change. Zero before the first.
     edition: u64,
 }
 
@@ -95,33 +95,31 @@ impl HeaderIndex {
     }
 
     /// Appends the hits of one message.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn find(&self, headers: &[Header], workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
         let conditions = &mut workspace.conditions;
-        if !conditions.is_shaped_for(headers, self.edition) {
+        if self.edition == 0 || !conditions.read(headers, self.edition, &self.long_values) {
             self.reshape(headers, conditions);
         }
-        conditions.read_values(headers, &self.long_values);
         if let Some(target) = self.every_message {
             hits.push(Hit::only(target));
         }
-        self.rules.find(conditions, hits);
+        self.rules.find(conditions.met(), hits);
     }
 
     #[inline(never)]
     fn reshape(&self, headers: &[Header], conditions: &mut Conditions) {
         let column_of = |name: &str| self.columns.get(name.as_bytes()).map(|column| column.number);
-        conditions.reshape(headers, self.edition, column_of, |slot| self.rules.anchors().has_any_in(slot));
+        let has_anchors = |slot| self.rules.anchors().has_any_in(slot);
+        conditions.reshape(headers, self.edition, &self.long_values, column_of, has_anchors);
     }
 
-    /// Starts loading the anchors of a chunk, on the guess that its messages have the same names as the first.
+    /// Starts loading the anchors of a chunk, on the guess that its messages have the shape of the last one.
     pub(super) fn prefetch(&self, inputs: &[Input], Workspace { conditions, likely_anchors }: &mut Workspace) {
-        let [first, _, ..] = inputs else { return };
-        if self.rules.anchors().fit_cache() || !conditions.is_shaped_for(first.headers, self.edition) {
-            return;
+        if inputs.len() > 1 && !self.rules.anchors().fit_cache() {
+            likely_anchors.clear();
+            conditions.guess_anchors(inputs, &self.long_values, likely_anchors);
+            self.rules.anchors().prefetch(likely_anchors);
         }
-        likely_anchors.clear();
-        inputs.iter().for_each(|input| conditions.guess_anchors(input.headers, &self.long_values, likely_anchors));
-        self.rules.anchors().prefetch(likely_anchors);
     }
 }

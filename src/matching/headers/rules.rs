@@ -6,7 +6,7 @@
 use super::anchors::Anchors;
 use super::bitsets::{Bitsets, SEGMENT};
 use super::condition::slot_of;
-use super::message::Conditions;
+use super::message::Met;
 use crate::buffer::Buffer;
 use crate::hash::hash_any;
 use crate::matching::Hit;
@@ -117,10 +117,10 @@ impl Rules {
     }
 
     #[inline(always)]
-    pub(super) fn find(&self, conditions: &Conditions, hits: &mut Buffer<Hit>) {
-        self.anchors.find(conditions, hits);
+    pub(super) fn find(&self, met: Met, hits: &mut Buffer<Hit>) {
+        self.anchors.find(met, hits);
         if self.shared.len() > 0 {
-            self.shared.find(conditions, hits);
+            self.shared.find(met, hits);
         }
     }
 }

@@ -24,7 +24,6 @@ impl Default for Filter {
     }
 }
 
-#[inline(always)]
 fn bits(hash: u64) -> u64 {
     1 << (hash % 64) | 1 << (hash >> 8 & 63)
 }
@@ -37,7 +36,8 @@ fn place(hash: u64, words: &[u64]) -> usize {
 /// Whether a hash may have been inserted in the filter with these [words](Filter::words).
 #[inline(always)]
 pub(super) fn may_contain(words: &[u64], hash: u64) -> bool {
-    !words[place(hash, words)] & bits(hash) == 0
+    let word = words[place(hash, words)];
+    (word >> (hash % 64)) & (word >> (hash >> 8 & 63)) & 1 == 1
 }
 
 impl Filter {

@@ -2,9 +2,10 @@
 //!
 //! `*.orders.#` and `*.stock.#` share a *layout*: two words at least, of which the second is literal.
 
-use super::split::{EVERY_PLACE, Entry, REACH, Sentence};
+use super::split::{EVERY_PLACE, REACH, Sentence, reach};
 use crate::hash::hash_any;
 use crate::matching::word::Word;
+use arrayvec::ArrayVec;
 use std::sync::Arc;
 
 /// A layout with words between two `#` needs a lookup for each place where they could stand.
@@ -18,25 +19,37 @@ pub(super) enum Token {
     Hash,
 }
 
-/// Where a literal word stands: before the first `#`, after the last, or between the two.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Part {
-    #[default]
-    Head,
-    Tail,
-    Middle,
+/// How many words a key must have.
+#[derive(Clone, Copy)]
+pub(super) struct Length {
+    least: u32,
+    /// How many more it may have: none, or any number.
+    most_spare: u32,
 }
+
+impl Length {
+    /// How many words of a key are left for the `#`. It wraps around if the key is too short.
+    #[inline(always)]
+    pub(super) fn spare(self, sentence: Sentence) -> u32 {
+        u32::from(sentence.count).wrapping_sub(self.least)
+    }
+
+    #[inline(always)]
+    pub(super) fn fits(self, sentence: Sentence) -> bool {
+        self.spare(sentence) <= self.most_spare
+    }
+}
+
+/// The places of some literal words when every `#` takes nothing.
+type Places = ArrayVec<u8, REACH>;
 
 #[derive(Clone)]
 pub(super) struct Layout {
-    /// Each literal word's place when every `#` takes nothing, and its part. They are ordered by part.
-    places: [u8; REACH],
-    parts: [Part; REACH],
-    /// Where in `places` the head, the tail and the middle end.
-    ends: [u8; 3],
-    words: u32,
-    /// How many more words a key may have: none, or any number.
-    most_spare: u32,
+    /// Before the first `#`, after the last, and between the two. A pattern's literals are kept in this order.
+    pub(super) head: Places,
+    pub(super) tail: Places,
+    pub(super) middle: Places,
+    pub(super) length: Length,
     /// The pattern with its literal words left blank.
     outline: Arc<[Token]>,
     /// A hash of the outline that is never zero.
@@ -56,100 +69,64 @@ impl Layout {
         if hashes > 2 || pattern.len() > REACH {
             return None;
         }
+        let (mut head, mut tail, mut middle) = (Places::new(), Places::new(), Places::new());
         let (mut literals, mut passed, mut words) = (Vec::with_capacity(pattern.len()), 0, 0);
         for &token in pattern {
-            let part = match passed {
-                0 => Part::Head,
-                _ if passed == hashes => Part::Tail,
-                _ => Part::Middle,
-            };
             if let Token::Literal(word) = token {
-                literals.push((part, words, word));
+                let places = match passed {
+                    0 => &mut head,
+                    _ if passed == hashes => &mut tail,
+                    _ => &mut middle,
+                };
+                places.push(words);
+                literals.push(word);
             }
             passed += usize::from(token == Token::Hash);
             words += u8::from(token != Token::Hash);
         }
-        literals.sort_by_key(|&(part, ..)| part);
+        literals[head.len()..].rotate_left(middle.len());
 
-        let blank = |token| if let Token::Literal(_) = token { Token::Literal(Word::default()) } else { token };
+        let length = Length { least: words.into(), most_spare: if hashes > 0 { u32::MAX / 2 } else { 0 } };
+        let blank = |token| if let Token::Literal(_) = token { Token::Literal(Word::NONE) } else { token };
         let outline: Arc<[Token]> = pattern.iter().copied().map(blank).collect();
-        let end = |last| literals.partition_point(|&(part, ..)| part <= last) as u8;
-        let layout = Self {
-            places: std::array::from_fn(|at| literals.get(at).map_or(0, |&(_, place, _)| place)),
-            parts: std::array::from_fn(|at| literals.get(at).map_or(Part::Head, |&(part, ..)| part)),
-            ends: [Part::Head, Part::Tail, Part::Middle].map(end),
-            words: words.into(),
-            most_spare: if hashes > 0 { u32::MAX / 2 } else { 0 },
-            fingerprint: hash_any(&outline) | 1,
-            outline,
-        };
-        Some((layout, literals.into_iter().map(|(.., word)| word).collect()))
+        Some((Self { head, tail, middle, length, fingerprint: hash_any(&outline) | 1, outline }, literals))
     }
 
     /// The inverse of [`of`](Self::of).
     pub(super) fn pattern(&self, literals: &[Word]) -> Vec<Token> {
         let mut literals = literals.to_vec();
-        literals[self.head().len()..].rotate_right(self.middle().len());
+        literals[self.head.len()..].rotate_right(self.middle.len());
         let mut literals = literals.into_iter().map(Token::Literal);
         let fill = |&token| if let Token::Literal(_) = token { literals.next() } else { Some(token) };
         self.outline.iter().filter_map(fill).collect()
     }
 
-    #[inline(always)]
-    pub(super) fn head(&self) -> &[u8] {
-        &self.places[..self.ends[0].into()]
-    }
-
-    #[inline(always)]
-    pub(super) fn tail(&self) -> &[u8] {
-        &self.places[self.ends[0].into()..self.ends[1].into()]
-    }
-
-    #[inline(always)]
-    pub(super) fn middle(&self) -> &[u8] {
-        &self.places[self.ends[1].into()..self.ends[2].into()]
-    }
-
     /// Whether no literal word follows a `#`.
     #[inline(always)]
     pub(super) fn is_all_head(&self) -> bool {
-        self.ends[0] == self.ends[2]
+        self.tail.len() | self.middle.len() == 0
     }
 
     /// How many lookups it is reckoned to cost a message.
     pub(super) fn cost(&self) -> usize {
-        if self.middle().is_empty() { 1 } else { SLIDING_COST }
+        if self.middle.is_empty() { 1 } else { SLIDING_COST }
     }
 
     /// A bit for each place of a key that it may read.
     pub(super) fn places_read(&self) -> u64 {
-        if self.is_all_head() { self.head().iter().fold(0, |bits, place| bits | 1 << place) } else { EVERY_PLACE }
+        if self.is_all_head() { self.head.iter().fold(0, |bits, place| bits | 1 << place) } else { EVERY_PLACE }
     }
 
-    /// How many words of a key are left for the `#`. It wraps around if the key is too short.
+    /// Whether a key of a fitting length has these literal words, if the first `#` takes `slide` words.
     #[inline(always)]
-    pub(super) fn spare(&self, sentence: Sentence) -> u32 {
-        u32::from(sentence.count).wrapping_sub(self.words)
-    }
-
-    /// Whether a key has a number of words that can match.
-    #[inline(always)]
-    pub(super) fn fits(&self, sentence: Sentence) -> bool {
-        self.spare(sentence) <= self.most_spare
-    }
-
-    /// Whether a key that [fits](Self::fits) has these literal words, if the first `#` takes `slide` words.
-    #[inline(always)]
-    pub(super) fn confirms(&self, literals: &[Word], sentence: Sentence, slide: u32, words: &[Entry]) -> bool {
-        let Some(last) = literals.len().checked_sub(1) else { return true };
-        let starts = [0, self.spare(sentence), slide].map(|shift| sentence.first + shift);
-        let differs = |at: usize| {
-            let place = starts[self.parts[at % REACH] as usize] + u32::from(self.places[at % REACH]);
-            let (word, literal) = (words[place as usize].word, literals[at]);
-            (word.low ^ literal.low) | (word.high ^ literal.high)
+    pub(super) fn confirms(&self, mut literals: &[Word], sentence: Sentence, slide: u32, words: &[Word]) -> bool {
+        let mut has_next = |places: &[u8], shift: u32| {
+            let (words, expected) = (reach(words, sentence.first + shift), literals.split_off(..places.len()));
+            let is_there = |(&place, literal): (&u8, &Word)| words[usize::from(place) % REACH] == *literal;
+            expected.is_some_and(|expected| places.iter().zip(expected).all(is_there))
         };
-        // Most patterns have up to three literals. Comparing one twice is cheaper than mispredicting how many.
-        let difference = differs(0) | differs(last.min(1)) | differs(last);
-        (2..last).fold(difference, |difference, at| difference | differs(at)) == 0
+        has_next(&self.head, 0)
+            && (self.is_all_head()
+                || (has_next(&self.tail, self.length.spare(sentence)) && has_next(&self.middle, slide)))
     }
 }

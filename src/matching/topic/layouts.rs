@@ -4,10 +4,11 @@
 //! lookups do not depend on each other as the steps through a trie do. But every layout costs one, so only so many
 //! are admitted here, which for most exchanges is all of them.
 
-use super::filter::{Filter, may_contain};
+use super::attempts::{Attempt, Plan, hash_of};
+use super::filter::Filter;
 use super::layout::{Layout, Token};
-use super::split::{Entry, REACH, Sentence, Words};
-use crate::buffer::{Appender, Buffer};
+use super::split::{Sentence, Words};
+use crate::buffer::Buffer;
 use crate::cpu::{each_line, prefetch};
 use crate::hash::Seed;
 use crate::matching::Hit;
@@ -47,15 +48,6 @@ impl Slot for Pattern {
     }
 }
 
-/// One way to lay a layout over a key.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Attempt {
-    key: u64,
-    message: u8,
-    /// How many words the first `#` takes.
-    slide: u16,
-}
-
 #[derive(Clone, Default)]
 pub(super) struct Layouts {
     /// By number. One without patterns is a vacancy.
@@ -63,30 +55,13 @@ pub(super) struct Layouts {
     patterns: Table<Pattern>,
     filter: Filter,
     cost: usize,
-    /// How many layouts have words between two `#`.
-    sliding: usize,
+    plan: Arc<Plan>,
     places_read: u64,
 }
 
 #[inline(always)]
-fn mix(hash: u64, word_hash: u64) -> u64 {
-    hash.rotate_left(23) ^ word_hash
-}
-
-#[inline(always)]
-fn mix_in(hash: u64, places: &[u8], words: &[Entry; REACH]) -> u64 {
-    places.iter().fold(hash, |hash, &place| mix(hash, words[usize::from(place) % REACH].hash))
-}
-
-/// Where the mixing starts, so that the same words in two layouts do not meet in the filter.
-#[inline(always)]
-fn start(layout: &Layout) -> u64 {
-    layout.fingerprint
-}
-
-#[inline(always)]
-fn key(mixed: u64, number: usize) -> u64 {
-    mixed & !NUMBER_BITS | (number as u64) << NUMBER_SHIFT
+fn key(hash: u64, number: usize) -> u64 {
+    hash & !NUMBER_BITS | (number as u64) << NUMBER_SHIFT
 }
 
 #[inline(always)]
@@ -138,7 +113,8 @@ impl Layouts {
         let is_it = |admitted: &Admitted| admitted.patterns > 0 && admitted.layout == *layout;
         let vacancy = || self.admitted.iter().take_while(|admitted| admitted.patterns > 0).count();
         let number = self.admitted.iter().position(is_it).unwrap_or_else(vacancy);
-        let key = key(literals.iter().fold(start(layout), |hash, word| mix(hash, word.half_hash(self.seed()))), number);
+        let key =
+            key(hash_of(layout, &Vec::from_iter(literals.iter().map(|word| word.half_hash(self.seed())))), number);
         (key, self.patterns.find(self.seed().finish(key), |pattern| pattern.has(key)))
     }
 
@@ -184,12 +160,14 @@ impl Layouts {
         while all.pop_if(|admitted| admitted.patterns == 0).is_some() {}
         self.admitted = all.into();
         self.cost = self.iter().map(Layout::cost).sum();
-        self.sliding = self.iter().filter(|layout| !layout.middle().is_empty()).count();
+        let numbered = self.admitted.iter().enumerate().filter(|(_, admitted)| admitted.patterns > 0);
+        self.plan = Arc::new(Plan::of(numbered.map(|(number, admitted)| (number, &admitted.layout))));
         self.places_read = self.iter().fold(0, |places, layout| places | layout.places_read());
     }
 
+    /// Appends the hits of up to `N` keys.
     #[inline(always)]
-    pub(super) fn find(
+    pub(super) fn find<const N: usize>(
         &self,
         sentences: &[Sentence],
         words: &Words,
@@ -197,99 +175,34 @@ impl Layouts {
         hits: &mut Buffer<Hit>,
     ) {
         attempts.clear();
-        self.attempt(sentences, words, attempts);
-        let (mut hits, admitted, words) = (hits.append(attempts.len()), &*self.admitted, words.all());
-        self.patterns.filter(
+        let mut kept = attempts.append(sentences.iter().map(|&sentence| self.plan.most_attempts(sentence)).sum());
+        for &sentence in sentences {
+            self.plan.attempt(sentence, words.hashes(), self.filter.words(), &mut kept);
+        }
+        drop(kept);
+
+        let key_of = |attempt: &Attempt| key(attempt.hash, attempt.layout());
+        self.patterns.filter::<_, N>(
             attempts,
-            |attempt| self.seed().finish(attempt.key),
-            |attempt, pattern| attempt.key == pattern.key,
+            |attempt| self.seed().finish(key_of(attempt)),
+            |attempt, pattern| key_of(attempt) == pattern.key,
             |pattern| pattern.literals.iter().for_each(|words| each_line(words.as_ptr().cast(), 128, prefetch)),
             #[inline(always)]
             |attempt, pattern| {
-                let Some(literals) = pattern.literals.as_deref() else { return };
-                let (layout, sentence) =
-                    (&admitted[number_in(attempt.key)].layout, sentences[usize::from(attempt.message)]);
+                let (layout, sentence) = (&self.admitted[attempt.layout()].layout, sentences[attempt.message() % N]);
                 // Equal hashes prove nothing, so the words themselves are compared.
-                if layout.confirms(literals, sentence, attempt.slide.into(), words) {
-                    hits.push_if(true, sentence.hit(pattern.target));
+                if let Some(literals) = &pattern.literals
+                    && layout.confirms(literals, sentence, attempt.slide(), words.all())
+                {
+                    hits.push(sentence.hit(pattern.target));
                 }
             },
         );
-    }
-
-    /// Lays every layout over every key, and keeps the attempts that pass the filter.
-    #[inline(always)]
-    fn attempt(&self, sentences: &[Sentence], words: &Words, attempts: &mut Buffer<Attempt>) {
-        // A sliding layout makes up to one attempt for each word, and any other a single one.
-        let most = |sentence: &Sentence| self.admitted.len() + self.sliding * usize::from(sentence.count);
-        let mut attempts = attempts.append(sentences.iter().map(most).sum());
-        for (number, Admitted { layout, patterns }) in self.admitted.iter().enumerate() {
-            let mut pass =
-                Pass { layout, number, sentences, words, filter: self.filter.words(), attempts: &mut attempts };
-            // The usual layouts get a loop with no branch in it.
-            match *layout.head() {
-                _ if *patterns == 0 => {}
-                _ if !layout.is_all_head() => pass.over_any(),
-                [a] => pass.over_head(&[a]),
-                [a, b] => pass.over_head(&[a, b]),
-                [a, b, c] => pass.over_head(&[a, b, c]),
-                [a, b, c, d] => pass.over_head(&[a, b, c, d]),
-                ref head => pass.over_head(head),
-            }
-        }
     }
 }
 
 impl Pattern {
     fn has(&self, key: u64) -> bool {
         self.key == key && self.literals.is_some()
-    }
-}
-
-/// One layout's pass over the keys.
-struct Pass<'a, 'b> {
-    layout: &'a Layout,
-    number: usize,
-    sentences: &'a [Sentence],
-    words: &'a Words,
-    filter: &'a [u64],
-    attempts: &'a mut Appender<'b, Attempt>,
-}
-
-impl Pass<'_, '_> {
-    #[inline(always)]
-    fn offer(&mut self, fits: bool, mixed: u64, message: u8, slide: u32) {
-        let attempt = Attempt { key: key(mixed, self.number), message, slide: slide as u16 };
-        self.attempts.push_if(fits & may_contain(self.filter, mixed), attempt);
-    }
-
-    #[inline(always)]
-    fn over_head(&mut self, head: &[u8]) {
-        for &sentence in self.sentences {
-            let mixed = mix_in(start(self.layout), head, self.words.from(sentence.first));
-            self.offer(self.layout.fits(sentence), mixed, sentence.message, 0);
-        }
-    }
-
-    #[inline(always)]
-    fn over_any(&mut self) {
-        let (layout, words) = (self.layout, self.words);
-        let (head, tail, middle) = (layout.head(), layout.tail(), layout.middle());
-        for &sentence in self.sentences.iter().filter(|&&sentence| layout.fits(sentence)) {
-            let (Sentence { first, message, .. }, spare) = (sentence, layout.spare(sentence));
-            let ends = mix_in(mix_in(start(layout), head, words.from(first)), tail, words.from(first + spare));
-            match *middle {
-                [] => self.offer(true, ends, message, 0),
-                [place] => {
-                    let places = &words.all()[first as usize + usize::from(place)..][..=spare as usize];
-                    (0..).zip(places).for_each(|(slide, word)| self.offer(true, mix(ends, word.hash), message, slide));
-                }
-                _ => {
-                    for slide in 0..spare + 1 {
-                        self.offer(true, mix_in(ends, middle, words.from(first + slide)), message, slide);
-                    }
-                }
-            }
-        }
     }
 }

@@ -5,7 +5,7 @@
 //! places, and tries each distinct word once.
 
 use super::paths::{END, FLOATING, FOLLOWERS, MORE, STAR};
-use super::split::{ANY_WORD, Entry};
+use super::split::ANY_WORD;
 use super::trie::{Node, Step, Trie};
 use crate::cpu::ones;
 use crate::limits::MAX_KEY_BYTES;
@@ -64,7 +64,7 @@ pub(super) struct Workspace {
     pending: Vec<(Node, Places)>,
 }
 
-pub(super) fn search(trie: &Trie, key: &[Entry], workspace: &mut Workspace, mut hit: impl FnMut(Target)) {
+pub(super) fn search(trie: &Trie, key: &[Word], workspace: &mut Workspace, mut hit: impl FnMut(Target)) {
     workspace.read(key);
     let Workspace { distinct, numbers, pending } = workspace;
     let (whole_key, last_word) = (Places::range(0, key.len()), Places::range(key.len() - 1, key.len()));
@@ -98,7 +98,7 @@ pub(super) fn search(trie: &Trie, key: &[Entry], workspace: &mut Workspace, mut 
             while let Some(place) = places.first() {
                 let (word, occurrences) = match label {
                     STAR..FLOATING => (ANY_WORD, &whole_key),
-                    _ => (key[place].word, &distinct[numbers[&key[place].word]].places),
+                    _ => (key[place], &distinct[numbers[&key[place]]].places),
                 };
                 try_edge(word, &places, occurrences);
                 places = places.without(occurrences);
@@ -108,10 +108,10 @@ pub(super) fn search(trie: &Trie, key: &[Entry], workspace: &mut Workspace, mut 
 }
 
 impl Workspace {
-    fn read(&mut self, key: &[Entry]) {
+    fn read(&mut self, key: &[Word]) {
         self.distinct.clear();
         self.numbers.clear();
-        for (place, &Entry { word, .. }) in key.iter().enumerate() {
+        for (place, &word) in key.iter().enumerate() {
             let number = *self.numbers.entry(word).or_insert_with(|| {
                 self.distinct.push(Occurrences { word, places: Places::NONE, last: 0 });
                 self.distinct.len() - 1

@@ -3,6 +3,7 @@
 //! Each pattern is in exactly one of the two. One that has a layout and is in the trie all the same is a
 //! [stray](strays).
 
+mod attempts;
 mod filter;
 mod layout;
 mod layouts;
@@ -12,15 +13,17 @@ mod split;
 mod strays;
 mod trie;
 
+use self::attempts::Attempt;
 use self::layout::{Layout, Token};
-use self::layouts::{Attempt, Layouts, MAX_COST};
-use self::split::{EVERY_PLACE, Words, word_of};
+use self::layouts::{Layouts, MAX_COST};
+use self::split::{EVERY_PLACE, Lookup, Words, word_of};
 use self::strays::Strays;
 use self::trie::{Step, Trie};
 use super::targets::{Change, Target};
 use super::word::Dictionary;
 use super::{CHUNK, Hit, Input};
 use crate::buffer::Buffer;
+use crate::cpu::with_wide_instructions;
 
 /// If the layouts run out with no more patterns than this, most later ones would not fit either.
 const SCATTERED_PATTERNS: usize = 3 * MAX_COST;
@@ -116,23 +119,30 @@ impl Topic {
     }
 
     /// Appends the hits of one key.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn find(&self, key: &[u8], workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
         self.find_up_to::<1>(&[Input { key, headers: &[] }], workspace, hits);
     }
 
     /// Appends the hits of a chunk, in no particular order.
-    #[inline(never)]
     pub(crate) fn find_each(&self, inputs: &[Input], workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
-        self.find_up_to::<CHUNK>(inputs, workspace, hits);
+        with_wide_instructions(
+            #[inline(always)]
+            || self.find_up_to::<CHUNK>(inputs, workspace, hits),
+        );
     }
 
     /// With `N` at one, all loops over the messages are compiled away.
     #[inline(always)]
     fn find_up_to<const N: usize>(&self, inputs: &[Input], workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
         let Workspace { words, attempts, trie } = workspace;
-        let wanted = if self.searches_trie() { EVERY_PLACE } else { self.layouts.places_read() };
-        let sentences = &words.split::<N>(inputs, self.layouts.seed(), &self.long_words, wanted)[..inputs.len()];
+        let wanted = match (self.long_words.is_empty(), self.searches_trie()) {
+            (true, _) => 0,
+            (_, true) => EVERY_PLACE,
+            _ => self.layouts.places_read(),
+        };
+        let lookup = Lookup { seed: self.layouts.seed(), dictionary: &self.long_words, wanted };
+        let sentences = &words.split::<N>(inputs, lookup)[..inputs.len()];
         if let Some(target) = self.every_key {
             sentences.iter().for_each(|sentence| hits.push(sentence.hit(target)));
         }
@@ -140,7 +150,7 @@ impl Topic {
             let empty = sentences.iter().filter(|sentence| sentence.count == 0);
             empty.for_each(|sentence| hits.push(sentence.hit(target)));
         }
-        self.layouts.find(sentences, words, attempts, hits);
+        self.layouts.find::<N>(sentences, words, attempts, hits);
         if self.searches_trie() {
             paths::search(&self.trie, self.floating > 0, sentences, words, trie, hits);
         }

@@ -6,10 +6,11 @@
 
 use super::layout::Token;
 use super::long_key;
-use super::split::{ANY_WORD, Entry, Sentence, Words};
+use super::split::{ANY_WORD, Sentence, Words};
 use super::trie::{Cursor, Frontier, Node, Probe, Step, Trie};
 use crate::buffer::Buffer;
 use crate::matching::Hit;
+use crate::matching::word::Word;
 use ahash::AHashSet;
 
 // A label is how the word is reached plus what follows it.
@@ -97,14 +98,14 @@ pub(super) fn search(
 type Floated = AHashSet<(Node, u8)>;
 
 #[inline(always)]
-fn expand(node: Node, cursor: Cursor, words: &[Entry], floated: &mut Floated, probes: &mut Buffer<Probe>) {
+fn expand(node: Node, cursor: Cursor, words: &[Word], floated: &mut Floated, probes: &mut Buffer<Probe>) {
     let (next, left) = ((cursor >> NEXT_SHIFT) as usize, usize::from((cursor >> LEFT_SHIFT) as u16));
     let mut labels = node.labels() & POSSIBLE[left.min(POSSIBLE.len() - 1)];
     let mut probes = probes.append(UNUSED as usize + 2 * left);
     let mut probe_lowest = |labels: &mut u32| {
         let label = (*labels | 1 << UNUSED).trailing_zeros() & 15;
         let gap = usize::from(GAPS[label as usize]);
-        let word = words[std::hint::select_unpredictable(label < STAR, next + gap, 0)].word;
+        let word = words[std::hint::select_unpredictable(label < STAR, next + gap, 0)];
         probes.push_if(*labels != 0, node.probe(label, word, cursor + (gap as Cursor + 1) * ONE_WORD));
         *labels &= labels.wrapping_sub(1);
     };
@@ -119,12 +120,12 @@ fn expand(node: Node, cursor: Cursor, words: &[Entry], floated: &mut Floated, pr
     // Skipping those is what keeps `#.a.#.a.#.a` from taking exponential time.
     if node.labels() & FLOATING_LABELS != 0 && (cursor & PASSED_HASH == 0 || floated.insert((node, cursor as u8))) {
         let has = |follower| node.labels() >> (FLOATING + follower) & 1 == 1;
-        let Some((&Entry { word: last, .. }, earlier)) = words[next..next + left].split_last() else { return };
+        let Some((&last, earlier)) = words[next..next + left].split_last() else { return };
         let mut cursor = cursor | PASSED_HASH;
         probes.push_if(has(END), node.probe(FLOATING + END, last, cursor));
         probes.push_if(has(REST), node.probe(FLOATING + REST, last, cursor));
         if has(MORE) || has(REST) {
-            for &Entry { word, .. } in earlier {
+            for &word in earlier {
                 cursor += ONE_WORD;
                 probes.push_if(has(MORE), node.probe(FLOATING + MORE, word, cursor));
                 probes.push_if(has(REST), node.probe(FLOATING + REST, word, cursor));

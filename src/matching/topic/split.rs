@@ -1,7 +1,7 @@
 //! Cutting routing keys into [`Word`]s.
 //!
-//! The keys are first copied side by side, with padding behind them. Then dots can be found, and words read, in
-//! pieces of a fixed size, whatever the lengths.
+//! The keys are first copied side by side, each with a dot behind it, and padding behind them all. Then dots can be
+//! found, and words read, in pieces of a fixed size, whatever the lengths.
 
 use crate::cpu::{ones, positions_of};
 use crate::hash::{Seed, read_short, window};
@@ -10,21 +10,21 @@ use crate::matching::word::{Dictionary, Word};
 use crate::matching::{Hit, Input};
 use std::ops::Range;
 
-/// The longest word that is its own [`Word`]. Its kind is its length.
+/// The longest word that is its own [`Word`]: its bytes, its dot, and zeros. So its top byte is zero or a dot.
 const INLINE: usize = 15;
-const NUMBERED: u8 = INLINE as u8 + 1;
 /// Stands for whichever word a `*` takes.
-pub(super) const ANY_WORD: Word = Word::new(NUMBERED + 1, 0);
+pub(super) const ANY_WORD: Word = Word::new(2, 0);
 
 /// One bit of a `u64` for each byte.
 const BLOCK: usize = 64;
 /// A block, and room to read sixteen bytes from anywhere in it.
 const PADDING: usize = BLOCK + 16;
 
-const FIRST_BYTES: [u128; INLINE + 1] = {
-    let (mut masks, mut len) = ([0; INLINE + 1], 0);
+/// For each length, the bytes of a word and its dot.
+static MASKS: [Word; INLINE + 1] = {
+    let (mut masks, mut len) = ([Word::NONE; INLINE + 1], 0);
     while len <= INLINE {
-        masks[len] = (1 << (8 * len)) - 1;
+        masks[len] = Word::new(0, u128::MAX >> (8 * (INLINE - len)));
         len += 1;
     }
     masks
@@ -49,18 +49,13 @@ impl Sentence {
     }
 }
 
+/// What turns text into words and hashes.
 #[derive(Clone, Copy)]
-pub(super) struct Entry {
-    pub(super) word: Word,
-    /// See [`Word::half_hash`].
-    pub(super) hash: u64,
-}
-
-impl Entry {
-    #[inline(always)]
-    fn of(word: Word, seed: &Seed) -> Self {
-        Self { word, hash: word.half_hash(seed) }
-    }
+pub(super) struct Lookup<'a> {
+    pub(super) seed: &'a Seed,
+    pub(super) dictionary: &'a Dictionary,
+    /// A bit for each place at which a long word is looked up. The last stands for all later places too.
+    pub(super) wanted: u64,
 }
 
 /// The words of one key, or of a chunk of them.
@@ -68,179 +63,205 @@ impl Entry {
 pub(super) struct Words {
     text: Vec<u8>,
     /// [`ANY_WORD`], then the words, then leftovers that serve as padding.
-    all: Vec<Entry>,
-    /// The words that need a number: where each is in `all`, and in `text`.
+    all: Vec<Word>,
+    /// The [half hash](Word::half_hash) of each.
+    hashes: Vec<u64>,
+    /// The long words of a chunk, which are looked up together: where each is in `all`, and in `text`.
     long: Vec<(usize, Range<usize>)>,
+}
+
+/// A long word. Zero is the number of all that no pattern has.
+#[inline(always)]
+fn numbered(number: u64) -> Word {
+    Word::new(1, number.into())
 }
 
 /// One word by itself. `number` is asked if it is long.
 pub(super) fn word_of(text: &[u8], number: impl FnOnce(&[u8]) -> u64) -> Word {
-    let mut padded = [0; 16];
-    match text.len() {
-        len @ ..=INLINE => {
-            padded[..len].copy_from_slice(text);
-            Word::new(len as u8, u128::from_le_bytes(padded))
-        }
-        _ => Word::new(NUMBERED, number(text).into()),
+    if text.len() > INLINE {
+        return numbered(number(text));
     }
+    let mut padded = [b'.'; 16];
+    padded[..text.len()].copy_from_slice(text);
+    masked(&padded, &MASKS[text.len()])
+}
+
+#[inline(always)]
+fn masked(text: &[u8; 16], mask: &Word) -> Word {
+    let half = |from| u64::from_le_bytes(*window(text, from));
+    Word { low: half(0) & mask.low, high: half(8) & mask.high }
+}
+
+/// The items that a layout can reach from one start.
+#[inline(always)]
+pub(super) fn reach<T>(items: &[T], start: u32) -> &[T; REACH] {
+    items[start as usize..start as usize + REACH].first_chunk().expect("the slice has that length")
 }
 
 impl Words {
     #[inline(always)]
-    pub(super) fn all(&self) -> &[Entry] {
+    pub(super) fn all(&self) -> &[Word] {
         &self.all
     }
 
-    /// The words that a layout can reach from one start.
     #[inline(always)]
-    pub(super) fn from(&self, start: u32) -> &[Entry; REACH] {
-        self.all[start as usize..start as usize + REACH].first_chunk().expect("the slice has that length")
+    pub(super) fn hashes(&self) -> &[u64] {
+        &self.hashes
     }
 
     /// Replaces the words with those of up to `N` keys. The empty key has none.
-    ///
-    /// A long word is looked up in the dictionary only if its place has a bit in `wanted`.
     #[inline(always)]
     pub(super) fn split<const N: usize>(
         &mut self,
         inputs: &[Input],
-        seed: &Seed,
-        dictionary: &Dictionary,
-        wanted: u64,
+        lookup: Lookup,
     ) -> [Sentence; N] {
-        let size = inputs.iter().map(|input| input.key.len() + 1).sum();
-        if self.text.len() < size + PADDING {
-            self.grow(size);
-        }
         let (mut first_dots, mut at) = ([0; N], 0);
-        for (input, dots) in inputs.iter().zip(&mut first_dots) {
-            *dots = copy(input.key, &mut self.text[at..]);
-            at += input.key.len();
+        for (number, Input { key, .. }) in inputs.iter().enumerate() {
+            if self.text.len() < at + key.len() + PADDING {
+                self.grow_text(at + key.len() + PADDING);
+            }
+            first_dots[number] = copy(key, &mut self.text[at..at + key.len() + PADDING]);
+            at += key.len() + 1;
         }
 
-        let (mut sentences, mut at, mut next) = ([Sentence::default(); N], 0, 1);
-        for (message, ((input, dots), sentence)) in inputs.iter().zip(first_dots).zip(&mut sentences).enumerate() {
-            let (first, len) = (next, input.key.len());
-            if self.all.len() < next + len + 1 + REACH {
-                self.all.resize(next + len + 1 + REACH, Entry { word: ANY_WORD, hash: 0 });
-            }
-            let Self { text, all, long } = self;
-            let (text, all) = (&text[..], &mut all[..]);
-            let mut keep = |word: Result<Word, Range<usize>>| {
-                let word = word.unwrap_or_else(|place| {
-                    if wanted >> (next - first).min(63) & 1 == 1 {
-                        long.push((next, place));
-                    }
-                    Word::new(NUMBERED, 0)
-                });
-                all[next] = Entry::of(word, seed);
-                next += 1;
-            };
-            if len < BLOCK {
-                cut_block(window(text, at), at, dots | 1 << len & !1, &mut keep);
-            } else {
-                cut_long(text, at..at + len, dots, &mut keep);
-            }
-            *sentence = Sentence { first: first as u32, count: (next - first) as u16, message: message as u8 };
-            at += len;
+        let (mut sentences, mut at, mut first) = ([Sentence::default(); N], 0, 1);
+        for (number, Input { key, .. }) in inputs.iter().enumerate() {
+            let count = self.cut::<N>(at..at + key.len(), first_dots[number], first, lookup);
+            sentences[number] = Sentence { first: first as u32, count: count as u16, message: number as u8 };
+            (at, first) = (at + key.len() + 1, first + count);
         }
-
-        if !self.long.is_empty() {
-            self.number_long_words(seed, dictionary);
+        if N > 1 && !self.long.is_empty() {
+            self.number_long_words(lookup);
         }
         sentences
     }
 
+    /// Cuts one key, given the dots of its first block, into words from `first` on. Returns how many there are.
+    #[inline(always)]
+    fn cut<const N: usize>(&mut self, key: Range<usize>, mut dots: u64, first: usize, lookup: Lookup) -> usize {
+        let len = key.end - key.start;
+        if len < BLOCK {
+            dots |= 1 << len & !1;
+            let (count, has_long_word) = self.cut_block(key.start, dots, first, lookup.seed);
+            if !has_long_word {
+                return count;
+            }
+        }
+        self.cut_any::<N>(key, dots, first, lookup)
+    }
+
+    /// Cuts the words that end at the bits of `ends` in the block at `at`.
+    /// Returns how many there are, and whether one is long, and so has come out wrong.
+    #[inline(always)]
+    fn cut_block(&mut self, at: usize, ends: u64, first: usize, seed: &Seed) -> (usize, bool) {
+        self.reserve(first + BLOCK);
+        let block: &[u8; PADDING] = window(&self.text, at);
+        let (words, hashes) = (&mut self.all[first..first + BLOCK], &mut self.hashes[first..first + BLOCK]);
+        let (mut start, mut count, mut lengths) = (0, 0, 0);
+        for end in ones(ends) {
+            let word = masked(window(block, start), &MASKS[(end - start) % MASKS.len()]);
+            (words[count % BLOCK], hashes[count % BLOCK]) = (word, word.half_hash(seed));
+            lengths |= end - start;
+            (start, count) = (end + 1, count + 1);
+        }
+        (count, lengths > INLINE)
+    }
+
+    /// [`cut`](Self::cut) for a key that is long, or has a long word.
+    #[inline(always)]
+    fn cut_any<const N: usize>(&mut self, key: Range<usize>, mut dots: u64, first: usize, lookup: Lookup) -> usize {
+        self.reserve(first + BLOCK.max(key.len() + 1));
+        let (text, all, hashes) = (&self.text[..], &mut self.all[first..], &mut self.hashes[first..]);
+        let (mut block, mut start, mut count) = (key.start, key.start, 0);
+        while start <= key.end {
+            while dots == 0 {
+                block += BLOCK;
+                dots = dots_in(window(text, block));
+            }
+            let end = block + dots.trailing_zeros() as usize;
+            let word = match MASKS.get(end - start) {
+                Some(mask) => masked(window(text, start), mask),
+                None if lookup.wanted >> count.min(63) & 1 == 0 => numbered(0),
+                None if N == 1 => numbered(lookup.dictionary.number(&text[start..end])),
+                None => {
+                    self.long.push((first + count, start..end));
+                    numbered(0)
+                }
+            };
+            (all[count], hashes[count]) = (word, word.half_hash(lookup.seed));
+            (dots, start, count) = (dots & (dots - 1), end + 1, count + 1);
+        }
+        count
+    }
+
     #[inline(never)]
-    fn number_long_words(&mut self, seed: &Seed, dictionary: &Dictionary) {
-        let Self { text, all, long } = self;
+    fn number_long_words(&mut self, Lookup { seed, dictionary, .. }: Lookup) {
+        let Self { text, all, hashes, long } = self;
         dictionary.number_each(
             long,
             |(_, place)| &text[place.clone()],
-            |&(at, _), number| all[at] = Entry::of(Word::new(NUMBERED, number.into()), seed),
+            |&(at, _), number| {
+                let word = numbered(number);
+                (all[at], hashes[at]) = (word, word.half_hash(seed));
+            },
         );
         long.clear();
     }
 
+    #[inline(always)]
+    fn reserve(&mut self, words: usize) {
+        if self.all.len() < words + REACH {
+            self.grow_words(words + REACH);
+        }
+    }
+
     #[cold]
-    fn grow(&mut self, size: usize) {
-        self.text.resize(size + PADDING, 0);
+    fn grow_words(&mut self, len: usize) {
+        self.all.resize(len, ANY_WORD);
+        self.hashes.resize(len, 0);
+    }
+
+    #[cold]
+    fn grow_text(&mut self, len: usize) {
+        self.text.resize(len, 0);
     }
 }
 
-/// Copies a key, and returns a bit for each dot among its first [`BLOCK`] bytes.
+/// Copies a key and a dot to a place with [`PADDING`] to spare. Returns a bit for each dot in the key's first block.
 #[inline(always)]
 fn copy(key: &[u8], to: &mut [u8]) -> u64 {
-    let len = key.len();
-    if let (16..=BLOCK, Some(to)) = (len, to.first_chunk_mut::<BLOCK>()) {
-        // Overlapping windows, where `memcpy` would branch on the length. Reading the dots from the copy would
-        // have to wait until it is written.
-        return [0, 16, 32, 48].into_iter().fold(0, |dots, from: usize| {
-            let from = from.min(len - 16);
-            to[from..from + 16].copy_from_slice(window::<16>(key, from));
-            dots | u64::from(positions_of(b'.', window(key, from))) << from
-        });
-    }
-    if let Some(block) = key.first_chunk() {
-        to[..len].copy_from_slice(key);
-        return dots_in(block);
-    }
-    let padded = padded_to_sixteen(key);
-    to[..16].copy_from_slice(&padded);
-    positions_of(b'.', &padded).into()
+    // The dots are read from the key itself. Reading them from the copy would have to wait until it is written.
+    let dots = match key.len() {
+        ..16 => {
+            let padded = padded_to_sixteen(key);
+            to[..16].copy_from_slice(&padded);
+            positions_of(b'.', &padded).into()
+        }
+        // Overlapping windows, where `memcpy` would branch on the length.
+        len @ 16..BLOCK => [0, 16.min(len - 16), 32.min(len - 16), len - 16].into_iter().fold(0, |dots, from| {
+            let piece = *window::<16>(key, from);
+            to[from..from + 16].copy_from_slice(&piece);
+            dots | u64::from(positions_of(b'.', &piece)) << from
+        }),
+        len => {
+            to[..len].copy_from_slice(key);
+            dots_in(window(key, 0))
+        }
+    };
+    to[key.len()] = b'.';
+    dots
 }
 
 #[inline(always)]
 fn padded_to_sixteen(key: &[u8]) -> [u8; 16] {
-    let number = match key.len().checked_sub(8) {
-        Some(last) => [0, last]
-            .into_iter()
-            .fold(0, |number, from| number | u128::from(u64::from_le_bytes(*window(key, from))) << (8 * from)),
-        None => read_short(key).into(),
-    };
-    number.to_le_bytes()
+    let eight = |from: usize| u128::from(u64::from_le_bytes(*window(key, from))) << (8 * from);
+    key.len().checked_sub(8).map_or_else(|| read_short(key).into(), |last| eight(0) | eight(last)).to_le_bytes()
 }
 
 #[inline(always)]
 fn dots_in(block: &[u8; BLOCK]) -> u64 {
     [0, 16, 32, 48].into_iter().fold(0, |dots, from| dots | u64::from(positions_of(b'.', window(block, from))) << from)
-}
-
-/// The word of this length at the start of `text`, unless it is long.
-#[inline(always)]
-fn short_word(text: &[u8; 16], len: usize) -> Option<Word> {
-    FIRST_BYTES.get(len).map(|mask| Word::new(len as u8, u128::from_le_bytes(*text) & mask))
-}
-
-/// Cuts a key that lies within the block at `at`, at each bit of `ends`. A long word is passed on as its place.
-#[inline(always)]
-fn cut_block(block: &[u8; PADDING], at: usize, ends: u64, keep: &mut impl FnMut(Result<Word, Range<usize>>)) {
-    ones(ends).fold(0, |start, end| {
-        keep(short_word(window(block, start), end - start).ok_or(at + start..at + end));
-        end + 1
-    });
-}
-
-/// Cuts a key of any length but zero, given the dots of its first block.
-#[inline(always)]
-fn cut_long(text: &[u8], key: Range<usize>, mut dots: u64, keep: &mut impl FnMut(Result<Word, Range<usize>>)) {
-    let (mut start, mut block) = (key.start, key.start);
-    loop {
-        let is_last = key.end - block < BLOCK;
-        if is_last {
-            let end = 1 << (key.end - block);
-            dots = dots & (end - 1) | end;
-        }
-        for end in ones(dots).map(|end| block + end) {
-            keep(short_word(window(text, start), end - start).ok_or(start..end));
-            start = end + 1;
-        }
-        if is_last {
-            return;
-        }
-        block += BLOCK;
-        dots = dots_in(window(text, block));
-    }
 }
 
 #[cfg(test)]
@@ -258,10 +279,13 @@ mod tests {
             let mut word = |text| word_of(text, |text| dictionary.apply(Change::Add, text));
             let expected = keys.each_ref().map(|key| Vec::from_iter(key.split(|&byte| byte == b'.').map(&mut word)));
             let inputs = keys.each_ref().map(|key| Input { key, headers: &[] });
-            let sentences = words.split::<10>(&inputs, &Seed::default(), &dictionary, EVERY_PLACE);
-            for (expected, sentence) in expected.into_iter().zip(sentences) {
-                let found = words.all[sentence.first as usize..][..sentence.count.into()].iter();
-                assert!(found.map(|entry| entry.word).eq(expected), "{len} bytes");
+            let lookup = Lookup { seed: &Seed::default(), dictionary: &dictionary, wanted: EVERY_PLACE };
+            let found = |words: &Words, at: Sentence| words.all[at.first as usize..][..at.count.into()].to_vec();
+            let together = words.split::<10>(&inputs, lookup).map(|sentence| found(&words, sentence));
+            assert!(together == expected, "{len} bytes");
+            for (input, expected) in inputs.into_iter().zip(expected) {
+                let [alone] = words.split(&[input], lookup);
+                assert!(found(&words, alone) == expected, "{len} bytes, alone");
             }
         }
     }

@@ -1,54 +1,84 @@
-//! What a cached answer is filed under.
+//! What a cached answer is filed under, besides its exchange's edition.
 
-use crate::hash::{BLOCK, Seed, pack, window};
+use crate::QueueId;
+use crate::hash::{BLOCK, Seed, for_each_block, pack};
 use crate::matching::Hit;
-use crate::snapshot::ExchangeEntry;
 
-pub(super) const HEAD_WORDS: usize = 6;
-// The lowest byte of the last word, where `pack` leaves a short key's length.
-const LONG_KEY: u64 = 0xff;
+const WORDS: usize = 6;
+// The lowest byte of a key's first cell, where `pack` leaves the length of a short one.
+const LONG: u64 = 0xff;
 const HITS: u64 = 0xfe;
 
-/// A routing key, or a few hits, on one edition of one exchange.
+/// A routing key, or a few hits. Its first cell tells how many cells it has.
 #[derive(Clone, Copy)]
-pub(in crate::snapshot) struct Key<'a> {
-    pub(super) head: [u64; HEAD_WORDS],
-    /// The end of a key that does not fit the head: nothing, or a block at least.
-    pub(super) tail: &'a [u8],
-    pub(super) entry: &'a ExchangeEntry,
-    pub(super) hash: u64,
+pub(in crate::snapshot) enum Key<'a> {
+    Short([u64; WORDS]),
+    /// A block at least.
+    Long(&'a [u8]),
 }
 
 impl<'a> Key<'a> {
-    /// Whether [`of_text`](Self::of_text) gives no tail.
     #[inline(always)]
     pub(super) fn is_short(text: &[u8]) -> bool {
-        text.len() < 8 * HEAD_WORDS
+        text.len() < 8 * WORDS
     }
 
     #[inline(always)]
-    pub(super) fn of_text(entry: &'a ExchangeEntry, text: &'a [u8], seed: &Seed) -> Self {
-        if Self::is_short(text) {
-            return Self::new(entry, pack(text), &[], seed);
+    pub(in crate::snapshot) fn of_text(text: &'a [u8]) -> Self {
+        if !Self::is_short(text) {
+            return Self::Long(text);
         }
-        let mut head = std::array::from_fn(|at| u64::from_le_bytes(*window(text, 8 * at)));
-        head[HEAD_WORDS - 1] = (text.len() as u64) << 8 | LONG_KEY;
-        Self::new(entry, head, &text[(8 * (HEAD_WORDS - 1)).min(text.len() - BLOCK)..], seed)
+        let [a, b, c, d, e, last] = pack(text);
+        Self::Short([last, a, b, c, d, e])
     }
 
-    pub(super) fn of_hits(entry: &'a ExchangeEntry, hits: &[Hit], seed: &Seed) -> Option<Self> {
-        let mut head = std::array::from_fn(|at| hits.get(at).map_or(0, |hit| hit.target.as_queue().to_bits()));
-        head[HEAD_WORDS - 1] = (hits.len() as u64) << 8 | HITS;
-        (hits.len() < HEAD_WORDS).then(|| Self::new(entry, head, &[], seed))
+    /// `None` if there are too many.
+    #[inline]
+    pub(in crate::snapshot) fn of_hits(hits: &[Hit]) -> Option<Self> {
+        let mut words = [(hits.len() as u64) << 8 | HITS; WORDS];
+        words[1..].iter_mut().zip(hits).for_each(|(word, hit)| *word = hit.target.as_queue().to_bits());
+        (hits.len() < WORDS).then_some(Self::Short(words))
     }
 
     #[inline(always)]
-    fn new(entry: &'a ExchangeEntry, head: [u64; HEAD_WORDS], tail: &'a [u8], seed: &Seed) -> Self {
-        let mut words = head;
-        words[2] ^= entry.edition;
-        if !tail.is_empty() {
-            words[4] ^= seed.hash_long(tail);
+    pub(super) fn hash(&self, edition: u64, seed: &Seed) -> u64 {
+        match *self {
+            Self::Short([last, a, b, c, d, e]) => seed.hash_six([a, b, c ^ edition, d, e, last]),
+            Self::Long(text) => seed.hash_long(text, edition),
         }
-        Self { head, tail, entry, hash: seed.hash_six(words) }
+    }
+
+    #[inline(always)]
+    pub(super) fn cells(&self) -> usize {
+        match self {
+            Self::Short(_) => WORDS,
+            Self::Long(text) => 1 + 4 * text.len().div_ceil(BLOCK),
+        }
+    }
+
+    pub(super) fn write(&self, cells: &mut Vec<QueueId>) {
+        match *self {
+            Self::Short(words) => cells.extend(words.map(QueueId::from_bits)),
+            Self::Long(text) => {
+                cells.push(QueueId::from_bits((text.len() as u64) << 8 | LONG));
+                for_each_block(text, |block| cells.extend(block.map(QueueId::from_bits)));
+            }
+        }
+    }
+
+    /// Whether [`write`](Self::write) would give these cells, of which there must be as many as it has.
+    #[inline(always)]
+    pub(super) fn is_in(&self, cells: &[QueueId]) -> bool {
+        let text = match *self {
+            Self::Short(words) => return cells.iter().zip(words).all(|(cell, word)| cell.to_bits() == word),
+            Self::Long(text) => text,
+        };
+        let (mut stored, mut difference) = (cells[1..].as_chunks::<4>().0.iter(), [0; 4]);
+        for_each_block(text, |block| {
+            if let Some(cells) = stored.next() {
+                (0..4).for_each(|at| difference[at] |= cells[at].to_bits() ^ block[at]);
+            }
+        });
+        cells[0].to_bits() == (text.len() as u64) << 8 | LONG && difference == [0; 4]
     }
 }

@@ -11,11 +11,11 @@ pub(super) use key::Key;
 pub(super) use store::Queues;
 
 use self::gauge::Gauge;
-use self::store::Store;
+use self::store::{Address, Store};
 use super::{ExchangeEntry, Snapshot};
-use crate::cpu::out_of_line;
+use crate::cpu::with_wide_instructions;
 use crate::hash::Seed;
-use crate::matching::Hit;
+use crate::matching::{CHUNK, Input};
 use crate::{ExchangeId, QueueId};
 
 /// Longer answers, and longer walks, would crowd out too many others.
@@ -67,32 +67,45 @@ impl Cache {
     }
 
     #[inline(always)]
-    pub(super) fn key<'a>(&self, entry: &'a ExchangeEntry, text: &'a [u8]) -> Key<'a> {
-        Key::of_text(entry, text, &self.seed)
+    fn address<'a>(&self, entry: &ExchangeEntry, key: Key<'a>) -> Address<'a> {
+        Address { key, edition: entry.edition, hash: key.hash(entry.edition, &self.seed) }
     }
 
-    /// `None` if there are too many hits.
-    pub(super) fn key_of_hits<'a>(&self, entry: &'a ExchangeEntry, hits: &[Hit]) -> Option<Key<'a>> {
-        Key::of_hits(entry, hits, &self.seed)
+    /// Whether lookups can expect no cache misses.
+    pub(super) fn is_small(&self) -> bool {
+        self.store.is_small()
     }
 
-    /// Starts loading what [`get`](Self::get) will read for these keys.
-    #[inline(always)]
-    pub(super) fn prefetch(&self, keys: &[Key]) {
-        if !self.store.is_small() {
-            keys.iter().for_each(|key| self.store.prefetch_slot(key));
-            keys.iter().for_each(|key| self.store.prefetch_record(key));
+    /// The hashes of a chunk's keys. Starts loading what will be read for them.
+    pub(super) fn prefetch(&self, entry: &ExchangeEntry, chunk: &[Input]) -> [u64; CHUNK] {
+        let mut hashes = [0; CHUNK];
+        for (input, hash) in chunk.iter().zip(&mut hashes) {
+            *hash = self.address(entry, Key::of_text(input.key)).hash;
+            self.store.prefetch_slot(*hash);
         }
+        chunk.iter().zip(hashes).for_each(|(input, hash)| self.store.prefetch_record(hash, input.key.len()));
+        hashes
     }
 
     /// Finds an answer that holds on this snapshot, and fills `passed`, which must be empty, as its walk did.
+    /// The key's hash may be known from [`prefetch`](Self::prefetch).
     #[inline(always)]
-    pub(super) fn get(&mut self, key: &Key, snapshot: &Snapshot, passed: &mut Vec<ExchangeId>) -> Option<Queues> {
-        let record = self.store.find(key).1?;
+    pub(super) fn get(
+        &mut self,
+        entry: &ExchangeEntry,
+        key: Key, hash: Option<u64>,
+        snapshot: &Snapshot,
+        passed: &mut Vec<ExchangeId>,
+    ) -> Option<Queues> {
+        let address = match hash {
+            Some(hash) => Address { key, edition: entry.edition, hash },
+            None => self.address(entry, key),
+        };
+        let record = self.store.find(&address).1?;
         if record.notes > 0 && !self.retrace(record.first_note, record.notes, snapshot, passed) {
             return None;
         }
-        self.gauges[lane(key.entry)].hit();
+        self.gauges[lane(entry)].hit();
         Some(record.queues)
     }
 
@@ -101,16 +114,15 @@ impl Cache {
     pub(super) fn get_text(
         &mut self,
         entry: &ExchangeEntry,
-        text: &[u8],
+        text: &[u8], hash: Option<u64>,
         snapshot: &Snapshot,
         passed: &mut Vec<ExchangeId>,
     ) -> Option<Queues> {
         // The same lookup twice, so that the one for short keys has nothing in it for long ones.
         if Key::is_short(text) {
-            self.get(&self.key(entry, text), snapshot, passed)
-        } else {
-            out_of_line(|| self.get(&self.key(entry, text), snapshot, passed))
+            return self.get(entry, Key::of_text(text), hash, snapshot, passed);
         }
+        with_wide_instructions(#[inline(always)] move || self.get(entry, Key::Long(text), hash, snapshot, passed))
     }
 
     /// The notes are the last snapshot on which the answer held, then each passed exchange and its edition.
@@ -143,8 +155,8 @@ impl Cache {
     }
 
     /// Reports a miss, with the answer that routing then gave, unless more than the key decided it.
-    pub(super) fn offer(&mut self, key: &Key, queues: Option<&[QueueId]>, snapshot: &Snapshot, passed: &[ExchangeId]) {
-        if !self.gauges[lane(key.entry)].miss(key.entry.cache_worth.max(1)) {
+    pub(super) fn offer(&mut self, entry: &ExchangeEntry, key: Key, queues: Option<&[QueueId]>, snapshot: &Snapshot, passed: &[ExchangeId]) {
+        if !self.gauges[lane(entry)].miss(entry.cache_worth.max(1)) {
             if self.gauges.iter().all(Gauge::is_resting) {
                 (self.store, self.streaks, self.outdated) = Default::default();
             }
@@ -153,11 +165,11 @@ impl Cache {
         let Some(queues) = queues.filter(|queues| queues.len() <= MAX_QUEUES && passed.len() <= MAX_PASSED) else {
             return;
         };
-        self.make_room(key.entry, snapshot);
+        self.make_room(entry, snapshot);
         let entries = passed.iter().filter_map(|&id| snapshot.entry(id));
-        let editions = entries.flat_map(|entry| [entry.id.to_bits(), entry.edition]);
+        let editions = entries.flat_map(|passed| [passed.id.to_bits(), passed.edition]);
         let notes = (!passed.is_empty()).then_some(snapshot.version).into_iter().chain(editions);
-        self.outdated += usize::from(self.store.insert(key, queues, notes));
+        self.outdated += usize::from(self.store.insert(&self.address(entry, key), queues, notes));
     }
 
     /// Starts afresh if the store is full, or mostly holds answers that edits have outdated.

@@ -1,13 +1,12 @@
 //! The cached answers, one after another in a single array, and a hash index of where each starts.
 //!
-//! A record is a [`HEADER`], the queues, the key's tail, and the notes that came with the answer. So a short key
+//! A record is a [`HEADER`], the key, the queues, and the notes that came with the answer. So a short key
 //! and its queues are read from one or two cache lines. The array holds [`QueueId`]s, so that the queues can be
 //! lent as they lie; every other cell is a `u64` in that form.
 
-use super::key::{HEAD_WORDS, Key};
+use super::key::Key;
 use crate::QueueId;
 use crate::cpu::prefetch;
-use crate::hash::{BLOCK, for_each_block};
 use std::num::NonZero;
 
 pub(super) const MAX_KEYS: usize = 1 << 16;
@@ -19,8 +18,16 @@ const VACANT: u32 = 0;
 /// So sparse an index makes the first slot nearly always the last.
 const SLOTS_PER_KEY: usize = 4;
 
-/// The key's head, the exchange's edition, and the number of queues below the number of notes.
-const HEADER: usize = HEAD_WORDS + 2;
+/// The exchange's edition, and the number of queues below the number of notes.
+const HEADER: usize = 2;
+
+/// A key on one edition of an exchange.
+#[derive(Clone, Copy)]
+pub(super) struct Address<'a> {
+    pub(super) key: Key<'a>,
+    pub(super) edition: u64,
+    pub(super) hash: u64,
+}
 
 /// Where a record's queues are.
 #[derive(Clone, Copy)]
@@ -69,25 +76,28 @@ impl Store {
     }
 
     #[inline(always)]
-    pub(super) fn prefetch_slot(&self, key: &Key) {
-        prefetch(self.index.as_ptr().wrapping_add(self.slot(key.hash)));
+    pub(super) fn prefetch_slot(&self, hash: u64) {
+        prefetch(self.index.as_ptr().wrapping_add(self.slot(hash)));
     }
 
     #[inline(always)]
-    pub(super) fn prefetch_record(&self, key: &Key) {
-        let start = self.index.get(self.slot(key.hash)).map_or(0, |slot| slot % (1 << START_BITS)) as usize;
-        let lines = 2 + key.tail.len().min(192).div_ceil(64);
-        (0..lines).for_each(|line| prefetch(self.cells.as_ptr().wrapping_add(start + 8 * line)));
+    pub(super) fn prefetch_record(&self, hash: u64, key_bytes: usize) {
+        let start = self.index.get(self.slot(hash)).map_or(0, |slot| slot % (1 << START_BITS)) as usize;
+        let line = |number: usize| prefetch(self.cells.as_ptr().wrapping_add(start + 8 * number));
+        (0..2).for_each(line);
+        if key_bytes > 64 {
+            (2..4).for_each(line);
+        }
     }
 
     /// The key's slot in the index and its record, or else the slot that it would take.
     #[inline(always)]
-    pub(super) fn find(&self, key: &Key) -> (usize, Option<Record>) {
-        let mut at = self.slot(key.hash);
+    pub(super) fn find(&self, address: &Address) -> (usize, Option<Record>) {
+        let mut at = self.slot(address.hash);
         while let Some(&slot) = self.index.get(at) {
-            let start = slot ^ tag(key.hash);
+            let start = slot ^ tag(address.hash);
             if start < 1 << START_BITS
-                && let Some(record) = self.record_if_of(key, start as usize)
+                && let Some(record) = self.record_if_of(address, start as usize)
             {
                 return (at, Some(record));
             }
@@ -100,23 +110,15 @@ impl Store {
     }
 
     #[inline(always)]
-    fn record_if_of(&self, key: &Key, start: usize) -> Option<Record> {
-        let [head @ .., edition, counts] = self.cells.get(start..start + HEADER)?.first_chunk::<HEADER>()?;
-        if difference(head, &key.head) | (edition.to_bits() ^ key.entry.edition) != 0 {
+    fn record_if_of(&self, address: &Address, start: usize) -> Option<Record> {
+        let first_queue = start + HEADER + address.key.cells();
+        let ([edition, counts], key) = self.cells.get(start..first_queue)?.split_first_chunk::<HEADER>()?;
+        if edition.to_bits() != address.edition || !address.key.is_in(key) {
             return None;
         }
-        let queues = Queues { start: NonZero::new((start + HEADER) as u32)?, len: counts.index };
-        let mut first_note = start + HEADER + queues.len as usize;
-        if !key.tail.is_empty() {
-            // Equal heads mean equal lengths.
-            let (mut stored, mut differences) = (self.cells[first_note..].as_chunks::<4>().0.iter(), 0);
-            for_each_block(key.tail, |block| differences |= stored.next().map_or(1, |cells| difference(cells, &block)));
-            if differences != 0 {
-                return None;
-            }
-            first_note += 4 * key.tail.len().div_ceil(BLOCK);
-        }
-        Some(Record { queues, first_note, notes: counts.generation as usize })
+        let (len, notes) = (counts.to_bits() as u32, (counts.to_bits() >> 32) as usize);
+        let queues = Queues { start: NonZero::new(first_queue as u32)?, len };
+        Some(Record { queues, first_note: first_queue + len as usize, notes })
     }
 
     #[inline(always)]
@@ -142,23 +144,20 @@ impl Store {
     }
 
     /// Adds a record to a store that is not full. Returns whether it replaces an older one.
-    pub(super) fn insert(&mut self, key: &Key, queues: &[QueueId], notes: impl Iterator<Item = u64>) -> bool {
+    pub(super) fn insert(&mut self, address: &Address, queues: &[QueueId], notes: impl Iterator<Item = u64>) -> bool {
         if self.index.len() < SLOTS_PER_KEY * (self.len() + 1) {
             self.grow();
         }
-        let ((at, older), start) = (self.find(key), self.cells.len());
-        self.index[at] = tag(key.hash) | start as u32;
-        self.filed.push((key.hash, start as u32));
+        let ((at, older), start) = (self.find(address), self.cells.len());
+        self.index[at] = tag(address.hash) | start as u32;
+        self.filed.push((address.hash, start as u32));
 
-        self.cells.extend(key.head.map(QueueId::from_bits));
-        self.cells.extend([key.entry.edition, queues.len() as u64].map(QueueId::from_bits));
+        self.cells.extend([address.edition, 0].map(QueueId::from_bits));
+        address.key.write(&mut self.cells);
         self.cells.extend_from_slice(queues);
-        if !key.tail.is_empty() {
-            for_each_block(key.tail, |block| self.cells.extend(block.map(QueueId::from_bits)));
-        }
         let first_note = self.cells.len();
         self.cells.extend(notes.map(QueueId::from_bits));
-        self.cells[start + HEADER - 1].generation = (self.cells.len() - first_note) as u32;
+        self.cells[start + 1] = QueueId::from_bits(((self.cells.len() - first_note) as u64) << 32 | queues.len() as u64);
         older.is_some()
     }
 
@@ -184,10 +183,4 @@ impl Store {
         self.cells.clear();
         self.filed.clear();
     }
-}
-
-/// Zero if the cells hold the words.
-#[inline(always)]
-fn difference<const N: usize>(cells: &[QueueId; N], words: &[u64; N]) -> u64 {
-    cells.iter().zip(words).fold(0, |difference, (cell, word)| difference | (cell.to_bits() ^ word))
 }
