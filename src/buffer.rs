@@ -19,7 +19,7 @@ impl<T: Default> Filler for T {
 
 impl Filler for crate::QueueId {
     fn filler() -> Self {
-        Self { index: 0, generation: 0 }
+        Self::from_bits(0)
     }
 }
 

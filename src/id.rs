@@ -1,5 +1,7 @@
 //! Handles to exchanges and queues.
 
+use std::cmp::Ordering;
+use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// A number above zero that this process has not had before.
@@ -13,34 +15,62 @@ macro_rules! id {
         $(#[$doc])*
         ///
         /// An id means something only to the router or engine that issued it.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[repr(C, align(8))]
-        pub struct $name {
-            pub(crate) index: u32,
-            pub(crate) generation: u32,
-        }
+        // One word, so that a loop over a slice of them is vectorised: the generation above the index.
+        #[derive(Clone, Copy, PartialEq, Eq, Hash)]
+        pub struct $name(u64);
 
         impl $name {
-            /// A small number to index an array with. After a deletion, the next declaration may reuse it.
+            /// A small number to index an array with. After a deletion, the next declaration may reuse it, so the
+            /// index alone does not tell whose it is. [`QueueMap`](crate::QueueMap) takes care of that.
             #[inline]
             pub fn index(self) -> usize {
-                self.index as usize
+                self.slot() as usize
             }
 
             /// Tells apart the successive holders of one [`index`](Self::index).
             #[inline]
             pub fn generation(self) -> u32 {
-                self.generation
+                (self.0 >> 32) as u32
+            }
+
+            #[inline(always)]
+            pub(crate) fn new(index: u32, generation: u32) -> Self {
+                Self(u64::from(generation) << 32 | u64::from(index))
+            }
+
+            /// The index as it is stored.
+            #[inline(always)]
+            pub(crate) fn slot(self) -> u32 {
+                self.0 as u32
             }
 
             #[inline(always)]
             pub(crate) fn to_bits(self) -> u64 {
-                u64::from(self.generation) << 32 | u64::from(self.index)
+                self.0
             }
 
             #[inline(always)]
             pub(crate) const fn from_bits(bits: u64) -> Self {
-                Self { index: bits as u32, generation: (bits >> 32) as u32 }
+                Self(bits)
+            }
+        }
+
+        impl Ord for $name {
+            fn cmp(&self, other: &Self) -> Ordering {
+                (self.slot(), self.generation()).cmp(&(other.slot(), other.generation()))
+            }
+        }
+
+        impl PartialOrd for $name {
+            fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+                Some(self.cmp(other))
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                let (index, generation) = (self.index(), self.generation());
+                f.debug_struct(stringify!($name)).field("index", &index).field("generation", &generation).finish()
             }
         }
     };

@@ -53,7 +53,7 @@ impl Target {
 
     #[inline(always)]
     pub(crate) fn as_exchange(self) -> ExchangeId {
-        ExchangeId { index: self.slot() & !EXCHANGE, generation: (self.0 >> 32) as u32 }
+        ExchangeId::new(self.slot() & !EXCHANGE, (self.0 >> 32) as u32)
     }
 
     /// Never zero, as a table's keys must be.
@@ -75,7 +75,7 @@ impl From<QueueId> for Target {
 
 impl From<ExchangeId> for Target {
     fn from(exchange: ExchangeId) -> Self {
-        Self::new(exchange.index | EXCHANGE, exchange.generation)
+        Self::new(exchange.slot() | EXCHANGE, exchange.generation())
     }
 }
 

@@ -112,7 +112,7 @@ impl Edit<'_> {
     pub fn delete_exchange_if_unused(&mut self, name: &str) -> Result<()> {
         let name = meant(name, &self.draft.exchange_names);
         rules::check_not_reserved(&name)?;
-        match self.draft.exchange_id(&name).and_then(|id| self.editor.ledger.first_from(id.index)) {
+        match self.draft.exchange_id(&name).and_then(|id| self.editor.ledger.first_from(id.slot())) {
             Some(_) => Err(TopologyError::InUse(name.into())),
             None => self.delete_exchange(&name),
         }
@@ -134,7 +134,7 @@ impl Edit<'_> {
         let entry = self.draft.entry_named(&exchange).ok_or_else(|| TopologyError::UnknownExchange(exchange.into()))?;
         if entry.declared.policy_alternate.as_deref() != alternate {
             self.events.push(Event::AlternateChanged(entry.id));
-            update_exchange(entry.id.index, &mut self.draft, |entry| {
+            update_exchange(entry.id.slot(), &mut self.draft, |entry| {
                 Arc::make_mut(&mut entry.declared).policy_alternate = alternate.map(String::from);
             });
         }
@@ -177,7 +177,7 @@ impl Edit<'_> {
 
     pub(super) fn create_exchange(&mut self, name: &str, options: ExchangeOptions) -> ExchangeId {
         let draft = Arc::make_mut(&mut self.draft);
-        let id = ExchangeId { index: draft.exchanges.first_vacant() as u32, generation: self.editor.next_generation() };
+        let id = ExchangeId::new(draft.exchanges.first_vacant() as u32, self.editor.next_generation());
         let matcher = Matcher::new(&options.kind, &options.arguments);
         draft.plugin_count += usize::from(matches!(options.kind, ExchangeKind::Plugin(_)));
         let declared = Arc::new(Exchange { name: name.into(), options, policy_alternate: None });
@@ -200,7 +200,7 @@ impl Edit<'_> {
             return Err(TopologyError::NoCapacity(name.to_string()));
         }
         let draft = Arc::make_mut(&mut self.draft);
-        let id = QueueId { index: draft.queues.first_vacant() as u32, generation: self.editor.next_generation() };
+        let id = QueueId::new(draft.queues.first_vacant() as u32, self.editor.next_generation());
         draft.queue_names.set(name.as_bytes(), Some(id.into()));
         draft.queues.set(id.index(), Some(Arc::new(QueueEntry { id, declared: queue, settings })));
         self.events.push(Event::QueueDeclared(id));
@@ -222,7 +222,7 @@ impl Edit<'_> {
             queue(link.destination).map(Target::from)
         };
         match (exchange(link.source), target) {
-            (Ok(source), Ok(target)) => Ok((Ends { source: source.index, destination: target.slot() }, target)),
+            (Ok(source), Ok(target)) => Ok((Ends { source: source.slot(), destination: target.slot() }, target)),
             // Unbinding forgives a missing end, but never the default exchange.
             (_, Err(error @ TopologyError::DefaultExchange)) | (Err(error), _) | (_, Err(error)) => Err(error),
         }
@@ -264,7 +264,7 @@ impl Edit<'_> {
         });
         Arc::make_mut(&mut self.draft).binding_count -= 1;
         self.events.push(Event::Unbound(line.ends.source, target));
-        auto_delete.filter(|source| self.editor.ledger.first_from(source.index).is_none())
+        auto_delete.filter(|source| self.editor.ledger.first_from(source.slot()).is_none())
     }
 
     fn cut_all_to(&mut self, target: Target, abandoned: &mut Vec<ExchangeId>) {
@@ -292,7 +292,7 @@ impl Edit<'_> {
             let Some(entry) = draft.exchanges.set(id.index(), None) else { continue };
             draft.exchange_names.set(entry.declared.name.as_bytes(), None);
             draft.plugin_count -= usize::from(matches!(entry.declared.options.kind, ExchangeKind::Plugin(_)));
-            while let Some(line) = self.editor.ledger.first_from(id.index) {
+            while let Some(line) = self.editor.ledger.first_from(id.slot()) {
                 self.editor.ledger.remove(line);
                 draft.binding_count -= 1;
             }

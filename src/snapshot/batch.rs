@@ -75,7 +75,7 @@ impl Snapshot {
         scratch.routes.clear();
         let (mut exchange, mut chunk) = (ExchangeId::from_bits(0), ArrayVec::<_, CHUNK>::new());
         for query in queries {
-            if query.exchange.to_bits() != exchange.to_bits() || chunk.is_full() {
+            if query.exchange != exchange || chunk.is_full() {
                 self.route_chunk(exchange, &chunk, scratch);
                 chunk.clear();
                 exchange = query.exchange;
@@ -100,7 +100,7 @@ impl Snapshot {
             }
         };
         let suits_chunks = chunk.len() >= LEAST_CHUNK && !entry.needs_walk;
-let is_plain = || suits_chunks && chunk.iter().all(|input| is_ordinary(input.key, input.headers));
+        let is_plain = || suits_chunks && chunk.iter().all(|input| is_ordinary(input.key, input.headers));
         let unfinished = match entry.matcher.index() {
             _ if let Some(keys) = self.exact_keys(entry).filter(|_| is_plain()) => {
                 look_up_keys(keys, chunk, entry.has_alternate, routes)
@@ -155,16 +155,26 @@ let is_plain = || suits_chunks && chunk.iter().all(|input| is_ordinary(input.key
 
     /// Routes ordinary messages through the cache.
     fn recall_each(&self, entry: &ExchangeEntry, chunk: &[Input], work: &mut Work, routes: &mut Routes) {
-                if work.recent.is_small() {
-            return self.route_each(entry, chunk, work, routes, |_, input, work| self.recall(entry, input.key, None, work));
+        if work.recent.is_small() {
+            return self
+                .route_each(entry, chunk, work, routes, |_, input, work| self.recall(entry, input.key, None, work));
         }
         let hashes = work.recent.prefetch(entry, chunk);
-        self.route_each(entry, chunk, work, routes, |at, input, work| self.recall(entry, input.key, Some(hashes[at % CHUNK]), work));
+        self.route_each(entry, chunk, work, routes, |at, input, work| {
+            self.recall(entry, input.key, Some(hashes[at % CHUNK]), work)
+        });
     }
 
     /// Turns hits into answers, for each message of the last chunk that has a bit in `unfinished`.
     #[inline(never)]
-    fn settle_each(&self, entry: &ExchangeEntry, chunk: &[Input], unfinished: u64, work: &mut Work, routes: &mut Routes) {
+    fn settle_each(
+        &self,
+        entry: &ExchangeEntry,
+        chunk: &[Input],
+        unfinished: u64,
+        work: &mut Work,
+        routes: &mut Routes,
+    ) {
         let first = routes.len() - chunk.len();
         for at in ones(unfinished) {
             let Span { start, end } = routes.spans[first + at];
@@ -210,13 +220,17 @@ fn sort_hits(messages: usize, hits: &[Hit], has_alternate: bool, routes: &mut Ro
 fn look_up_keys(keys: &Direct, chunk: &[Input], has_alternate: bool, routes: &mut Routes) -> u64 {
     let (first, mut unfinished) = (routes.queues.len(), 0);
     let (mut hits, mut spans) = ([Target::default().as_queue(); CHUNK], [Span::default(); CHUNK]);
-    keys.get_each::<CHUNK>(chunk.iter().map(|input| input.key), #[inline(always)] |message, target, found| {
-        hits[message % CHUNK] = target.as_queue();
-        spans[message % CHUNK] = Span { start: first + message, end: first + message + usize::from(found) };
-        if select_unpredictable(found, !target.is_queue(), has_alternate) {
-            unfinished |= 1 << message;
-        }
-    });
+    keys.get_each::<CHUNK>(
+        chunk.iter().map(|input| input.key),
+        #[inline(always)]
+        |message, target, found| {
+            hits[message % CHUNK] = target.as_queue();
+            spans[message % CHUNK] = Span { start: first + message, end: first + message + usize::from(found) };
+            if select_unpredictable(found, !target.is_queue(), has_alternate) {
+                unfinished |= 1 << message;
+            }
+        },
+    );
     routes.queues.extend_from_slice(&hits[..chunk.len()]);
     routes.spans.extend_from_slice(&spans[..chunk.len()]);
     unfinished

@@ -33,7 +33,7 @@ impl ExchangeEntry {
             has_alternate: false,
             delays_to_alternate: false,
             cache_worth: 0,
-needs_walk: false,
+            needs_walk: false,
         };
         entry.change(|_| ());
         entry
@@ -54,6 +54,6 @@ needs_walk: false,
 
     #[inline]
     pub(crate) fn is_default(&self) -> bool {
-        self.id.index == 0
+        self.id.slot() == 0
     }
 }

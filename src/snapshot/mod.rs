@@ -122,7 +122,7 @@ impl Snapshot {
 
     #[inline(always)]
     pub(crate) fn entry(&self, id: ExchangeId) -> Option<&ExchangeEntry> {
-        self.exchanges.get(id.index()).map(|entry| &**entry).filter(|entry| entry.id.to_bits() == id.to_bits())
+        self.exchanges.get(id.index()).map(|entry| &**entry).filter(|entry| entry.id == id)
     }
 
     #[inline(always)]

@@ -102,7 +102,13 @@ impl Snapshot {
 
     /// The cached answer for an ordinary message. The key's hash may be known.
     #[inline(always)]
-    pub(super) fn recall<'t>(&self, entry: &ExchangeEntry, key: &[u8], hash: Option<u64>, work: &mut Work) -> Option<Ready<'t>> {
+    pub(super) fn recall<'t>(
+        &self,
+        entry: &ExchangeEntry,
+        key: &[u8],
+        hash: Option<u64>,
+        work: &mut Work,
+    ) -> Option<Ready<'t>> {
         work.recent.get_text(entry, key, hash, self, &mut work.walk.passed).map(Ready::Cached)
     }
 

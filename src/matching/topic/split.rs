@@ -111,11 +111,7 @@ impl Words {
 
     /// Replaces the words with those of up to `N` keys. The empty key has none.
     #[inline(always)]
-    pub(super) fn split<const N: usize>(
-        &mut self,
-        inputs: &[Input],
-        lookup: Lookup,
-    ) -> [Sentence; N] {
+    pub(super) fn split<const N: usize>(&mut self, inputs: &[Input], lookup: Lookup) -> [Sentence; N] {
         let (mut first_dots, mut at) = ([0; N], 0);
         for (number, Input { key, .. }) in inputs.iter().enumerate() {
             if self.text.len() < at + key.len() + PADDING {

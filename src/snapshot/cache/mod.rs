@@ -93,7 +93,8 @@ impl Cache {
     pub(super) fn get(
         &mut self,
         entry: &ExchangeEntry,
-        key: Key, hash: Option<u64>,
+        key: Key,
+        hash: Option<u64>,
         snapshot: &Snapshot,
         passed: &mut Vec<ExchangeId>,
     ) -> Option<Queues> {
@@ -114,7 +115,8 @@ impl Cache {
     pub(super) fn get_text(
         &mut self,
         entry: &ExchangeEntry,
-        text: &[u8], hash: Option<u64>,
+        text: &[u8],
+        hash: Option<u64>,
         snapshot: &Snapshot,
         passed: &mut Vec<ExchangeId>,
     ) -> Option<Queues> {
@@ -122,7 +124,10 @@ impl Cache {
         if Key::is_short(text) {
             return self.get(entry, Key::of_text(text), hash, snapshot, passed);
         }
-        with_wide_instructions(#[inline(always)] move || self.get(entry, Key::Long(text), hash, snapshot, passed))
+        with_wide_instructions(
+            #[inline(always)]
+            move || self.get(entry, Key::Long(text), hash, snapshot, passed),
+        )
     }
 
     /// The notes are the last snapshot on which the answer held, then each passed exchange and its edition.
@@ -155,7 +160,14 @@ impl Cache {
     }
 
     /// Reports a miss, with the answer that routing then gave, unless more than the key decided it.
-    pub(super) fn offer(&mut self, entry: &ExchangeEntry, key: Key, queues: Option<&[QueueId]>, snapshot: &Snapshot, passed: &[ExchangeId]) {
+    pub(super) fn offer(
+        &mut self,
+        entry: &ExchangeEntry,
+        key: Key,
+        queues: Option<&[QueueId]>,
+        snapshot: &Snapshot,
+        passed: &[ExchangeId],
+    ) {
         if !self.gauges[lane(entry)].miss(entry.cache_worth.max(1)) {
             if self.gauges.iter().all(Gauge::is_resting) {
                 (self.store, self.streaks, self.outdated) = Default::default();

@@ -157,7 +157,8 @@ impl Store {
         self.cells.extend_from_slice(queues);
         let first_note = self.cells.len();
         self.cells.extend(notes.map(QueueId::from_bits));
-        self.cells[start + 1] = QueueId::from_bits(((self.cells.len() - first_note) as u64) << 32 | queues.len() as u64);
+        self.cells[start + 1] =
+            QueueId::from_bits(((self.cells.len() - first_note) as u64) << 32 | queues.len() as u64);
         older.is_some()
     }
 
