@@ -94,7 +94,10 @@ mod x86 {
 #[cfg(any(test, not(all(target_arch = "x86_64", not(leveret_portable)))))]
 #[cfg_attr(test, allow(dead_code))]
 pub(crate) mod portable {
-    pub(crate) use super::out_of_line as with_wide_instructions;
+    #[inline(always)]
+    pub(crate) fn with_wide_instructions<R>(work: impl FnOnce() -> R) -> R {
+        super::out_of_line(work)
+    }
 
     #[inline(always)]
     pub(crate) fn positions_of(wanted: u8, bytes: &[u8; 16]) -> u32 {

@@ -53,6 +53,7 @@ mod headers;
 mod id;
 mod matching;
 mod persistent;
+mod queue_map;
 mod router;
 mod settings;
 mod snapshot;
@@ -70,6 +71,7 @@ pub use headers::Headers;
 pub use id::{ExchangeId, ExchangeRef, QueueId};
 pub use limits::LimitError;
 pub use matching::{HeaderTests, MatchMode};
+pub use queue_map::QueueMap;
 pub use router::{Edit, Reader, Router};
 pub use settings::{ApplyTo, Origin, Overflow, Policy, QueueOptions, QueueSettings, QueueType, Setting, Standing};
 pub use snapshot::{DeadLetter, DeadLetterError, Death, DeathReason, Dying};
@@ -77,6 +79,10 @@ pub use snapshot::{Hop, Query, Routes, Scratch, Snapshot, is_delayed, routing_ke
 pub use sync::Wait;
 pub use topology::{Binding, Destination, Exchange, ExchangeKind, ExchangeOptions, Queue, Topology};
 pub use value::{Header, Value};
+
+// Some unit tests share their code with the integration tests, which know the crate by this name.
+#[cfg(test)]
+extern crate self as leveret;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -3,6 +3,7 @@
 //! All of this is single-threaded code on [persistent](crate::persistent) tables. It knows nothing of other
 //! exchanges, and it does not check that a binding is new or that one being removed exists.
 
+mod alone;
 pub(crate) mod consistent_hash;
 mod direct;
 mod fanout;

@@ -131,7 +131,7 @@ impl<V: Copy + Default> TextMap<V> {
     ) {
         if self.fits_cache() {
             for (number, text) in texts.enumerate() {
-                let (value, found) = self.probe(text);
+                let (value, found) = self.probe_any(text);
                 report(number, value, found);
             }
             return;

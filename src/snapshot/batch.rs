@@ -8,7 +8,7 @@ use super::admit::is_ordinary;
 use super::routes::Span;
 use super::single::{Ready, Work};
 use super::{ExchangeEntry, Routes, Scratch, Snapshot};
-use crate::cpu::ones;
+use crate::cpu::{ones, with_wide_instructions};
 use crate::matching::{CHUNK, Direct, Hit, Index, Input, Target};
 use crate::{ExchangeId, Header};
 use arrayvec::ArrayVec;
@@ -220,15 +220,20 @@ fn sort_hits(messages: usize, hits: &[Hit], has_alternate: bool, routes: &mut Ro
 fn look_up_keys(keys: &Direct, chunk: &[Input], has_alternate: bool, routes: &mut Routes) -> u64 {
     let (first, mut unfinished) = (routes.queues.len(), 0);
     let (mut hits, mut spans) = ([Target::default().as_queue(); CHUNK], [Span::default(); CHUNK]);
-    keys.get_each::<CHUNK>(
-        chunk.iter().map(|input| input.key),
+    with_wide_instructions(
         #[inline(always)]
-        |message, target, found| {
-            hits[message % CHUNK] = target.as_queue();
-            spans[message % CHUNK] = Span { start: first + message, end: first + message + usize::from(found) };
-            if select_unpredictable(found, !target.is_queue(), has_alternate) {
-                unfinished |= 1 << message;
-            }
+        || {
+            keys.get_each::<CHUNK>(
+                chunk.iter().map(|input| input.key),
+                #[inline(always)]
+                |message, target, found| {
+                    hits[message % CHUNK] = target.as_queue();
+                    spans[message % CHUNK] = Span { start: first + message, end: first + message + usize::from(found) };
+                    if select_unpredictable(found, !target.is_queue(), has_alternate) {
+                        unfinished |= 1 << message;
+                    }
+                },
+            )
         },
     );
     routes.queues.extend_from_slice(&hits[..chunk.len()]);

@@ -9,6 +9,8 @@ mod repeats;
 mod routes;
 mod scratch;
 mod single;
+#[cfg(test)]
+mod tests;
 mod trace;
 mod walk;
 

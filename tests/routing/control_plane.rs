@@ -7,7 +7,7 @@ use leveret::{
     TopologyError, Value,
 };
 
-use crate::generate::KINDS;
+use crate::shared::generate::KINDS;
 use crate::{load, queues, route};
 
 /// A router with the exchange `x` and the queues `q` and `r`.

@@ -3,12 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use leveret::Headers;
 use leveret::definitions::Definitions;
-use leveret::{Headers, Query, Scratch};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Answer, answer, load, route};
+use crate::shared::{model, paths::Paths};
+use crate::{Answer, load, route};
 
 #[derive(Debug, Deserialize)]
 struct Publish {
@@ -45,7 +46,7 @@ fn lines<T: DeserializeOwned>(path: PathBuf) -> Vec<T> {
     fs::read_to_string(path).unwrap().lines().map(|line| serde_json_lenient::from_str(line).unwrap()).collect()
 }
 
-/// Routes a case's messages singly, through a reader and in a batch. Returns how many there were.
+/// Routes a case's messages by every path. Returns how many there were.
 fn check(case: &Path, definitions: &Definitions) -> usize {
     let publishes: Vec<Publish> = lines(case.join("messages.jsonl"));
     let outcomes: Vec<Outcome> = lines(case.join("expected.jsonl"));
@@ -53,26 +54,15 @@ fn check(case: &Path, definitions: &Definitions) -> usize {
     let mut pending: Vec<_> = publishes.iter().zip(outcomes).collect();
 
     for (vhost, topology) in &definitions.vhosts {
-        let router = load(topology);
-        let (snapshot, mut reader) = (router.snapshot(), router.reader());
-        let (mut queries, mut batched) = (Vec::new(), Vec::new());
+        let (router, mut cases) = (load(topology), Vec::new());
         let in_vhost = pending.extract_if(.., |(publish, _)| publish.vhost.as_deref().unwrap_or("/") == vhost);
         for (publish @ Publish { exchange, routing_key, headers, .. }, expected) in in_vhost {
-            let single = route(&snapshot, exchange, routing_key, headers);
+            let single = route(&router.snapshot(), exchange, routing_key, headers);
             assert_eq!(Outcome::from(single.clone()), expected, "{case:?}: {publish:?}");
-            let read = reader.route(&**exchange, routing_key, headers);
-            assert_eq!(answer(&snapshot, read.as_deref()), single, "{case:?}, by reader: {publish:?}");
-            if let Some(id) = snapshot.exchange_id(exchange) {
-                queries.push(Query::new(id, routing_key, headers));
-                batched.push((publish, single));
-            }
+            let (exchange, key, headers) = (exchange.clone(), routing_key.clone(), headers.clone());
+            cases.push((model::Publish { exchange, key, headers }, single));
         }
-        let mut scratch = Scratch::new();
-        let routes = snapshot.route_batch(queries, &mut scratch);
-        assert_eq!(routes.len(), batched.len());
-        for (routed, (publish, single)) in routes.iter().zip(batched) {
-            assert_eq!(answer(&snapshot, routed), single, "{case:?}, batched: {publish:?}");
-        }
+        Paths::new(&router).check(&format!("{case:?}"), &cases);
     }
     for (publish, expected) in pending {
         assert_eq!(expected, Outcome::Error("not_found".to_owned()), "{case:?}, unknown vhost: {publish:?}");

@@ -7,8 +7,8 @@ use leveret::{ExchangeKind, Router};
 use rand::prelude::*;
 
 use crate::corpus::cases;
-use crate::model::{topic_matches, words};
 use crate::mutate::{mutate, rounds};
+use crate::shared::model::{topic_matches, words};
 use crate::{load, route};
 
 #[test]

@@ -1,31 +1,23 @@
 //! The routing layer and definitions files, through the public API.
 
+mod cliffs;
 mod control_plane;
 mod corpus;
 mod dead_letters;
 mod definitions;
 mod exports;
 mod fuzz;
-mod generate;
 mod import;
-mod model;
 #[path = "../support/mutate.rs"]
 mod mutate;
 mod properties;
+mod queue_map;
 mod regressions;
 mod settings;
+mod shared;
 
-use leveret::{Header, QueueId, RouteError, Router, Scratch, Snapshot, Topology};
-
-/// The sorted names of the queues that get a message, or the code of its refusal.
-type Answer = Result<Vec<String>, &'static str>;
-
-fn answer(snapshot: &Snapshot, routed: Result<&[QueueId], &RouteError>) -> Answer {
-    let name = |&id| snapshot.queue_name(id).expect("routed to a queue that exists").to_owned();
-    let mut names: Vec<_> = routed.map_err(RouteError::code)?.iter().map(name).collect();
-    names.sort();
-    Ok(names)
-}
+use leveret::{Header, Router, Scratch, Snapshot, Topology};
+use shared::{Answer, answer};
 
 fn route(snapshot: &Snapshot, exchange: &str, key: &str, headers: &[Header<'_>]) -> Answer {
     answer(snapshot, snapshot.route(exchange, key, headers, &mut Scratch::new()).as_deref())

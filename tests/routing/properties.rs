@@ -1,127 +1,24 @@
-//! Random topologies and edit sequences against the model. `LEVERET_SEEDS=n` runs n times as many.
+//! The table of cases, and random topologies and edits against the model, on every path.
 
 use leveret::definitions::Definitions;
-use leveret::{
-    Binding, Edit, ExchangeKind, ExchangeOptions, Headers, Query, Reader, Router, Scratch, Snapshot, TopologyError,
-};
+use leveret::{Binding, ExchangeKind, ExchangeOptions, Headers, Router};
 use rand::prelude::*;
 
-use crate::generate::{EXCHANGES, Generator, KINDS};
-use crate::model::{Change, Model, Publish};
-use crate::{Answer, answer, load, queues};
+use crate::shared::generate::{Generator, KINDS};
+use crate::shared::model::{Change, Publish};
+use crate::shared::paths::check_snapshot;
+use crate::shared::twins::{Twins, grow_and_shrink, seeds};
+use crate::{answer, load, queues, shared};
 
-fn seeds(count: u64) -> std::ops::Range<u64> {
-    0..count * std::env::var("LEVERET_SEEDS").map_or(1, |factor| factor.parse().unwrap())
+#[test]
+fn the_table_of_cases_holds() {
+    shared::cases::check_all();
 }
 
-fn apply(edit: &mut Edit, change: &Change) -> Result<(), TopologyError> {
-    match change {
-        Change::DeclareExchange(name, options) => edit.declare_exchange(name, options.clone()).map(drop),
-        Change::DeclareQueue(name) => edit.declare_queue(name).map(drop),
-        Change::Bind(binding) => edit.add_binding(binding).map(drop),
-        Change::Unbind(binding) => edit.remove_binding(binding).map(drop),
-        Change::DeleteExchange(name) => edit.delete_exchange(name).map(drop),
-        Change::DeleteExchangeIfUnused(name) => edit.delete_exchange_if_unused(name).map(drop),
-        Change::DeleteQueue(name) => edit.delete_queue(name).map(drop),
-        Change::SetPolicyAlternate(name, alternate) => edit.set_policy_alternate(name, alternate.as_deref()),
-    }
-}
-
-/// A router and the model, changed in step. One reader lives throughout, so that what it has cached matters.
-struct Twins {
-    seed: u64,
-    generator: Generator,
-    model: Model,
-    router: Router,
-    reader: Reader,
-}
-
-impl Twins {
-    fn new(seed: u64, generator: Generator) -> Self {
-        let router = Router::new();
-        let mut twins = Self { seed, generator, model: Model::default(), reader: router.reader(), router };
-        let queues: Vec<_> = (0..twins.generator.queues).map(|n| Change::DeclareQueue(format!("q{n}"))).collect();
-        twins.commit(&queues);
-        twins
-    }
-
-    fn random(seed: u64, changes: usize) -> Self {
-        let mut twins = Self::new(seed, Generator::new(seed));
-        for index in 0..EXCHANGES {
-            let options = twins.generator.options();
-            twins.commit(&[Change::DeclareExchange(format!("e{index}"), options)]);
-        }
-        for _ in 0..changes {
-            twins.commit_random(1);
-        }
-        twins
-    }
-
-    fn commit(&mut self, changes: &[Change]) {
-        let mut model = self.model.clone();
-        let accepted = changes.iter().all(|change| model.apply(change));
-        let result = self.router.edit(|edit| changes.iter().try_for_each(|change| apply(edit, change)));
-        assert_eq!(result.is_ok(), accepted, "seed {}: {result:?} for {changes:?}", self.seed);
-        if accepted {
-            self.model = model;
-        }
-        assert_eq!(self.router.snapshot().binding_count(), self.model.bindings.len(), "seed {}", self.seed);
-    }
-
-    fn commit_random(&mut self, count: usize) {
-        let changes: Vec<_> = (0..count).map(|_| self.generator.change(&self.model)).collect();
-        self.commit(&changes);
-    }
-
-    fn publishes(&mut self, count: usize) -> Vec<Publish> {
-        (0..count).map(|_| self.generator.publish(&self.model.bindings)).collect()
-    }
-
-    fn expect(&self, publishes: &[Publish]) -> Vec<(Publish, Answer)> {
-        publishes.iter().map(|publish| (publish.clone(), self.model.route(publish))).collect()
-    }
-
-    fn check_routing(&mut self, publishes: &[Publish], passes: usize) {
-        let (seed, snapshot, cases) = (self.seed, self.router.snapshot(), self.expect(publishes));
-        check_snapshot(seed, &snapshot, &cases);
-        let known: Vec<_> =
-            cases.iter().filter_map(|case| Some((snapshot.exchange_id(&case.0.exchange)?, case))).collect();
-        for _ in 0..passes {
-            for &(id, (publish, expected)) in &known {
-                let routed = self.reader.route(id, &publish.key, &publish.headers);
-                assert_eq!(&answer(&snapshot, routed.as_deref()), expected, "seed {seed}, by reader: {publish:?}");
-            }
-            let queries = known.iter().map(|&(id, (publish, _))| Query::new(id, &publish.key, &publish.headers));
-            let routes = self.reader.route_batch(queries);
-            assert_eq!(routes.len(), known.len());
-            for (routed, (_, (publish, expected))) in routes.iter().zip(&known) {
-                assert_eq!(&answer(&snapshot, routed), expected, "seed {seed}, batched: {publish:?}");
-            }
-        }
-    }
-
-    fn check_listing(&self) {
-        fn sorted(bindings: &[Binding]) -> Vec<impl Ord + std::fmt::Debug> {
-            let mut rows: Vec<_> =
-                bindings.iter().map(|b| (&b.source, &b.destination, &b.key, b.arguments.to_vec())).collect();
-            rows.iter_mut().for_each(|row| row.3.sort());
-            rows.sort();
-            rows
-        }
-        let topology = self.router.topology();
-        assert_eq!(sorted(&topology.bindings), sorted(&self.model.bindings), "seed {}", self.seed);
-        let declared = topology.exchanges.iter().filter(|exchange| !exchange.is_predeclared());
-        let exchanges = declared.map(|exchange| (exchange.name.to_string(), exchange.options.clone()));
-        assert_eq!(self.model.exchanges, exchanges.collect(), "seed {}", self.seed);
-        assert_eq!(self.model.queues, topology.queues.iter().map(|queue| queue.name.to_string()).collect());
-    }
-}
-
-fn check_snapshot(seed: u64, snapshot: &Snapshot, cases: &[(Publish, Answer)]) {
-    let mut scratch = Scratch::new();
-    for (publish, expected) in cases {
-        let routed = snapshot.route(&*publish.exchange, &publish.key, &publish.headers, &mut scratch);
-        assert_eq!(&answer(snapshot, routed.as_deref()), expected, "seed {seed}: {publish:?}");
+#[test]
+fn one_exchange_grows_and_shrinks() {
+    for (seed, kind) in seeds(24).zip([ExchangeKind::Topic, ExchangeKind::Headers].iter().cycle()) {
+        grow_and_shrink(seed, kind, &[3, 5, 10, 40, 200]);
     }
 }
 
@@ -131,7 +28,7 @@ fn random_topologies_route_like_the_model() {
     for seed in seeds(60) {
         let mut twins = Twins::random(seed, 150);
         let publishes = twins.publishes(100);
-        twins.check_routing(&publishes, 2);
+        twins.check_routing(&publishes);
         twins.check_listing();
         total += publishes.len();
         routed += publishes.iter().filter(|publish| twins.model.route(publish).is_ok_and(|to| !to.is_empty())).count();
@@ -149,14 +46,14 @@ fn every_commit_shows_at_once_and_leaves_older_snapshots_alone() {
             // Several changes in one commit often include a refused one, which must undo the rest.
             twins.commit_random(if step % 5 == 0 { 6 } else { 1 });
             publishes[step % 10] = twins.generator.publish(&twins.model.bindings);
-            twins.check_routing(&publishes, 1);
+            twins.check_routing(&publishes);
             if step % 10 == 0 {
                 twins.check_listing();
                 history.push((twins.router.snapshot(), twins.expect(&publishes)));
             }
         }
         for (snapshot, cases) in history {
-            check_snapshot(seed, &snapshot, &cases);
+            check_snapshot(&format!("seed {seed}"), &snapshot, &cases);
         }
     }
 }
@@ -170,7 +67,7 @@ fn keys_that_repeat_for_long_still_see_each_change() {
         publishes
             .extend(publishes.clone().into_iter().map(|publish| Publish { headers: Headers::default(), ..publish }));
         for _ in 0..5 {
-            twins.check_routing(&publishes, 40);
+            twins.check_routing(&publishes);
             (0..10).for_each(|_| twins.commit_random(1));
         }
     }
@@ -194,7 +91,7 @@ fn one_key_with_differing_headers_gets_its_own_answers() {
         for key in ["bound", "also.bound", "unbound"] {
             let with_key = |publish| Publish { exchange: "e0".to_owned(), key: key.to_owned(), ..publish };
             let publishes: Vec<_> = twins.publishes(30).into_iter().map(with_key).collect();
-            twins.check_routing(&publishes, 2);
+            twins.check_routing(&publishes);
         }
     }
 }
@@ -206,7 +103,7 @@ fn export_then_load_routes_the_same() {
         let json = Definitions::from(twins.router.topology()).to_json();
         let copy = load(&Definitions::from_slice(json.as_bytes()).unwrap().vhosts["/"]);
         let publishes = twins.publishes(60);
-        check_snapshot(seed, &copy.snapshot(), &twins.expect(&publishes));
+        check_snapshot(&format!("seed {seed}"), &copy.snapshot(), &twins.expect(&publishes));
         assert_eq!(copy.snapshot().binding_count(), twins.model.bindings.len());
     }
 }
@@ -214,32 +111,7 @@ fn export_then_load_routes_the_same() {
 #[test]
 fn tables_of_thousands_grow_and_shrink() {
     for (seed, kind) in seeds(8).zip(KINDS.iter().cycle()) {
-        let mut twins = Twins::new(seed, Generator::new(seed).widened());
-        twins.commit(&[Change::DeclareExchange("e0".to_owned(), kind.clone().into())]);
-        let check = |twins: &mut Twins| {
-            let publishes = twins.publishes(16);
-            twins.check_routing(&publishes, 1);
-            (twins.router.snapshot(), twins.expect(&publishes))
-        };
-        let mut history = Vec::new();
-        for count in [5, 20, 100, 500, 1000, 1000] {
-            let mut changes: Vec<_> = (0..count).map(|_| Change::Bind(twins.generator.binding("e0", kind))).collect();
-            let mut trial = Model { bindings: Vec::new(), ..twins.model.clone() };
-            changes.retain(|change| (trial.apply(change), trial.bindings.clear()).0);
-            twins.commit(&changes);
-            history.push(check(&mut twins));
-        }
-        twins.check_listing();
-        while !twins.model.bindings.is_empty() {
-            let count = twins.model.bindings.len().div_ceil(2);
-            let doomed = twins.model.bindings.choose_multiple(&mut twins.generator.rng, count);
-            let changes: Vec<_> = doomed.cloned().map(Change::Unbind).collect();
-            twins.commit(&changes);
-            history.push(check(&mut twins));
-        }
-        for (snapshot, cases) in history {
-            check_snapshot(seed, &snapshot, &cases);
-        }
+        grow_and_shrink(seed, kind, &[5, 20, 100, 500, 1000, 1000]);
     }
 }
 

@@ -9,6 +9,7 @@ use super::message::Met;
 use crate::buffer::Buffer;
 use crate::cpu::{each_line, prefetch};
 use crate::hash::Seed;
+use crate::matching::alone::Alone;
 use crate::matching::targets::{Change, Target};
 use crate::matching::word::Word;
 use crate::matching::{CHUNK, Hit};
@@ -72,7 +73,8 @@ impl Anchor {
         apply: impl FnOnce(Option<Target>) -> Option<Target>,
     ) -> Option<Change> {
         let (position, count) = (self.position(rule, anchor_at), tested(rule, anchor_at).count());
-        if position.is_none() && (self.tests.len() + count > MAX_TESTS || self.overflows_with(rule)) {
+        let is_full = self.tests.len() + count > MAX_TESTS || Alone::Overflow.is_forced();
+        if position.is_none() && (is_full || self.overflows_with(rule)) {
             let change = Arc::make_mut(self.overflow.get_or_insert_default()).update(rule, apply);
             self.overflow.take_if(|overflow| overflow.len() == 0);
             return change;

@@ -10,6 +10,7 @@ use super::message::Met;
 use crate::buffer::Buffer;
 use crate::hash::hash_any;
 use crate::matching::Hit;
+use crate::matching::alone::Alone;
 use crate::matching::targets::{Change, Target};
 use crate::matching::word::Word;
 use crate::persistent::{Pair, Slab, Table};
@@ -102,7 +103,8 @@ impl Rules {
         let promise = |&at: &usize| self.census.promise(rule[at]);
         let anchor = (0..rule.len()).max_by_key(promise).expect("a rule has a condition");
         let is_anchored = rule.len() == 1 || self.census.is_selective(rule[anchor]) || self.shared.len() >= MOST_SHARED;
-        if is_anchored { Home::Anchor(anchor) } else { Home::Shared }
+        let is_forced = Alone::Anchors.is_forced() || Alone::Overflow.is_forced();
+        if (is_anchored || is_forced) && !Alone::Bitsets.is_forced() { Home::Anchor(anchor) } else { Home::Shared }
     }
 
     /// Waits for half as many changes as there are rules, so that on average a change moves two.

@@ -19,6 +19,7 @@ use self::layouts::{Layouts, MAX_COST};
 use self::split::{EVERY_PLACE, Lookup, Words, word_of};
 use self::strays::Strays;
 use self::trie::{Step, Trie};
+use super::alone::Alone;
 use super::targets::{Change, Target};
 use super::word::Dictionary;
 use super::{CHUNK, Hit, Input};
@@ -72,7 +73,10 @@ impl Topic {
 
     fn update_pattern(&mut self, pattern: &[Token], apply: impl FnOnce(Option<Target>) -> Option<Target>) {
         let path = paths::path(pattern);
-        let Some((layout, literals)) = Layout::of(pattern) else { return self.update_trie(&path, None, apply) };
+        let trie_only = Alone::Trie.is_forced() || Alone::LongKeySearch.is_forced();
+        let Some((layout, literals)) = Layout::of(pattern).filter(|_| !trie_only) else {
+            return self.update_trie(&path, None, apply);
+        };
         if self.trie.contains(&path) {
             return self.update_trie(&path, Some(&layout), apply);
         }

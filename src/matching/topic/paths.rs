@@ -10,6 +10,7 @@ use super::split::{ANY_WORD, Sentence, Words};
 use super::trie::{Cursor, Frontier, Node, Probe, Step, Trie};
 use crate::buffer::Buffer;
 use crate::matching::Hit;
+use crate::matching::alone::Alone;
 use crate::matching::word::Word;
 use ahash::AHashSet;
 
@@ -80,7 +81,7 @@ pub(super) fn search(
 ) {
     let words = words.all();
     for &sentence @ Sentence { first, count, message } in sentences {
-        if any_floats && count > MOST_WORDS {
+        if (any_floats && count > MOST_WORDS) || (Alone::LongKeySearch.is_forced() && count > 0) {
             let key = &words[first as usize..][..count.into()];
             long_key::search(trie, key, long_key.get_or_insert_default(), |target| hits.push(sentence.hit(target)));
             continue;

@@ -3,7 +3,7 @@
 use leveret::{Binding, ExchangeKind, ExchangeOptions, Headers, Value};
 use rand::prelude::*;
 
-use crate::model::{Change, Model, Publish, words};
+use super::model::{Change, Model, Publish, words};
 
 pub const KINDS: [ExchangeKind; 4] =
     [ExchangeKind::Direct, ExchangeKind::Fanout, ExchangeKind::Topic, ExchangeKind::Headers];

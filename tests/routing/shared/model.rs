@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use leveret::{Binding, Destination, ExchangeKind, ExchangeOptions, Header, Headers, Value};
+use leveret::{Binding, Destination, Edit, ExchangeKind, ExchangeOptions, Header, Headers, TopologyError, Value};
 
-use crate::Answer;
+use super::Answer;
 
 #[derive(Clone, Debug)]
 pub enum Change {
@@ -16,6 +16,22 @@ pub enum Change {
     DeleteExchangeIfUnused(String),
     DeleteQueue(String),
     SetPolicyAlternate(String, Option<String>),
+}
+
+impl Change {
+    /// Makes the change in the library.
+    pub fn apply(&self, edit: &mut Edit) -> Result<(), TopologyError> {
+        match self {
+            Self::DeclareExchange(name, options) => edit.declare_exchange(name, options.clone()).map(drop),
+            Self::DeclareQueue(name) => edit.declare_queue(name).map(drop),
+            Self::Bind(binding) => edit.add_binding(binding).map(drop),
+            Self::Unbind(binding) => edit.remove_binding(binding).map(drop),
+            Self::DeleteExchange(name) => edit.delete_exchange(name).map(drop),
+            Self::DeleteExchangeIfUnused(name) => edit.delete_exchange_if_unused(name).map(drop),
+            Self::DeleteQueue(name) => edit.delete_queue(name).map(drop),
+            Self::SetPolicyAlternate(name, alternate) => edit.set_policy_alternate(name, alternate.as_deref()),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
