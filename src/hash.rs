@@ -67,10 +67,10 @@ fn fold(a: u64, b: u64) -> u64 {
     product as u64 ^ (product >> 64) as u64
 }
 
-/// The `N` bytes from `start` on.
+/// The `N` items from `start` on.
 #[inline(always)]
-pub(crate) fn window<const N: usize>(bytes: &[u8], start: usize) -> &[u8; N] {
-    bytes[start..start + N].first_chunk().expect("the slice has that length")
+pub(crate) fn window<T, const N: usize>(items: &[T], start: usize) -> &[T; N] {
+    items[start..start + N].first_chunk().expect("the slice has that length")
 }
 
 /// How many bytes of a long text are read at a time.

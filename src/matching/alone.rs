@@ -5,6 +5,7 @@
 /// An index that takes everything that it can hold.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Alone {
+    Prefixes,
     Trie,
     /// The trie, searched as for a long key.
     LongKeySearch,
@@ -12,6 +13,12 @@ pub(super) enum Alone {
     /// The bitsets under each anchor.
     Overflow,
     Bitsets,
+}
+
+impl Alone {
+    pub(super) fn bypasses_layouts() -> bool {
+        [Self::Prefixes, Self::Trie, Self::LongKeySearch].into_iter().any(Self::is_forced)
+    }
 }
 
 #[cfg(not(test))]
@@ -47,6 +54,11 @@ mod tests {
         cases::check_all();
         twins::seeds(12).for_each(|seed| twins::grow_and_shrink(seed, &kind, &[3, 10, 40, 100]));
         FORCED.set(None);
+    }
+
+    #[test]
+    fn the_prefixes() {
+        check(Alone::Prefixes, crate::ExchangeKind::Topic);
     }
 
     #[test]

@@ -173,7 +173,7 @@ impl Matcher {
     /// How many misses in a cache of keys one hit makes up for. Zero if no cache can help.
     pub(crate) fn cache_worth(&self) -> u8 {
         match &self.index {
-            Index::Topic(topic) => 1 + u8::from(topic.searches_trie()),
+            Index::Topic(topic) => 1 + u8::from(topic.is_scattered()),
             Index::ConsistentHash(ring) if !ring.reads_headers() => 1,
             _ => 0,
         }

@@ -166,3 +166,40 @@ impl Census {
         (self.is_selective(condition), self.uses(condition) <= CROWDED, self.spread(condition).values)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::condition::equality;
+    use super::*;
+    use rand::prelude::*;
+
+    /// Rules that each test the first column and two others, which have so many values.
+    fn rules(count: usize, values: [i64; 6]) -> Rules {
+        let (mut rules, mut rng) = (Rules::default(), SmallRng::seed_from_u64(0));
+        for _ in 0..count {
+            let columns = [0, rng.random_range(1..3), rng.random_range(3..6)];
+            let mut test = |at: usize| (at as u32 + 1, rng.random_range(0..values[at]).into());
+            let rule = columns.map(&mut test).map(|(column, value)| equality(column, &value, &mut Vec::new(), |_| 0));
+            rules.update(&rule, |_| Some(Target::default()));
+        }
+        rules
+    }
+
+    fn anchored_columns(rules: &Rules) -> Vec<u32> {
+        (1..=6).filter(|column| rules.anchors.has_any_in(2 * column)).collect()
+    }
+
+    #[test]
+    fn one_selective_header_anchors_every_rule() {
+        for count in [100, 3000] {
+            let rules = rules(count, [count as i64 / 2, 4, 4, 3, 2, 6]);
+            assert_eq!((anchored_columns(&rules), rules.shared.len()), (vec![1], 0), "{count}");
+        }
+    }
+
+    #[test]
+    fn with_no_selective_header_every_rule_is_in_the_bitsets() {
+        let rules = rules(1000, [6; 6]);
+        assert_eq!((anchored_columns(&rules), rules.shared.len()), (vec![], rules.census.rules));
+    }
+}

@@ -17,7 +17,7 @@ use crate::matching::word::Word;
 use crate::persistent::{Slot, Table};
 use std::sync::Arc;
 
-/// The most lookups that the layouts may cost a message. A search of the trie costs about as much.
+/// The most lookups that the layouts may cost a message. Matching by prefixes costs about as much.
 pub(super) const MAX_COST: usize = 32;
 /// These bits of a pattern's key are its layout's number, so that equal keys always mean the same layout. The
 /// filter reads none of them.
@@ -74,6 +74,11 @@ impl Layouts {
         self.patterns.len()
     }
 
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.patterns.is_empty()
+    }
+
     pub(super) fn cost(&self) -> usize {
         self.cost
     }
@@ -115,15 +120,21 @@ impl Layouts {
         let number = self.admitted.iter().position(is_it).unwrap_or_else(vacancy);
         let key =
             key(hash_of(layout, &Vec::from_iter(literals.iter().map(|word| word.half_hash(self.seed())))), number);
-        (key, self.patterns.find(self.seed().finish(key), |pattern| pattern.has(key)))
+        (key, self.patterns.find(self.seed().finish(key), |pattern| pattern.has(key)).filter(|_| number < MAX_COST))
     }
 
-    /// Whether another pattern has this one's key. A lookup finds one pattern only, so this one must go elsewhere.
-    pub(super) fn would_collide(&self, layout: &Layout, literals: &[Word]) -> bool {
-        self.locate(layout, literals).1.is_some_and(|other| other.literals.as_deref() != Some(literals))
+    pub(super) fn get(&self, layout: &Layout, literals: &[Word]) -> Option<Target> {
+        let pattern = self.locate(layout, literals).1.filter(|pattern| pattern.literals.as_deref() == Some(literals));
+        pattern.map(|pattern| pattern.target)
     }
 
-    /// Replaces what a pattern leads to. Its layout must be here or have room, and it must not collide.
+    /// Whether a pattern is here or can be. A lookup finds one pattern only, so it cannot if another has its key.
+    pub(super) fn can_take(&self, layout: &Layout, literals: &[Word]) -> bool {
+        (self.has(layout) || self.has_room_for(layout))
+            && self.locate(layout, literals).1.is_none_or(|other| other.literals.as_deref() == Some(literals))
+    }
+
+    /// Replaces what a pattern leads to. It must be one that this [can take](Self::can_take).
     pub(super) fn update(
         &mut self,
         layout: Layout,

@@ -1,7 +1,10 @@
-//! A topic exchange: patterns with common [layouts] in front, and a [trie](paths) for the rest.
+//! A topic exchange. Each pattern is in exactly one of three indexes, the first that takes it:
 //!
-//! Each pattern is in exactly one of the two. One that has a layout and is in the trie all the same is a
-//! [stray](strays).
+//! 1. [layouts], where all patterns with their wildcards in the same places cost one lookup together;
+//! 2. [prefixes], for when there are too many layouts;
+//! 3. a [trie](paths), which takes anything.
+//!
+//! A pattern that has a layout and is in one of the later two all the same is a [stray](strays).
 
 mod attempts;
 mod filter;
@@ -9,6 +12,7 @@ mod layout;
 mod layouts;
 mod long_key;
 mod paths;
+mod prefixes;
 mod split;
 mod strays;
 mod trie;
@@ -16,9 +20,10 @@ mod trie;
 use self::attempts::Attempt;
 use self::layout::{Layout, Token};
 use self::layouts::{Layouts, MAX_COST};
-use self::split::{EVERY_PLACE, Lookup, Words, word_of};
+use self::prefixes::Prefixes;
+use self::split::{EVERY_PLACE, Lookup, Sentence, Words, word_of};
 use self::strays::Strays;
-use self::trie::{Step, Trie};
+use self::trie::Trie;
 use super::alone::Alone;
 use super::targets::{Change, Target};
 use super::word::Dictionary;
@@ -34,16 +39,18 @@ const SCATTERED_PATTERNS: usize = 3 * MAX_COST;
 pub(crate) struct Workspace {
     words: Words,
     attempts: Buffer<Attempt>,
+    lists: Buffer<Hit>,
     trie: paths::Workspace,
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct Topic {
     layouts: Layouts,
+    prefixes: Prefixes,
     trie: Trie,
     strays: Strays,
-    /// How many patterns are in the trie, and how many of them have a literal word after a `#`.
-    in_trie: usize,
+    /// How many patterns are in the prefixes or the trie, and how many of them have a literal word after a `#`.
+    outside_layouts: usize,
     floating: usize,
     long_words: Dictionary,
     /// The two patterns that take no word: `#` and the empty one.
@@ -66,42 +73,49 @@ impl Topic {
             [Token::Hash] => self.every_key = apply(self.every_key),
             pattern => self.update_pattern(pattern, apply),
         }
-        if change == Change::Remove && self.strays.would_fit(&self.layouts, self.in_trie) {
+        if change == Change::Remove && self.strays.would_fit(&self.layouts, self.outside_layouts) {
             self.bring_strays_home();
         }
     }
 
     fn update_pattern(&mut self, pattern: &[Token], apply: impl FnOnce(Option<Target>) -> Option<Target>) {
-        let path = paths::path(pattern);
-        let trie_only = Alone::Trie.is_forced() || Alone::LongKeySearch.is_forced();
-        let Some((layout, literals)) = Layout::of(pattern).filter(|_| !trie_only) else {
-            return self.update_trie(&path, None, apply);
+        let Some((layout, literals)) = Layout::of(pattern).filter(|_| !Alone::bypasses_layouts()) else {
+            return self.update_rest(pattern, None, apply);
         };
-        if self.trie.contains(&path) {
-            return self.update_trie(&path, Some(&layout), apply);
-        }
-        let has_room = self.layouts.has_room_for(&layout);
-        let is_welcome = self.layouts.has(&layout) || (has_room && self.strays.let_in(&layout));
-        if is_welcome && !self.layouts.would_collide(&layout, &literals) {
+        let (is_admitted, has_room) = (self.layouts.has(&layout), self.layouts.has_room_for(&layout));
+        let is_welcome = is_admitted || (has_room && self.strays.let_in(&layout));
+        if is_welcome && self.layouts.can_take(&layout, &literals) && !self.is_stray(pattern, &layout) {
             return self.layouts.update(layout, literals, apply);
         }
-        self.update_trie(&path, Some(&layout), apply);
-        if !is_welcome && !has_room && self.layouts.len() <= SCATTERED_PATTERNS {
-            std::mem::take(&mut self.layouts).for_each(|layout, pattern, target| {
-                self.update_trie(&paths::path(pattern), Some(layout), |_| Some(target));
-            });
+        self.update_rest(pattern, Some(&layout), apply);
+        if !is_admitted && !has_room && self.layouts.len() <= SCATTERED_PATTERNS {
+            std::mem::take(&mut self.layouts)
+                .for_each(|layout, pattern, target| self.update_rest(pattern, Some(layout), |_| Some(target)));
         }
     }
 
-    fn update_trie(
+    fn is_stray(&self, pattern: &[Token], layout: &Layout) -> bool {
+        self.strays.patterns_with(layout) > 0
+            && (self.prefixes.place(pattern).is_some_and(|place| place.is_taken())
+                || self.trie.contains(&paths::path(pattern)))
+    }
+
+    /// Updates a pattern that is not for the layouts.
+    fn update_rest(
         &mut self,
-        path: &[Step],
+        pattern: &[Token],
         layout: Option<&Layout>,
         apply: impl FnOnce(Option<Target>) -> Option<Target>,
     ) {
-        let Some(change) = self.trie.update(path, apply) else { return };
-        change.tally(&mut self.in_trie);
-        if paths::floats(path) {
+        let path = paths::path(pattern);
+        let trie_only = Alone::Trie.is_forced() || Alone::LongKeySearch.is_forced();
+        let change = match self.prefixes.place(pattern).filter(|_| !self.trie.contains(&path) && !trie_only) {
+            Some(place) => self.prefixes.update(place, apply),
+            None => self.trie.update(&path, apply),
+        };
+        let Some(change) = change else { return };
+        change.tally(&mut self.outside_layouts);
+        if paths::floats(&path) {
             change.tally(&mut self.floating);
         }
         if let Some(layout) = layout {
@@ -109,17 +123,18 @@ impl Topic {
         }
     }
 
-    /// Places each pattern of the trie anew.
+    /// Places each pattern that is outside the layouts anew.
     fn bring_strays_home(&mut self) {
-        (self.strays, self.in_trie, self.floating) = Default::default();
-        std::mem::take(&mut self.trie).for_each(paths::ENDINGS, |path, target| {
-            self.update_pattern(&paths::pattern(path), |_| Some(target));
-        });
+        (self.strays, self.outside_layouts, self.floating) = Default::default();
+        let (prefixes, trie) = (std::mem::take(&mut self.prefixes), std::mem::take(&mut self.trie));
+        prefixes.for_each(|pattern, target| self.update_pattern(pattern, |_| Some(target)));
+        trie.for_each(paths::ENDINGS, |path, target| self.update_pattern(&paths::pattern(path), |_| Some(target)));
     }
 
+    /// Whether any pattern is in the slower indexes.
     #[inline(always)]
-    pub(super) fn searches_trie(&self) -> bool {
-        self.in_trie > 0
+    pub(super) fn is_scattered(&self) -> bool {
+        self.outside_layouts > 0
     }
 
     /// Appends the hits of one key.
@@ -139,8 +154,8 @@ impl Topic {
     /// With `N` at one, all loops over the messages are compiled away.
     #[inline(always)]
     fn find_up_to<const N: usize>(&self, inputs: &[Input], workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
-        let Workspace { words, attempts, trie } = workspace;
-        let wanted = match (self.long_words.is_empty(), self.searches_trie()) {
+        let Workspace { words, attempts, .. } = workspace;
+        let wanted = match (self.long_words.is_empty(), self.is_scattered()) {
             (true, _) => 0,
             (_, true) => EVERY_PLACE,
             _ => self.layouts.places_read(),
@@ -154,8 +169,29 @@ impl Topic {
             let empty = sentences.iter().filter(|sentence| sentence.count == 0);
             empty.for_each(|sentence| hits.push(sentence.hit(target)));
         }
-        self.layouts.find::<N>(sentences, words, attempts, hits);
-        if self.searches_trie() {
+        if !self.layouts.is_empty() {
+            self.layouts.find::<N>(sentences, words, attempts, hits);
+        }
+        if self.is_scattered() {
+            self.find_scattered::<N>(sentences, workspace, hits);
+        }
+    }
+
+    #[inline(never)]
+    fn find_scattered<const N: usize>(
+        &self,
+        sentences: &[Sentence],
+        workspace: &mut Workspace,
+        hits: &mut Buffer<Hit>,
+    ) {
+        let Workspace { words, attempts, lists, trie } = workspace;
+        if !self.prefixes.is_empty() {
+            with_wide_instructions(
+                #[inline(always)]
+                || self.prefixes.find::<N>(sentences, words, attempts, lists, hits),
+            );
+        }
+        if !self.trie.is_empty() {
             paths::search(&self.trie, self.floating > 0, sentences, words, trie, hits);
         }
     }
@@ -175,4 +211,47 @@ fn tokens(pattern: &str, mut number: impl FnMut(&[u8]) -> u64) -> Vec<Token> {
         }
     }
     tokens
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn change(topic: &mut Topic, change: Change, patterns: &[String]) {
+        for pattern in patterns {
+            topic.update(change, pattern, |_| (change == Change::Add).then(Target::default));
+        }
+    }
+
+    /// Each with a layout of its own. Some suit the prefixes, and some only the trie.
+    fn odd_patterns(count: usize) -> Vec<String> {
+        let pattern = |n: usize| format!("{}odd.{}x", "*.".repeat(n / 3), ["", "*.", "#."][n % 3]);
+        (0..count).map(pattern).collect()
+    }
+
+    fn usual_patterns(count: usize) -> Vec<String> {
+        (0..count).map(|n| if n % 2 == 0 { format!("*.s{n}.#") } else { format!("#.s{n}.*.end") }).collect()
+    }
+
+    #[test]
+    fn odd_patterns_leave_no_trace_whichever_came_first() {
+        for (usual, odd) in [(12, 17), (12, 60), (90, 33), (1000, 60)] {
+            let (usual, odd) = (usual_patterns(usual), odd_patterns(odd));
+            for order in [[&usual, &odd], [&odd, &usual]] {
+                let mut topic = Topic::default();
+                order.into_iter().for_each(|patterns| change(&mut topic, Change::Add, patterns));
+                change(&mut topic, Change::Remove, &odd);
+                assert_eq!((topic.layouts.len(), topic.layouts.cost()), (usual.len(), 2));
+                assert!(!topic.is_scattered() && topic.prefixes.is_empty() && topic.trie.is_empty());
+            }
+        }
+    }
+
+    #[test]
+    fn a_common_layout_is_admitted_although_odd_patterns_came_first() {
+        let mut topic = Topic::default();
+        change(&mut topic, Change::Add, &odd_patterns(60));
+        change(&mut topic, Change::Add, &usual_patterns(1000));
+        assert!(topic.layouts.len() > 900);
+    }
 }

@@ -95,7 +95,7 @@ fn masked(text: &[u8; 16], mask: &Word) -> Word {
 /// The items that a layout can reach from one start.
 #[inline(always)]
 pub(super) fn reach<T>(items: &[T], start: u32) -> &[T; REACH] {
-    items[start as usize..start as usize + REACH].first_chunk().expect("the slice has that length")
+    window(items, start as usize)
 }
 
 impl Words {
@@ -236,7 +236,7 @@ fn copy(key: &[u8], to: &mut [u8]) -> u64 {
         }
         // Overlapping windows, where `memcpy` would branch on the length.
         len @ 16..BLOCK => [0, 16.min(len - 16), 32.min(len - 16), len - 16].into_iter().fold(0, |dots, from| {
-            let piece = *window::<16>(key, from);
+            let piece = *window::<_, 16>(key, from);
             to[from..from + 16].copy_from_slice(&piece);
             dots | u64::from(positions_of(b'.', &piece)) << from
         }),

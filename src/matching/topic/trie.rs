@@ -118,6 +118,11 @@ impl Trie {
         self.root
     }
 
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.edges.is_empty()
+    }
+
     pub(super) fn contains(&self, path: &[Step]) -> bool {
         path.iter().try_fold(self.root.0, |node, step| self.follow(Node(node), step)).is_some()
     }
