@@ -153,7 +153,7 @@ impl Edit<'_> {
             } else if let Some(id) = self.draft.exchange_id(&exchange.name)
                 && !exchange.options.policies.is_empty()
             {
-                update_exchange(id.index, &mut self.draft, |entry| {
+                update_exchange(id.slot(), &mut self.draft, |entry| {
                     Arc::make_mut(&mut entry.declared).options.policies = exchange.options.policies.clone();
                 });
             }
