@@ -95,6 +95,7 @@ fn losing_every_dead_letter_is_an_error_and_losing_some_a_warning() {
 
     let strays = sketch().exchange_with(alternating("in", "topic", "rest")).exchange("rest", "fanout");
     let strays = strays.bind("in", "other", "*").queue("work", to("amq.topic")).bind("rest", "work", "");
+    let hashed = sketch().exchange("in", "x-consistent-hash").queue("work", to("amq.topic")).bind("in", "work", "1");
     let swallowing = work("a.*", to("out")).exchange_with(alternating("out", "topic", "amq.fanout"));
     let swallowing = swallowing.bind("amq.fanout", "kept", "").exchange("void", "fanout").link("out", "void", "*.b");
     for (topology, key) in [
@@ -106,6 +107,7 @@ fn losing_every_dead_letter_is_an_error_and_losing_some_a_warning() {
         (failing("a", "direct").bind("in", "work", "b").bind("out", "kept", "a"), "b"),
         (strays.bind("amq.topic", "kept", "").bind("amq.topic", "kept", "*.*"), "x.x.x"),
         (swallowing, "a.b"),
+        (hashed.bind("amq.topic", "kept", "*.#"), ""),
         (work("#", later(to("amq.direct"))).bind("amq.direct", "work.dlq", "a"), ""),
     ] {
         assert_eq!(only("warning[unroutable-dead-letters]", &topology)["example"]["routing_key"], key);
@@ -375,4 +377,13 @@ fn losses_and_duplicates_agree_with_brute_force() {
         }
     }
     assert!(faulty.iter().all(|count| (15..135).contains(count)), "{faulty:?}");
+}
+
+#[test]
+fn queues_that_are_not_followed_to_the_end_are_named() {
+    let mut storm = sketch().queue("pause", later(to("amq.fanout"))).bind("amq.direct", "pause", "k");
+    for name in (0..2000).map(|n| format!("q{n}")) {
+        storm = storm.queue(&name, to_key("amq.direct", "k")).bind("amq.fanout", &name, "");
+    }
+    leveret(&["check", &storm.file()]).assert_prints(1, &["error[retry-reaches-siblings]", "warning[not-followed]"]);
 }

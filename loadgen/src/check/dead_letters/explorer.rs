@@ -5,6 +5,7 @@
 //! further queue.
 
 use std::collections::BTreeSet;
+use std::iter;
 use std::rc::Rc;
 
 use ahash::{AHashMap, AHashSet};
@@ -98,7 +99,8 @@ impl<'a> Explorer<'a> {
             return Ok(Some(message));
         }
         let snapshot = self.graph.snapshot;
-        for variant in search::variants(&message, &self.hashed_headers, self.budget) {
+        for variant in iter::once(message.clone()).chain(search::variants(&message, &self.hashed_headers, self.budget))
+        {
             match snapshot.route(way.entrance, &variant.routing_key, &variant.headers, &mut self.scratch) {
                 Ok(queues) if !queues.contains(&way.queue) => self.budget.spend(queues.len())?,
                 // A plugin may well pick this queue.

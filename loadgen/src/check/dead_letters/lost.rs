@@ -21,21 +21,10 @@ use crate::terminal::quote;
 const SUSPECTS: usize = 32;
 
 pub(super) fn inspect(scope: Scope<'_>, graph: &Graph<'_>, survey: &Survey<'_>, findings: &mut Vec<Finding>) {
-    let (mut lost, mut kept): (Vec<_>, Vec<_>) = survey.passages.iter().partition(|passage| passage.is_lost());
-    // A queue is judged by the publishes that it gets, if any, and not by what might come back to it.
-    let origins: AHashSet<_> = survey.passages.iter().map(Passage::origin).collect();
-    kept.retain(|passage| passage.deaths.len() == 1 || !origins.contains(&passage.last().0));
-    let with_survivors: AHashSet<_> = kept.iter().map(|passage| passage.last().0).collect();
-    let schedulers = schedulers(scope, &kept);
-    lost.retain(|it| it.deaths.len() > 1 || it.is_only_key || !schedulers.contains(&it.origin()));
+    let (lost, with_survivors) = losses(scope, graph, survey);
     let dead_ends = findings.iter().filter(|finding| finding.rule == rule::DEAD_END);
     let dead_ends: AHashSet<_> = dead_ends.filter_map(|finding| finding.exchange.clone()).collect();
 
-    // A missing alternate exchange has its own finding, whose remedy saves these too.
-    let strands = |passage: &&Passage<'_>| {
-        let mut exchanges = passage.stranded_in.iter().map(|&id| graph.exchange(id)).filter(|it| !it.name.is_empty());
-        !exchanges.any(|it| it.alternate().is_some_and(|alternate| scope.vhost.exchange(alternate).is_none()))
-    };
     let cause = |passage: &&Passage<'_>| {
         let Route { exchange, key } = passage.route;
         (exchange.clone(), key.filter(|_| !dead_ends.contains(exchange)).map(str::to_owned))
@@ -43,7 +32,7 @@ pub(super) fn inspect(scope: Scope<'_>, graph: &Graph<'_>, survey: &Survey<'_>, 
     let mut advisor =
         Advisor { scope, graph, hints: Hints::default(), suspects: AHashMap::new(), told: AHashSet::new() };
     let mut added = Vec::new();
-    for ((exchange, _), mut passages) in grouped(lost.into_iter().filter(strands), cause) {
+    for ((exchange, _), mut passages) in grouped(lost, cause) {
         passages.sort_by_key(|passage| with_survivors.contains(&passage.last().0));
         let loses_all = |passage: &&Passage<'_>| !with_survivors.contains(&passage.last().0);
         let (all, some) = passages.split_at(passages.partition_point(loses_all));
@@ -61,6 +50,29 @@ pub(super) fn inspect(scope: Scope<'_>, graph: &Graph<'_>, survey: &Survey<'_>, 
     };
     findings.retain(|finding| !is_told(finding));
     findings.append(&mut added);
+}
+
+/// The losses to report, and the queues of which some dead letters do arrive.
+fn losses<'p, 'a>(
+    scope: Scope<'_>,
+    graph: &Graph<'_>,
+    survey: &'p Survey<'a>,
+) -> (Vec<&'p Passage<'a>>, AHashSet<QueueId>) {
+    let (mut lost, mut kept): (Vec<_>, Vec<_>) = survey.passages.iter().partition(|passage| passage.is_lost());
+    // A queue is judged by the publishes that it gets, if any, and not by what might come back to it.
+    let origins: AHashSet<_> = survey.passages.iter().map(Passage::origin).collect();
+    kept.retain(|passage| passage.deaths.len() == 1 || !origins.contains(&passage.last().0));
+    let with_survivors: AHashSet<_> = kept.iter().map(|passage| passage.last().0).collect();
+    let schedulers = schedulers(scope, &kept);
+    lost.retain(|it| it.deaths.len() > 1 || it.is_only_key || !schedulers.contains(&it.origin()));
+
+    // A missing alternate exchange has its own finding, whose remedy saves these too.
+    let strands = |passage: &&Passage<'_>| {
+        let mut exchanges = passage.stranded_in.iter().map(|&id| graph.exchange(id)).filter(|it| !it.name.is_empty());
+        !exchanges.any(|it| it.alternate().is_some_and(|alternate| scope.vhost.exchange(alternate).is_none()))
+    };
+    lost.retain(strands);
+    (lost, with_survivors)
 }
 
 /// The queues that put publishes off for a while and then pass them on. Whoever publishes to one picks a key that

@@ -57,25 +57,28 @@ struct Surveyor<'a> {
 impl<'a> Survey<'a> {
     pub fn of(scope: Scope<'a>, graph: &'a Graph<'a>, budget: &'a Budget) -> Self {
         let exchange_of = |queue| graph.snapshot.exchange_id(Route::of(scope, queue)?.exchange);
-        let mut queues: Vec<_> =
-            graph.snapshot.queues().map(|(id, _)| id).filter(|&id| exchange_of(id).is_some()).collect();
+        let mut queues = Vec::from_iter(graph.snapshot.queues().map(|(id, _)| id));
+        queues.retain(|&queue| exchange_of(queue).is_some());
         // Where a message starts, before where it waits or ends.
-        queues
-            .sort_by_cached_key(|&id| (names::is_for_later(scope.name(id)), scope.settings(id).message_ttl.is_some()));
+        let lateness = |&id: &QueueId| (names::is_for_later(scope.name(id)), scope.settings(id).message_ttl.is_some());
+        queues.sort_by_cached_key(lateness);
 
         let ways = Ways::new(graph, queues.iter().filter_map(|&id| exchange_of(id)));
-        let (explorer, (passages, arrivals, published, explored)) =
-            (Explorer::new(scope, graph, budget), Default::default());
+        let explorer = Explorer::new(scope, graph, budget);
+        let (passages, arrivals, published, explored) = Default::default();
         let mut surveyor = Surveyor { scope, graph, budget, ways, explorer, passages, arrivals, published, explored };
 
+        // An exchange that is opened for one queue is a way to others too, so the first sweep is repeated.
         let mut unfinished = Vec::new();
         for sweep in [Surveyor::by_open_ways, Surveyor::by_a_closed_way, Surveyor::by_open_ways, Surveyor::by_name] {
-            let open = queues.iter().copied().filter(|&queue| sweep(&mut surveyor, queue).is_err());
-            unfinished.extend(open.filter(|&queue| !scope.is_ignored(queue)));
+            unfinished.extend(queues.iter().filter(|&&queue| sweep(&mut surveyor, queue).is_err()));
             if !unfinished.is_empty() {
+                unfinished.extend(queues.iter().filter(|&&queue| !surveyor.is_reached(queue)));
                 break;
             }
         }
+        unfinished.retain(|&queue| !scope.is_ignored(queue));
+
         let Surveyor { mut ways, passages, arrivals: mut unpublished, .. } = surveyor;
         unpublished.retain(|&queue| ways.to(queue, budget).is_ok_and(|ways| ways.is_empty()));
         Self { loops: Loops::of(&passages), passages, unpublished, unfinished }
