@@ -46,8 +46,8 @@ impl Builder {
             message_limit: 1 << 22,
             default_capacity: QueueOptions::DEFAULT_CAPACITY,
         };
-        let warn = |queue: &str, setting: &str| {
-            let _ = writeln!(io::stderr(), "leveret: queue {queue:?}: {setting:?} has no effect in this engine");
+        let warn = |name: &str, setting: &str| {
+            let _ = writeln!(io::stderr(), "leveret: the setting {setting:?} of {name:?} has no effect");
         };
         Self { settings, clock: None, on_worker_start: Arc::new(|_| {}), on_ignored: Arc::new(warn) }
     }
@@ -96,8 +96,8 @@ impl Builder {
         self
     }
 
-    /// Is called with a queue's name and the name of a setting, such as `x-max-priority`, when a queue is declared or
-    /// loaded with one that the engine does not act on. By default a line goes to standard error.
+    /// Is called with the name of a queue or an exchange and that of a setting, such as `x-max-priority`, when one is
+    /// declared or loaded with a setting that the engine does not act on. By default a line goes to standard error.
     pub fn on_ignored(mut self, hook: impl Fn(&str, &str) + Send + Sync + 'static) -> Self {
         self.on_ignored = Arc::new(hook);
         self

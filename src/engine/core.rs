@@ -33,7 +33,7 @@ pub(super) struct Settings {
     pub(super) default_capacity: usize,
 }
 
-/// Is told of a queue's name and of a setting that has no effect on it.
+/// Is told of a queue's or an exchange's name, and of a setting that has no effect on it.
 pub(super) type IgnoredHook = Arc<dyn Fn(&str, &str) + Send + Sync>;
 
 /// What the engine knows of a [`Consumer`](crate::Consumer).

@@ -84,7 +84,7 @@ impl<T> Core<T> {
         Ok(output)
     }
 
-    fn follow_up(&self, Consequences { declared, deleted, unbound, rerouted }: Consequences<T>) {
+    fn follow_up(&self, Consequences { ignored, deleted, unbound, rerouted }: Consequences<T>) {
         // Payloads are dropped last, so that one that panics or waits keeps nobody from hearing of the change.
         let _purged = Vec::from_iter(deleted.iter().map(|queue| {
             let purged = queue.delete();
@@ -98,8 +98,6 @@ impl<T> Core<T> {
         } else if !deleted.is_empty() || !unbound.is_empty() {
             self.budget.waiting.wake_all();
         }
-        for queue in &declared {
-            queue.ignored_settings().into_iter().for_each(|setting| (self.on_ignored)(queue.name(), setting));
-        }
+        ignored.iter().for_each(|(name, setting)| (self.on_ignored)(name, setting));
     }
 }

@@ -28,12 +28,19 @@ pub(super) struct Writer {
 
 /// What a commit means for those who are using the engine.
 pub(super) struct Consequences<T> {
-    pub(super) declared: Vec<Arc<Queue<T>>>,
+    /// The names of new exchanges and queues, each with a setting that has no effect.
+    pub(super) ignored: Vec<(Arc<str>, String)>,
     pub(super) deleted: Vec<Arc<Queue<T>>>,
     /// Queues that some messages no longer go to.
     pub(super) unbound: Vec<Arc<Queue<T>>>,
     /// Exchanges where a message may have left any of its queues, or have become an error.
     pub(super) rerouted: ExchangeSet,
+}
+
+impl<T> Consequences<T> {
+    fn ignore(&mut self, name: &Arc<str>, settings: Vec<&str>) {
+        self.ignored.extend(settings.into_iter().map(|setting| (Arc::clone(name), setting.to_owned())));
+    }
 }
 
 impl Writer {
@@ -63,14 +70,17 @@ impl Writer {
         tallies: &Tallies,
     ) -> Consequences<T> {
         (view.version, view.snapshot) = (view.version + 1, Arc::clone(self.editor.current()));
-        let (declared, deleted, unbound, rerouted) = Default::default();
-        let mut consequences = Consequences { declared, deleted, unbound, rerouted };
+        let (ignored, deleted, unbound, rerouted) = Default::default();
+        let mut consequences = Consequences { ignored, deleted, unbound, rerouted };
         let mut changed = AHashSet::new();
         for event in events {
             match event {
                 Event::ExchangeDeclared(id) => {
                     view.meters.set(id.index(), Some(Arc::new(tallies.new_meter())));
                     changed.insert(id.index());
+                    if let Some(exchange) = view.snapshot.exchange(id) {
+                        consequences.ignore(&exchange.name, exchange.ignored_settings());
+                    }
                 }
                 Event::ExchangeDeleted(id) => {
                     view.meters.set(id.index(), None);
@@ -87,7 +97,7 @@ impl Writer {
                     let queue = Arc::new(Queue::new(Arc::clone(entry), rules));
                     self.all_queues.count(queue.limits.slack(), 1);
                     view.queues.set(id.index(), Some(Arc::clone(&queue)));
-                    consequences.declared.push(queue);
+                    consequences.ignore(queue.name(), queue.ignored_settings());
                 }
                 Event::QueueDeleted(id) => {
                     let Some(queue) = view.queues.set(id.index(), None) else { continue };

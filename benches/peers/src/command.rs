@@ -67,3 +67,12 @@ fn finish(command: &mut Command, accepted: &[i32]) -> Result<Finished> {
     let kibibytes: f64 = stderr.split_whitespace().nth_back(1).context("no peak memory")?.parse()?;
     Ok(Finished { seconds, peak_bytes: kibibytes * 1024.0, stdout: output.stdout })
 }
+
+/// What the program `system-allocator` measures for a section.
+pub fn on_system_allocator<T: serde::de::DeserializeOwned>(bench: &crate::Bench, section: &str) -> Result<T> {
+    let program = std::env::current_exe()?.with_file_name("system-allocator");
+    let output = Command::new(program).arg(section).args(bench.quick.then_some("--quick")).output();
+    let output = output.context("cannot start system-allocator, which benches/peers/run builds")?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(serde_json::from_slice(&output.stdout)?)
+}

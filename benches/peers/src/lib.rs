@@ -1,6 +1,7 @@
 //! Leveret beside hand-written and published alternatives. Each section measures one topic and writes one page.
 
 mod baseline;
+mod calls;
 mod chart;
 mod command;
 mod driver;

@@ -132,9 +132,15 @@ pub struct Expectation {
 impl Expectation {
     /// Fails unless `delivered` is right for the first `published` messages.
     pub fn check(&self, published: u64, delivered: u64) -> Result<()> {
-        let cycle = self.before.len() - 1;
-        let expected = published / cycle as u64 * self.before[cycle] + self.before[(published % cycle as u64) as usize];
-        anyhow::ensure!(delivered == expected, "{published} messages gave {delivered} copies in place of {expected}");
+        self.check_all(&[published], delivered)
+    }
+
+    /// The same for several publishers, each of which started at the first message.
+    pub fn check_all(&self, published: &[u64], delivered: u64) -> Result<()> {
+        let cycle = self.before.len() as u64 - 1;
+        let copies = |&count: &u64| count / cycle * self.before[cycle as usize] + self.before[(count % cycle) as usize];
+        let expected: u64 = published.iter().map(copies).sum();
+        anyhow::ensure!(delivered == expected, "{published:?} messages gave {delivered} copies in place of {expected}");
         Ok(())
     }
 }

@@ -2,19 +2,18 @@
 //! One publisher and one consumer.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::thread;
 use std::time::Instant;
 
-use crossbeam::channel::{self, Receiver, Sender};
-use crossbeam::queue::ArrayQueue;
-use crossbeam::utils::{Backoff, CachePadded};
+use crossbeam::channel;
+use crossbeam::utils::CachePadded;
 use leveret::ExchangeKind;
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 
+use super::channels::{Channel, Crossbeam};
 use super::pacing::{Envelope, Feed, Outcome, Schedule, Sink};
+use super::queues::Queues;
 use super::tables::{Anchored, Direct, Fanout, Found, Matcher, Trie};
 use crate::workload::{Message, Workload};
 
@@ -45,52 +44,10 @@ impl Design {
     }
 }
 
-/// A channel for each queue, and the consumer's way of finding the ones with messages.
-struct Queues<T> {
-    senders: Vec<Sender<T>>,
-    receivers: Vec<Receiver<T>>,
-    sweep: bool,
-    listed: Vec<CachePadded<AtomicBool>>,
-    ready: ArrayQueue<usize>,
-    done: CachePadded<AtomicBool>,
-}
-
-impl<T> Queues<T> {
-    fn new(count: usize, sweep: bool) -> Self {
-        let (senders, receivers) = (0..count).map(|_| channel::bounded(CAPACITY)).unzip();
-        let listed = (0..count).map(|_| CachePadded::default()).collect();
-        Self { senders, receivers, sweep, listed, ready: ArrayQueue::new(count), done: CachePadded::default() }
-    }
-
-    #[inline]
-    fn send(&self, queue: u32, item: T) {
-        self.senders[queue as usize].send(item).expect("the receiver lives as long as the sender");
-        if !self.sweep && !self.listed[queue as usize].swap(true, AcqRel) {
-            self.ready.push(queue as usize).expect("a queue is listed once");
-        }
-    }
-
-    fn consume(&self, start: Instant, read: impl Fn(T, &mut Sink)) -> Sink {
-        let (backoff, mut sink) = (Backoff::new(), Sink::new(start));
-        let mut drain = |queue: usize| self.receivers[queue].try_iter().for_each(|item| read(item, &mut sink));
-        loop {
-            let finished = self.done.load(Acquire);
-            if self.sweep {
-                (0..self.receivers.len()).for_each(&mut drain);
-                let rest = Instant::now();
-                while rest.elapsed().as_micros() < 50 {}
-            }
-            while let Some(queue) = self.ready.pop() {
-                self.listed[queue].swap(false, AcqRel);
-                drain(queue);
-                backoff.reset();
-            }
-            if finished {
-                return sink;
-            }
-            backoff.snooze();
-        }
-    }
+fn consume<C: Channel>(queues: &Queues<C>, start: Instant, read: impl Fn(C::Item, &mut Sink)) -> Sink {
+    let mut sink = Sink::new(start);
+    queues.consume(|item| read(item, &mut sink));
+    sink
 }
 
 #[inline]
@@ -135,7 +92,8 @@ fn run(
     if design == Design::Batching {
         return run_batching(table, queues, messages, schedule);
     }
-    let (mut found, queues) = (Found::new(queues), Queues::<Arc<Envelope>>::new(queues, design == Design::Sweep));
+    let mut found = Found::new(queues);
+    let queues = Queues::<Crossbeam<Arc<Envelope>>>::new(queues, CAPACITY, design == Design::Sweep);
     let mut route_all = |envelopes: &mut dyn Iterator<Item = Arc<_>>| {
         for envelope in envelopes {
             route(&*table.read(), &envelope, &mut found);
@@ -144,12 +102,12 @@ fn run(
                 queues.send(last, envelope);
             }
         }
-        queues.done.store(true, Release);
+        queues.close();
     };
     let mut feed = CachePadded::new(Feed::new(messages, schedule, 1024));
     let (start, queues) = (feed.start, &queues);
     let sink = thread::scope(|scope| {
-        let consumer = scope.spawn(move || queues.consume(start, |envelope, sink| sink.read(&envelope.payload)));
+        let consumer = scope.spawn(move || consume(queues, start, |envelope, sink| sink.read(&envelope.payload)));
         let mut envelopes = feed.by_ref().map(|due| Arc::new(Envelope::new(due)));
         if design == Design::Worker {
             let (ring, intake) = channel::bounded(4096);
@@ -166,12 +124,12 @@ fn run(
 fn run_batching(table: &RwLock<impl Matcher>, queues: usize, messages: &[Message], schedule: Schedule) -> Outcome {
     type Share = SmallVec<[u16; 8]>;
     let (mut found, mut shares, mut touched) = (Found::new(queues), vec![Share::new(); queues], Vec::new());
-    let queues = Queues::<(Arc<Vec<Envelope>>, Share)>::new(queues, true);
+    let queues = Queues::<Crossbeam<(Arc<Vec<Envelope>>, Share)>>::new(queues, CAPACITY, true);
     let mut feed = CachePadded::new(Feed::new(messages, schedule, 1024));
     let (start, queues) = (feed.start, &queues);
     let sink = thread::scope(|scope| {
         let consumer = scope.spawn(move || {
-            queues.consume(start, |(batch, share), sink| {
+            consume(queues, start, |(batch, share), sink| {
                 share.iter().for_each(|&place| sink.read(&batch[usize::from(place)].payload));
             })
         });
@@ -196,7 +154,7 @@ fn run_batching(table: &RwLock<impl Matcher>, queues: usize, messages: &[Message
                 queues.send(queue, (Arc::clone(&batch), std::mem::replace(&mut shares[queue as usize], next)));
             }
         }
-        queues.done.store(true, Release);
+        queues.close();
         consumer.join().expect("the consumer does not panic")
     });
     Outcome::new(&feed, &sink)

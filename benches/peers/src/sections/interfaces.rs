@@ -1,17 +1,16 @@
 //! Every way of calling the library, on a small and a large topology, with two allocators.
 
 use std::cell::RefCell;
-use std::env;
 use std::hint::black_box;
-use std::process::Command;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use leveret::Scratch;
 use leveret_loadgen::bench::routing::{Calls, Subject};
 use leveret_loadgen::units::short;
 
 use crate::Bench;
+use crate::command::on_system_allocator;
 use crate::flow::{Flow, Interface};
 use crate::page::Page;
 use crate::trial::{Trial, interleave};
@@ -65,11 +64,7 @@ fn rates_on(bench: &Bench, workload: &Workload) -> Result<Vec<(String, f64)>> {
 
 pub(super) fn measure(bench: &Bench) -> Result<Page> {
     let mimalloc = rates(bench)?;
-    let program = env::current_exe()?.with_file_name("system-allocator");
-    let output = Command::new(program).args(bench.quick.then_some("--quick")).output();
-    let output = output.context("cannot start system-allocator, which benches/peers/run builds")?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let system: Rates = serde_json::from_slice(&output.stdout)?;
+    let system: Rates = on_system_allocator(bench, "interfaces")?;
 
     let mut page = Page::new("Interfaces and allocators");
     page.text(

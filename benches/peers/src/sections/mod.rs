@@ -1,6 +1,7 @@
 //! The sections, in the order of the front page.
 
 mod broker;
+pub mod calls;
 mod capacity;
 mod changes;
 mod cliffs;
@@ -21,7 +22,8 @@ use crate::page::Page;
 /// Gives no page if the section cannot be measured here.
 type Measure = fn(&Bench) -> Result<Option<Page>>;
 
-pub(crate) const SECTIONS: [(&str, Measure); 13] = [
+pub(crate) const SECTIONS: [(&str, Measure); 14] = [
+    ("calls", |bench| calls::measure(bench).map(Some)),
     ("matching", |bench| matching::measure(bench).map(Some)),
     ("throughput", |bench| throughput::measure(bench).map(Some)),
     ("latency", |bench| latency::measure(bench).map(Some)),
