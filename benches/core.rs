@@ -26,7 +26,15 @@ fn tenant(n: usize) -> (String, Headers) {
     (String::new(), Headers::from([("format", "pdf".into()), ("tenant", format!("t{n}"))]))
 }
 
-const SHAPES: [Shape; 4] = [
+/// Four of ten headers, with four values each: no condition is selective.
+fn dense(n: usize, headers: usize) -> (String, Headers) {
+    let header = |at: usize| (format!("h{}", (n + at) % 10), ((n / 10) >> (2 * ((n + at) % 10 % 4)) & 3) as i64);
+    let mut headers = Vec::from_iter((0..headers).map(header));
+    headers.sort();
+    (String::new(), headers.into_iter().collect())
+}
+
+const SHAPES: [Shape; 5] = [
     Shape {
         exchange: "amq.direct",
         binding: |n| key(format!("device.{n}")),
@@ -39,6 +47,7 @@ const SHAPES: [Shape; 4] = [
         message: |n, id| key(format!("eu.service{n}.{id:x}.created")),
     },
     Shape { exchange: "amq.headers", binding: tenant, message: |n, _| tenant(n) },
+    Shape { exchange: "amq.match", binding: |n| dense(n, 4), message: |n, _| dense(n, 10) },
 ];
 
 impl Shape {

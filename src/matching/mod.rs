@@ -4,6 +4,7 @@
 //! exchanges, and it does not check that a binding is new or that one being removed exists.
 
 mod alone;
+mod buckets;
 pub(crate) mod consistent_hash;
 mod direct;
 mod fanout;

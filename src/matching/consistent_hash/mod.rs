@@ -1,11 +1,10 @@
-//! An `x-consistent-hash` exchange: a message is [placed](placement) in a bucket, and goes to its [owner](buckets).
+//! An `x-consistent-hash` exchange: a message is [placed](placement) in a bucket, and goes to its [owner](Buckets).
 
-mod buckets;
 mod placement;
 
 pub(super) use placement::hash_of_list;
 
-use self::buckets::Buckets;
+use super::buckets::Buckets;
 use crate::matching::targets::Target;
 use crate::persistent::{Pair, Table};
 use crate::{Header, Headers, TopologyError, Value, headers};
@@ -22,7 +21,7 @@ enum Input {
 #[derive(Clone)]
 pub(crate) struct ConsistentHash {
     input: Input,
-    buckets: Buckets,
+    buckets: Buckets<u64>,
     /// Each owner's place in bind order.
     places: Table<Pair<u64>>,
     bindings_made: u64,
@@ -53,7 +52,7 @@ impl ConsistentHash {
         self.bindings_made += 1;
         if self.places.get(target.member_key()).is_none() {
             self.places.put(target.member_key(), Some(self.bindings_made));
-            self.buckets.push(self.bindings_made, target, weight.into());
+            self.buckets.insert(self.bindings_made, target, weight.into());
         }
         Ok(self.bindings_made)
     }
@@ -62,7 +61,7 @@ impl ConsistentHash {
     pub(super) fn remove(&mut self, target: Target) {
         if let Some(&place) = self.places.get(target.member_key()) {
             self.places.put(target.member_key(), None);
-            self.buckets.remove(place);
+            self.buckets.remove(&place);
         }
     }
 

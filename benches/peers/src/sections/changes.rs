@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use leveret::{Router, TopologyError};
+use leveret::{ExchangeKind, Router, TopologyError};
 use leveret_loadgen::bench::edits;
 use leveret_loadgen::heap;
 use leveret_loadgen::units::{nanoseconds, short};
@@ -73,14 +73,16 @@ pub fn measure(bench: &Bench) -> Result<Page> {
     Ok(page)
 }
 
-/// Declares 100,000 queues one at a time, then binds each to the same pattern.
+/// Declares 100,000 queues one at a time, then binds each to the same pattern, and to a consistent hash.
 fn first_and_last(bench: &Bench, page: &mut Page) -> Result<()> {
     type Change<'a> = &'a dyn Fn(&str) -> Result<(), TopologyError>;
     let names: Vec<_> = (0..bench.count(100_000)).map(|number| format!("q{number}")).collect();
     let (router, mut rows) = (Router::new(), Vec::new());
-    let changes: [(_, Change); 2] = [
+    router.declare_exchange("hash", ExchangeKind::ConsistentHash)?;
+    let changes: [(_, Change); 3] = [
         ("queue declared", &|name| router.declare_queue(name).map(drop)),
         ("queue bound to one pattern", &|name| router.bind("amq.topic", name, "order.*.created")),
+        ("queue bound to a consistent hash", &|name| router.bind("hash", name, "1")),
     ];
     for (what, change) in changes {
         let timed = |name: &String| {

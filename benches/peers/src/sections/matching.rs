@@ -5,6 +5,7 @@ use leveret_loadgen::bench::routing::Calls;
 use leveret_loadgen::traffic::Traffic;
 use leveret_loadgen::units::short;
 
+use super::reader;
 use crate::Bench;
 use crate::chart::Chart;
 use crate::matchup::{self, BATCHED, CACHED_TRIE, Contender, HERMES, Input, SINGLE};
@@ -15,14 +16,17 @@ use crate::workload::Workload;
 const TOPICS: [&str; 6] =
     ["topic-events-100", "topic-events-10k", "topic-market-10k", "topic-logs-1k", "topic-mixed-10k", "topic-fleet-1m"];
 const OTHERS: [&str; 6] = ["direct-1k", "direct-1m", "fanout-16", "headers-100", "headers-100k", "graph-1k"];
-const FURTHER: [&str; 7] = [
+const FURTHER: [&str; 10] = [
     "topic-dozen",
+    "topic-repeat-12",
+    "topic-long-100",
     "topic-uuid-10k",
     "topic-deep-1k",
     "topic-wide-1k",
     "direct-long-1k",
     "fanout-1k",
     "headers-dense-1k",
+    "headers-dense-5k",
 ];
 
 /// Fresh messages come in this many slices, each as long as the cycle.
@@ -38,8 +42,13 @@ struct Row {
 
 impl Row {
     /// The better of the plain table and hermes-broker-core.
-    fn opponent(&self) -> f64 {
+    fn uncached(&self) -> f64 {
         least([self.plain, HERMES].into_iter().filter_map(|name| self.samples.get(name)))
+    }
+
+    /// The best of those and the cached trie.
+    fn opponent(&self) -> f64 {
+        least(self.samples.get(CACHED_TRIE).into_iter().chain([self.uncached()]))
     }
 
     /// The better of single and batched calls.
@@ -82,7 +91,7 @@ fn time_workload(bench: &Bench, name: &'static str, is_reference: bool) -> Resul
     let mut contenders =
         vec![Contender::leveret(workload, Calls::Single), Contender::leveret(workload, Calls::Batched), plain];
     contenders.extend(Contender::rivals(workload));
-    let rounds = bench.rounds(if is_reference { 7 } else { 3 });
+    let rounds = bench.rounds(7);
     let mut cycled = row(matchup::rounds(rounds, &mut contenders, &Input::new(workload, &workload.traffic)?)?);
     if !is_reference {
         return Ok((cycled, None));
@@ -118,14 +127,16 @@ pub fn measure(bench: &Bench) -> Result<Page> {
     }
 
     let mut page = Page::new("Matching");
+    judge_calls(&mut page, &Vec::from_iter(reference.iter().chain(&further)));
     judge(&mut page, &reference);
     page.text(
         "Nanoseconds a message on one thread, through the loops of `leveret bench`. The time includes splitting, hashing \
-         and reading every queue id; only the exchange handle is made beforehand. Speed-ups are over the better of the \
-         plain table and hermes-broker-core. Unless a target says otherwise, it takes the better of single and batched calls.",
+         and reading every queue id; only the exchange handle is made beforehand. Speed-ups are over the best of the \
+         plain table, the cached trie and hermes-broker-core. The targets for named workloads take the better of single \
+         and batched calls, and leave the cached trie out unless they name it.",
     );
     let group = |row: &Row| (row.workload.to_owned(), vec![1.0, row.speedup(SINGLE), row.speedup(BATCHED)]);
-    let series = vec!["plain table or hermes-broker-core", SINGLE, BATCHED];
+    let series = vec!["the best table", SINGLE, BATCHED];
     let groups = reference.iter().map(group).collect();
     page.chart("matching", &Chart { title: "Matching speed (longer is faster)", series, groups, show: times });
 
@@ -137,7 +148,7 @@ pub fn measure(bench: &Bench) -> Result<Page> {
              stay in cache. hermes-broker-core cannot express the `#` in the middle of topic-logs-1k's patterns.",
         ),
         ("2,000,000 fresh messages, passed once", &fresh, "The median of ten slices that no matcher has seen before."),
-        ("Further shapes", &further, "Shapes that have no target, on a cycle of 200,000 messages."),
+        ("Further shapes", &further, "On a cycle of 200,000 messages."),
     ] {
         page.heading(heading);
         page.text(note);
@@ -145,13 +156,33 @@ pub fn measure(bench: &Bench) -> Result<Page> {
             ["Workload", "Copies", SINGLE, BATCHED, "Plain table", "Others", "Single speed-up", "Batched speed-up"];
         page.table(&columns, rows.iter().map(Row::cells));
     }
+    reader::by_name(bench, &mut page)?;
+    reader::under_edits(bench, &mut page)?;
     reference.iter().chain(&further).for_each(|row| note_loss(&mut page, row));
     Ok(page)
 }
 
+/// Each kind of call against the best table for each workload with one exchange.
+fn judge_calls(page: &mut Page, rows: &[&Row]) {
+    let speedups = |calls, is_wanted: &dyn Fn(&str) -> bool| {
+        Vec::from_iter(rows.iter().filter(|row| is_wanted(row.workload)).map(|row| row.speedup(calls)))
+    };
+    let is_fanout = |name: &str| name.starts_with("fanout");
+    // Each shape counts once, and the graph has more than one exchange.
+    let is_in_set = |name: &str| !is_fanout(name) && !["graph-1k", "headers-dense-5k"].contains(&name);
+    for (call, calls, mean) in [("route", SINGLE, 1.6), ("route_batch", BATCHED, 2.5)] {
+        let set = speedups(calls, &is_in_set);
+        page.at_least(format_args!("`{call}`, fanout aside, geometric mean"), geometric_mean(&set), mean, times);
+        page.at_least(format_args!("`{call}`, fanout aside, the least"), least(set), 1.0, times);
+    }
+    page.at_least("`route` on a fanout, the least", least(speedups(SINGLE, &is_fanout)), 0.5, times);
+    let dense = speedups(SINGLE, &|name| name.starts_with("headers-dense"));
+    page.at_least("`route` on headers with no selective condition, the least", least(dense), 4.0, times);
+}
+
 fn judge(page: &mut Page, rows: &[Row]) {
     let row = |name: &str| rows.iter().find(|row| row.workload == name).expect("it is a reference workload");
-    let topics = TOPICS.map(|name| row(name).opponent() / row(name).best());
+    let topics = TOPICS.map(|name| row(name).uncached() / row(name).best());
     page.at_least("Six topic workloads, geometric mean", geometric_mean(&topics), 2.5, times);
     page.at_least("Six topic workloads, the least", least(topics), 1.5, times);
     let market = row("topic-market-10k");
@@ -166,7 +197,7 @@ fn judge(page: &mut Page, rows: &[Row]) {
     {
         page.at_least(
             format_args!("{name} against the {}", row(name).plain),
-            row(name).opponent() / row(name).best(),
+            row(name).uncached() / row(name).best(),
             bound,
             times,
         );

@@ -11,6 +11,7 @@ pub mod interfaces;
 mod isolation;
 mod latency;
 mod matching;
+mod reader;
 mod threads;
 mod throughput;
 
