@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use leveret::Topology;
-use leveret::definitions::{Definitions, MAX_FILE_BYTES};
+use leveret::definitions::{Definitions, MAX_FILE_BYTES, WarningRule};
 
 use crate::messages::{self, Publish};
 use crate::presets::{self, Messages, Preset};
@@ -58,7 +58,8 @@ impl SourceArgs {
             _ if is_scenario(name) => self.load_scenario(name)?,
             _ => self.load_topology(name, Path::new(""))?,
         };
-        for warning in &source.definitions.warnings {
+        // A run on the engine says for itself which settings it ignores, and nothing else depends on them.
+        for warning in source.definitions.warnings.iter().filter(|it| it.rule != WarningRule::IgnoredSetting) {
             terminal::warn(warning);
         }
         Ok(source)

@@ -58,3 +58,14 @@ fn colour_can_be_forced_and_no_color_wins() {
     };
     assert_eq!((coloured(""), coloured("1")), (true, false));
 }
+
+#[test]
+fn settings_that_only_the_engine_ignores_get_no_warning() {
+    let file = sketch().queue("jobs", json!({"x-max-priority": 5})).file();
+    for args in
+        [&["route", &file, "-e", "", "-k", "jobs"][..], &["diff", &file, &file], &["graph", &file, "--format", "dot"]]
+    {
+        let ran = leveret(args);
+        assert_eq!((ran.status, &*ran.stderr), (0, ""), "{args:?}");
+    }
+}
