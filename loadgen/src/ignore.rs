@@ -43,12 +43,12 @@ mod tests {
     #[test]
     fn a_name_goes_with_its_bindings() {
         let router = Router::new();
-        for queue in ["orders", "amq.gen-1", "reply.tmp"] {
+        for queue in ["orders", "gen-1", "reply.tmp"] {
             router.declare_queue(queue).unwrap();
             router.bind("amq.fanout", queue, "").unwrap();
         }
         let mut topology = router.topology();
-        Ignore { patterns: [r"^amq\.gen-", "tmp"].map(|pattern| pattern.parse().unwrap()).into() }.prune(&mut topology);
+        Ignore { patterns: ["^gen-", "tmp"].map(|pattern| pattern.parse().unwrap()).into() }.prune(&mut topology);
         assert_eq!(topology.queues.len(), 1);
         assert_eq!(topology.bindings, [Binding::queue("amq.fanout", "orders", "")]);
     }
