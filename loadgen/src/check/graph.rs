@@ -2,7 +2,7 @@
 
 use ahash::{AHashMap, AHashSet};
 use leveret::definitions::Object;
-use leveret::{Destination, Exchange, ExchangeKind, Queue, QueueSettings};
+use leveret::{Binding, Destination, Exchange, ExchangeKind, Queue, QueueSettings};
 
 use super::Severity::{Error, Warning};
 use super::finding::{Finding, rule};
@@ -120,10 +120,24 @@ pub(super) fn inspect(scope: Scope<'_>, findings: &mut Vec<Finding>) {
     // With no binding at all, the application evidently addresses its queues by name.
     if !vhost.topology.bindings.is_empty() {
         let unfed = scope.queues().filter(|(_, queue)| !graph.fed_queues.contains(&*queue.name));
-        findings.extend(
-            unfed.filter(|&(id, _)| !is_delay_queue(scope.settings(id))).map(|(_, queue)| unbound_queue(queue)),
-        );
+        let only_keeps = binds_only_to_keep_dead_letters(scope, &graph);
+        let is_addressed = |settings: &QueueSettings| {
+            is_delay_queue(settings) || (only_keeps && settings.dead_letter_exchange.is_some())
+        };
+        findings
+            .extend(unfed.filter(|&(id, _)| !is_addressed(scope.settings(id))).map(|(_, queue)| unbound_queue(queue)));
     }
+}
+
+/// Work queues that are addressed by name still need bindings for their dead letters.
+fn binds_only_to_keep_dead_letters(scope: Scope<'_>, graph: &Graph<'_>) -> bool {
+    let takes_dead_letters =
+        |name: &&str| graph.feeders.get(name).into_iter().flatten().any(|it| matches!(it, Feeder::DeadLetters { .. }));
+    let keeps = |binding: &Binding| {
+        let queue = scope.vhost.snapshot.queue_id(binding.destination.name());
+        queue.is_some_and(|queue| scope.settings(queue).dead_letter_exchange.is_none())
+    };
+    graph.with_bindings.iter().all(takes_dead_letters) && scope.vhost.topology.bindings.iter().all(keeps)
 }
 
 /// `exchanges` have the same alternate.

@@ -2,7 +2,8 @@
 
 const DEAD_LETTER_WORDS: [&str; 7] = ["dlx", "dlq", "dle", "dead", "deadletter", "deadletters", "poison"];
 const FAILURE_WORDS: [&str; 7] = ["error", "errors", "failed", "failures", "rejected", "parking", "parked"];
-const DELAY_WORDS: [&str; 6] = ["retry", "requeue", "wait", "delay", "delayed", "backoff"];
+const DELAY_WORDS: [&str; 9] =
+    ["retry", "requeue", "wait", "delay", "delayed", "backoff", "later", "scheduled", "deferred"];
 
 /// The words of a name in lower case: `orders`, `2` and `dlq` for `Orders2-DLQ`.
 pub(super) fn words(name: &str) -> Vec<String> {

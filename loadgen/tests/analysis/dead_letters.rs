@@ -385,5 +385,32 @@ fn queues_that_are_not_followed_to_the_end_are_named() {
     for name in (0..2000).map(|n| format!("q{n}")) {
         storm = storm.queue(&name, to_key("amq.direct", "k")).bind("amq.fanout", &name, "");
     }
-    leveret(&["check", &storm.file()]).assert_prints(1, &["error[retry-reaches-siblings]", "warning[not-followed]"]);
+    leveret(&["check", &storm.file()]).assert_prints(1, &["error[retry-reaches-siblings]", "error[not-followed]"]);
+}
+
+#[test]
+fn a_second_way_into_a_queue_does_not_hide_its_siblings() {
+    let topology = retrying("a.*", to("in")).bind("amq.direct", "work", "b").bind("in", "work", "b");
+    assert_sound(&topology);
+    let found = only("error[retry-reaches-siblings]", &topology.bind("in", "mail", "a.#"));
+    assert_eq!(found["queues"], json!(["work", "mail"]));
+}
+
+#[test]
+fn a_ttl_does_not_make_a_working_queue_a_delay_queue() {
+    let expiring = |name, pattern| {
+        let topology = sketch().exchange("in", "topic").queue(name, later(to("amq.topic")));
+        topology.bind("in", name, pattern).bind("amq.topic", "kept", "a.b")
+    };
+    only("warning[unroutable-dead-letters]", &expiring("work", "a.*"));
+    assert_sound(&expiring("wait", "a.*"));
+    assert_sound(&expiring("work", "#"));
+}
+
+#[test]
+fn a_queue_that_is_addressed_by_name_may_bind_for_its_dead_letters() {
+    let topology = sketch().queue("work", to("amq.direct")).bind("amq.direct", "kept", "work");
+    assert_sound(&topology);
+    let found = findings(&[&topology.bind("amq.topic", "other", "a").file()]);
+    assert_eq!(Vec::from_iter(found.iter().map(|finding| &finding["rule"])), ["unbound-queue"]);
 }

@@ -194,8 +194,9 @@ impl<'a> Explorer<'a> {
         }
         let Onward { letter, queues, cut } = dead.into();
         let (message, deaths) = (message.clone(), legs.iter().map(|leg| (leg.queue, leg.reason)).collect());
-        let (key, is_only_key) = (letter.key.clone(), way.has_one_key());
-        let passage = Passage { message, is_only_key, deaths, route, key, queues, cut, repeats, stranded_in };
+        let (key, is_only_key, is_any_key) = (letter.key.clone(), way.has_one_key(), !way.tests_key());
+        let passage =
+            Passage { message, is_only_key, is_any_key, deaths, route, key, queues, cut, repeats, stranded_in };
         Ok(Some((passage, letter)))
     }
 

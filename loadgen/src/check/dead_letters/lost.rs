@@ -64,7 +64,7 @@ fn losses<'p, 'a>(
     kept.retain(|passage| passage.deaths.len() == 1 || !origins.contains(&passage.last().0));
     let with_survivors: AHashSet<_> = kept.iter().map(|passage| passage.last().0).collect();
     let schedulers = schedulers(scope, &kept);
-    lost.retain(|it| it.deaths.len() > 1 || it.is_only_key || !schedulers.contains(&it.origin()));
+    lost.retain(|it| !(schedulers.contains(&it.origin()) && has_chosen_key(scope, it)));
 
     // A missing alternate exchange has its own finding, whose remedy saves these too.
     let strands = |passage: &&Passage<'_>| {
@@ -73,6 +73,14 @@ fn losses<'p, 'a>(
     };
     lost.retain(strands);
     (lost, with_survivors)
+}
+
+/// Whether the publisher picked the key for where the message goes next. A queue that is bound with a pattern wants
+/// those messages for itself, TTL or not, unless a name says that it only delays them.
+fn has_chosen_key(scope: Scope<'_>, passage: &Passage<'_>) -> bool {
+    let says_delay =
+        || names::is_for_later(scope.name(passage.origin())) || names::is_for_later(&passage.message.exchange);
+    passage.deaths.len() == 1 && !passage.is_only_key && (passage.is_any_key || says_delay())
 }
 
 /// The queues that put publishes off for a while and then pass them on. Whoever publishes to one picks a key that

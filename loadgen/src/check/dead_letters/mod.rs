@@ -26,7 +26,7 @@ use leveret::{DeathReason, QueueId};
 
 use self::passage::Route;
 use self::survey::Survey;
-use super::Severity::{Error, Warning};
+use super::Severity::Error;
 use super::finding::{Finding, rule};
 use super::scope::{Scope, grouped, listed, policy_behind};
 use crate::describe;
@@ -54,8 +54,10 @@ pub(super) fn inspect<'a>(scope: Scope<'a>, graph: &'a Graph<'a>, findings: &mut
         let names = scope.names(survey.unfinished);
         let message =
             format!("the dead letters of {} can go too many ways to follow them all", listed("queue", &names));
-        let remedy = "mend the other findings first, or try your own messages with `leveret route --reject`";
-        findings.push(Finding::new(Warning, rule::NOT_FOLLOWED, message, remedy).at_queues(names));
+        let remedy = "mend the other findings first, or try your own messages with `leveret route --reject` \
+                      and pass `--allow not-followed`";
+        // What was not followed may hide an error, so it must not pass.
+        findings.push(Finding::new(Error, rule::NOT_FOLLOWED, message, remedy).at_queues(names));
     }
     survey.unpublished
 }

@@ -31,6 +31,8 @@ pub(super) struct Passage<'a> {
     pub message: Rc<Publish>,
     /// The binding that it came by takes no other key.
     pub is_only_key: bool,
+    /// That binding takes every key.
+    pub is_any_key: bool,
     /// At least one, the first one first. The other fields tell of the last.
     pub deaths: Vec<(QueueId, DeathReason)>,
     pub route: Route<'a>,

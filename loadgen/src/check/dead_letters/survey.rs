@@ -12,7 +12,7 @@ use crate::check::names;
 use crate::check::scope::Scope;
 use crate::follow;
 use crate::messages::Publish;
-use crate::search::{Budget, Graph, Undecided};
+use crate::search::{Budget, Graph, Node, Undecided};
 
 /// The steps of search allowed: plenty for a small file, and for a large one a few times the work of loading it.
 const LEAST_STEPS: usize = 20_000_000;
@@ -52,6 +52,8 @@ struct Surveyor<'a> {
     /// The queues that a publish has come to.
     published: AHashSet<QueueId>,
     explored: AHashSet<(QueueId, ExchangeId)>,
+    /// The closed exchanges that have been searched for a queue that depends on them.
+    weighed: AHashSet<ExchangeId>,
 }
 
 impl<'a> Survey<'a> {
@@ -65,12 +67,20 @@ impl<'a> Survey<'a> {
 
         let ways = Ways::new(graph, queues.iter().filter_map(|&id| exchange_of(id)));
         let explorer = Explorer::new(scope, graph, budget);
-        let (passages, arrivals, published, explored) = Default::default();
-        let mut surveyor = Surveyor { scope, graph, budget, ways, explorer, passages, arrivals, published, explored };
+        let (passages, arrivals, published, explored, weighed) = Default::default();
+        let mut surveyor =
+            Surveyor { scope, graph, budget, ways, explorer, passages, arrivals, published, explored, weighed };
 
         // An exchange that is opened for one queue is a way to others too, so the first sweep is repeated.
         let mut unfinished = Vec::new();
-        for sweep in [Surveyor::by_open_ways, Surveyor::by_a_closed_way, Surveyor::by_open_ways, Surveyor::by_name] {
+        let sweeps = [
+            Surveyor::by_open_ways,
+            Surveyor::by_a_closed_way,
+            Surveyor::by_open_ways,
+            Surveyor::by_a_way_of_others,
+            Surveyor::by_name,
+        ];
+        for sweep in sweeps {
             unfinished.extend(queues.iter().filter(|&&queue| sweep(&mut surveyor, queue).is_err()));
             if !unfinished.is_empty() {
                 unfinished.extend(queues.iter().filter(|&&queue| !surveyor.is_reached(queue)));
@@ -110,6 +120,37 @@ impl<'a> Surveyor<'a> {
             self.ways.open_for(queue, self.budget)?;
         }
         self.by_open_ways(queue)
+    }
+
+    /// A second way into a queue must not hide that it shares its first with queues that have no other.
+    fn by_a_way_of_others(&mut self, queue: QueueId) -> Result<(), Undecided> {
+        if !self.published.contains(&queue) {
+            return Ok(());
+        }
+        for edge in self.ways.closed_edges(queue, self.budget)? {
+            if self.weighed.insert(edge.from) && self.is_needed(edge.from)? {
+                self.ways.open(edge.from);
+            }
+        }
+        self.by_open_ways(queue)
+    }
+
+    /// Whether a working queue that is bound to `exchange` would get nothing at all unless applications publish there.
+    fn is_needed(&mut self, exchange: ExchangeId) -> Result<bool, Undecided> {
+        if names::is_for_later(&self.graph.exchange(exchange).name) {
+            return Ok(false);
+        }
+        for edge in self.graph.edges_from(exchange) {
+            if let Node::Queue(queue) = edge.to
+                && !self.is_reached(queue)
+                && self.scope.settings(queue).dead_letter_exchange.is_none()
+                && !names::is_for_later(self.scope.name(queue))
+                && self.ways.to(queue, self.budget)?.is_empty()
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn by_name(&mut self, queue: QueueId) -> Result<(), Undecided> {

@@ -2,8 +2,8 @@
 //!
 //! A file does not say where applications publish. To assume that they publish anything anywhere would fault every
 //! sound design: a retry exchange would get keys that no queue ever rejects. So an exchange that takes dead letters is
-//! *closed* until a queue turns out to have no other way in, and one that passes on all it gets from other exchanges
-//! is taken to get nothing else.
+//! *closed* until a working queue turns out to have no other way in, and one that passes on all it gets from other
+//! exchanges is taken to get nothing else.
 
 use std::rc::Rc;
 
@@ -38,6 +38,10 @@ impl<'a> Way<'a> {
 
     pub fn has_one_key(&self) -> bool {
         matches!(self.condition, Condition::Key(pattern) if !pattern.has_wildcards())
+    }
+
+    pub fn tests_key(&self) -> bool {
+        matches!(self.condition, Condition::Key(_))
     }
 
     pub fn question(&self, graph: &'a Graph<'a>) -> Question<'a> {
@@ -80,14 +84,25 @@ impl<'a> Ways<'a> {
     /// Opens the exchange that applications most likely publish to for this queue.
     pub fn open_for(&mut self, queue: QueueId, budget: &Budget) -> Result<(), Undecided> {
         let graph = self.graph;
-        let edges = self.upstream(Node::Queue(queue), |from| !graph.exchange(from).options.internal, budget)?;
+        let edges = self.closed_edges(queue, budget)?;
         let unlikeliness = |edge: &&Edge| (names::is_for_later(&graph.exchange(edge.from).name), !self.tests(**edge));
-        if let Some(edge) = edges.iter().min_by_key(unlikeliness)
-            && self.closed.remove(&edge.from)
-        {
-            self.entrances = AHashMap::new();
+        if let Some(edge) = edges.iter().min_by_key(unlikeliness) {
+            self.open(edge.from);
         }
         Ok(())
+    }
+
+    /// The edges that would be ways to `queue` if their exchanges were open.
+    pub fn closed_edges(&self, queue: QueueId, budget: &Budget) -> Result<Vec<Edge>, Undecided> {
+        let mut edges =
+            self.upstream(Node::Queue(queue), |from| !self.graph.exchange(from).options.internal, budget)?;
+        edges.retain(|edge| self.closed.contains(&edge.from));
+        Ok(edges)
+    }
+
+    pub fn open(&mut self, exchange: ExchangeId) {
+        self.closed.remove(&exchange);
+        self.entrances = AHashMap::new();
     }
 
     fn is_open(&self, exchange: ExchangeId) -> bool {
