@@ -67,6 +67,8 @@ impl backend::Worker for Worker<'_> {
         let requeue = reply == Reply::Requeue;
         if requeue {
             self.returns.insert(job.copy, job.returns + 1);
+        } else if job.returns > 0 {
+            self.returns.remove(&job.copy);
         }
         match reply {
             Reply::Ack => link.call(channel.basic_ack(job.tag, BasicAckOptions::default())),

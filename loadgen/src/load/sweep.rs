@@ -69,6 +69,8 @@ pub fn execute(args: Args) -> Result<ExitCode> {
         // Each rate takes the place of the phases, and so of their length.
         settings.duration = args.load.scenario.duration.or(defaults.duration);
     }
+    // An overloaded point has shown that long before its backlog is gone.
+    settings.drain = settings.drain.or(settings.duration.filter(|_| settings.count.is_none()));
     let result = Sweep::new(&source, &target, &settings).vary(args.vary, &args.values, args.load.scenario.rate)?;
     let table = Table { result: &result, palette: Palette::stdout() };
     let status = print(args.json, &result, [&result.warnings, &result.failures], table)?;

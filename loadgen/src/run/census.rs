@@ -9,9 +9,6 @@ use super::history::History;
 use super::plan::Plan;
 use super::queue::{Queue, Role};
 
-/// Reading every queue's counters may take one part in this many of the run's time.
-const SHARE: u32 = 200;
-
 pub struct Census {
     baseline: Vec<QueueCounts>,
     /// Since the run began.
@@ -19,7 +16,8 @@ pub struct Census {
     pub histories: Vec<History>,
     pub totals: Totals,
     pub taken: Instant,
-    pub next_due: Instant,
+    /// How long that took.
+    pub cost: Duration,
 }
 
 /// Over all the queues.
@@ -38,7 +36,7 @@ impl Census {
         backend.queue_counts(|queue, now| baseline[queue] = now);
         let history = |queue: &Queue| if queue.is_watched() { History::detailed() } else { History::default() };
         let histories = plan.queues.iter().map(history).collect();
-        Self { baseline, counts, histories, totals: Totals::default(), taken: Instant::now(), next_due: Instant::now() }
+        Self { baseline, counts, histories, totals: Totals::default(), taken: Instant::now(), cost: Duration::ZERO }
     }
 
     /// Reads the counters. The histories take them in as of `moment`, if that is part of the scenario.
@@ -60,8 +58,7 @@ impl Census {
             self.totals.arrived += counts.arrived;
             self.totals.discarded += counts.dead_lettered.known() + counts.dropped.known() + counts.rejected.known();
         });
-        self.taken = began;
-        self.next_due = began + began.elapsed() * SHARE;
+        (self.taken, self.cost) = (began, began.elapsed());
     }
 
     /// Whether some queue holds a copy that will leave it: for a consumer, or by a TTL within `horizon`.

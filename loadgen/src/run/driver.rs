@@ -191,9 +191,10 @@ fn close(monitor: &mut Monitor<impl Backend>, consumers: &mpsc::Receiver<()>, ba
         // A dead letter may yet reach a queue whose consumer has found it empty, so all must be empty at once.
         let is_empty =
             !monitor.is_eventful || (monitor.census.totals.depth == 0 && monitor.is_quiet_for(backend.settling));
-        let has_failed = matches!(monitor.control.early_end(), Some(EarlyEnd::Failed(_)));
+        let is_stuck =
+            matches!(monitor.control.early_end(), Some(EarlyEnd::Failed(_))) || monitor.quiet_time() >= LONG_DRAIN;
         let gives_up = monitor.quiet_time() >= backend.stragglers;
-        (is_empty && monitor.outstanding() == 0) || (gives_up && (is_empty || has_failed))
+        (is_empty && monitor.outstanding() == 0) || (gives_up && (is_empty || is_stuck))
     });
     monitor.control.advance(Stage::Finishing);
     monitor.watch(consumers, |_| false);

@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use super::backend::Backend;
 use super::budget::Budget;
 use super::census::{Census, Totals};
-use super::control::{Control, EarlyEnd, Progress};
+use super::control::{Control, EarlyEnd, Progress, Stage};
 use super::pace::{PATIENCE, ns};
 use super::plan::Plan;
 use super::publishing::Share;
@@ -22,6 +22,10 @@ use crate::units::short;
 /// The timeline starts at this step, and doubles it whenever it reaches this many readings.
 const FIRST_STEP: Duration = Duration::from_millis(100);
 const MOST_READINGS: usize = 400;
+
+/// Reading every queue's counters may take one part in this many of the time, while publishing lasts and afterwards.
+const CENSUS_SHARE: u32 = 200;
+const CENSUS_SHARE_AFTERWARDS: u32 = 10;
 
 /// How often depths are read where they are the point of the run, if that costs little.
 const CLOSE_WATCH: Duration = Duration::from_millis(10);
@@ -110,7 +114,7 @@ impl<'a, B: Backend> Monitor<'a, B> {
                 self.control.end_early(EarlyEnd::Interrupted);
             }
             let rest = self.control.clock.until(self.latest().at + self.step);
-            if (self.is_eventful || rest.is_zero()) && Instant::now() >= self.census.next_due {
+            if (self.is_eventful || rest.is_zero()) && self.is_census_due() {
                 self.take_census();
             }
             self.note_changes();
@@ -128,6 +132,11 @@ impl<'a, B: Backend> Monitor<'a, B> {
         let sent = self.shares.iter().zip(&self.control.published);
         let copies = sent.map(|(share, sent)| self.plan.expectations.copies(share.start..share.start + sent.get()));
         copies.sum::<u64>().saturating_sub(self.control.progress().first_hand + self.census.totals.discarded)
+    }
+
+    fn is_census_due(&self) -> bool {
+        let share = if self.control.stage() == Stage::Publishing { CENSUS_SHARE } else { CENSUS_SHARE_AFTERWARDS };
+        self.census.taken.elapsed() >= self.census.cost * share
     }
 
     pub fn take_census(&mut self) {

@@ -16,6 +16,9 @@ use crate::terminal::{clip, quote, thousands};
 
 pub const NOTHING_ROUTED: &str = "nothing was routed: every message was unroutable; `leveret route --explain` says why";
 
+/// How many queues the warnings of one kind name.
+const NAMED: usize = 3;
+
 /// By name; `VHOST/NAME` where several vhosts have that name.
 pub type PerQueue = BTreeMap<String, QueueFigures>;
 
@@ -199,9 +202,17 @@ pub fn concerns(queues: &PerQueue, dropped: u64) -> Vec<String> {
     concerns.into_iter().flatten().collect()
 }
 
+/// The first few queues that have fewer consumers than they need, in sentences.
+pub fn shortages(queues: &PerQueue) -> impl Iterator<Item = String> {
+    let short = notable(queues).into_iter().filter(|(_, queue)| queue.is_short_of_consumers());
+    short.take(NAMED).map(|(name, queue)| {
+        let (name, needed, has) = (clip(name, 80), queue.consumers_needed.unwrap_or_default(), queue.consumers);
+        format!("queue {} needs {needed} consumers to keep up in the busiest phase, and has {has}", quote(&name))
+    })
+}
+
 /// A word on the queues that were given no consumer without anyone saying so.
 pub fn delay_queues(queues: &PerQueue) -> Option<String> {
-    const NAMED: usize = 3;
     let names: Vec<_> =
         queues.iter().filter(|(_, it)| it.reading == Reading::DelayQueue).map(|(name, _)| name).collect();
     let mut listed: Vec<_> = names.iter().take(NAMED).map(|name| quote(&clip(name, 80)).to_string()).collect();

@@ -127,6 +127,9 @@ impl Judge<'_> {
             let lag = nanoseconds(worst_lag as f64);
             warnings.push(format!("publishing fell {lag} behind and caught up; the latency includes that wait"));
         }
+        if result.rate.is_some() {
+            warnings.extend(per_queue::shortages(&result.per_queue));
+        }
         warnings.extend(self.engine_limit(result));
         if let Some(churn) =
             result.churn.filter(|churn| churn.changes_per_second < 0.9 * churn.rate && result.seconds > 0.1)

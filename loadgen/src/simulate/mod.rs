@@ -29,7 +29,6 @@ use crate::run::plan::Plan;
 use crate::run::pool::Service;
 use crate::run::result::PlayedPhase;
 use crate::scenario::Phase;
-use crate::terminal::{clip, quote};
 use crate::units::{seconds, short};
 
 /// More copies than this would take hours to play.
@@ -69,7 +68,7 @@ pub fn play(plan: &Plan, settings: &Settings) -> Result<Outcome> {
     result.unroutable =
         (0..plan.cycle_len()).filter(|&it| plan.expectations.is_unroutable(it)).map(|it| times_sent[it]).sum();
     judge(&mut result, plan, settings, &player);
-    result.warnings.extend(plan.warnings.iter().cloned().chain(engines.ignored_settings()));
+    result.warnings.extend(plan.warnings.iter().cloned());
     Ok(Outcome { result, times_sent })
 }
 
@@ -148,16 +147,7 @@ fn judge(result: &mut Simulation, plan: &Plan, settings: &Settings, player: &Pla
         warnings.push(per_queue::NOTHING_ROUTED.into());
     }
     warnings.extend(per_queue::concerns(&result.per_queue, result.dropped));
-    let short_of_consumers =
-        per_queue::notable(&result.per_queue).into_iter().filter(|(_, it)| it.is_short_of_consumers());
-    warnings.extend(short_of_consumers.take(3).map(|(name, queue)| {
-        let (name, needed) = (clip(name, 80), queue.consumers_needed.unwrap_or_default());
-        format!(
-            "queue {} needs {needed} consumers to keep up in the busiest phase, and has {}",
-            quote(&name),
-            queue.consumers
-        )
-    }));
+    warnings.extend(per_queue::shortages(&result.per_queue));
     if player.time_blocked > 0 {
         let time = seconds(player.time_blocked as f64 / 1e9);
         warnings.push(format!("a full queue held back publishers for {time}; RabbitMQ has no queue that blocks"));

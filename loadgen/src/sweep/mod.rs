@@ -176,6 +176,8 @@ impl SweepResult {
         let best = self.best_point().and_then(|best| self.points[best].rate);
         let failed_above = |point: &RunResult| point.rate > best && !point.partial;
         self.max_sustained_rate = best;
+        let telling = self.confirmation.as_ref().or(self.points.last());
+        self.per_queue = telling.map(|run| run.per_queue.clone()).unwrap_or_default();
         self.at_least = self.vary == Vary::Rate && best.is_some() && !self.points.iter().any(failed_above);
         if let (false, Some((first, others))) = (self.partial, self.points.split_first()) {
             let of_every_point = |warning: &&String| others.iter().all(|point| point.warnings.contains(warning));

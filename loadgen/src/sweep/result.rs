@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::provenance::Provenance;
+use crate::run::per_queue::PerQueue;
 use crate::run::result::{RunResult, Shortfall};
 use crate::units::short;
 
@@ -35,6 +36,8 @@ pub struct SweepResult {
     pub at_least: bool,
     /// The longer run that confirmed `max_sustained_rate`.
     pub confirmation: Option<RunResult>,
+    /// That of the confirmation, or else of the last point.
+    pub per_queue: PerQueue,
     /// Messages a second in the flat-out run that a search for the rate starts from.
     pub flat_out_rate: Option<f64>,
     pub partial: bool,

@@ -9,8 +9,8 @@ const LADDER: [f64; 7] = [0.01, 0.1, 0.25, 0.5, 0.7, 0.85, 1.0];
 /// The search ends when a rate that held and one that did not are within this ratio.
 const RESOLUTION: f64 = 1.08;
 
-/// If no rung holds, this many lower rates are tried, each a tenth of the last.
-const DESCENTS: usize = 3;
+/// If no rung holds, lower rates are tried, each a tenth of the last. This many reach one a second.
+const DESCENTS: usize = 8;
 
 /// Looks for the highest rate up to `ceiling` that `holds`.
 pub fn highest_rate(ceiling: f64, mut holds: impl FnMut(f64) -> Result<bool>) -> Result<Option<f64>> {

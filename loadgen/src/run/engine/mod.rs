@@ -4,7 +4,6 @@ mod receiver;
 mod sender;
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,7 +20,7 @@ use super::ledger::index_of;
 use super::payload::Payload;
 use super::plan::Plan;
 use super::settings::Settings;
-use crate::terminal::{clip, quote};
+use crate::terminal::quote;
 
 /// If a ring of this many messages would do no harm, its size is left to the engine.
 const ROOMY_RING: usize = 1 << 14;
@@ -49,7 +48,7 @@ impl<'a, P: Payload> Engines<'a, P> {
     }
 
     pub fn start_with(plan: &'a Plan<'a>, builder: Builder) -> Result<Self> {
-        // The description names them once for all queues.
+        // Loading the source has warned of the settings that the engine ignores.
         let builder = builder.on_ignored(|_, _| {});
         let has_byte_limits = plan.queues.iter().any(|queue| queue.settings.max_bytes.is_some());
         let sizes: Option<Arc<[usize]>> = has_byte_limits.then(|| plan.sizes().collect());
@@ -84,17 +83,6 @@ impl<'a, P: Payload> Engines<'a, P> {
     pub fn counts_of(&self, queue: usize) -> QueueCounts {
         let engine = &self.vhosts[self.plan.queues[queue].vhost].engine;
         counts(engine.queue_stats_by_id(self.queue_ids[queue]).expect("no queue is deleted"))
-    }
-
-    /// A word on the settings that would make a broker's queues behave otherwise.
-    pub fn ignored_settings(&self) -> Option<String> {
-        // A plan allows for the first, and a run's queues are in use or short-lived.
-        const HARMLESS: [&str; 3] = ["x-single-active-consumer", "x-expires", "expires"];
-        let queues = self.plan.vhosts.iter().flat_map(|vhost| &vhost.topology.queues);
-        let names: BTreeSet<_> =
-            queues.flat_map(|queue| queue.ignored_settings()).filter(|it| !HARMLESS.contains(it)).collect();
-        let list = clip(&Vec::from_iter(names).join(", "), 200);
-        (!list.is_empty()).then(|| format!("the engine does not act on these settings of its queues: {list}"))
     }
 }
 
@@ -152,7 +140,7 @@ impl<'a, P: Payload> Backend for Engines<'a, P> {
             batch: if workers == 0 { 4096 } else { 256 },
             stragglers: Duration::ZERO,
             settling: Duration::from_millis(5),
-            warnings: Vec::from_iter(self.ignored_settings()),
+            warnings: Vec::new(),
         }
     }
 

@@ -51,17 +51,24 @@ impl<P: Payload> backend::Sender for Sender<'_, P> {
                 .headers(Headers::from_static(message.headers))
         });
 
-        let publisher = &mut self.publishers[vhost];
+        // The first call does not wait, so that it tells what is in the way. Only one that could hands work to a worker.
+        let (publisher, may_wait) = (&mut self.publishers[vhost], !patience.is_zero());
         let attempt = if offered == 1
             && let Some(message) = messages.next()
         {
-            publisher.try_send(message).map_err(|refused| {
+            let sent =
+                if may_wait { publisher.send_timeout(message, Duration::ZERO) } else { publisher.try_send(message) };
+            sent.map_err(|refused| {
                 self.batch.push(refused.message);
                 refused.refusal
             })
         } else {
             self.batch.extend(messages);
-            publisher.try_send_batch(&mut self.batch)
+            if may_wait {
+                publisher.send_batch_timeout(&mut self.batch, Duration::ZERO)
+            } else {
+                publisher.try_send_batch(&mut self.batch)
+            }
         };
         let Err(refusal) = attempt else { return Ok(Sent { accepted: offered, held: None }) };
 
