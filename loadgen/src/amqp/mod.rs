@@ -1,7 +1,8 @@
 //! `--uri`: the same load test against a RabbitMQ broker.
 //!
 //! A run never uses the names in the user's topology. It draws up a private copy (`blueprint`) under names of its own
-//! (`namespace`), declares that (`sandbox`), publishes and consumes there (`sender`, `receiver`, `worker`) and deletes it.
+//! (`namespace`), declares that (`sandbox`), publishes and consumes there (`sender`, `receiver`, `worker`) and
+//! deletes it.
 
 mod address;
 mod args;

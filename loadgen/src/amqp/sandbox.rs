@@ -132,7 +132,8 @@ impl Drop for Sandbox<'_> {
             let expiry = humantime::format_duration(Duration::from_secs(self.expiry.as_secs() + 1));
             terminal::warn(format_args!(
                 "cannot clean up: {error:#}\n\
-                 What is left is named {0}-…, and expires after {expiry} on a running broker; `leveret clean {0}` removes it.",
+                 What is left is named {0}-…, and expires after {expiry} on a running broker.\n\
+                 `leveret clean {0}` removes it.",
                 self.run.prefix()
             ));
         }

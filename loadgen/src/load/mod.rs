@@ -1,4 +1,4 @@
-//! The commands that put a topology under load. They read the flags, choose the engine or a broker, and show the result.
+//! The commands that put a topology under load. They read the flags, choose a target, and show the result.
 
 #[cfg(feature = "amqp")]
 pub mod clean;

@@ -40,10 +40,12 @@ pub fn sections(queues: &PerQueue) -> Markup {
     html! {
         (table("Queues", headings, 1, rows))
         @if !curves.is_empty() {
-            div.charts.even { @for &(name, queue, curve) in curves.iter().take(CHARTS) { (depth(name, queue, curve).render()) } }
+            div.charts.even {
+                @for &(name, queue, curve) in curves.iter().take(CHARTS) { (depth(name, queue, curve).render()) }
+            }
         }
         @if curves.len() > CHARTS || notable.len() > ROWS {
-            p.faint { "Only the most troubled of " (counted(notable.len(), "queue")) " are shown; --json has the rest." }
+            p.faint { "The most troubled of " (counted(notable.len(), "queue")) " are shown; see --json." }
         }
     }
 }

@@ -52,6 +52,7 @@ fn tiles(result: &Simulation) -> Markup {
             None => tile(label, "0", "in any queue with consumers"),
         }
     };
+    let ending = if result.partial { "Stopped after" } else { "At rest after" };
     html! {
         dl.tiles {
             (tile("Messages", &short(result.published as f64), &format!("in {}", seconds(result.publishing_seconds))))
@@ -59,7 +60,7 @@ fn tiles(result: &Simulation) -> Markup {
             (worst("Longest wait", |queue| queue.longest_wait_seconds, seconds))
             (worst("Longest drain", |queue| queue.drain_seconds.unwrap_or(0.0), seconds))
             (tile("Dropped", &short(result.dropped as f64), "copies, gone for good"))
-            (tile(if result.partial { "Stopped after" } else { "At rest after" }, &seconds(result.seconds), "from the first message"))
+            (tile(ending, &seconds(result.seconds), "from the first message"))
         }
     }
 }

@@ -26,6 +26,7 @@ pub struct Totals {
     pub depth: u64,
     pub deepest: u64,
     pub arrived: u64,
+    /// Only those that surely came straight from a publisher, and that no consumer had.
     pub discarded: u64,
 }
 
@@ -56,7 +57,10 @@ impl Census {
             self.totals.depth += counts.depth;
             self.totals.deepest = self.totals.deepest.max(counts.depth);
             self.totals.arrived += counts.arrived;
-            self.totals.discarded += counts.dead_lettered.known() + counts.dropped.known() + counts.rejected.known();
+            if !queue.rejects() && !queue.gets_dead_letters {
+                self.totals.discarded +=
+                    counts.dead_lettered.known() + counts.dropped.known() + counts.rejected.known();
+            }
         });
         (self.taken, self.cost) = (began, began.elapsed());
     }

@@ -66,8 +66,8 @@ impl DeadLetterPaths {
         fed.chain(self.unbound.iter().copied()).collect()
     }
 
-    /// In ascending order. With no real traffic to go by, a work queue with a TTL and its delay queue look alike, so this
-    /// follows dead letters only from queues that cannot be delay queues themselves, and on through those that are.
+    /// In ascending order. With no real traffic to go by, a work queue with a TTL and its delay queue look alike, so
+    /// this follows dead letters only from queues that cannot be delay queues themselves, and on through those that are.
     pub fn delay_queues_by_topology(&self, queues: &[Queue]) -> Vec<usize> {
         let (mut found, mut seen) = (self.unbound.clone(), AHashSet::new());
         let mut senders: Vec<_> =

@@ -127,7 +127,7 @@ impl<'a, B: Backend> Monitor<'a, B> {
         }
     }
 
-    /// Copies published, and not yet known to be received or discarded. Dead letters make it too low.
+    /// Copies published, and not yet known to be received or discarded.
     pub fn outstanding(&self) -> u64 {
         let sent = self.shares.iter().zip(&self.control.published);
         let copies = sent.map(|(share, sent)| self.plan.expectations.copies(share.start..share.start + sent.get()));
@@ -145,7 +145,7 @@ impl<'a, B: Backend> Monitor<'a, B> {
         if moment.is_some() {
             self.closing_depth = self.census.totals.depth;
         }
-        // Neither dead letters nor queues that drop make a publisher wait, so the engine's own limit does not hold them.
+        // Dead letters and queues that drop make no publisher wait, so the engine's own limit does not hold them.
         let Totals { depth, deepest, .. } = self.census.totals;
         let in_process = self.settings.purpose == Purpose::Engine;
         if self.is_eventful && in_process && self.budget.is_overrun(depth, deepest) {

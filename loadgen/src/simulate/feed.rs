@@ -49,20 +49,29 @@ impl<'a> Feed<'a> {
         self.schedule.due().min(self.deadline)
     }
 
-    /// Lets the next message come due. Returns its position in the cycle.
     #[inline]
-    pub fn advance(&mut self) -> usize {
-        let position = self.position;
-        self.position = if position + 1 == self.cycle_len { 0 } else { position + 1 };
+    pub fn position(&self) -> usize {
+        self.position
+    }
+
+    /// How many messages have come due and not been sent.
+    #[inline]
+    pub fn waiting(&self) -> u64 {
+        self.due - self.sent
+    }
+
+    /// Lets the next message come due.
+    #[inline]
+    pub fn advance(&mut self) {
+        self.position = if self.position + 1 == self.cycle_len { 0 } else { self.position + 1 };
         self.due += 1;
         self.schedule.advance();
-        position
     }
 
     /// Sends all that has come due. Returns whether the engine took it all.
     #[inline]
     pub fn send(&mut self) -> Result<bool> {
-        while let waiting @ 1.. = (self.due - self.sent) as usize {
+        while let waiting @ 1.. = self.waiting() as usize {
             let first =
                 self.position.checked_sub(waiting).unwrap_or_else(|| (self.sent % self.cycle_len as u64) as usize);
             let offered = waiting.min(self.cycle_len - first);

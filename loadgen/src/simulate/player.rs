@@ -1,8 +1,9 @@
 //! Moves the clock from one event to the next: a publish, a consumer's reply, or an expiry.
 //!
-//! The engine decides what becomes of every message. The player only has to know which queues to look at after each
-//! event, and what a look finds it reads from the engine's counters. A queue with one quick consumer and no limit or TTL
-//! needs no look, since nothing about it depends on time: those are read now and then, in batches.
+//! The engine decides what becomes of every message, and after an event the player reads from its counters what has
+//! changed. Two short cuts make that quick. A queue with one quick consumer and no limit or TTL needs no watching, and
+//! is read now and then, in batches. In any other queue with no limit or TTL, a publish adds one copy and a delivery
+//! takes one, so those are counted without asking, and the publishes are sent in batches when a consumer needs them.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -89,7 +90,7 @@ impl<'a> Player<'a> {
             let queue = &plan.queues[index];
             let pool = queue.role.is_consumed().then(|| queue.role.pool().copied().unwrap_or(Pool::PLAIN));
             let consumers = pool.map(|pool| engines.worker(index).map(|worker| (worker, pool))).transpose()?;
-            stations.push(Station::new(index, &queue.settings, consumers));
+            stations.push(Station::new(index, queue, consumers));
             let list = queue.onward.as_deref().unwrap_or_default();
             onward.push(Arc::clone(shared_lists.entry(list.as_ptr()).or_insert_with(|| stations_among(list).into())));
         }
@@ -137,12 +138,13 @@ impl<'a> Player<'a> {
     /// Returns whether there was one.
     #[inline]
     fn next_event(&mut self) -> Result<bool> {
-        if let Some(route) = self.blocked
-            && self.feed.send()?
-        {
-            self.blocked = None;
-            self.to_look_at.extend(&self.on_route[route]);
-            return Ok(true);
+        if let Some(route) = self.blocked {
+            self.catch_up()?;
+            if self.feed.send()? {
+                self.blocked = None;
+                self.to_look_at.extend(&self.on_route[route]);
+                return Ok(true);
+            }
         }
         let expiry = if self.expiring.is_empty() { NEVER } else { self.clock.next_due().map_or(NEVER, ns) };
         let reply = self.replies.peek().map_or(NEVER, |&Reverse((moment, _))| moment);
@@ -159,7 +161,7 @@ impl<'a> Player<'a> {
         // Messages that came due while publishing was held up are late.
         self.now = self.now.max(moment);
         if moment == expiry {
-            self.expire();
+            self.expire()?;
         } else if moment == reply {
             self.reply()?;
         } else {
@@ -168,13 +170,24 @@ impl<'a> Player<'a> {
         Ok(true)
     }
 
+    /// Brings the engine up to date.
     #[inline]
-    fn set_clock(&self) {
+    fn catch_up(&mut self) -> Result<()> {
+        self.send_waiting()?;
         self.clock.advance_to(Duration::from_nanos(self.now));
+        Ok(())
     }
 
-    fn expire(&mut self) {
-        self.set_clock();
+    #[inline]
+    fn send_waiting(&mut self) -> Result<()> {
+        if self.blocked.is_none() && self.feed.waiting() > 0 {
+            self.feed.send()?;
+        }
+        Ok(())
+    }
+
+    fn expire(&mut self) -> Result<()> {
+        self.catch_up()?;
         let (plan, stations, now) = (self.plan, &self.stations, self.now);
         self.expiring.retain(|index| {
             let Station { queue, history, service, .. } = &stations[index as usize];
@@ -185,18 +198,27 @@ impl<'a> Player<'a> {
             }
             history.depth > 0
         });
+        Ok(())
     }
 
     #[inline]
     fn reply(&mut self) -> Result<()> {
-        self.set_clock();
         let Reverse((_, index)) = self.replies.pop().expect("a reply is due");
-        let station = &mut self.stations[index as usize];
-        if station.reply()? != Reply::Ack || station.history.depth > 0 {
-            self.to_look_at.push(index);
+        let station = &self.stations[index as usize];
+        let is_routine = station.is_countable && station.will_ack();
+        if !is_routine {
+            self.catch_up()?;
         }
+        let station = &mut self.stations[index as usize];
+        let reply = station.reply()?;
         if let Some(moment) = station.next_reply() {
             self.replies.push(Reverse((moment, index)));
+        }
+        if is_routine {
+            return self.serve_by_count(index as usize);
+        }
+        if reply != Reply::Ack || station.depth > 0 {
+            self.to_look_at.push(index);
         }
         Ok(())
     }
@@ -204,12 +226,20 @@ impl<'a> Player<'a> {
     #[inline]
     fn publish(&mut self) -> Result<()> {
         let expectations = &self.plan.expectations;
-        let route = expectations.route_at(self.feed.advance());
+        let route = expectations.route_at(self.feed.position());
         self.work_since_chores += 1 + expectations.routes()[route].len();
-        if self.on_route[route].is_empty() {
+        if self.on_route[route].iter().all(|&station| self.stations[station as usize].is_countable) {
+            self.feed.advance();
+            for place in 0..self.on_route[route].len() {
+                let index = self.on_route[route][place] as usize;
+                self.stations[index].count_arrival();
+                self.queued += 1;
+                self.serve_by_count(index)?;
+            }
             return Ok(());
         }
-        self.set_clock();
+        self.catch_up()?;
+        self.feed.advance();
         if self.feed.send()? {
             self.to_look_at.extend(&self.on_route[route]);
         } else {
@@ -218,9 +248,9 @@ impl<'a> Player<'a> {
         Ok(())
     }
 
-    /// Lets a station's free consumers take what they can, and notes what has changed in it.
+    /// Gives a message to a free consumer. Returns whether there was one of each.
     #[inline]
-    fn look_at(&mut self, index: usize) -> Result<()> {
+    fn serve(&mut self, index: usize) -> Result<bool> {
         let station = &mut self.stations[index];
         let was_idle = station.next_reply().is_none();
         let served = station.serve(self.now)?;
@@ -230,7 +260,32 @@ impl<'a> Player<'a> {
         if served == Served::Endless {
             self.stop = Some(Stop::Loop(station.queue));
         }
+        Ok(served != Served::Nothing)
+    }
 
+    /// [`look_at`](Self::look_at) for a countable station, after one arrival or acknowledgement.
+    #[inline]
+    fn serve_by_count(&mut self, index: usize) -> Result<()> {
+        let depth = self.stations[index].depth;
+        if depth > 0 && self.stations[index].has_free_consumer() {
+            if depth <= self.feed.waiting() {
+                self.send_waiting()?;
+            }
+            let taken = u64::from(self.serve(index)?);
+            self.stations[index].depth -= taken;
+            self.queued -= taken;
+        }
+        self.work_since_chores += 1;
+        self.deepest = self.deepest.max(depth);
+        self.stations[index].observe(self.now);
+        Ok(())
+    }
+
+    /// Lets a station's free consumers take what they can, and notes what has changed in it.
+    #[inline]
+    fn look_at(&mut self, index: usize) -> Result<()> {
+        let has_served = self.serve(index)?;
+        let station = &mut self.stations[index];
         let counts = self.engines.counts_of(station.queue);
         self.queued = self.queued + counts.depth - station.depth;
         self.deepest = self.deepest.max(counts.depth);
@@ -240,7 +295,7 @@ impl<'a> Player<'a> {
         }
         self.work_since_chores += 1 + dead_letters as usize;
         // What a free consumer is about to take is not waiting.
-        if counts.depth > 0 && served != Served::Nothing && station.has_free_consumer() {
+        if counts.depth > 0 && has_served && station.has_free_consumer() {
             self.to_look_at.push(index as u32);
             return Ok(());
         }
@@ -253,9 +308,7 @@ impl<'a> Player<'a> {
 
     fn do_chores(&mut self) -> Result<()> {
         self.work_since_chores = 0;
-        if self.blocked.is_none() {
-            self.feed.send()?;
-        }
+        self.send_waiting()?;
         let mut bin = Bin { is_new: true };
         while std::mem::take(&mut bin.is_new) {
             self.untimed.receive(CHORE_INTERVAL, Duration::ZERO, &mut bin)?;

@@ -4,19 +4,22 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use anyhow::Result;
-use leveret::{Held, Overflow, QueueSettings};
+use leveret::{Held, Overflow};
 
 use crate::run::backend::{QueueCounts, Reply, Stamp, Worker as _};
 use crate::run::engine::Worker;
 use crate::run::history::History;
 use crate::run::pool::{Pool, Service};
+use crate::run::queue::Queue;
 
 pub struct Station {
     /// Its index in the plan.
     pub queue: usize,
+    /// Nothing leaves it but by a delivery, and no delivery is rejected in the same instant.
+    pub is_countable: bool,
     pub history: History,
     pub service: Service,
-    /// These three are the engine's counts when it was last looked at.
+    /// These three follow the engine's counts.
     pub depth: u64,
     arrived: u64,
     dead_lettered: u64,
@@ -37,11 +40,14 @@ pub enum Served {
 }
 
 impl Station {
-    pub fn new(queue: usize, settings: &QueueSettings, consumers: Option<(Worker<Stamp>, Pool)>) -> Self {
+    pub fn new(queue: usize, planned: &Queue, consumers: Option<(Worker<Stamp>, Pool)>) -> Self {
         let (history, service) = (History::detailed(), Service::default());
-        let bounced = (settings.overflow == Overflow::RejectPublishDlx).then_some(0);
+        let rejects_at_once = planned.rejects() && planned.role.pool().is_some_and(|pool| pool.delay.is_none());
+        let is_countable = !planned.is_limited() && planned.settings.message_ttl.is_none() && !rejects_at_once;
+        let bounced = (planned.settings.overflow == Overflow::RejectPublishDlx).then_some(0);
         Self {
             queue,
+            is_countable,
             history,
             service,
             depth: 0,
@@ -62,6 +68,12 @@ impl Station {
         }
         (self.depth, self.arrived, self.dead_lettered) = (counts.depth, counts.arrived, counts.dead_lettered.known());
         dead_letters
+    }
+
+    #[inline]
+    pub fn count_arrival(&mut self) {
+        self.depth += 1;
+        self.arrived += 1;
     }
 
     #[inline]
@@ -94,6 +106,12 @@ impl Station {
     #[inline]
     pub fn next_reply(&self) -> Option<u64> {
         self.in_hand.front().map(|&(done, ..)| done)
+    }
+
+    /// Whether the next reply is an acknowledgement.
+    #[inline]
+    pub fn will_ack(&self) -> bool {
+        matches!(self.in_hand.front(), Some((.., Reply::Ack)))
     }
 
     /// Has the consumer that is done first reply.

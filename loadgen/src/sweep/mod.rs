@@ -90,8 +90,8 @@ impl<'a> Sweep<'a> {
         self.confirm(&plan, &at(None))
     }
 
-    /// Runs the best rate for longer, since a queue can hide a small overload for a while. If that run does not hold, it
-    /// replaces the short one, and the next best is tried.
+    /// Runs the best rate for longer, since a queue can hide a small overload for a while. If that run does not hold,
+    /// it replaces the short one, and the next best is tried.
     fn confirm(&mut self, plan: &Plan, settings: &Settings) -> Result<()> {
         let longer = Settings {
             duration: settings.duration.map(|duration| duration * CONFIRMATION),

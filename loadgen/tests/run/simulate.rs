@@ -100,3 +100,16 @@ fn the_summary_leads_with_what_is_wrong() {
         assert!(summary.contains(part), "no {part} in {summary}");
     }
 }
+
+/// A queue with a limit is followed through the engine's counters, and one without is counted.
+#[test]
+fn a_limit_that_is_never_reached_changes_nothing() {
+    let queues = |limit: Value| {
+        let wait = dead_letters_to("work", json!({"x-message-ttl": 70}));
+        let shop = Shop::with_queues(&[("work", dead_letters_to("wait", limit)), ("wait", wait)]);
+        let phases = "--phase 100:2s --phase 500:3s --phase 50:30s";
+        shop.json(&format!("simulate SHOP {phases} {EIGHT} --reject work=0.2 --reject-times work=2"), 0)["per_queue"]
+            .take()
+    };
+    assert_eq!(queues(json!({})), queues(json!({"x-max-length": 1_000_000})));
+}

@@ -19,8 +19,11 @@ const SHORT_PEAK: [&str; 6] = ["--phase", "100:5s", "--phase", "500:15s", "--pha
 pub fn speed(bench: &Bench) -> Result<Page> {
     let count = bench.count(3_600_000).to_string();
     let cases: [(_, &[&str]); 4] = [
-        ("peak.toml, with consumers that keep up", &[PEAK, "--consumer-count", "billing=50"]),
-        ("peak.toml, with a backlog of a million", &[PEAK, "--consumer-count", "billing=30"]),
+        (
+            "peak.toml, with consumers that keep up",
+            &[PEAK, "--consumer-count", "billing=50", "--consumer-count", "mail=8"],
+        ),
+        ("peak.toml, with a backlog of two million", &[PEAK, "--consumer-count", "billing=30"]),
         ("storefront", &["storefront"]),
         ("storefront, one slow queue", &["storefront", "--consumer-delay", "analytics=500us"]),
     ];
@@ -32,7 +35,12 @@ pub fn speed(bench: &Bench) -> Result<Page> {
             rates.add(name, run.number("delivered")? / run.seconds);
             peak_bytes = run.peak_bytes;
         }
-        page.at_least(format_args!("Deliveries a second that `simulate` plays: {name}"), rates.median(name), 5e6, short);
+        page.at_least(
+            format_args!("Deliveries a second that `simulate` plays: {name}"),
+            rates.median(name),
+            5e6,
+            short,
+        );
         rows.push(vec![name.to_owned(), rates.cell(name, short), format!("{}B", short(peak_bytes))]);
     }
     page.text("An hour at 1,000 messages a second, timed from the start of the command to its exit.");

@@ -139,7 +139,8 @@ impl<'a, P: Payload> Backend for Engines<'a, P> {
             // On the publisher's thread, a larger batch lets each queue be touched once for several messages.
             batch: if workers == 0 { 4096 } else { 256 },
             stragglers: Duration::ZERO,
-            settling: Duration::from_millis(5),
+            // A dead letter is in no queue for an instant, and its thread may be pre-empted just then.
+            settling: Duration::from_millis(if self.plan.has_dead_letters() { 50 } else { 5 }),
             warnings: Vec::new(),
         }
     }

@@ -51,7 +51,7 @@ impl<P: Payload> backend::Sender for Sender<'_, P> {
                 .headers(Headers::from_static(message.headers))
         });
 
-        // The first call does not wait, so that it tells what is in the way. Only one that could hands work to a worker.
+        // The first call does not wait, so that it tells what is in the way. A `try_` call would not use the workers.
         let (publisher, may_wait) = (&mut self.publishers[vhost], !patience.is_zero());
         let attempt = if offered == 1
             && let Some(message) = messages.next()
