@@ -63,7 +63,7 @@ impl Files {
 
     /// Routing one message costs next to nothing, so the first of these is the cost of loading.
     fn questions(&self) -> Result<Vec<Timed>> {
-        let Self { old, new, .. } = self;
+        let old = &self.old;
         Ok(vec![
             ("route", leveret(&["route", old, "-e", "x", "-k", "a.b.c"])?),
             ("route --explain", leveret(&["route", old, "-e", "x", "-k", "a.b.c", "--explain"])?),
