@@ -4,20 +4,30 @@
 //! both. The edge that it leaves by is not taken in the other topology, and there are only three reasons for that:
 //! the binding is missing there, the alternate is another, or an extra binding keeps the alternate out.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use leveret::ExchangeId;
 
-use crate::search::{Budget, Demand, Entry, Example, Graph, Keys, Node, Question, Undecided};
+use crate::search::{Budget, Condition, Demand, Entry, Example, Graph, Keys, Node, Question, Undecided};
 
 /// An edge of one topology, and what a message must do to take it while it does not in the other.
 pub(super) struct Fork<'a> {
     pub(super) direction: Direction<'a>,
     pub(super) at: ExchangeId,
     pub(super) to: Node,
-    pub(super) demands: Vec<Demand<'a>>,
+    guard: Guard<'a>,
     /// The other topology refuses publishes to `at`. Then `to` is `at` itself.
     pub(super) is_refusal: bool,
+    live_ends: OnceCell<Vec<Node>>,
+}
+
+/// What a message must do at a fork's exchange.
+#[derive(Clone, Copy, Default)]
+struct Guard<'a> {
+    matches: Option<&'a Condition<'a>>,
+    /// It matches no binding there in the fork's own topology.
+    is_unmatched: bool,
 }
 
 /// From the old topology to the new, which finds losses, or the reverse, which finds gains.
@@ -33,19 +43,32 @@ impl<'a> Fork<'a> {
         &self.direction.own.exchange(self.at).name
     }
 
-    /// Is there a message to `entrance` that takes this fork and gets to `end`, while in the other topology it gets
-    /// neither there nor to where the fork leads? Had it got to the latter, the ways would part at a later fork.
+    /// Is there a message to `entrance` that parts here and so gets to `end`?
     pub(super) fn question(&self, entrance: ExchangeId, end: Node) -> Question<'a> {
-        let Direction { own, other, .. } = self.direction;
-        let mut question = Question::default().demanding(self.demands.iter().cloned());
-        question = question.reaching(Entry::new(own, entrance), Node::Exchange(self.at));
+        let counterpart = self.direction.counterpart(entrance).filter(|_| !self.is_refusal);
+        let other = counterpart.map(|counterpart| Entry::new(self.direction.other, counterpart));
+        self.parting(Question::default(), Entry::new(self.direction.own, entrance), other, end)
+    }
+
+    /// Adds to `question` that the message takes this fork from `own` and gets to `end`, while from `other` it gets
+    /// neither there nor to where the fork leads. Had it got to the latter, the ways would part at a later fork.
+    pub(super) fn parting(
+        &self,
+        question: Question<'a>,
+        own: Entry<'a>,
+        other: Option<Entry<'a>>,
+        end: Node,
+    ) -> Question<'a> {
+        let matches = self.guard.matches.map(|condition| Demand::matching(own, condition));
+        let unmatched = self.guard.is_unmatched.then_some(Demand::MissAll(Entry { exchange: self.at, ..own }));
+        let mut question =
+            question.demanding(matches.into_iter().chain(unmatched)).reaching(own, Node::Exchange(self.at));
         if let Node::Exchange(exchange) = self.to {
-            question = question.reaching(Entry::new(own, exchange), end);
+            question = question.reaching(Entry { exchange, ..own }, end);
         }
-        let Some(entrance) = self.direction.counterpart(entrance).filter(|_| !self.is_refusal) else { return question };
         let avoided = [Some(self.to), (end != self.to).then_some(end)].into_iter().flatten();
-        let avoided = avoided.filter_map(|node| self.direction.namesake(node));
-        avoided.fold(question, |question, node| question.avoiding(Entry::new(other, entrance), node))
+        let avoided = avoided.filter_map(|node| other.zip(self.direction.namesake(node)));
+        avoided.fold(question, |question, (other, node)| question.avoiding(other, node))
     }
 
     /// A message that takes the fork, and does not get to where it leads by another way in the other topology.
@@ -60,6 +83,20 @@ impl<'a> Fork<'a> {
             Node::Exchange(exchange) => Entry::new(self.direction.own, exchange).ends(budget),
             Node::Queue(_) => Ok(vec![self.to]),
         }
+    }
+
+    /// The [ends](Self::ends) that some message at the fork's exchange gets to in this topology alone.
+    pub(super) fn live_ends(&self, budget: &Budget) -> Result<&[Node], Undecided> {
+        if let Some(known) = self.live_ends.get() {
+            return Ok(known);
+        }
+        let mut live = Vec::new();
+        if self.example(budget)?.is_some() {
+            for end in self.ends(budget)? {
+                live.extend(self.question(self.at, end).with_keys(Keys::Many).exists(budget)?.then_some(end));
+            }
+        }
+        Ok(self.live_ends.get_or_init(|| live))
     }
 }
 
@@ -88,11 +125,12 @@ impl<'a> Direction<'a> {
         exchanges.sort_by_key(|(_, exchange)| exchange.name.is_empty());
         let mut forks = Vec::new();
         for (at, exchange) in exchanges {
-            let fork = |(to, demands)| Fork { direction: self, at, to, demands, is_refusal: false };
+            let fork =
+                |(to, guard)| Fork { direction: self, at, to, guard, is_refusal: false, live_ends: OnceCell::new() };
             // A broker makes these itself, and only some exports list them.
             let is_spare = exchange.name.starts_with("amq.") && self.own.table(at).bindings.is_empty();
             if !exchange.options.internal && !is_spare && self.shared_entrance(at).is_none() {
-                forks.push(Fork { is_refusal: true, ..fork((Node::Exchange(at), Vec::new())) });
+                forks.push(Fork { is_refusal: true, ..fork((Node::Exchange(at), Guard::default())) });
             }
             if let Some(counterpart) = self.counterpart(at) {
                 forks.extend(self.by_bindings(at, counterpart).chain(self.by_alternate(at, counterpart)).map(fork));
@@ -101,22 +139,22 @@ impl<'a> Direction<'a> {
         forks
     }
 
-    fn by_bindings(self, at: ExchangeId, counterpart: ExchangeId) -> impl Iterator<Item = (Node, Vec<Demand<'a>>)> {
+    fn by_bindings(self, at: ExchangeId, counterpart: ExchangeId) -> impl Iterator<Item = (Node, Guard<'a>)> {
         let (own, other) = (self.own.table(at), self.other.table(counterpart));
         let bindings = own.bindings.iter().map(|&(place, to)| (own.condition(place), to));
         bindings
             .filter(move |&(condition, to)| self.namesake(to).is_none_or(|to| !other.binds(condition, to)))
-            .map(|(condition, to)| (to, vec![Demand::Match(condition.clone())]))
+            .map(|(condition, to)| (to, Guard { matches: Some(condition), is_unmatched: false }))
     }
 
-    fn by_alternate(self, at: ExchangeId, counterpart: ExchangeId) -> Vec<(Node, Vec<Demand<'a>>)> {
+    fn by_alternate(self, at: ExchangeId, counterpart: ExchangeId) -> Vec<(Node, Guard<'a>)> {
         let (own, other) = (self.own.table(at), self.other.table(counterpart));
         let Some(alternate) = own.alternate else { return Vec::new() };
-        let (to, unmatched) = (Node::Exchange(alternate), Demand::MissAll(Entry::new(self.own, at)));
+        let (to, unmatched) = (Node::Exchange(alternate), Guard { matches: None, is_unmatched: true });
         if other.alternate.is_none() || other.alternate != self.counterpart(alternate) {
-            return vec![(to, vec![unmatched])];
+            return vec![(to, unmatched)];
         }
         let extra = other.conditions.iter().filter(|&condition| !own.conditions.contains(condition));
-        extra.map(|condition| (to, vec![unmatched.clone(), Demand::Match(condition.clone())])).collect()
+        extra.map(|condition| (to, Guard { matches: Some(condition), ..unmatched })).collect()
     }
 }

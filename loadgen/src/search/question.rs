@@ -24,6 +24,13 @@ pub enum Demand<'a> {
     MissAll(Entry<'a>),
 }
 
+impl<'a> Demand<'a> {
+    /// That the message matches `condition` once `entry` has changed it.
+    pub fn matching(entry: Entry<'a>, condition: &Condition<'a>) -> Self {
+        entry.asks(condition).map_or(Self::Miss(Condition::Always), Self::Match)
+    }
+}
+
 /// Demands, of which the message must meet at least one.
 type Options<'a> = Box<dyn Iterator<Item = Demand<'a>> + 'a>;
 
@@ -82,6 +89,11 @@ impl<'a> Question<'a> {
         }
         let plainer = budget.lend(0, |budget| self.clone().with_keys(Keys::One).search(budget));
         Ok(plainer.unwrap_or_default().or(example))
+    }
+
+    /// Whether there is an [answer](Self::answer), which saves making it plain.
+    pub fn exists(&self, budget: &Budget) -> Result<bool, Undecided> {
+        Ok(self.search(budget)?.is_some())
     }
 
     /// Grows ways backwards from their targets, the one nearest to its entry first, and drops each as soon as no

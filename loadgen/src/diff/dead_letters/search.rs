@@ -7,8 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ahash::{AHashSet, RandomState};
-use indexmap::IndexSet;
+use ahash::AHashSet;
 use leveret::{DeathReason, ExchangeId, Header};
 
 use super::{DeadLetters, Pair, Route};
@@ -24,8 +23,17 @@ struct Group<'a> {
     routes: [Route<'a>; 2],
     /// Every dead-letter exchange. Messages enter there even if it is internal.
     inlets: &'a AHashSet<&'a str>,
-    /// The ends that some dead letter gets to on one side alone, with that side.
-    partings: Vec<(usize, Node)>,
+    /// Those that some dead letter takes.
+    partings: Vec<Parting<'a>>,
+}
+
+/// A way for a dead letter to get to `end` on one `side` alone.
+#[derive(Clone, Copy)]
+struct Parting<'a> {
+    side: usize,
+    end: Node,
+    /// Where it parts, unless the routes themselves differ.
+    fork: Option<&'a Fork<'a>>,
 }
 
 impl DeadLetters<'_> {
@@ -136,44 +144,45 @@ impl<'a> Group<'a> {
         self.routes[0].filter(|_| is_sealed).map(|(exchange, _)| exchange)
     }
 
-    /// Adds to `question` that the dead letter, with the `added` headers, gets to `end` on this `side` alone.
+    /// Adds to `question` that the dead letter, with the `added` headers, takes a parting.
     fn parting_at(
         &self,
         question: Question<'a>,
-        (side, end): (usize, Node),
+        Parting { side, end, fork }: Parting<'a>,
         added: &'a [Header<'static>],
     ) -> Question<'a> {
-        let entry = |side| self.entry(side).map(|entry| Entry { headers: added, ..entry });
-        let question = entry(side).into_iter().fold(question, |question, own| question.reaching(own, end));
-        let avoided = entry(1 - side).zip(self.directions[side].namesake(end));
-        avoided.into_iter().fold(question, |question, (other, end)| question.avoiding(other, end))
+        let [own, other] = [side, 1 - side].map(|side| self.entry(side).map(|entry| Entry { headers: added, ..entry }));
+        let own = own.expect("a side has partings only if it has a dead-letter exchange");
+        match (fork, other.zip(self.directions[side].namesake(end))) {
+            (Some(fork), _) => fork.parting(question, own, other, end),
+            (None, Some((other, namesake))) => question.reaching(own, end).avoiding(other, namesake),
+            (None, None) => question.reaching(own, end),
+        }
     }
 
     /// Keeps those that it has found even if it runs out of steps.
-    fn find_partings(&mut self, forks: &[Fork<'_>], budget: &Budget) -> Result<(), Undecided> {
+    fn find_partings(&mut self, forks: &'a [Fork<'a>], budget: &Budget) -> Result<(), Undecided> {
         for side in 0..2 {
-            for end in self.suspects(side, forks, budget)? {
-                let question = self.parting_at(Question::default().with_keys(Keys::Many), (side, end), &[]);
-                self.partings.extend(question.answer(budget)?.map(|_| (side, end)));
+            for parting in self.suspects(side, forks, budget)? {
+                let question = self.parting_at(Question::default().with_keys(Keys::Many), parting, &[]);
+                self.partings.extend(question.exists(budget)?.then_some(parting));
             }
         }
         Ok(())
     }
 
-    /// The ends that dead letters may get to on this `side` alone. By an unchanged route, they lie behind a fork.
-    fn suspects(&self, side: usize, forks: &[Fork<'_>], budget: &Budget) -> Result<Vec<Node>, Undecided> {
+    fn suspects(&self, side: usize, forks: &'a [Fork<'a>], budget: &Budget) -> Result<Vec<Parting<'a>>, Undecided> {
         let Some(entry) = self.entry(side) else { return Ok(Vec::new()) };
         if self.routes[0] != self.routes[1] || self.entry(1 - side).is_none() {
-            return entry.ends(budget);
+            return Ok(entry.ends(budget)?.into_iter().map(|end| Parting { side, end, fork: None }).collect());
         }
-        let downstream = entry.graph.downstream(entry.exchange, budget)?;
-        let mut ends = IndexSet::<_, RandomState>::default();
+        let (downstream, mut suspects) = (entry.graph.downstream(entry.exchange, budget)?, Vec::new());
         budget.spend(forks.len() / 16)?;
         for fork in forks.iter().filter(|fork| fork.direction.finds_losses == (side == 0) && !fork.is_refusal) {
-            if downstream.contains(&fork.at) && fork.example(budget)?.is_some() {
-                ends.extend(fork.ends(budget)?);
+            if downstream.contains(&fork.at) {
+                suspects.extend(fork.live_ends(budget)?.iter().map(|&end| Parting { side, end, fork: Some(fork) }));
             }
         }
-        Ok(ends.into_iter().collect())
+        Ok(suspects)
     }
 }
