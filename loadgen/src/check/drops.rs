@@ -74,9 +74,12 @@ fn unused_exchanges(scope: Scope<'_>, queues: &[QueueId]) -> Option<Finding> {
     }
     used.extend(snapshot.exchanges().filter_map(|(_, exchange)| exchange.alternate()));
     used.extend(scope.policies.iter().filter_map(|policy| policy.definition.get("dead-letter-exchange")?.as_str()));
-    let mut bound = AHashSet::new();
+    let (mut bound, mut bound_for_work) = (AHashSet::new(), AHashSet::new());
     for binding in &topology.bindings {
         bound.insert(&binding.source);
+        if !bound_for_work.contains(&binding.source) && !names::is_for_dead_letters(binding.destination.name()) {
+            bound_for_work.insert(&binding.source);
+        }
         if let Destination::Exchange(name) = &binding.destination {
             used.insert(name);
         }
@@ -85,7 +88,7 @@ fn unused_exchanges(scope: Scope<'_>, queues: &[QueueId]) -> Option<Finding> {
     let is_unused = |name: &&Arc<str>| {
         bound.contains(name)
             && !used.contains(&***name)
-            && names::is_for_dead_letters(name)
+            && (names::is_for_dead_letters(name) || !bound_for_work.contains(name))
             && !scope.ignore.matches(name)
     };
     let unused: Vec<_> = topology.exchanges.iter().map(|exchange| &exchange.name).filter(is_unused).collect();

@@ -40,7 +40,7 @@ pub use self::finding::{Death, Finding, Severity};
 use self::report::{Located, Report};
 use self::scope::{Scope, grouped};
 use crate::ignore::Ignore;
-use crate::messages::Publish;
+use crate::messages::{self, Publish};
 use crate::source::{Source, SourceArgs};
 use crate::terminal;
 use crate::vhost::{self, Vhost};
@@ -107,6 +107,9 @@ pub fn execute(args: Args) -> Result<ExitCode> {
 
     let messages = source.as_ref().map_or(Ok(None), Source::given_messages)?.unwrap_or_default();
     if let Ok(source) = &source {
+        if let Some(path) = &source.messages {
+            ensure!(!messages.is_empty(), "{} holds no messages", messages::label(path));
+        }
         let limits_deliveries = verdict.as_ref().is_none_or(|verdict| verdict.version > Version::V3_13);
         inspect_vhosts(&args, source, &messages, limits_deliveries, &mut report)?;
     }

@@ -210,3 +210,8 @@ fn definitions_are_read_from_standard_input() {
         assert!(output.status.code() == Some(2) && str::from_utf8(&output.stderr).unwrap().contains(cause));
     }
 }
+
+#[test]
+fn an_empty_sample_does_not_pass_for_a_clean_one() {
+    leveret(&["check", &sketch().file(), "--messages", &File::of("")]).assert_refuses("holds no messages");
+}

@@ -414,3 +414,17 @@ fn a_queue_that_is_addressed_by_name_may_bind_for_its_dead_letters() {
     let found = findings(&[&topology.bind("amq.topic", "other", "a").file()]);
     assert_eq!(Vec::from_iter(found.iter().map(|finding| &finding["rule"])), ["unbound-queue"]);
 }
+
+#[test]
+fn a_retry_that_has_lost_its_key_is_sent_back_by_name() {
+    let retry = |back| work("a.*", to_key("", "pause")).queue("pause", later(back));
+    let remedy = r#"give "pause" the dead-letter exchange "" and the dead-letter routing key "work""#;
+    assert_cures("error[unroutable-dead-letters]", &retry(to("in")), remedy, &retry(to_key("", "work")));
+}
+
+#[test]
+fn an_unused_dead_letter_exchange_is_known_by_its_queues_too() {
+    let topology = work("a.*", later(json!({}))).exchange("out", "fanout").bind("out", "work.dlq", "");
+    only("warning[unused-dead-letter-exchange]", &topology);
+    assert_sound(&topology.bind("out", "other", ""));
+}

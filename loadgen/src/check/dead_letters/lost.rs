@@ -6,6 +6,7 @@ use ahash::{AHashMap, AHashSet};
 use leveret::{Binding, ExchangeId, ExchangeKind, QueueId};
 
 use super::passage::{Passage, Route};
+use super::siblings::return_by_name;
 use super::survey::Survey;
 use crate::check::Severity::{Error, Warning};
 use crate::check::bindings::is_wildcard;
@@ -29,8 +30,14 @@ pub(super) fn inspect(scope: Scope<'_>, graph: &Graph<'_>, survey: &Survey<'_>, 
         let Route { exchange, key } = passage.route;
         (exchange.clone(), key.filter(|_| !dead_ends.contains(exchange)).map(str::to_owned))
     };
-    let mut advisor =
-        Advisor { scope, graph, hints: Hints::default(), suspects: AHashMap::new(), told: AHashSet::new() };
+    let mut advisor = Advisor {
+        scope,
+        graph,
+        feeders: survey.feeders(),
+        hints: Hints::default(),
+        suspects: AHashMap::new(),
+        told: AHashSet::new(),
+    };
     let mut added = Vec::new();
     for ((exchange, _), mut passages) in grouped(lost, cause) {
         passages.sort_by_key(|passage| with_survivors.contains(&passage.last().0));
@@ -129,6 +136,7 @@ fn message(
 struct Advisor<'a> {
     scope: Scope<'a>,
     graph: &'a Graph<'a>,
+    feeders: AHashMap<QueueId, AHashSet<QueueId>>,
     hints: Hints,
     /// The keys of each exchange that were likely meant to match more than they do.
     suspects: AHashMap<ExchangeId, Vec<&'a str>>,
@@ -142,6 +150,10 @@ impl<'a> Advisor<'a> {
         self.told.extend(example.stranded_in.iter().map(|&id| (rule::DEAD_END, graph.exchange(id).name.clone())));
         if let Some(remedy) = example.stranded_in.iter().find_map(|&id| self.mend_binding(id, &example.key)) {
             return remedy;
+        }
+
+        if let Some(queue) = self.meant_to_return_to(passages) {
+            return return_by_name(self.scope, example, queue);
         }
 
         let id = example.stranded_in[0];
@@ -175,6 +187,18 @@ impl<'a> Advisor<'a> {
             (ExchangeKind::Headers, _) => format!("bind {queue} to {exchange} with no conditions"),
             _ => format!("bind {queue} to {exchange}"),
         }
+    }
+
+    /// The one queue whose retries these are, if its delay queue sends them to an exchange that it is bound to, and
+    /// leaves the key as it is.
+    fn meant_to_return_to(&self, passages: &[&Passage<'_>]) -> Option<QueueId> {
+        let example = passages[0];
+        let [(queue, _), (delay_queue, _)] = *example.deaths else { return None };
+        let is_private = self.feeders[&delay_queue].len() == 1 && passages.iter().all(|it| it.last().0 == delay_queue);
+        let mut sources =
+            self.graph.edges_into(Node::Queue(queue)).iter().map(|edge| &self.graph.exchange(edge.from).name);
+        let is_bound = sources.any(|name| name == example.route.exchange);
+        (example.has_waited() && example.route.key.is_none() && is_private && is_bound).then_some(queue)
     }
 
     /// The remedy, if a binding of this exchange was written to match `key` and does not.

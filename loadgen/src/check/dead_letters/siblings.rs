@@ -1,6 +1,6 @@
 //! Dead letters that go to queues which did not fail on them. A retry that returns to its own queue alone is sound.
 
-use ahash::{AHashMap, AHashSet};
+use ahash::AHashSet;
 use leveret::{DeathReason, QueueId, Scratch};
 
 use super::passage::{Loops, Passage, Route, straight_to};
@@ -42,12 +42,7 @@ pub(super) fn inspect<'a>(
     let passages = survey.passages.iter().filter(|it| it.deaths.len() > 1 || !circular.contains(&it.route));
     let cases = passages.filter_map(|passage| case(scope, &survey.loops, passage));
 
-    let mut feeders = AHashMap::<_, AHashSet<_>>::new();
-    for passage in &survey.passages {
-        if let [.., (feeder, _), (queue, _)] = *passage.deaths {
-            feeders.entry(queue).or_default().insert(feeder);
-        }
-    }
+    let feeders = survey.feeders();
     for mut cases in grouped(cases, |case| (case.passage.route, case.passage.has_waited())).into_values() {
         cases.sort_by_key(|case| case.kind);
         let cases = &cases[..cases.partition_point(|case| case.kind == cases[0].kind)];
@@ -120,7 +115,7 @@ fn finding(scope: Scope<'_>, survey: &Survey<'_>, cases: &[Case<'_, '_>], is_sha
 }
 
 /// A message that comes back by name has that name for its key, and must still find the delay queue the next time.
-fn return_by_name(scope: Scope<'_>, passage: &Passage<'_>, queue: QueueId) -> String {
+pub(super) fn return_by_name(scope: Scope<'_>, passage: &Passage<'_>, queue: QueueId) -> String {
     let name = scope.name(queue);
     let remedy = format!("give {} {}", quote(scope.name(passage.last().0)), straight_to(name));
     let Some(next) = passage.deaths.windows(2).rfind(|pair| pair[0].0 == queue).map(|pair| pair[1].0) else {

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use ahash::AHashSet;
+use ahash::{AHashMap, AHashSet};
 use leveret::{DeathReason, ExchangeId, QueueId};
 
 use super::explorer::Explorer;
@@ -92,6 +92,17 @@ impl<'a> Survey<'a> {
         let Surveyor { mut ways, passages, arrivals: mut unpublished, .. } = surveyor;
         unpublished.retain(|&queue| ways.to(queue, budget).is_ok_and(|ways| ways.is_empty()));
         Self { loops: Loops::of(&passages), passages, unpublished, unfinished }
+    }
+
+    /// For each queue that passes dead letters on, the queues that it has them from.
+    pub fn feeders(&self) -> AHashMap<QueueId, AHashSet<QueueId>> {
+        let mut feeders = AHashMap::<_, AHashSet<_>>::new();
+        for passage in &self.passages {
+            if let [.., (feeder, _), (queue, _)] = *passage.deaths {
+                feeders.entry(queue).or_default().insert(feeder);
+            }
+        }
+        feeders
     }
 }
 
