@@ -36,7 +36,8 @@ if [[ $sanitizer == thread ]]; then
     export TSAN_OPTIONS="halt_on_error=1 ${TSAN_OPTIONS:-}"
 fi
 
+# Without the pool, every envelope is freed where the sanitizer sees it.
 export RUSTC_BOOTSTRAP=1
-export RUSTFLAGS="-Zsanitizer=$sanitizer ${RUSTFLAGS:-}"
+export RUSTFLAGS="-Zsanitizer=$sanitizer --cfg leveret_unpooled ${RUSTFLAGS:-}"
 export CARGO_PROFILE_DEV_DEBUG=line-tables-only
 exec cargo test --locked -p leveret --no-default-features --test engine "${cargo_flags[@]}" -- "$@"

@@ -5,7 +5,7 @@
 //!
 //! | Start from | If you want |
 //! | --- | --- |
-//! | [`Engine`] | a message bus inside your program, with queues, back-pressure, and blocking or async calls |
+//! | [`Engine`] | a message bus inside your program, with back-pressure, work queues, retries and dead letters |
 //! | [`Router`] | only the routing, in front of queues of your own, with a topology that changes under load |
 //! | [`Snapshot`] | the routing of one fixed topology |
 //!
@@ -17,21 +17,21 @@
 //! engine.declare_queue("europe")?;
 //! engine.bind("orders", "europe", "order.eu.#")?;
 //! let mut europe = engine.consume("europe")?;
-//! engine.publisher().publish("orders", "order.eu.created", 42)?;
+//! engine.publish("orders", "order.eu.created", 42)?;
 //! assert_eq!(europe.recv()?.routing_key(), "order.eu.created");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
 //! # What you give up
 //!
-//! This is a routing core, not a broker. There is no listener, disk, acknowledgement, TTL or dead-lettering, and a
-//! queue has one consumer. Changes to the topology take turns under a mutex, which no message ever touches.
+//! It lives in one process: there is no listener and no disk. Changes to the topology take turns under a mutex, which no
+//! message ever touches. A queue with a TTL or a limit in bytes has a lock of its own.
 //!
 //! # Speed
 //!
-//! The batch calls ([`Publisher::send_batch`], [`Consumer::recv_batch`], [`Reader::route_batch`]) are several times
-//! faster than single ones, and an [`ExchangeId`] saves a lookup by name. The library picks no allocator, runtime or
-//! logger.
+//! The plain calls are the fast ones: a busy [`Publisher`] hands its messages to a worker by itself. The batch calls
+//! ([`Publisher::send_batch`], [`Consumer::recv_batch`], [`Reader::route_batch`]) gain most where a message has many
+//! copies. The library picks no allocator, runtime or logger.
 //!
 //! # Features
 //!
@@ -87,3 +87,7 @@ extern crate self as leveret;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/embedding.md")]
+struct Embedding;

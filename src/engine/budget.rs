@@ -8,7 +8,7 @@
 
 use super::counters::Tally;
 use super::reach::{ExchangeSet, Reach};
-use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
 use crate::sync::{Line, fence};
 use crossbeam_utils::CachePadded;
@@ -136,7 +136,7 @@ impl Budget {
             Some(lent + messages)
         };
         // Acquire: pairs with `repay`, so we see each queue that the repaid messages have filled.
-        if lent_messages.fetch_update(AcqRel, Acquire, take_messages).is_ok() {
+        if lent_messages.fetch_update(Acquire, Relaxed, take_messages).is_ok() {
             credit.messages = messages;
         }
         if credit.messages == 0 || self.reaches_full_queue(reach) {
@@ -149,7 +149,7 @@ impl Budget {
     /// Call it once the messages are in their queues and charged. It may wake publishers.
     pub(super) fn repay(&self, credit: Credit) {
         if credit.copies > 0 {
-            self.totals.lent_messages.fetch_sub(credit.messages, AcqRel);
+            self.totals.lent_messages.fetch_sub(credit.messages, Release);
             self.totals.lent_copies.fetch_sub(credit.copies, Relaxed);
             self.report(-credit.copies);
         }

@@ -408,11 +408,11 @@ fn drain_sees_a_message_in_its_queue_or_with_its_consumer_until_the_work_is_done
         let engine = without_workers(holding(2));
         publish(&engine, 1).unwrap();
         let (mut consumer, done) = (engine.share("q").unwrap(), Arc::new(AtomicU64::new(0)));
-        let _standing = consumer.clone();
         let working = spawn(&done, move |done| {
             let job = consumer.try_recv().unwrap();
             done.store(1, Relaxed);
             job.ack();
+            consumer
         });
         assert!(engine.core().left_at_rest(1).is_none() || done.load(Relaxed) == 1);
         working.join().unwrap();

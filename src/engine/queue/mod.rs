@@ -22,7 +22,7 @@ use super::reach::ExchangeSet;
 use super::stats::QueueStats;
 use crate::QueueId;
 use crate::snapshot::QueueEntry;
-use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use crate::sync::{Bell, Biased, Line, List, Opened, epoch, fence};
 use locked::Locked;
@@ -212,14 +212,14 @@ impl<T> Queue<T> {
 
     /// Takes everything out. Whoever pushes later sees that it is deleted, and must [sweep](Self::sweep) it.
     pub(super) fn delete(&self) -> Purged<T> {
-        self.is_deleted.store(true, Release);
-        fence::full();
+        // The purge's fence pairs with the one after each push.
+        self.is_deleted.store(true, Relaxed);
         self.purge()
     }
 
     #[inline(always)]
     pub(super) fn is_deleted(&self) -> bool {
-        self.is_deleted.load(Acquire)
+        self.is_deleted.load(Relaxed)
     }
 
     /// Notes a binding before any message can take it.
@@ -238,7 +238,8 @@ impl<T> Queue<T> {
         let full_under = &self.extras().full_under;
         let new = self.bound_to.load(Relaxed) & !full_under.load(Relaxed);
         if new != 0 {
-            // Counted first, so that a thread that is paused here lets no credit through.
+            // Counted first, so that a thread that is paused here lets no credit through. AcqRel: so is it for whoever
+            // takes the mark away.
             budget.add_full_queue(ExchangeSet(new));
             budget.remove_full_queue(ExchangeSet(full_under.fetch_or(new, AcqRel) & new));
             fence::after_rmw();
@@ -287,15 +288,19 @@ impl<T> Queue<T> {
     }
 
     pub(super) fn wake_shared_consumers(&self) {
-        fence::full();
-        if let Some(Extras { consumers, streams, .. }) = self.extras_if_any() {
+        if let Some(Extras { consumers, streams, .. }) = self.extras_after_news() {
             [consumers, streams].into_iter().for_each(Line::wake_all);
         }
     }
 
     /// Wakes all who wait for room, to route their messages again.
     pub(super) fn wake_publishers(&self) {
+        self.extras_after_news().into_iter().for_each(|extras| extras.publishers.wake_all());
+    }
+
+    /// Whoever makes them later, in order to wait, sees all that this thread has done.
+    fn extras_after_news(&self) -> Option<&Extras<T>> {
         fence::full();
-        self.extras_if_any().into_iter().for_each(|extras| extras.publishers.wake_all());
+        self.extras_if_any()
     }
 }
