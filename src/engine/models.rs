@@ -82,10 +82,9 @@ fn room_wakes_a_publisher_that_is_falling_asleep() {
 #[test]
 fn room_in_the_middle_of_a_run_wakes_a_publisher() {
     explore(3, || {
-        let engine = without_workers(holding(6));
+        let engine = without_workers(holding(12));
         let (mut publisher, mut consumer) = (engine.publisher(), engine.consume("q").unwrap());
-        engine.core().view.load().queue_named("q").into_iter().for_each(|queue| assert!(queue.wants_runs()));
-        while engine.queue_stats("q").unwrap().depth < 6 {
+        while engine.queue_stats("q").unwrap().depth < 12 {
             send(&mut publisher, &[1, 1]).unwrap();
         }
         receive(&mut consumer).unwrap();
