@@ -10,7 +10,7 @@ use super::counters::Tally;
 use super::reach::{ExchangeSet, Reach};
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
-use crate::sync::{Line, fence};
+use crate::sync::{Waiters, fence};
 use crossbeam_utils::CachePadded;
 
 /// Less credit than this is not worth having.
@@ -47,7 +47,7 @@ pub(super) struct Budget {
     /// How many full queues are bound to the exchanges behind each bit of an [`ExchangeSet`].
     full_queues: [AtomicU32; ExchangeSet::SIZE],
     /// Publishers that the limit holds back.
-    pub(super) waiting: Line,
+    pub(super) waiting: Waiters,
 }
 
 impl Budget {
@@ -59,8 +59,13 @@ impl Budget {
             step: (limit / 32_768).clamp(1, 256),
             totals: CachePadded::default(),
             full_queues: std::array::from_fn(|_| AtomicU32::new(0)),
-            waiting: Line::default(),
+            waiting: Waiters::default(),
         }
+    }
+
+    #[inline(always)]
+    fn step(&self, tally: &Tally) -> i64 {
+        if tally.is_shared { 1 } else { self.step }
     }
 
     pub(super) fn has_room(&self) -> bool {
@@ -79,7 +84,7 @@ impl Budget {
     pub(super) fn try_charge(&self, tally: &Tally, copies: u64) -> bool {
         let (copies, committed) = (copies as i64, &self.totals.committed);
         let unreported = tally.unreported.load(Relaxed) + copies;
-        if unreported < self.step {
+        if unreported < self.step(tally) {
             let is_allowed = copies == 0 || self.allows(committed.load(Relaxed), copies);
             tally.unreported.store(if is_allowed { unreported } else { unreported - copies }, Relaxed);
             return is_allowed;
@@ -92,7 +97,7 @@ impl Budget {
     #[inline(always)]
     pub(super) fn charge(&self, tally: &Tally, copies: i64) {
         let unreported = tally.unreported.load(Relaxed) + copies;
-        if unreported.abs() < self.step {
+        if unreported.abs() < self.step(tally) {
             tally.unreported.store(unreported, Relaxed);
         } else {
             tally.unreported.store(0, Relaxed);

@@ -19,6 +19,7 @@ use crate::{QueueId, Wait};
 use arc_swap::ArcSwap;
 use crossbeam_utils::CachePadded;
 use dashmap::DashMap;
+use std::borrow::Cow;
 use std::sync::{Arc, OnceLock, Weak};
 
 /// The version once the engine is closed. No view has it, so a publisher has one thing to check.
@@ -40,7 +41,7 @@ pub(super) type IgnoredHook = Arc<dyn Fn(&str, &str) + Send + Sync>;
 #[derive(Default)]
 pub(super) struct Presence {
     pub(super) board: Arc<Board>,
-    /// The thread or task that has received a message and not yet found that there is no other, or zero.
+    /// From a message until it finds no other: the [caller](crate::sync::wait::caller) that has received. Else zero.
     pub(super) busy_with: CachePadded<AtomicUsize>,
 }
 
@@ -61,7 +62,10 @@ pub(super) struct Core<T> {
     /// By address.
     pub(super) consumers: DashMap<usize, Arc<Presence>, ahash::RandomState>,
     /// Queues that publishers may be waiting for, with the exchanges that their messages have passed.
-    pub(super) awaited_queues: DashMap<QueueId, (Weak<Queue<T>>, ExchangeSet), ahash::RandomState>,
+    awaited_queues: DashMap<QueueId, (Weak<Queue<T>>, ExchangeSet), ahash::RandomState>,
+
+    /// Deleted queues whose shared consumers may still hold messages.
+    held_queues: DashMap<QueueId, Arc<Queue<T>>, ahash::RandomState>,
 
     is_finishing: AtomicBool,
     /// The workers still running, plus one until the engine is finishing. Zero means ended.
@@ -102,6 +106,7 @@ impl<T> Core<T> {
             shards: (0..settings.workers).map(|_| Shard::new().into()).collect(),
             consumers: DashMap::default(),
             awaited_queues: DashMap::default(),
+            held_queues: DashMap::default(),
             is_finishing: AtomicBool::new(false),
             running: AtomicUsize::new(settings.workers + 1),
             is_ownerless: AtomicBool::new(false),
@@ -158,8 +163,49 @@ impl<T> Core<T> {
     #[inline(always)]
     pub(super) fn free_room(&self, queue: &Queue<T>, messages: u64) {
         if queue.limits.blocks() {
-            self.budget.charge(self.tallies.mine(), -(messages as i64));
+            self.budget.charge(self.tallies.mine(), -(queue.charged(messages) as i64));
             queue.report_room(messages, &self.budget);
+        }
+    }
+
+    /// So many held messages have been settled, and all that follows from that has been done.
+    #[inline]
+    pub(super) fn end_holds(&self, queue: &Queue<T>, count: u64) {
+        // Release: a drain that finds nothing held sees all that was published meanwhile.
+        let was_last = queue.extras().held.fetch_sub(count, Release) == count;
+        fence::after_rmw();
+        // Consumers may have been waiting only for these, in case they came back.
+        if was_last && self.has_ended() {
+            queue.wake_consumers();
+        }
+    }
+
+    /// Every queue that has or has lent messages.
+    pub(super) fn all_queues<'v>(
+        &self,
+        view: &'v View<T>,
+    ) -> impl Iterator<Item = Cow<'v, Arc<Queue<T>>>> + use<'v, T> {
+        let deleted = Vec::from_iter(self.held_queues.iter().map(|queue| Cow::Owned(Arc::clone(&queue))));
+        view.queues.iter().map(Cow::Borrowed).chain(deleted)
+    }
+
+    /// Call it when a queue has been deleted, and whenever a consumer or a publisher may have been left with it.
+    pub(super) fn forget_deleted(&self, queue: &Arc<Queue<T>>) {
+        self.awaited_queues.remove(&queue.id());
+        if queue.is_shared() {
+            self.held_queues.insert(queue.id(), Arc::clone(queue));
+        }
+        // Asked again, as the last consumer may have gone meanwhile.
+        if !queue.is_shared() {
+            self.held_queues.remove(&queue.id());
+        }
+    }
+
+    /// Notes that a publisher has joined a queue's line, with a message that has passed these exchanges.
+    pub(super) fn note_awaited(&self, queue: &Arc<Queue<T>>, way: ExchangeSet) {
+        self.awaited_queues.entry(queue.id()).or_insert_with(|| (Arc::downgrade(queue), way)).1.insert(way);
+        if queue.is_deleted() {
+            self.forget_deleted(queue);
         }
     }
 

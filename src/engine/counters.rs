@@ -1,8 +1,8 @@
 //! Counting without a cache line that every thread writes. No thread synchronises through these.
 
+use super::per_thread::PerThread;
 use crossbeam_utils::CachePadded;
-use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use thread_local::ThreadLocal;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 
 /// What is counted. The public statistics say what each means.
 #[derive(Clone, Copy)]
@@ -14,6 +14,8 @@ pub(super) enum Count {
     RoutedByWorkers,
     Enqueued,
     Rejected,
+    /// Dead-lettered by a full queue in place of being rejected.
+    Bounced,
     Dropped,
     DeadLettered,
     Requeued,
@@ -37,25 +39,31 @@ impl Counts {
 }
 
 /// One thread's share of the engine's counts.
+#[derive(Default)]
 pub(super) struct Tally {
     counts: Counts,
     /// Which of a [`Meter`]'s stripes this thread writes.
     stripe: usize,
     /// Copies that this thread has queued, less those that it has taken, and not yet reported to the budget.
     pub(super) unreported: AtomicI64,
+    /// It is the one for all threads that are exiting.
+    pub(super) is_shared: bool,
 }
 
 impl Tally {
-    /// Needs no read-modify-write, as no other thread writes here.
+    /// Needs no read-modify-write where no other thread writes.
     #[inline(always)]
     pub(super) fn add(&self, count: Count, amount: u64) {
+        if self.is_shared {
+            return self.counts.add(count, amount);
+        }
         self.counts.0[count as usize].store(self.counts.get(count) + amount, Relaxed);
     }
 }
 
 pub(super) struct Tallies {
-    threads: ThreadLocal<CachePadded<Tally>>,
-    threads_seen: AtomicUsize,
+    threads: PerThread<CachePadded<Tally>>,
+    exiting: CachePadded<Tally>,
     stripes: usize,
 }
 
@@ -63,19 +71,18 @@ impl Tallies {
     const MOST_STRIPES: usize = 8;
 
     pub(super) fn new(cores: usize) -> Self {
-        Self { threads: ThreadLocal::new(), threads_seen: AtomicUsize::new(0), stripes: cores.min(Self::MOST_STRIPES) }
+        let exiting = Tally { is_shared: true, ..Tally::default() }.into();
+        Self { threads: PerThread::new(), exiting, stripes: cores.min(Self::MOST_STRIPES) }
     }
 
     #[inline(always)]
     pub(super) fn mine(&self) -> &Tally {
-        self.threads.get_or(|| {
-            let stripe = self.threads_seen.fetch_add(1, Relaxed) % self.stripes;
-            Tally { counts: Counts::default(), stripe, unreported: AtomicI64::new(0) }.into()
-        })
+        let new = |thread| Tally { stripe: thread % self.stripes, ..Tally::default() }.into();
+        self.threads.get_or(new).unwrap_or(&self.exiting)
     }
 
     pub(super) fn get(&self, count: Count) -> u64 {
-        self.threads.iter().map(|tally| tally.counts.get(count)).sum()
+        self.threads.iter().chain([&self.exiting]).map(|tally| tally.counts.get(count)).sum()
     }
 
     pub(super) fn new_meter(&self) -> Meter {

@@ -7,7 +7,7 @@ use super::core::{Core, Presence};
 use super::counters::Count;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::fence;
-use crate::sync::wait::{task_id, thread_id};
+use crate::sync::wait::caller;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 use std::{future::poll_fn, sync::Arc, thread};
@@ -22,7 +22,7 @@ fn pauses() -> impl Iterator<Item = Duration> {
 impl<T> Core<T> {
     pub(super) fn drain(&self, deadline: Option<Instant>) -> Option<u64> {
         for pause in pauses() {
-            let left = self.left_at_rest(thread_id());
+            let left = self.left_at_rest(&[caller(false), caller(true)]);
             let time_left = deadline.map_or(pause, |deadline| deadline.saturating_duration_since(Instant::now()));
             if left.is_some() || time_left.is_zero() {
                 return left;
@@ -35,7 +35,7 @@ impl<T> Core<T> {
     pub(super) async fn drain_async(&self) -> u64 {
         let (clock, mut pauses, mut _timer) = (Clock::real(), pauses(), None::<Timer>);
         poll_fn(|context| {
-            let Some(left) = self.left_at_rest(task_id(context)) else {
+            let Some(left) = self.left_at_rest(&[caller(false)]) else {
                 let due = clock.now() + nanoseconds(pauses.next().unwrap_or(LONGEST_PAUSE));
                 _timer = Some(clock.wake_at(due, context.waker().clone()));
                 return Poll::Pending;
@@ -49,13 +49,13 @@ impl<T> Core<T> {
     ///
     /// A message is always seen in one place before it is missed in the last, and the places are read in the order of
     /// its way. One that moves against that order has been counted as enqueued or requeued meanwhile.
-    pub(super) fn left_at_rest(&self, caller: usize) -> Option<u64> {
+    pub(super) fn left_at_rest(&self, callers: &[usize]) -> Option<u64> {
         let arrivals = || {
             fence::full();
             self.tallies.get(Count::Enqueued) + self.tallies.get(Count::Requeued)
         };
         let (arrivals_before, view, mut left) = (arrivals(), self.view.load_full(), 0);
-        for queue in view.queues.iter() {
+        for queue in self.all_queues(&view) {
             let (stats, settings) = (queue.unbalanced_stats(), &queue.entry.settings);
             let passes_them_on = settings.message_ttl.is_some() && settings.dead_letter_exchange.is_some();
             if stats.held > 0 || (stats.depth > 0 && (queue.consumers() > 0 || passes_them_on)) {
@@ -63,8 +63,11 @@ impl<T> Core<T> {
             }
             left += stats.depth;
         }
-        // The caller is not about to forward anything while it is here.
-        let is_busy = |consumer: &Arc<Presence>| ![0, caller].contains(&consumer.busy_with.load(Relaxed));
+        // Whoever is here is not about to forward anything.
+        let is_busy = |consumer: &Arc<Presence>| match consumer.busy_with.load(Relaxed) {
+            0 => false,
+            caller => !callers.contains(&caller),
+        };
         let has_busy_consumer = self.all_consumers().iter().any(is_busy);
         fence::acquire();
         let has_full_ring = self.budget.has_lent() && !self.has_ended();

@@ -41,7 +41,13 @@ impl<T> Core<T> {
     /// Gives up a consumer's place on a queue. Never waits: an auto-delete queue goes now, or else as soon as the
     /// edit that is under way is over.
     pub(super) fn detach(&self, queue: &Arc<Queue<T>>) {
-        if queue.detach() && !queue.is_deleted() {
+        let is_abandoned = queue.detach();
+        fence::after_rmw();
+        if queue.is_deleted() {
+            self.forget_deleted(queue);
+            // The consumer may have been in the middle of a run that the deletion did not see.
+            self.purge(queue);
+        } else if is_abandoned {
             self.abandoned_queues.push(queue.id());
             self.delete_abandoned_queues();
         }
@@ -89,6 +95,7 @@ impl<T> Core<T> {
         let _purged = Vec::from_iter(deleted.iter().map(|queue| {
             let purged = queue.delete();
             self.write_off(queue, &purged);
+            self.forget_deleted(queue);
             queue.wake_consumers();
             purged
         }));

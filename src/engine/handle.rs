@@ -236,8 +236,8 @@ impl<T> Engine<T> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn stats(&self) -> EngineStats {
-        let view = self.core().view.load_full();
-        EngineStats::read(|count| self.core().tallies.get(count), view.queues.iter().map(|queue| queue.stats()))
+        let (core, view) = (self.core(), self.core().view.load_full());
+        EngineStats::read(|count| core.tallies.get(count), core.all_queues(&view).map(|queue| queue.stats()))
     }
 
     /// An exchange's counters.
@@ -266,8 +266,7 @@ impl<T> Engine<T> {
         let view = self.core().view.load_full();
         let queues = Vec::from_iter(view.queues.iter().map(|queue| (Arc::clone(queue.name()), queue.stats())));
         let exchanges = view.snapshot.exchanges().map(|(id, it)| (Arc::clone(&it.name), exchange_stats(&view, id)));
-        let engine = EngineStats::read(|count| self.core().tallies.get(count), queues.iter().map(|&(_, stats)| stats));
-        Metrics { engine, exchanges: exchanges.collect(), queues }
+        Metrics { engine: self.stats(), exchanges: exchanges.collect(), queues }
     }
 }
 
@@ -281,9 +280,9 @@ impl<T> Engine<T> {
     /// and nothing is on its way. The engine stays open, so consumers can still forward and reply. Stop other
     /// publishers first, and [`shutdown`](Self::shutdown) afterwards.
     ///
-    /// A [`Consumer`] on another thread counts as working from a message until it finds no other, or is dropped. Messages
-    /// in a queue with no consumer are waited for only if they will expire to a dead-letter exchange. Returns how many
-    /// are left in such queues.
+    /// A [`Consumer`] counts as working from a message until it finds no other, or is dropped, unless this thread is the
+    /// one that received. Messages in a queue with no consumer are waited for only if they will expire to a dead-letter
+    /// exchange. Returns how many are left in such queues.
     pub fn drain(&self) -> u64 {
         self.core().drain(None).expect("there is no deadline")
     }
@@ -293,7 +292,8 @@ impl<T> Engine<T> {
         self.core().drain(deadline_after(timeout))
     }
 
-    /// [`drain`](Self::drain) on any runtime.
+    /// [`drain`](Self::drain) on any runtime. It cannot tell tasks apart, so drop first any [`Consumer`] that this task
+    /// has awaited a message from.
     pub async fn drain_async(&self) -> u64 {
         self.core().drain_async().await
     }

@@ -3,6 +3,8 @@
 //! Imports run one way: a module uses only those in earlier groups, or earlier in its own.
 
 // The parts.
+mod per_thread;
+
 mod clock;
 mod counters;
 mod error;

@@ -413,7 +413,7 @@ fn drain_sees_a_message_in_its_queue_or_with_its_consumer_until_the_work_is_done
             job.ack();
             consumer
         });
-        assert!(engine.core().left_at_rest(1).is_none() || done.load(Relaxed) == 1);
+        assert!(engine.core().left_at_rest(&[]).is_none() || done.load(Relaxed) == 1);
         working.join().unwrap();
     });
     explore(3, || {
@@ -425,7 +425,7 @@ fn drain_sees_a_message_in_its_queue_or_with_its_consumer_until_the_work_is_done
             done.store(1, Relaxed);
             (consumer.try_recv().err(), consumer)
         });
-        assert!(engine.core().left_at_rest(1).is_none() || done.load(Relaxed) == 1);
+        assert!(engine.core().left_at_rest(&[]).is_none() || done.load(Relaxed) == 1);
         working.join().unwrap();
     });
 }

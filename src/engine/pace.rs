@@ -96,6 +96,6 @@ impl Pace {
         if self.is_busy {
             *self = Self::new();
         }
-        self.window.messages = 0;
+        (self.window.messages, self.window.timed_messages, self.window.timed) = Default::default();
     }
 }

@@ -103,7 +103,8 @@ impl EngineStats {
         let (held, depth) = queues.fold((0, 0), |(held, depth), queue| (held + queue.held, depth + queue.depth));
         let ExchangeStats { published, routed, unroutable, refused, rejected, .. } = ExchangeStats::read(&get);
         let [routed_by_workers, enqueued, dead_lettered, dropped, requeued] =
-            [Count::RoutedByWorkers, Count::Enqueued, Count::DeadLettered, Count::Dropped, Count::Requeued].map(get);
+            [Count::RoutedByWorkers, Count::Enqueued, Count::DeadLettered, Count::Dropped, Count::Requeued].map(&get);
+        let enqueued = enqueued + get(Count::Bounced);
         let copies = QueueStats { enqueued, delivered: 0, dead_lettered, dropped, rejected, requeued, held, depth };
         let QueueStats { delivered, dead_lettered, dropped, held, depth, .. } = copies.balanced();
         Self {

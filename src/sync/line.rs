@@ -23,7 +23,7 @@ pub(crate) struct Ticket {
 const NOBODY: u64 = 0;
 
 #[derive(Default)]
-struct Waiters {
+struct Members {
     issued: u64,
     /// That of the last waiter to leave from the front.
     round: u64,
@@ -33,12 +33,12 @@ struct Waiters {
 
 #[derive(Default)]
 pub(crate) struct Line {
-    /// These two follow the waiters, for reading without the lock.
+    /// These two follow the members, for reading without the lock.
     asleep: AtomicUsize,
     first: AtomicU64,
     /// Wake-ups that nobody has carried out yet.
     owed: AtomicU64,
-    waiters: Mutex<Waiters>,
+    members: Mutex<Members>,
 }
 
 impl Line {
@@ -46,28 +46,28 @@ impl Line {
     /// then look once more for what it waits for.
     pub(crate) fn wait(&self, ticket: Option<Ticket>, turns_had: u64, waker: &Waker) -> Ticket {
         let waker = waker.clone();
-        let mut waiters = lock(&self.waiters);
+        let mut members = lock(&self.members);
         let ticket = ticket.unwrap_or_else(|| {
-            waiters.issued += 1;
-            Ticket { round: waiters.round + turns_had.max(1), serial: waiters.issued }
+            members.issued += 1;
+            Ticket { round: members.round + turns_had.max(1), serial: members.issued }
         });
-        waiters.all.insert(ticket);
-        let _replaced = waiters.asleep.insert(ticket, waker);
-        self.unlock(waiters);
+        members.all.insert(ticket);
+        let _replaced = members.asleep.insert(ticket, waker);
+        self.unlock(members);
         ticket
     }
 
     /// A wake-up may have been spent on the leaver. So another is woken if `available`, the number who could go on now,
     /// is more than are awake. Returns how many rounds before its turn it leaves.
     pub(crate) fn leave(&self, ticket: Ticket, available: impl FnOnce() -> u64) -> u64 {
-        let mut waiters = lock(&self.waiters);
-        if waiters.all.first() == Some(&ticket) {
-            waiters.round = waiters.round.max(ticket.round);
+        let mut members = lock(&self.members);
+        if members.all.first() == Some(&ticket) {
+            members.round = members.round.max(ticket.round);
         }
-        waiters.all.remove(&ticket);
-        let _unused = waiters.asleep.remove(&ticket);
-        let (awake, early) = (waiters.all.len() - waiters.asleep.len(), ticket.round.saturating_sub(waiters.round));
-        self.unlock(waiters);
+        members.all.remove(&ticket);
+        let _unused = members.asleep.remove(&ticket);
+        let (awake, early) = (members.all.len() - members.asleep.len(), ticket.round.saturating_sub(members.round));
+        self.unlock(members);
         if self.has_sleepers() && available() > awake as u64 {
             self.wake(1);
         }
@@ -85,43 +85,74 @@ impl Line {
 
     /// The caller has fenced since writing its news.
     #[inline(always)]
-    pub(crate) fn has_sleepers(&self) -> bool {
+    fn has_sleepers(&self) -> bool {
         self.asleep.load(Relaxed) > 0
     }
 
     /// Wakes so many of those who sleep, from the front. The caller has fenced since writing its news. Never waits.
     #[inline]
-    pub(crate) fn wake(&self, count: u64) {
+    fn wake(&self, count: u64) {
         if self.has_sleepers() {
             self.owed.fetch_add(count.min(u32::MAX.into()), Relaxed);
             fence::after_rmw();
-            if let Some(waiters) = try_lock(&self.waiters) {
-                self.unlock(waiters);
+            if let Some(members) = try_lock(&self.members) {
+                self.unlock(members);
             }
         }
+    }
+
+    /// Carries out the wake-ups that are owed, unlocks, and fences.
+    fn unlock<'a>(&'a self, mut members: MutexGuard<'a, Members>) {
+        let mut wakeups = SmallVec::<[Wakeup; 4]>::new();
+        loop {
+            let owed = (0..self.owed.swap(0, Relaxed)).map_while(|_| members.asleep.pop_first());
+            wakeups.extend(owed.map(|(_, waker)| Wakeup::from(waker)));
+            self.asleep.store(members.asleep.len(), Relaxed);
+            self.first.store(members.all.first().map_or(NOBODY, |ticket| ticket.serial), Relaxed);
+            drop(members);
+            // Pairs with the fence in `wake`: either that gets the lock, or we see what it left owing.
+            fence::full();
+            let again = if self.owed.load(Relaxed) > 0 { try_lock(&self.members) } else { None };
+            match again {
+                Some(again) => members = again,
+                None => return,
+            }
+        }
+    }
+}
+
+/// Everyone who waits for one thing.
+#[derive(Default)]
+pub(crate) struct Waiters {
+    pub(crate) in_turn: Line,
+    /// Those on whom a wake-up may be wasted, and who are therefore all woken. Nothing tells us when a stream or a sink
+    /// is no longer being polled.
+    pub(crate) together: Line,
+}
+
+impl Waiters {
+    pub(crate) fn line(&self, takes_turns: bool) -> &Line {
+        if takes_turns { &self.in_turn } else { &self.together }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.in_turn.is_empty() && self.together.is_empty()
+    }
+
+    /// The caller has fenced since writing its news.
+    #[inline(always)]
+    pub(crate) fn has_sleepers(&self) -> bool {
+        self.in_turn.has_sleepers() || self.together.has_sleepers()
+    }
+
+    /// For news that lets so many go on. The caller has fenced since writing it. Never waits.
+    pub(crate) fn wake(&self, count: u64) {
+        self.in_turn.wake(count);
+        self.together.wake(u64::MAX);
     }
 
     pub(crate) fn wake_all(&self) {
         fence::full();
         self.wake(u64::MAX);
-    }
-
-    /// Carries out the wake-ups that are owed, unlocks, and fences.
-    fn unlock<'a>(&'a self, mut waiters: MutexGuard<'a, Waiters>) {
-        let mut wakeups = SmallVec::<[Wakeup; 4]>::new();
-        loop {
-            let owed = (0..self.owed.swap(0, Relaxed)).map_while(|_| waiters.asleep.pop_first());
-            wakeups.extend(owed.map(|(_, waker)| Wakeup::from(waker)));
-            self.asleep.store(waiters.asleep.len(), Relaxed);
-            self.first.store(waiters.all.first().map_or(NOBODY, |ticket| ticket.serial), Relaxed);
-            drop(waiters);
-            // Pairs with the fence in `wake`: either that gets the lock, or we see what it left owing.
-            fence::full();
-            let again = if self.owed.load(Relaxed) > 0 { try_lock(&self.waiters) } else { None };
-            match again {
-                Some(again) => waiters = again,
-                None => return,
-            }
-        }
     }
 }

@@ -25,7 +25,7 @@ pub(crate) mod wait;
 
 pub(crate) use biased::{Biased, Claim};
 pub(crate) use inbox::Inbox;
-pub(crate) use line::{Line, Ticket};
+pub(crate) use line::{Line, Ticket, Waiters};
 pub(crate) use list::{Cursor, Item, List};
 pub(crate) use ready::{Bell, Board, ReadySet};
 pub(crate) use run::{Opened, Run, Values};

@@ -8,7 +8,9 @@
 
 use super::atomic::AtomicBool;
 use super::atomic::Ordering::Relaxed;
-use super::{Bell, Biased, Board, Cursor, Item, Line, List, ReadySet, Run, Signal, Unique, Wait, epoch, fence, thread};
+use super::{
+    Bell, Biased, Board, Cursor, Item, List, ReadySet, Run, Signal, Unique, Wait, Waiters, epoch, fence, thread,
+};
 use loom::alloc::Track;
 use std::sync::Arc;
 use std::task::Poll;
@@ -227,9 +229,9 @@ fn bell_is_heard_from_every_kind_of_seat() {
 #[test]
 fn line_wakes_a_waiter_while_another_has_its_lock() {
     explore(3, || {
-        let shared = Arc::new((Line::default(), AtomicBool::new(false)));
-        let wait = |(line, news): &(Line, AtomicBool)| {
-            let mut ticket = None;
+        let shared = Arc::new((Waiters::default(), AtomicBool::new(false)));
+        let wait = |(waiters, news): &(Waiters, AtomicBool)| {
+            let (line, mut ticket) = (&waiters.in_turn, None);
             Wait::Sleep.sleep(None, |waker| {
                 ticket = Some(line.wait(ticket, 1, waker));
                 ready_if(news.load(Relaxed))

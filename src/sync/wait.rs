@@ -117,16 +117,10 @@ pub(crate) fn spend(messages: usize) {
     }
 }
 
-/// A number above zero for the thread that is making a blocking call.
+/// A number above zero that tells threads apart, and a thread's async calls from its others.
 #[inline(always)]
-pub(crate) fn thread_id() -> usize {
-    BUDGET_LEFT.with(|budget| std::ptr::from_ref(budget).addr())
-}
-
-/// The same for the task that is making an async call, on runtimes whose wakers tell tasks apart.
-#[inline(always)]
-pub(crate) fn task_id(context: &Context<'_>) -> usize {
-    context.waker().data().addr().max(1)
+pub(crate) fn caller(is_async: bool) -> usize {
+    BUDGET_LEFT.with(|budget| std::ptr::from_ref(budget).addr()) + usize::from(is_async)
 }
 
 struct Unparker(thread::Thread);

@@ -261,3 +261,45 @@ fn metrics_name_every_exchange_that_a_message_passes() {
         Ok(())
     });
 }
+
+#[test]
+fn an_async_drain_waits_for_a_forwarder_in_its_own_task() -> Outcome {
+    let engine = start(Builder::new(), &[("in", roomy()), ("out", roomy()), ("polled", roomy())]);
+    let (mut forwarder, mut polled) = (engine.consume("in")?, engine.consume("polled")?);
+    ["in", "polled"].into_iter().try_for_each(|queue| engine.publish("", queue, ()).map(drop))?;
+    polled.try_recv()?;
+    let forward = async {
+        while forwarder.recv_async().await.is_ok() {
+            tokio::time::sleep(4 * MOMENT).await;
+            engine.publish_async("", "out", ()).await.unwrap();
+        }
+    };
+    let finish = async { (engine.drain_async().await, engine.shutdown()) };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+    assert_eq!(runtime.block_on(async { tokio::join!(forward, finish) }).1, (1, Ok(())));
+    Ok(())
+}
+
+#[test]
+fn a_mandatory_message_comes_back_unless_a_queue_takes_its_dead_letter() -> Outcome {
+    let bouncing = holding(0).overflow(Overflow::RejectPublishDlx).dead_letter_exchange("").dead_letter_key("dead");
+    let engine = start(Builder::new(), &[("q", bouncing), ("dead", holding(1).overflow(Overflow::RejectPublish))]);
+    let send = |number| engine.send(Message::new("", "q", number).mandatory()).map_err(|error| error.message.payload);
+    assert!(send(1).is_ok_and(|outcome| outcome.is_refused()));
+    assert_eq!((send(2), ready(&mut engine.consume("dead")?)), (Err(2), vec![1]));
+    Ok(())
+}
+
+#[test]
+fn a_thread_locals_destructor_can_publish() -> Outcome {
+    thread_local!(static GOODBYE: std::cell::Cell<Option<OnDrop>> = const { std::cell::Cell::new(None) });
+    let engine = start(Builder::new(), &[("q", roomy())]);
+    let (early, late) = (engine.clone(), engine.clone());
+    let live = move || {
+        GOODBYE.set(Some(OnDrop::run(move || assert!(late.publish("", "q", 1).is_ok()))));
+        early.publish("", "q", 0)
+    };
+    thread::spawn(live).join().unwrap()?;
+    assert_eq!((engine.stats().enqueued, ready(&mut engine.consume("q")?)), (2, vec![0, 1]));
+    Ok(())
+}

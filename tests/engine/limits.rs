@@ -336,3 +336,53 @@ fn a_send_gives_up_at_its_deadline_and_leaves_the_line() {
         Ok(engine.try_publish("", "q", 2).map(drop)?)
     });
 }
+
+#[test]
+fn a_sink_that_is_no_longer_polled_uses_up_no_wake_up() {
+    use futures_util::SinkExt;
+    on_every_layout(|builder| {
+        let engine = start(builder, &[("q", holding(1))]);
+        engine.publish("", "q", 0)?;
+        let mut sink = engine.publisher().into_sink();
+        assert!(crate::asynchronous::poll_and_cancel(sink.send(Message::new("", "q", 1))).is_none());
+        let (_behind_it, wakes) = waiting(&engine, 1, "", "q");
+        engine.consume("q")?.recv()?;
+        assert_eq!(wakes.0.load(SeqCst), 1);
+        Ok(engine.try_publish("", "q", 2).map(drop)?)
+    });
+}
+
+#[test]
+fn a_message_too_wide_for_the_engines_room_holds_up_no_narrow_one() {
+    on_every_layout(|builder| {
+        let engine = start(builder.message_limit(1_000), &[]);
+        declare_many(&engine, 500, roomy());
+        (0..1_000).try_for_each(|number| engine.publish("", ["q0", "q1"][number / 700], 0).map(drop))?;
+        let (mut wide, wide_wakes) = waiting(&engine, 1, "amq.fanout", "");
+        let (_narrow, narrow_wakes) = waiting(&engine, 1, "", "q1");
+        engine.purge("q1")?;
+        assert!(wide[0].as_mut().poll(&mut Context::from_waker(&wide_wakes.into())).is_pending());
+        assert_eq!(narrow_wakes.0.load(SeqCst), 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn deleting_queues_under_their_consumers_leaves_the_engines_limit_whole() {
+    with_workers(&[0], |builder| {
+        let engine = start(builder.message_limit(5_000), &[]);
+        for _ in 0..300 {
+            engine.declare_queue("q")?;
+            engine.publisher().try_send_batch(&mut (0..1_000).map(|number| Message::new("", "q", number)).collect())?;
+            let (mut consumer, together) = (engine.share("q")?, Barrier::new(2));
+            thread::scope(|scope| {
+                scope.spawn(|| (together.wait(), consumer.try_recv().map(leveret::Held::ack)));
+                together.wait();
+                engine.delete_queue("q")
+            })?;
+        }
+        engine.declare_queue("probe")?;
+        assert_eq!(fill(&mut engine.publisher(), "probe"), (5_000, Refusal::EngineFull));
+        Ok(())
+    });
+}

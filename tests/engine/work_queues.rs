@@ -294,3 +294,57 @@ fn every_copy_ends_acknowledged_dead_lettered_or_dropped_exactly_once() {
         });
     }
 }
+
+#[test]
+fn dead_letters_that_find_no_room_are_kept_and_hold_nobody_else_back() -> Outcome {
+    let lossy = dead_lettering(holding(0).overflow(Overflow::DropHead), "dead");
+    let engine =
+        start(Builder::new().message_limit(100), &[("lossy", lossy), ("dead", holding(16)), ("other", roomy())]);
+    (0..1_000).try_for_each(|number| engine.try_publish("", "lossy", number).map(drop))?;
+    assert_eq!(fill(&mut engine.publisher(), "other").0, 100 - 16);
+    assert_eq!(ready(&mut engine.consume("dead")?), upto(1_000));
+    assert_eq!(fill(&mut engine.publisher(), "other").0, 16);
+    Ok(())
+}
+
+#[test]
+fn a_consumer_sees_the_end_only_when_no_other_can_put_a_message_back() {
+    on_every_layout(|builder| {
+        let engine = start(builder, &[("jobs", roomy())]);
+        let (mut dying, mut idle) = (engine.share("jobs")?, engine.share("jobs")?);
+        engine.publish("", "jobs", 7)?;
+        let job = dying.recv()?;
+        engine.shutdown()?;
+        assert_eq!((dying.recv().err(), idle.try_recv().err()), (Some(RecvError::Closed), Some(RecvError::Empty)));
+        let finishing = thread::spawn(|| Vec::from_iter(idle.into_iter().map(Held::into_payload)));
+        drop((job, dying));
+        assert_eq!(finishing.join().unwrap(), [7]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_message_of_a_deleted_queue_counts_as_held_until_it_is_settled() -> Outcome {
+    let engine = start(Builder::new(), &[("jobs", roomy())]);
+    engine.publish("", "jobs", ())?;
+    let job = engine.share("jobs")?.recv()?;
+    engine.delete_queue("jobs")?;
+    assert_eq!((engine.stats().held, engine.stats().delivered, engine.drain_timeout(MOMENT)), (1, 0, None));
+    job.ack();
+    assert_eq!((engine.stats().held, engine.stats().delivered, engine.drain()), (0, 1, 0));
+    Ok(())
+}
+
+#[test]
+fn messages_that_others_have_acknowledged_are_not_missed() -> Outcome {
+    for options in [holding(8), roomy().message_ttl(PATIENCE)] {
+        let engine = start(Builder::new(), &[("jobs", options)]);
+        (0..7).try_for_each(|job| engine.publish("", "jobs", job).map(drop))?;
+        let mut shared = engine.share("jobs")?;
+        let first = shared.recv()?;
+        shared.try_iter().take(5).for_each(Held::ack);
+        drop((first, shared));
+        assert!(engine.consume("jobs")?.try_iter().map(|job| (job.missed(), *job.payload())).eq([(0, 0), (0, 6)]));
+    }
+    Ok(())
+}

@@ -216,3 +216,20 @@ fn an_idle_publisher_keeps_a_few_kilobytes() -> Result<(), Box<dyn std::error::E
     assert!(kept < 4096, "{kept} bytes each");
     Ok(())
 }
+
+#[test]
+fn subscribers_that_held_publishers_back_leave_nothing() -> Result<(), Box<dyn std::error::Error>> {
+    let _turn = alone();
+    let engine = Engine::start()?;
+    let visit = |_| -> Result<(), Box<dyn std::error::Error>> {
+        let _subscriber = engine.subscribe_with("amq.topic", ["a"], QueueOptions::default().capacity(1))?;
+        engine.publish("amq.topic", "a", 0)?;
+        futures_lite::future::block_on(futures_lite::future::poll_once(engine.publish_async("amq.topic", "a", 1)));
+        Ok(())
+    };
+    (0..300).try_for_each(visit)?;
+    let start = heap::live_bytes();
+    (0..2_000).try_for_each(visit)?;
+    assert_heap_returns_to(start);
+    Ok(())
+}

@@ -7,7 +7,7 @@ use super::subscription::Subscription;
 use crate::engine::core::Core;
 use crate::engine::error::{ConsumeError, RecvError, RecvTimeoutError};
 use crate::engine::message::Delivery;
-use crate::sync::wait::{cooperate, deadline_after, spend, task_id, thread_id};
+use crate::sync::wait::{caller, cooperate, deadline_after, spend};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 use std::{fmt, future::poll_fn, pin::Pin, sync::Arc};
@@ -76,7 +76,7 @@ impl<T> Consumer<T> {
     /// Takes a message if there is one. Never waits.
     #[inline]
     pub fn try_recv(&mut self) -> Result<Delivery<T>, RecvError> {
-        now(self.rounds.poll(thread_id(), None, take_one))
+        now(self.rounds.poll(caller(false), None, take_one))
     }
 
     /// Waits at most so long for a message.
@@ -98,7 +98,7 @@ impl<T> Consumer<T> {
     #[inline]
     pub fn poll_recv(&mut self, context: &mut Context<'_>) -> Poll<Result<Delivery<T>, RecvError>> {
         ready!(cooperate(context));
-        let received = ready!(self.rounds.poll(task_id(context), Some(context.waker()), take_one));
+        let received = ready!(self.rounds.poll(caller(true), Some(context.waker()), take_one));
         spend(1);
         Poll::Ready(received)
     }
@@ -110,7 +110,7 @@ impl<T> Consumer<T> {
 
     /// Takes up to `most` messages if there are any. Never waits.
     pub fn try_recv_batch(&mut self, most: usize) -> Result<Batch<'_, T>, RecvError> {
-        now(self.rounds.poll(thread_id(), None, take_many(&mut self.lent, most))).map(|len| self.batch(len))
+        now(self.rounds.poll(caller(false), None, take_many(&mut self.lent, most))).map(|len| self.batch(len))
     }
 
     /// [`recv_batch`](Self::recv_batch), waiting at most so long.
@@ -122,7 +122,7 @@ impl<T> Consumer<T> {
     pub async fn recv_batch_async(&mut self, most: usize) -> Result<Batch<'_, T>, RecvError> {
         let poll = |context: &mut Context<'_>| {
             ready!(cooperate(context));
-            self.rounds.poll(task_id(context), Some(context.waker()), take_many(&mut self.lent, most))
+            self.rounds.poll(caller(true), Some(context.waker()), take_many(&mut self.lent, most))
         };
         let received = poll_fn(poll).await;
         spend(received.unwrap_or(1));
@@ -160,7 +160,7 @@ fn wait_for<T, R>(
     mut take: impl FnMut(&mut Rounds<T>) -> Option<R>,
 ) -> Result<R, RecvError> {
     let wait = rounds.core.settings.wait;
-    wait.until(deadline, |waker| rounds.poll(thread_id(), waker, &mut take)).unwrap_or(Err(RecvError::Empty))
+    wait.until(deadline, |waker| rounds.poll(caller(false), waker, &mut take)).unwrap_or(Err(RecvError::Empty))
 }
 
 #[inline(always)]

@@ -5,7 +5,7 @@ use crate::engine::core::Core;
 use crate::engine::deliver::Courier;
 use crate::engine::message::Envelope;
 use crate::engine::queue::{Queue, Queued};
-use crate::sync::atomic::Ordering::{Relaxed, Release};
+use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::fence;
 use crate::{DeathReason, QueueId};
 use std::{fmt, ops::Deref, sync::Arc, time::Duration};
@@ -38,8 +38,7 @@ impl<T> Hold<T> {
 impl<T> Drop for Hold<T> {
     #[inline]
     fn drop(&mut self) {
-        // Release: a drain that finds nothing held sees all that was published meanwhile.
-        self.0.queue.extras().held.fetch_sub(1, Release);
+        self.0.core.end_holds(&self.0.queue, 1);
     }
 }
 

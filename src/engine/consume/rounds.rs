@@ -116,8 +116,7 @@ impl<T> Rounds<T> {
         }
     }
 
-    /// Polls `take`, which calls [`serve`](Self::serve). With a waker, any news after that wakes it. The caller is a
-    /// thread's or a task's id.
+    /// Polls `take`, which calls [`serve`](Self::serve). With a waker, any news after that wakes it.
     #[inline(always)]
     pub(super) fn poll<R>(
         &mut self,
@@ -176,7 +175,7 @@ impl<T> Rounds<T> {
 
     /// Whether shared consumers have left retries behind in one of its queues.
     fn awaits_retries(&self) -> bool {
-        self.subscriptions().any(|subscription| subscription.queue.has_delayed())
+        self.subscriptions().any(|subscription| subscription.queue.has_held())
     }
 
     /// Calls `take` on each queue in turn until it gives something, and says how many messages that is. `None` means that

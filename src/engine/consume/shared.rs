@@ -6,7 +6,7 @@ use super::subscription::{attach, expire};
 use crate::engine::core::Core;
 use crate::engine::error::{ConsumeError, RecvError, RecvTimeoutError};
 use crate::engine::pace;
-use crate::engine::queue::{Extras, Queue};
+use crate::engine::queue::Queue;
 use crate::sync::wait::{cooperate, deadline_after, spend};
 use crate::sync::{Cursor, Line, Ticket};
 use std::task::{Context, Poll, Waker, ready};
@@ -97,7 +97,7 @@ impl<T> SharedConsumer<T> {
     /// Waits for a message on any runtime.
     pub async fn recv_async(&mut self) -> Result<Held<T>, RecvError> {
         let Self { share, cursor, .. } = self;
-        let mut waiting = share.waiting(|extras| &extras.consumers, None);
+        let mut waiting = share.waiting(true, None);
         poll_fn(|context| poll_in_task(share, cursor, &mut waiting, context)).await
     }
 
@@ -114,7 +114,7 @@ impl<T> SharedConsumer<T> {
     #[inline]
     fn wait_until(&mut self, deadline: Option<Instant>) -> Result<Held<T>, RecvError> {
         let Self { share, cursor, .. } = self;
-        let mut waiting = share.waiting(|extras| &extras.consumers, None);
+        let mut waiting = share.waiting(true, None);
         let received = share.core.settings.wait.until(deadline, |waker| poll(share, cursor, &mut waiting, waker));
         received.unwrap_or(Err(RecvError::Empty))
     }
@@ -122,8 +122,8 @@ impl<T> SharedConsumer<T> {
 
 impl<T> Share<T> {
     #[inline]
-    fn waiting(&self, line: impl FnOnce(&Extras<T>) -> &Line, ticket: Option<Ticket>) -> Waiting<'_, T> {
-        Waiting { queue: &self.queue, line: line(self.queue.extras()), ticket }
+    fn waiting(&self, takes_turns: bool, ticket: Option<Ticket>) -> Waiting<'_, T> {
+        Waiting { queue: &self.queue, line: self.queue.extras().consumers.line(takes_turns), ticket }
     }
 }
 
@@ -159,12 +159,18 @@ fn look<T>(share: &Arc<Share<T>>, cursor: &mut Cursor) -> Poll<Result<Held<T>, R
         return Poll::Ready(Ok(held));
     }
     let Share { core, queue } = &**share;
-    if queue.is_deleted() || (core.has_ended() && !queue.has_delayed()) {
+    if queue.is_deleted() || (core.has_ended() && !may_come_back(share)) {
         // Whatever came before the end is found by another look.
         return Poll::Ready(take(share, cursor).ok_or(RecvError::Closed));
     }
     pace::note_wait();
     Poll::Pending
+}
+
+/// Whether to wait for messages that are held or delayed. A consumer that holds some itself does not, or two such could
+/// wait for each other; it will ask again when it has settled them.
+fn may_come_back<T>(share: &Arc<Share<T>>) -> bool {
+    Arc::strong_count(share) == 1 && share.queue.has_held()
 }
 
 #[inline]
@@ -175,7 +181,7 @@ fn take<T>(share: &Arc<Share<T>>, cursor: &mut Cursor) -> Option<Held<T>> {
         let (queued, spread) = queue.take_shared(cursor)?;
         core.free_room(queue, 1);
         if spread > 0 {
-            queue.offer_to_shared_consumers(spread);
+            queue.extras().consumers.wake(spread);
         }
         if !queued.has_expired(&core.rules) {
             return Some(Held { queued: Some(queued), hold });
@@ -219,7 +225,7 @@ impl<T> futures_core::Stream for SharedConsumer<T> {
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Held<T>>> {
         let Self { share, cursor, stream_ticket } = self.get_mut();
-        let mut waiting = share.waiting(|extras| &extras.streams, stream_ticket.take());
+        let mut waiting = share.waiting(false, stream_ticket.take());
         let received = poll_in_task(share, cursor, &mut waiting, context);
         if received.is_pending() {
             *stream_ticket = waiting.ticket.take();
@@ -230,7 +236,7 @@ impl<T> futures_core::Stream for SharedConsumer<T> {
 
 impl<T> Drop for SharedConsumer<T> {
     fn drop(&mut self) {
-        drop(self.share.waiting(|extras| &extras.streams, self.stream_ticket));
+        drop(self.share.waiting(false, self.stream_ticket));
     }
 }
 

@@ -90,9 +90,8 @@ impl<T> Subscription<T> {
 
 #[inline(always)]
 fn rejected<T>(queue: &Queue<T>) -> u64 {
-    // Those that it has dead-lettered in place of rejecting them are its count of enqueued.
     let count = |count| queue.extras().counts.get(count);
-    if queue.limits.refuses() { count(Count::Rejected) + count(Count::Enqueued) } else { 0 }
+    if queue.limits.refuses() { count(Count::Rejected) + count(Count::Bounced) } else { 0 }
 }
 
 impl<T> Drop for Subscription<T> {

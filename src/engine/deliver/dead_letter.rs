@@ -4,7 +4,11 @@ use super::{Chore, Courier};
 use crate::engine::counters::Count;
 use crate::engine::message::{Envelope, Sealed};
 use crate::engine::queue::Queue;
+use crate::sync::Item;
 use crate::{DeathReason, Scratch};
+
+/// How many dead letters a blocking queue takes past its capacity. It refuses any more.
+const MOST_OVERFILL: u64 = 1 << 22;
 
 /// How a queue came to give up on a copy.
 #[derive(Clone, Copy)]
@@ -44,10 +48,25 @@ impl<'a, T> Courier<'a, T> {
             return self.chores.push(Chore::Refused(copy));
         };
         if let Departure::Refused = departure {
-            self.count_copy(queue, Count::Enqueued);
+            self.count_copy(queue, Count::Bounced);
         }
         self.count_copy(queue, Count::DeadLettered);
         let (queues, label) = (std::mem::take(&mut letter.queues), letter.into());
-        self.deliver(Envelope::relabel(copy, label), &queues);
+        self.distribute(Envelope::relabel(copy, label), &queues, |courier, id, copy| {
+            courier.enqueue_dead_letter(courier.view.queue(id), copy)
+        });
+    }
+
+    /// Nothing holds a dead letter back, so one that finds no room must not use up everyone else's.
+    fn enqueue_dead_letter(&mut self, queue: &'a Queue<T>, copy: Sealed<T>) -> bool {
+        if queue.limits.blocks() && !(queue.has_room() && self.core.budget.has_room()) {
+            if queue.depth() >= queue.limits.capacity + MOST_OVERFILL {
+                self.reject(queue, copy);
+                return false;
+            }
+            queue.exempt_one();
+            self.uncharged -= 1;
+        }
+        self.enqueue(queue, Item::One(copy))
     }
 }

@@ -3,8 +3,8 @@
 use super::Courier;
 use crate::engine::core::Core;
 use crate::engine::counters::Count;
-use crate::engine::queue::Timekeeper;
-use crate::sync::atomic::Ordering::{Relaxed, Release};
+use crate::engine::queue::{Queue, Timekeeper};
+use crate::sync::{atomic::Ordering::Relaxed, fence};
 use crate::{DeathReason, QueueId};
 
 impl<T: Send + Sync> Timekeeper for Core<T> {
@@ -12,23 +12,27 @@ impl<T: Send + Sync> Timekeeper for Core<T> {
         let view = self.view.load_full();
         let Some(queue) = view.find_queue(id) else { return };
         // While messages are between queues, the timer counts as holding one, so that a drain waits.
-        let held = &queue.extras().held;
-        held.fetch_add(1, Relaxed);
+        queue.extras().held.fetch_add(1, Relaxed);
+        fence::release();
         let mut expired = Vec::new();
         let (retried, inflow) = queue.handle_due(&self.rules, &mut expired);
+        let _holds = Holds(self, queue, retried + 1);
         self.free_room(queue, expired.len() as u64);
-        Courier::run(self, &view, |courier, workspace| {
+        Courier::run(self, &view, |courier, _| {
             if retried > 0 {
                 courier.tally.add(Count::Requeued, retried);
                 courier.announce(queue, retried, inflow);
             }
             expired.into_iter().for_each(|copy| courier.give_up(queue, copy, DeathReason::Expired));
-            courier.bury_all(&mut workspace.scratch);
-            held.fetch_sub(retried + 1, Release);
         });
-        // Those who waited only for these retries can now see the end.
-        if self.has_ended() {
-            queue.wake_consumers();
-        }
+    }
+}
+
+/// The holds on the messages that a timer moves. They end also if a payload's destructor panics.
+struct Holds<'a, T>(&'a Core<T>, &'a Queue<T>, u64);
+
+impl<T> Drop for Holds<'_, T> {
+    fn drop(&mut self) {
+        self.0.end_holds(self.1, self.2);
     }
 }

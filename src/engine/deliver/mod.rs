@@ -123,6 +123,8 @@ pub(super) struct Courier<'a, T> {
     guard: Guard,
     /// Copies that blocking queues have taken, and the budget has not been charged for.
     uncharged: i64,
+    /// Copies that any queue has taken.
+    enqueued: u64,
     wakeups: SmallVec<[Wakeup; 2]>,
     chores: SmallVec<[Chore<'a, T>; 2]>,
 }
@@ -132,7 +134,7 @@ impl<'a, T> Courier<'a, T> {
     #[inline(always)]
     pub(super) fn run<R>(core: &'a Core<T>, view: &'a View<T>, work: impl FnOnce(&mut Self, &mut Workspace) -> R) -> R {
         let (tally, wakeups, chores) = (core.tallies.mine(), SmallVec::new(), SmallVec::new());
-        let mut courier = Self { core, view, tally, guard: epoch::pin(), uncharged: 0, wakeups, chores };
+        let mut courier = Self { core, view, tally, guard: epoch::pin(), uncharged: 0, enqueued: 0, wakeups, chores };
         let output = workspace::with(|workspace| {
             let output = work(&mut courier, workspace);
             if !courier.chores.is_empty() {
@@ -140,6 +142,7 @@ impl<'a, T> Courier<'a, T> {
             }
             output
         });
+        tally.add(Count::Enqueued, courier.enqueued);
         let Self { guard, uncharged, wakeups, chores, .. } = courier;
         drop(guard);
         if uncharged != 0 {
@@ -195,7 +198,7 @@ impl<'a, T> Courier<'a, T> {
         let copies = item.len() as u64;
         match queue.push(item, &self.core.rules, &self.guard) {
             Ok(inflow) => {
-                self.tally.add(Count::Enqueued, copies);
+                self.enqueued += copies;
                 self.announce(queue, copies, inflow);
                 true
             }
@@ -212,17 +215,26 @@ impl<'a, T> Courier<'a, T> {
         if queue.limits.overflow == Overflow::RejectPublishDlx {
             self.chores.push(Chore::Bury(queue, copy, Departure::Refused));
         } else {
-            self.count_copy(queue, Count::Rejected);
-            self.chores.push(Chore::Refused(copy));
+            self.reject(queue, copy);
         }
     }
 
-    /// Takes back a message that every queue has refused, unless one has dead-lettered it.
+    fn reject(&mut self, queue: &Queue<T>, copy: Sealed<T>) {
+        self.count_copy(queue, Count::Rejected);
+        self.chores.push(Chore::Refused(copy));
+    }
+
+    /// Takes back the one message that this courier had, which every queue has refused, unless a queue takes it as a
+    /// dead letter.
     pub(super) fn take_refused(&mut self, workspace: &mut Workspace) -> Option<Fresh<T>> {
         let published = self.chores.iter().find_map(Chore::copy)?.clone();
         self.bury_all(&mut workspace.scratch);
-        self.chores.retain(|chore| chore.copy().is_none_or(|copy| copy.address() != published.address()));
-        published.try_unique().map_err(|copy| self.discard(copy)).ok()
+        if self.enqueued > 0 {
+            self.discard(published);
+            return None;
+        }
+        self.chores.retain(|chore| chore.copy().is_none());
+        published.try_unique().ok()
     }
 
     /// Puts back a message that a shared consumer held, unless that has happened too often.
@@ -328,7 +340,7 @@ fn do_chores<T>(core: &Core<T>, chores: &[Chore<T>]) {
     let mut purged = Vec::new();
     for chore in chores {
         match *chore {
-            Chore::Offer(queue, messages) => queue.offer_to_shared_consumers(messages),
+            Chore::Offer(queue, messages) => queue.extras().consumers.wake(messages),
             Chore::ReportFull(queue) => queue.report_full(&core.budget),
             Chore::Sweep(queue) => {
                 let swept = queue.sweep(Vec::new());

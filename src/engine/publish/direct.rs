@@ -48,9 +48,9 @@ pub(super) fn deliver<'a, T>(
         let Message { routing_key, headers, mandatory, .. } = offer.first().expect("there is a message");
         let (scratch, is_mandatory) = (&mut workspace.scratch, *mandatory);
         let queues = view.snapshot.route_from(exchange, routing_key.as_bytes(), headers, scratch)?;
-        match look_for_room(courier, queues, turn) {
+        match look_for_room(courier, queues) {
             Ok((copies, is_awaited)) if courier.try_reserve(copies) => *turn.lead += u64::from(is_awaited),
-            Ok(_) => return Err(Stop::Blocked(Obstacle::Engine)),
+            Ok(_) => return Err(Stop::Blocked(Obstacle::Engine(courier.core.budget.has_room()))),
             Err(full) => return Err(blocked_by(full, exchange.id, scratch.passed())),
         }
 
@@ -75,20 +75,16 @@ pub(super) fn deliver<'a, T>(
 
 /// How many of the queues block when full, and whether others wait for one of those. Or else one that is full.
 #[inline(always)]
-fn look_for_room<'v, T>(
-    courier: &Courier<'v, T>,
-    queues: &[QueueId],
-    turn: &Turn<T>,
-) -> Result<(u64, bool), &'v Arc<Queue<T>>> {
+fn look_for_room<'v, T>(courier: &Courier<'v, T>, queues: &[QueueId]) -> Result<(u64, bool), &'v Arc<Queue<T>>> {
     let (mut blocking, mut is_awaited) = (0, false);
     for queue in queues.iter().map(|&id| courier.view.queue(id)) {
         courier.prefetch(queue);
         if queue.limits.blocks() {
-            if !queue.has_room(|| turn.is_first_for(queue)) {
+            if !queue.has_room() {
                 return Err(queue);
             }
             blocking += 1;
-            is_awaited |= queue.extras_if_any().is_some_and(|extras| !extras.publishers.is_empty());
+            is_awaited |= queue.extras_if_any().is_some_and(|extras| !extras.publishers.in_turn.is_empty());
         }
     }
     Ok((blocking, is_awaited))

@@ -43,7 +43,7 @@ impl<T> PublishSink<T> {
 
     fn poll_waiting(&mut self, context: &Context<'_>) -> Poll<Result<(), Refusal>> {
         let Publisher { core, admission, lead } = &mut self.publisher;
-        let mut turn = Turn { core, place: self.place.take(), lead };
+        let mut turn = Turn::of_sink(core, lead, self.place.take());
         let sent = poll_offer(admission, &mut self.waiting, &mut turn, context);
         if sent.is_pending() {
             self.place = turn.place.take();
@@ -90,7 +90,7 @@ impl<'a, T> futures_sink::Sink<Message<'a, T>> for PublishSink<T> {
 
 impl<T> Drop for PublishSink<T> {
     fn drop(&mut self) {
-        drop(Turn { core: &self.publisher.core, place: self.place.take(), lead: &mut 0 });
+        drop(Turn::of_sink(&self.publisher.core, &mut 0, self.place.take()));
     }
 }
 

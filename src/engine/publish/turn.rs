@@ -30,7 +30,8 @@ pub(super) enum Stop<T> {
 pub(super) enum Obstacle<T> {
     /// With the exchanges that the message passes on its way there.
     Queue(Arc<Queue<T>>, ExchangeSet),
-    Engine,
+    /// With whether the engine has room, only not for so many copies.
+    Engine(bool),
     Worker(Arc<Link<T>>),
 }
 
@@ -53,7 +54,7 @@ impl<T> Obstacle<T> {
     fn refusal(&self) -> Refusal {
         match self {
             Self::Queue(queue, _) => Refusal::QueueFull(Arc::clone(queue.name())),
-            Self::Engine => Refusal::EngineFull,
+            Self::Engine(_) => Refusal::EngineFull,
             Self::Worker(_) => Refusal::RingFull,
         }
     }
@@ -63,16 +64,16 @@ impl<T> Obstacle<T> {
             (Self::Queue(ours, our_way), Self::Queue(theirs, their_way)) => {
                 Arc::ptr_eq(ours, theirs) && our_way == their_way
             }
-            (Self::Engine, Self::Engine) => true,
+            (Self::Engine(ours), Self::Engine(theirs)) => ours == theirs,
             (Self::Worker(ours), Self::Worker(theirs)) => Arc::ptr_eq(ours, theirs),
             _ => false,
         }
     }
 
-    fn line<'a>(&'a self, core: &'a Core<T>) -> Option<&'a Line> {
+    fn line<'a>(&'a self, turn: &Turn<'a, T>) -> Option<&'a Line> {
         match self {
-            Self::Queue(queue, _) => Some(&queue.extras().publishers),
-            Self::Engine => Some(&core.budget.waiting),
+            Self::Queue(queue, _) => Some(queue.extras().publishers.line(!turn.is_sink)),
+            Self::Engine(is_wide) => Some(turn.core.budget.waiting.line(!turn.is_sink && !is_wide)),
             Self::Worker(_) => None,
         }
     }
@@ -91,12 +92,18 @@ pub(super) struct Turn<'a, T> {
     pub(super) place: Option<Place<T>>,
     /// By how many messages the publisher is ahead of those whom it has kept waiting.
     pub(super) lead: &'a mut u64,
+    is_sink: bool,
 }
 
 impl<'a, T> Turn<'a, T> {
     #[inline(always)]
     pub(super) fn new(core: &'a Core<T>, lead: &'a mut u64) -> Self {
-        Self { core, place: None, lead }
+        Self { core, place: None, lead, is_sink: false }
+    }
+
+    /// The turn of a sink, which keeps its place between polls.
+    pub(super) fn of_sink(core: &'a Core<T>, lead: &'a mut u64, place: Option<Place<T>>) -> Self {
+        Self { core, place, lead, is_sink: true }
     }
 
     /// Repeats `attempt`, blocking in between, until it succeeds, is refused, or has had its time.
@@ -124,7 +131,7 @@ impl<'a, T> Turn<'a, T> {
         let core = self.core;
         // Room often comes within microseconds. To spin for it while others sleep would be to jump the line.
         let spun = spin(deadline, || {
-            if obstacle.line(core).is_some_and(|line| !line.is_empty()) {
+            if obstacle.line(self).is_some_and(|line| !line.is_empty()) {
                 return Poll::Ready(None);
             }
             match attempt(self) {
@@ -196,29 +203,26 @@ impl<'a, T> Turn<'a, T> {
             Obstacle::Queue(..) => std::mem::take(self.lead).min(MOST_LEAD),
             _ => 1,
         };
-        let ticket = obstacle.line(self.core).map(|line| line.wait(earlier, turns_had, waker));
+        let ticket = obstacle.line(self).map(|line| line.wait(earlier, turns_had, waker));
         let place = self.place.insert(Place { obstacle, ticket, deferrals: 0 });
         match &place.obstacle {
             Obstacle::Queue(queue, way) => {
                 if earlier.is_none() {
-                    let entry = self.core.awaited_queues.entry(queue.id());
-                    entry.or_insert_with(|| (Arc::downgrade(queue), *way)).1.insert(*way);
-                } else if earlier.is_some_and(|ticket| queue.extras().publishers.is_first(ticket)) {
-                    queue.keep_place(true);
+                    self.core.note_awaited(queue, *way);
                 }
                 // A consumer takes the messages of a run with only a light fence.
                 if queue.limits.flavour == Flavour::Runs {
                     fence::heavy();
                 }
             }
-            Obstacle::Engine => {}
+            Obstacle::Engine(_) => {}
             Obstacle::Worker(link) => link.progress.signal.arm(waker),
         }
     }
 
     fn is_first(&self) -> Option<bool> {
         let place = self.place.as_ref()?;
-        Some(place.obstacle.line(self.core)?.is_first(place.ticket?))
+        Some(place.obstacle.line(self)?.is_first(place.ticket?))
     }
 
     /// Whether to let another thread or task run before the next attempt.
@@ -228,11 +232,6 @@ impl<'a, T> Turn<'a, T> {
             return false;
         }
         self.place.as_mut().filter(|place| place.deferrals != DEFERRALS).map(|place| place.deferrals += 1).is_some()
-    }
-
-    pub(super) fn is_first_for(&self, queue: &Queue<T>) -> bool {
-        matches!(&self.place, Some(Place { obstacle: Obstacle::Queue(ours, _), .. }) if std::ptr::eq(&**ours, queue))
-            && self.is_first() == Some(true)
     }
 
     /// Call it when a message has been accepted: the next one has no claim to this place.
@@ -245,20 +244,12 @@ impl<'a, T> Turn<'a, T> {
 
     #[cold]
     fn leave_line(&mut self) {
-        let was_first = self.is_first() == Some(true);
-        match self.place.take() {
-            Some(Place { obstacle: Obstacle::Queue(queue, _), ticket: Some(ticket), .. }) => {
-                if was_first {
-                    queue.keep_place(false);
-                }
-                *self.lead += queue.extras().publishers.leave(ticket, || queue.rough_room());
-            }
-            Some(Place { obstacle: Obstacle::Engine, ticket: Some(ticket), .. }) => {
-                let budget = &self.core.budget;
-                budget.waiting.leave(ticket, || budget.has_room().into());
-            }
-            _ => {}
-        }
+        let Some(Place { obstacle, ticket: Some(ticket), .. }) = self.place.take() else { return };
+        let available = || match &obstacle {
+            Obstacle::Queue(queue, _) => queue.rough_room(),
+            _ => self.core.budget.has_room().into(),
+        };
+        *self.lead += obstacle.line(self).map_or(0, |line| line.leave(ticket, available));
     }
 }
 

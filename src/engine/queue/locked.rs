@@ -7,7 +7,7 @@ use super::{Flavour, Queue, Rules};
 use crate::engine::clock::{NEVER, Time, Timer};
 use crate::engine::counters::Count;
 use crate::engine::message::{Envelope, Sealed};
-use crate::sync::atomic::Ordering::{Relaxed, Release};
+use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::atomic::{AtomicBool, AtomicU64};
 use crate::sync::{Item, Mutex, Opened, epoch, fence, lock};
 use std::collections::{BTreeMap, VecDeque};
@@ -60,16 +60,15 @@ struct State<T> {
 pub(super) struct Locked<T> {
     /// These follow the state, for reading without the lock.
     has_ready: AtomicBool,
-    has_delayed: AtomicBool,
     bytes: AtomicU64,
     state: Mutex<State<T>>,
 }
 
 impl<T> Locked<T> {
     pub(super) fn new() -> Self {
-        let (ready, delayed, has_ready, has_delayed, bytes) = Default::default();
+        let (ready, delayed, has_ready, bytes) = Default::default();
         let state = State { ready, delayed, delayed_ever: 0, next_position: 0, bytes: 0, timer: None };
-        Self { has_ready, has_delayed, bytes, state: Mutex::new(state) }
+        Self { has_ready, bytes, state: Mutex::new(state) }
     }
 }
 
@@ -95,7 +94,6 @@ impl<T> Queue<T> {
             state.ready.shrink_to(2 * len);
         }
         locked.has_ready.store(!state.ready.is_empty(), Relaxed);
-        locked.has_delayed.store(!state.delayed.is_empty(), Release);
         locked.bytes.store(state.bytes, Relaxed);
         drop(state);
         fence::full();
@@ -133,15 +131,11 @@ impl<T> Queue<T> {
         self.extras_if_any().is_some_and(|extras| extras.locked.has_ready.load(Relaxed))
     }
 
-    pub(in crate::engine) fn has_delayed(&self) -> bool {
-        let has_delayed = self.extras_if_any().is_some_and(|extras| extras.locked.has_delayed.load(Relaxed));
-        // If not, those that have fallen due are seen to be ready.
-        fence::acquire();
-        has_delayed
-    }
-
     pub(super) fn next_locked_position(&self) -> Option<u64> {
-        let next = |state: &mut State<T>| state.ready.front().map_or(state.next_position, |queued| queued.position);
+        let next = |state: &mut State<T>| {
+            let first_new = state.ready.iter().find(|queued| queued.returns == 0);
+            first_new.map_or(state.next_position, |queued| queued.position)
+        };
         (self.limits.flavour == Flavour::Locked).then(|| self.with_locked(next))
     }
 

@@ -24,7 +24,7 @@ use crate::QueueId;
 use crate::snapshot::QueueEntry;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use crate::sync::{Bell, Biased, Line, List, Opened, epoch, fence};
+use crate::sync::{Bell, Biased, List, Opened, Waiters, epoch, fence};
 use locked::Locked;
 use std::sync::{Arc, OnceLock};
 
@@ -44,8 +44,6 @@ pub(super) struct Queue<T> {
     bound_to: AtomicU64,
     consumers: AtomicU32,
     is_deleted: AtomicBool,
-    /// The first publisher in line has been woken in vain, so the last free place is kept for it.
-    is_place_kept: AtomicBool,
     extras: OnceLock<Box<Extras<T>>>,
 }
 
@@ -68,12 +66,13 @@ struct Outflow<T> {
 /// What an idle queue, or one that just passes messages to one consumer, does without.
 pub(super) struct Extras<T> {
     /// Publishers that wait for room.
-    pub(super) publishers: Line,
-    /// Shared consumers that wait for a message in a call, and those that wait as streams.
-    pub(super) consumers: Line,
-    pub(super) streams: Line,
+    pub(super) publishers: Waiters,
+    /// Shared consumers that wait for a message.
+    pub(super) consumers: Waiters,
     /// The exchanges under which the budget counts this queue as full.
     full_under: AtomicU64,
+    /// How many of its messages the budget does not count: dead letters that found no room.
+    uncharged: AtomicU64,
     /// Messages that shared consumers hold, or that wait for a retry.
     pub(super) held: AtomicU64,
     pub(super) counts: Counts,
@@ -93,7 +92,6 @@ impl<T> Queue<T> {
             bound_to: AtomicU64::new(ExchangeSet::DEFAULT.0),
             consumers: AtomicU32::new(0),
             is_deleted: AtomicBool::new(false),
-            is_place_kept: AtomicBool::new(false),
             extras: OnceLock::new(),
         };
         // It will count what it drops, and must not wait for another thread to allocate the counters then.
@@ -123,8 +121,8 @@ impl<T> Queue<T> {
     #[inline]
     pub(super) fn extras(&self) -> &Extras<T> {
         self.extras.get_or_init(|| {
-            let (publishers, consumers, streams, full_under, held, counts) = Default::default();
-            Box::new(Extras { publishers, consumers, streams, full_under, held, counts, locked: Locked::new() })
+            let (publishers, consumers, full_under, uncharged, held, counts) = Default::default();
+            Box::new(Extras { publishers, consumers, full_under, uncharged, held, counts, locked: Locked::new() })
         })
     }
 
@@ -141,6 +139,11 @@ impl<T> Queue<T> {
     #[inline(always)]
     fn outflow(&self) -> u64 {
         self.list.head() + self.outflow.extra.load(Relaxed)
+    }
+
+    /// Whether a message may yet be put back. If not, those that have been are visible.
+    pub(super) fn has_held(&self) -> bool {
+        self.extras_if_any().is_some_and(|extras| extras.held.load(Acquire) > 0)
     }
 
     pub(super) fn depth(&self) -> u64 {
@@ -169,7 +172,7 @@ impl<T> Queue<T> {
         fence::acquire();
         let held = self.extras_if_any().map_or(0, |extras| extras.held.load(Acquire));
         // What it dead-letters in place of refusing it counts as enqueued, though it never flows in.
-        let enqueued = (inflow + count(Count::Enqueued)).saturating_sub(requeued);
+        let enqueued = (inflow + count(Count::Bounced)).saturating_sub(requeued);
         let depth = inflow.saturating_sub(outflow);
         QueueStats { enqueued, delivered: 0, dropped, dead_lettered, rejected, requeued, held, depth }
     }
@@ -204,10 +207,14 @@ impl<T> Queue<T> {
         }
     }
 
+    pub(super) fn is_shared(&self) -> bool {
+        !matches!(self.consumers.load(Relaxed), 0 | SOLE)
+    }
+
     /// Whether a run would reach its consumer as one. Shared consumers take messages apart.
     #[inline]
     pub(super) fn wants_runs(&self) -> bool {
-        self.limits.flavour == Flavour::Runs && matches!(self.consumers.load(Relaxed), 0 | SOLE)
+        self.limits.flavour == Flavour::Runs && !self.is_shared()
     }
 
     /// Takes everything out. Whoever pushes later sees that it is deleted, and must [sweep](Self::sweep) it.
@@ -248,6 +255,19 @@ impl<T> Queue<T> {
         }
     }
 
+    /// Leaves the next message out of the budget.
+    pub(super) fn exempt_one(&self) {
+        self.extras().uncharged.fetch_add(1, Relaxed);
+    }
+
+    /// How many of so many messages that have left are to be taken off the budget.
+    #[inline(always)]
+    pub(super) fn charged(&self, messages: u64) -> u64 {
+        let Some(Extras { uncharged, .. }) = self.extras_if_any() else { return messages };
+        let take = |uncharged: u64| (uncharged > 0).then(|| uncharged.saturating_sub(messages));
+        messages.saturating_sub(uncharged.fetch_update(Relaxed, Relaxed, take).unwrap_or(0))
+    }
+
     /// Call it after taking messages out, and fencing. It may wake publishers.
     #[inline(always)]
     pub(super) fn report_room(&self, freed: u64, budget: &Budget) {
@@ -269,14 +289,7 @@ impl<T> Queue<T> {
 
     #[inline(always)]
     pub(super) fn has_sleeping_shared_consumers(&self) -> bool {
-        self.extras_if_any().is_some_and(|extras| extras.consumers.has_sleepers() || extras.streams.has_sleepers())
-    }
-
-    /// Wakes a shared consumer for each new message. Call it after fencing.
-    pub(super) fn offer_to_shared_consumers(&self, messages: u64) {
-        self.extras().consumers.wake(messages);
-        // Nothing tells us when a stream is no longer being polled, so no wake-up may depend on one.
-        self.extras().streams.wake(u64::MAX);
+        self.extras_if_any().is_some_and(|extras| extras.consumers.has_sleepers())
     }
 
     /// Wakes its consumers, for news other than a message.
@@ -288,9 +301,7 @@ impl<T> Queue<T> {
     }
 
     pub(super) fn wake_shared_consumers(&self) {
-        if let Some(Extras { consumers, streams, .. }) = self.extras_after_news() {
-            [consumers, streams].into_iter().for_each(Line::wake_all);
-        }
+        self.extras_after_news().into_iter().for_each(|extras| extras.consumers.wake_all());
     }
 
     /// Wakes all who wait for room, to route their messages again.

@@ -8,15 +8,10 @@ use crate::sync::epoch::Guard;
 use crate::sync::{Cursor, Item, fence};
 
 impl<T> Queue<T> {
-    /// Whether a blocking queue takes one more message from a publisher, which may be the first in line for it.
+    /// Whether a blocking queue takes one more message from a publisher.
     #[inline(always)]
-    pub(in crate::engine) fn has_room(&self, is_first: impl FnOnce() -> bool) -> bool {
-        let kept = u64::from(self.is_place_kept.load(Relaxed) && !is_first());
-        !self.is_over(self.inflow() + 1 + kept) && !self.is_too_heavy()
-    }
-
-    pub(in crate::engine) fn keep_place(&self, is_kept: bool) {
-        self.is_place_kept.store(is_kept, Relaxed);
+    pub(in crate::engine) fn has_room(&self) -> bool {
+        !self.is_over(self.inflow() + 1) && !self.is_too_heavy()
     }
 
     /// Whether it would be over its capacity once so many messages had flowed in.

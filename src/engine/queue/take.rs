@@ -51,7 +51,7 @@ impl<T> Queue<T> {
         self.outflow.opened.disclaim(&mut reader.claim);
     }
 
-    /// The position of the next message that a queue without runs will give.
+    /// The position of the first message that no consumer has had yet, in a queue without runs.
     pub(in crate::engine) fn next_position(&self) -> u64 {
         self.next_locked_position().unwrap_or_else(|| self.list.head())
     }
