@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use ahash::AHashMap;
 use anyhow::{Context, Result};
+use futures_util::FutureExt;
 use lapin::options::{BasicAckOptions, BasicRejectOptions};
 use leveret::DeathReason;
 
+use super::link::plainly;
 use super::session::Session;
 use super::subscription::Subscription;
 use crate::run::backend::{self, Delivery, Reply, Stamp};
@@ -63,17 +65,21 @@ impl backend::Worker for Worker<'_> {
     }
 
     fn reply(&mut self, job: Job, reply: Reply) -> Result<()> {
-        let Subscription { link, channel, .. } = &self.subscription;
+        let channel = &self.subscription.channel;
         let requeue = reply == Reply::Requeue;
         if requeue {
             self.returns.insert(job.copy, job.returns + 1);
         } else if job.returns > 0 {
             self.returns.remove(&job.copy);
         }
-        match reply {
-            Reply::Ack => link.call(channel.basic_ack(job.tag, BasicAckOptions::default())),
-            Reply::Reject | Reply::Requeue => link.call(channel.basic_reject(job.tag, BasicRejectOptions { requeue })),
-        }
-        .context("consuming failed")
+        // The first poll queues the frame. Waiting for it to be written would hold up the pool's other consumers, and a
+        // failure shows in the next delivery.
+        let queued = match reply {
+            Reply::Ack => channel.basic_ack(job.tag, BasicAckOptions::default()).now_or_never(),
+            Reply::Reject | Reply::Requeue => {
+                channel.basic_reject(job.tag, BasicRejectOptions { requeue }).now_or_never()
+            }
+        };
+        queued.unwrap_or(Ok(())).map_err(plainly).context("consuming failed")
     }
 }

@@ -109,7 +109,7 @@ fn random_cases_end_as_they_do_on_the_engine() {
 #[ignore = "needs RabbitMQ: see scripts/broker.sh"]
 fn a_peak_with_eight_consumers_and_retries_goes_as_simulated() {
     let (node, shop) = (Node::take(), Shop::copy_of("scenarios"));
-    let load = "peak.toml --phase 100:2s --phase 500:6s --phase 100:22s";
+    let load = "peak.toml --phase 100:2s --phase 500:6s --phase 100:24s";
     let simulated = shop.json(&format!("simulate {load}"), 0)["per_queue"]["billing"].take();
     let measured = shop.json(&format!("run {load} --uri {}", node.uri), 0)["per_queue"]["billing"].take();
     for figure in ["peak_depth", "drain_seconds", "longest_wait_seconds"] {
