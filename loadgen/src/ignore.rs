@@ -1,6 +1,6 @@
-//! `--ignore`: the exchanges and queues that `check` and `diff` leave out.
+//! `--ignore`: the exchanges and queues that `check` and `diff` leave out of their reports.
 
-use leveret::{Binding, Topology};
+use leveret::Binding;
 use regex::Regex;
 
 /// Patterns for the names to leave out.
@@ -24,32 +24,5 @@ impl Ignore {
     /// Whether either end of `binding` is left out.
     pub fn touches(&self, binding: &Binding) -> bool {
         self.matches(&binding.source) || self.matches(binding.destination.name())
-    }
-
-    /// Removes what is left out from `topology`, with the bindings from and to it.
-    pub fn prune(&self, topology: &mut Topology) {
-        topology.exchanges.retain(|exchange| !self.matches(&exchange.name));
-        topology.queues.retain(|queue| !self.matches(&queue.name));
-        topology.bindings.retain(|binding| !self.touches(binding));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use leveret::Router;
-
-    use super::*;
-
-    #[test]
-    fn a_name_goes_with_its_bindings() {
-        let router = Router::new();
-        for queue in ["orders", "gen-1", "reply.tmp"] {
-            router.declare_queue(queue).unwrap();
-            router.bind("amq.fanout", queue, "").unwrap();
-        }
-        let mut topology = router.topology();
-        Ignore { patterns: ["^gen-", "tmp"].map(|pattern| pattern.parse().unwrap()).into() }.prune(&mut topology);
-        assert_eq!(topology.queues.len(), 1);
-        assert_eq!(topology.bindings, [Binding::queue("amq.fanout", "orders", "")]);
     }
 }

@@ -58,7 +58,8 @@ impl<'a> Comparison<'a> {
             successors[queue.index()].is_none_or(|successor| std::mem::take(&mut marks[successor]) != *mark)
         }));
         let gained = new.sorted_names(after.iter().copied().filter(|queue| marks[queue.index()] == *mark));
-        if gained.is_empty() && lost.is_empty() && old_error.is_some() == new_error.is_some() {
+        let refusal_differs = old_error.is_some() != new_error.is_some() && !old.ignore.matches(&message.exchange);
+        if gained.is_empty() && lost.is_empty() && !refusal_differs {
             return false;
         }
 

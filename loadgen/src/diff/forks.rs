@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use leveret::ExchangeId;
 
+use crate::ignore::Ignore;
 use crate::search::{Budget, Condition, Demand, Entry, Example, Graph, Keys, Node, Question, Undecided};
 
 /// An edge of one topology, and what a message must do to take it while it does not in the other.
@@ -36,6 +37,7 @@ pub(super) struct Direction<'a> {
     pub(super) own: &'a Graph<'a>,
     pub(super) other: &'a Graph<'a>,
     pub(super) finds_losses: bool,
+    ignore: &'a Ignore,
 }
 
 impl<'a> Fork<'a> {
@@ -77,12 +79,13 @@ impl<'a> Fork<'a> {
         self.question(self.at, self.to).with_keys(Keys::Many).answer(budget)
     }
 
-    /// The queues and plugins behind the fork.
+    /// The queues and plugins behind the fork, but for the ignored ones.
     pub(super) fn ends(&self, budget: &Budget) -> Result<Vec<Node>, Undecided> {
-        match self.to {
-            Node::Exchange(exchange) => Entry::new(self.direction.own, exchange).ends(budget),
-            Node::Queue(_) => Ok(vec![self.to]),
-        }
+        let ends = match self.to {
+            Node::Exchange(exchange) => Entry::new(self.direction.own, exchange).ends(budget)?,
+            Node::Queue(_) => vec![self.to],
+        };
+        Ok(self.direction.reported(ends))
     }
 
     /// The [ends](Self::ends) that some message at the fork's exchange gets to in this topology alone.
@@ -101,8 +104,20 @@ impl<'a> Fork<'a> {
 }
 
 impl<'a> Direction<'a> {
-    pub(super) fn both(old: &'a Graph<'a>, new: &'a Graph<'a>) -> [Self; 2] {
-        [Self { own: old, other: new, finds_losses: true }, Self { own: new, other: old, finds_losses: false }]
+    pub(super) fn both(old: &'a Graph<'a>, new: &'a Graph<'a>, ignore: &'a Ignore) -> [Self; 2] {
+        [
+            Self { own: old, other: new, finds_losses: true, ignore },
+            Self { own: new, other: old, finds_losses: false, ignore },
+        ]
+    }
+
+    /// Those of `ends` that are not ignored.
+    pub(super) fn reported(self, mut ends: Vec<Node>) -> Vec<Node> {
+        ends.retain(|&end| match end {
+            Node::Exchange(id) => !self.ignore.matches(&self.own.exchange(id).name),
+            Node::Queue(id) => self.own.snapshot.queue_name(id).is_some_and(|name| !self.ignore.matches(name)),
+        });
+        ends
     }
 
     pub(super) fn namesake(self, node: Node) -> Option<Node> {

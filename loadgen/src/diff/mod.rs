@@ -80,7 +80,7 @@ pub struct Args {
 pub fn execute(args: Args) -> Result<ExitCode> {
     ensure!([&args.old, &args.new] != [STANDARD_INPUT; 2], "standard input can hold one of the topologies, not both");
     let given = SourceArgs { source: None, messages: args.messages, vhost: args.vhost, seed: args.seed };
-    let [mut old, mut new] = on_both([&args.old, &args.new], |name| given.load_named(name))?;
+    let [old, mut new] = on_both([&args.old, &args.new], |name| given.load_named(name))?;
     if let Some(vhost) = &given.vhost
         && let (Err(error), Err(_)) = (old.topology(), new.topology())
     {
@@ -90,22 +90,18 @@ pub fn execute(args: Args) -> Result<ExitCode> {
 
     let idle_policies = vhosts.iter().flat_map(|vhost| settings::of_idle_policies([&old, &new], vhost.as_deref()));
     let mut report = Report { settings: idle_policies.collect(), ..Report::default() };
-    for topology in old.definitions.vhosts.values_mut().chain(new.definitions.vhosts.values_mut()) {
-        args.ignore.prune(topology);
-    }
     match &given.messages {
         Some(path) => {
-            let mut messages = messages::read(path)?;
+            let messages = messages::read(path)?;
             ensure!(!messages.is_empty(), "{} holds no messages", messages::label(path));
-            messages.retain(|message| !args.ignore.matches(&message.exchange));
-            replay(&old, &mut new, &vhosts, messages, &mut report)?;
+            replay(&old, &mut new, &vhosts, &args.ignore, messages, &mut report)?;
             report.note = report.changes.is_empty().then_some(NOT_PROOF);
         }
         None => {
             for vhost in &vhosts {
-                let versions = Versions::load(&old, &mut new, vhost.as_deref())?;
+                let versions = Versions::load(&old, &mut new, vhost.as_deref(), &args.ignore)?;
                 versions.prove(&Budget::for_bindings(versions.bindings()), &mut report)?;
-                report.settings.extend(versions.settings());
+                versions.compare_settings(&mut report);
             }
             report.proven = report.undecided.is_empty();
         }
@@ -139,6 +135,7 @@ fn replay(
     old: &Source,
     new: &mut Source,
     vhosts: &BTreeSet<Option<String>>,
+    ignore: &Ignore,
     messages: Vec<Publish>,
     report: &mut Report,
 ) -> Result<()> {
@@ -147,10 +144,10 @@ fn replay(
         by_vhost.entry(message.vhost.clone()).or_default().push(message);
     }
     for (vhost, messages) in by_vhost {
-        let versions = Versions::load(old, new, vhost.as_deref())?;
+        let versions = Versions::load(old, new, vhost.as_deref(), ignore)?;
         versions.replay(&messages, report)?;
         if vhosts.contains(&vhost) {
-            report.settings.extend(versions.settings());
+            versions.compare_settings(report);
         }
     }
     Ok(())
@@ -166,11 +163,11 @@ struct Versions<'a> {
 }
 
 impl<'a> Versions<'a> {
-    fn load(old: &'a Source, new: &'a mut Source, vhost: Option<&'a str>) -> Result<Self> {
+    fn load(old: &'a Source, new: &'a mut Source, vhost: Option<&'a str>, ignore: &'a Ignore) -> Result<Self> {
         let before = old.definitions.vhosts.get(vhost.unwrap_or(&old.vhost));
         let after = new.definitions.vhosts.get_mut(vhost.unwrap_or(&new.vhost));
         let rehashed = before.zip(after).map(|(before, after)| hashes::align(before, after)).unwrap_or_default();
-        let [old, new] = on_both([old, new], |source| Side::of(source, vhost))?;
+        let [old, new] = on_both([old, new], |source| Side::of(source, vhost, ignore))?;
         Ok(Self { vhost, old, new, rehashed })
     }
 
@@ -178,15 +175,24 @@ impl<'a> Versions<'a> {
         self.old.snapshot.binding_count() + self.new.snapshot.binding_count()
     }
 
-    fn settings(&self) -> Vec<report::SettingChange> {
-        settings::changes(&self.old.snapshot, &self.new.snapshot, self.vhost)
+    /// Lists the settings that differ, and counts the names that are left out.
+    fn compare_settings(&self, report: &mut Report) {
+        let ignore = self.old.ignore;
+        let changes = settings::changes(&self.old.snapshot, &self.new.snapshot, self.vhost);
+        report.settings.extend(changes.into_iter().filter(|change| !ignore.matches(&change.name)));
+
+        let names = [&self.old, &self.new].into_iter().flat_map(|side| {
+            let topology = side.vhost().topology;
+            topology.exchanges.iter().map(|it| &it.name).chain(topology.queues.iter().map(|it| &it.name))
+        });
+        report.ignored += names.filter(|name| ignore.matches(name)).collect::<AHashSet<_>>().len();
     }
 
     fn prove(&self, budget: &Budget, report: &mut Report) -> Result<()> {
         let [old, new] = on_both([(&self.old, false), (&self.new, true)], |(side, is_new)| {
             Ok(Graph::edited(side.vhost(), |name| is_new && self.rehashed.contains(name)))
         })?;
-        let directions = Direction::both(&old, &new);
+        let directions = Direction::both(&old, &new, self.old.ignore);
         let forks: Vec<_> = directions.into_iter().flat_map(Direction::forks).collect();
 
         let mut comparison = Comparison::new(&self.old, &self.new);

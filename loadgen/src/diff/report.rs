@@ -19,6 +19,8 @@ pub(super) struct Report {
     pub(super) dead_letters: Vec<DeadLetterChange>,
     pub(super) settings: Vec<SettingChange>,
     pub(super) undecided: Vec<Undecided>,
+    /// How many names of exchanges and queues `--ignore` matches.
+    pub(super) ignored: usize,
     /// What to make of an empty list that proves nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) note: Option<&'static str>,

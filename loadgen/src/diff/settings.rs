@@ -144,7 +144,12 @@ impl Sheet {
             if values[0].0 == values[1].0 {
                 // The same value is in force, but a changed argument is refused all the same.
                 setting = declared.into_iter().flatten().next().filter(|_| redeclare)?.0.to_string();
-                values = declared.map(|it| it.map(|(_, value)| (value.clone(), ARGUMENT.to_owned())).unzip());
+                // A side without the argument keeps showing what is in force there.
+                for (shown, argument) in values.iter_mut().zip(declared) {
+                    if let Some((_, value)) = argument {
+                        *shown = (Some(value.clone()), Some(ARGUMENT.to_owned()));
+                    }
+                }
             }
             let [(old, old_origin), (new, new_origin)] = values;
             // The default overflow comes and goes with a limit, which is listed itself.

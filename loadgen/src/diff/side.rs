@@ -6,6 +6,7 @@ use std::{panic, thread};
 use anyhow::Result;
 use leveret::{QueueId, RouteError, Scratch, Snapshot, Topology};
 
+use crate::ignore::Ignore;
 use crate::messages::Publish;
 use crate::source::Source;
 use crate::vhost::{self, Vhost};
@@ -17,13 +18,14 @@ pub(super) struct Side<'a> {
     /// `None` if the file has no such vhost.
     topology: Option<&'a Topology>,
     pub(super) snapshot: Arc<Snapshot>,
+    pub(super) ignore: &'a Ignore,
 }
 
 impl<'a> Side<'a> {
-    pub(super) fn of(source: &'a Source, vhost: Option<&'a str>) -> Result<Self> {
+    pub(super) fn of(source: &'a Source, vhost: Option<&'a str>, ignore: &'a Ignore) -> Result<Self> {
         let name = vhost.unwrap_or(&source.vhost);
         let topology = source.definitions.vhosts.get(name);
-        Ok(Self { name, topology, snapshot: vhost::load(topology.unwrap_or(&NOTHING))? })
+        Ok(Self { name, topology, snapshot: vhost::load(topology.unwrap_or(&NOTHING))?, ignore })
     }
 
     pub(super) fn exists(&self) -> bool {
@@ -41,8 +43,10 @@ impl<'a> Side<'a> {
         self.snapshot.route(message.exchange.as_str(), &message.routing_key, &message.headers, scratch)
     }
 
+    /// The names of those `queues` that are not ignored.
     pub(super) fn sorted_names(&self, queues: impl Iterator<Item = QueueId>) -> Vec<Arc<str>> {
         let mut names: Vec<_> = queues.filter_map(|id| Some(self.snapshot.queue(id)?.name.clone())).collect();
+        names.retain(|name| !self.ignore.matches(name));
         names.sort_unstable();
         names
     }

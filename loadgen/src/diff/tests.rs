@@ -58,7 +58,8 @@ fn whatever_trying_every_message_finds_the_proof_finds() {
         (0..=round % 2).rev().for_each(|left| edit(&mut after, left == 0, &mut rng));
         let files = || [&before, &after].map(|it| Definitions::from(it.clone()).to_json()).join("\n");
         let [old, mut new] = sources([&before, &after]);
-        let versions = Versions::load(&old, &mut new, None).unwrap();
+        let ignore = Ignore::default();
+        let versions = Versions::load(&old, &mut new, None, &ignore).unwrap();
 
         let mut proof = Report::default();
         versions.prove(&Budget::for_bindings(0), &mut proof).unwrap();
@@ -114,7 +115,10 @@ fn an_exchange_past_the_bound_is_named_and_others_are_still_decided() {
         after.bindings.extend([Binding::queue("front", "q", ""), Binding::queue("amq.topic", "q", "easy")]);
         let [old, mut new] = sources([&before, &after]);
         let mut report = Report::default();
-        Versions::load(&old, &mut new, None).unwrap().prove(&Budget::new(100_000), &mut report).unwrap();
+        Versions::load(&old, &mut new, None, &Ignore::default())
+            .unwrap()
+            .prove(&Budget::new(100_000), &mut report)
+            .unwrap();
         assert_eq!(Vec::from_iter(report.undecided.iter().map(|it| &*it.exchange)), undecided);
         assert_eq!(Vec::from_iter(report.changes.iter().map(|it| &*it.message.routing_key)), ["easy"]);
     }

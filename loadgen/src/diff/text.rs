@@ -220,6 +220,9 @@ impl Page {
         if !report.settings.is_empty() {
             writeln!(out, "{} changed.", counted(report.settings.len(), "setting"))?;
         }
+        if report.ignored > 0 {
+            writeln!(out, "Left out by --ignore: {}.", counted(report.ignored, "name"))?;
+        }
         if !report.undecided.is_empty() {
             let exchanges: IndexSet<_, RandomState> =
                 report.undecided.iter().map(|it| (&it.vhost, &it.exchange)).collect();

@@ -174,7 +174,8 @@ impl<'a> Group<'a> {
     fn suspects(&self, side: usize, forks: &'a [Fork<'a>], budget: &Budget) -> Result<Vec<Parting<'a>>, Undecided> {
         let Some(entry) = self.entry(side) else { return Ok(Vec::new()) };
         if self.routes[0] != self.routes[1] || self.entry(1 - side).is_none() {
-            return Ok(entry.ends(budget)?.into_iter().map(|end| Parting { side, end, fork: None }).collect());
+            let ends = self.directions[side].reported(entry.ends(budget)?);
+            return Ok(ends.into_iter().map(|end| Parting { side, end, fork: None }).collect());
         }
         let (downstream, mut suspects) = (entry.graph.downstream(entry.exchange, budget)?, Vec::new());
         budget.spend(forks.len() / 16)?;

@@ -150,8 +150,7 @@ fn a_sample_that_shows_nothing_is_no_proof() {
 
 #[test]
 fn drift_is_read_from_standard_input_and_what_is_ignored_is_none() {
-    let exchange = json!({"name": "x", "type": "topic", "arguments": {"alternate-exchange": "amq.fanout"}});
-    let planned = sketch().exchange_with(exchange).bind("amq.fanout", "rest", "");
+    let planned = sketch().exchange("x", "topic").bind("x", "rest", "#");
     let live = planned.clone().bind("x", "reply.1", "a.#").exchange("scratch", "fanout").link("x", "scratch", "b");
     let live = live.exchange("amq.rabbitmq.log", "topic");
     let (planned, live) = (planned.file(), live.file());
@@ -163,4 +162,30 @@ fn drift_is_read_from_standard_input_and_what_is_ignored_is_none() {
     assert_eq!(status(&["--ignore", r"^reply\."]), 1);
     assert_eq!(status(&["--ignore", r"^reply\.", "--ignore", "scratch"]), 0);
     leveret(&["diff", "-", "-"]).assert_refuses("not both");
+}
+
+#[test]
+fn messages_are_routed_through_what_is_ignored() {
+    let base = || sketch().exchange("m", "topic").exchange("tmp", "fanout").queue("q", json!({}));
+    let whole = base().link("m", "tmp", "a").bind("tmp", "q", "");
+    let diff = |new: &Sketch, flags: &[&str]| {
+        leveret(&[&["diff", &*whole.file(), &*new.file(), "--ignore", "^tmp"], flags].concat())
+    };
+    let sample = File::of(json!({"exchange": "m", "routing_key": "a"}));
+    for cut in [base().link("m", "tmp", "a"), base().bind("tmp", "q", "")] {
+        diff(&cut, &[]).assert_prints(1, &[r#"loses "q""#, "Left out by --ignore: 1 name."]);
+        diff(&cut, &["--messages", &sample]).assert_prints(1, &[r#"loses "q""#]);
+    }
+    let busier = whole.clone().bind("tmp", "tmp.1", "").exchange("tmp.x", "fanout").bind("tmp.x", "tmp.1", "");
+    diff(&busier, &[]).assert_prints(0, &["No differences", "Left out by --ignore: 3 names."]);
+}
+
+#[test]
+fn an_ignored_queue_still_keeps_messages_from_an_alternate() {
+    let exchange = json!({"name": "x", "type": "topic", "arguments": {"alternate-exchange": "amq.fanout"}});
+    let planned = sketch().exchange_with(exchange).bind("amq.fanout", "rest", "");
+    let live = planned.clone().bind("x", "reply.1", "a.#");
+    let ran = leveret(&["diff", &planned.file(), &live.file(), "--ignore", "^reply"]);
+    ran.assert_prints(1, &[r#"loses "rest""#]);
+    assert!(!ran.stdout.contains("gains"), "{ran:#?}");
 }

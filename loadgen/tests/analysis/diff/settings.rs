@@ -88,7 +88,7 @@ fn what_counts_is_the_value_in_force_and_the_declaration() {
         (
             queue(json!({"x-message-ttl": 5})).file(),
             with_policies(&plain, ttl("a", "q")),
-            json!([["q", "x-message-ttl", 5, null, true]]),
+            json!([["q", "x-message-ttl", 5, 5, true]]),
         ),
         (
             plain.file(),
@@ -110,6 +110,15 @@ fn what_counts_is_the_value_in_force_and_the_declaration() {
     ] {
         assert_eq!(settings(&report(&old, &new, i32::from(expected != json!([])))), expected);
     }
+}
+
+#[test]
+fn an_argument_moved_into_a_policy_names_the_policy() {
+    let argument = sketch().queue("q", json!({"x-message-ttl": 5})).file();
+    let ttl = json!([{"name": "ttl", "pattern": "^q$", "definition": {"message-ttl": 5}}]);
+    let policy = with_policies(&sketch().queue("q", json!({})), ttl);
+    leveret(&["diff", &argument, &policy]).assert_prints(1, &[r#"5 (argument) → 5 (policy "ttl")"#, "declare again"]);
+    leveret(&["diff", &policy, &argument]).assert_prints(1, &[r#"5 (policy "ttl") → 5 (argument)"#]);
 }
 
 #[test]
