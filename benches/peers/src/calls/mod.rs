@@ -1,75 +1,33 @@
 //! The library's plain calls beside a locked table and published channels, doing the same job.
 
 mod batches;
+mod payloads;
 mod replies;
 mod tasks;
 mod threads;
 mod work_queue;
 
 pub use batches::batches;
+pub use payloads::{Borrowed, Built, Bytes, Payload, Text};
 pub use replies::request_and_reply;
 pub use tasks::tasks;
 pub use threads::threads;
 pub use work_queue::work_queue;
 
-use std::borrow::Cow;
-use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use leveret::{Builder, Engine, ExchangeKind, Headers, Message};
+use leveret::{Builder, Engine, ExchangeKind, Message};
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 
 use crate::baseline::tables::{Anchored, Direct, Fanout, Found, Matcher, Trie};
-use crate::workload::{self, Expectation, Header, Value, Workload};
+use crate::workload::{self, Expectation, Workload};
 
 pub const LEVERET: &str = "Leveret";
 
-/// What is sent. Reading one gives 1.
-pub trait Payload: Send + Sync + 'static {
-    fn new() -> Self;
-    fn read(&self) -> u64;
-}
-
-impl Payload for [u64; 8] {
-    #[inline]
-    fn new() -> Self {
-        black_box([1; 8])
-    }
-
-    #[inline]
-    fn read(&self) -> u64 {
-        self[7]
-    }
-}
-
-impl Payload for String {
-    #[inline]
-    fn new() -> Self {
-        black_box("1111111111111111111111111111111111111111111111111111111111111111").to_owned()
-    }
-
-    #[inline]
-    fn read(&self) -> u64 {
-        u64::from(self.as_bytes()[63] - b'0')
-    }
-}
-
-/// How a message comes by its headers.
-#[derive(Clone, Copy, PartialEq)]
-pub enum HeaderSource {
-    /// They live as long as the program.
-    Static,
-    /// A list is built for each message, of names and values that do.
-    Built,
-    /// They are borrowed for the call, so the list and its strings are copied.
-    Borrowed,
-}
-
 #[derive(Clone, Copy)]
 pub struct Shape {
-    pub headers: HeaderSource,
     /// Of every queue on both sides. Without one, each side has what suits it.
     pub capacity: Option<usize>,
     /// How many threads publish, and how many consume.
@@ -95,10 +53,9 @@ pub struct Case {
 }
 
 /// The baselines' message.
-struct Envelope<P> {
-    key: SmallVec<[u8; 64]>,
-    headers: Cow<'static, [Header]>,
-    _copied: Vec<(Box<str>, Option<Box<str>>)>,
+struct Envelope<P: Payload> {
+    _key: SmallVec<[u8; 64]>,
+    _headers: P::Headers,
     payload: P,
 }
 
@@ -140,34 +97,22 @@ impl Case {
 
     /// Published by the exchange's name.
     #[inline(always)]
-    fn message<P: Payload>(&self, number: usize, source: HeaderSource) -> Message<'static, P> {
+    fn message<P: Payload>(&self, number: usize) -> Message<'static, P> {
         let (key, headers) = self.ours[number];
-        Message::new(self.exchange, key, P::new()).headers(match source {
-            HeaderSource::Static => Headers::from_static(headers),
-            HeaderSource::Built => headers.iter().cloned().collect(),
-            HeaderSource::Borrowed => Headers::from(headers),
-        })
+        Message::new(self.exchange, key, P::new()).headers(P::our_headers(headers))
     }
 
     /// The same message for a baseline, which it routes under the table's lock.
     #[inline(always)]
-    fn route<P: Payload>(&'static self, number: usize, source: HeaderSource, found: &mut Found) -> Envelope<P> {
+    fn route<P: Payload>(&'static self, number: usize, found: &mut Found) -> Envelope<P> {
         let workload::Message { key, headers } = &self.theirs[number];
-        let copy =
-            |&(name, value): &Header| (name.into(), if let Value::Text(it) = value { Some(it.into()) } else { None });
-        let envelope = Envelope {
-            key: SmallVec::from_slice(key.as_bytes()),
-            headers: if source == HeaderSource::Built { headers.clone().into() } else { headers[..].into() },
-            _copied: if source == HeaderSource::Borrowed { headers.iter().map(copy).collect() } else { Vec::new() },
-            payload: P::new(),
-        };
-        black_box(&envelope.key);
+        let envelope = Envelope { _key: key.as_bytes().into(), _headers: P::their_headers(headers), payload: P::new() };
         found.clear();
         match &*self.table.read() {
-            Table::Direct(table) => table.route(key, &envelope.headers, found),
-            Table::Fanout(table) => table.route(key, &envelope.headers, found),
-            Table::Topic(table) => table.route(key, &envelope.headers, found),
-            Table::Headers(table) => table.route(key, &envelope.headers, found),
+            Table::Direct(table) => table.route(key, headers, found),
+            Table::Fanout(table) => table.route(key, headers, found),
+            Table::Topic(table) => table.route(key, headers, found),
+            Table::Headers(table) => table.route(key, headers, found),
         }
         envelope
     }

@@ -50,7 +50,7 @@ fn ours<P: Payload>(case: &'static Case, shape: Shape) -> Result<f64> {
         runtime.spawn(async move {
             let mut sent = 0;
             for number in case.until(start + shape.length) {
-                assert!(publisher.send_async(case.message(number, shape.headers)).await.is_ok());
+                assert!(publisher.send_async(case.message(number)).await.is_ok());
                 sent += 1;
             }
             sent
@@ -82,7 +82,7 @@ fn theirs<P: Payload, C: TaskChannel<Arc<Envelope<P>>>>(case: &'static Case, sha
             runtime.spawn(async move {
                 let (mut found, mut sent) = (Found::new(case.workload.queues), 0);
                 for number in case.until(start + shape.length) {
-                    let envelope = case.route(number, shape.headers, &mut found);
+                    let envelope = case.route(number, &mut found);
                     if let Some((&last, others)) = found.queues.split_last() {
                         let envelope = Arc::new(envelope);
                         for &queue in others {

@@ -30,7 +30,7 @@ pub(super) fn join_all(threads: Vec<ScopedJoinHandle<u64>>) -> Vec<u64> {
 /// Sends until the time is up, and returns how many messages that was.
 pub(super) fn publish<P: Payload>(case: &Case, shape: Shape, start: Instant, engine: &leveret::Engine<P>) -> u64 {
     let mut publisher = engine.publisher();
-    let send = |number| assert!(publisher.send(case.message(number, shape.headers)).is_ok());
+    let send = |number| assert!(publisher.send(case.message(number)).is_ok());
     case.until(start + shape.length).map(send).count() as u64
 }
 
@@ -60,7 +60,7 @@ pub(super) fn route_all<P: Payload>(
 ) -> u64 {
     let mut found = Found::new(case.workload.queues);
     let route = |number| {
-        let envelope = case.route(number, shape.headers, &mut found);
+        let envelope = case.route(number, &mut found);
         if let Some((&last, others)) = found.queues.split_last() {
             let envelope = Arc::new(envelope);
             others.iter().for_each(|&queue| send(queue, Arc::clone(&envelope)));

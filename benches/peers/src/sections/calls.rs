@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Bench;
 use crate::baseline::pipeline::{CAPACITY, Design};
-use crate::calls::{self, Case, HeaderSource, LEVERET, Shape};
+use crate::calls::{self, Borrowed, Built, Bytes, Case, LEVERET, Shape, Text};
 use crate::command::on_system_allocator;
 use crate::page::{Page, times};
 use crate::trial::{Samples, Trial, geometric_mean, interleave, least};
@@ -17,8 +17,6 @@ const FURTHER: [&str; 5] = ["topic-dozen", "topic-deep-1k", "topic-wide-1k", "di
 const PLAIN: &str = "`send`, `recv`";
 const TASKS: &str = "`send_async`, `recv_async`";
 const BATCHES: &str = "`send_batch`, `recv_batch`";
-
-type Bytes = [u64; 8];
 
 /// One comparison, in messages or round trips a second.
 #[derive(Serialize, Deserialize)]
@@ -48,7 +46,7 @@ impl Row {
 }
 
 fn usual(bench: &Bench) -> Shape {
-    Shape { headers: HeaderSource::Static, capacity: None, threads: 1, length: bench.millis(150) }
+    Shape { capacity: None, threads: 1, length: bench.millis(150) }
 }
 
 fn cases(bench: &Bench, names: [&'static str; 5]) -> Result<Vec<(&'static str, &'static Case)>> {
@@ -107,13 +105,13 @@ pub(super) fn measure(bench: &Bench) -> Result<Page> {
     ));
     add_table(&mut page, "Default settings", &rows);
 
-    let (cases, with_headers) = (cases(bench, WORKLOADS)?, |headers| Shape { headers, ..shape });
+    let cases = cases(bench, WORKLOADS)?;
     let variants = [
         ("Further shapes", both::<Bytes>(bench, &self::cases(bench, FURTHER)?, shape)?),
         ("The system allocator", on_system_allocator(bench, "calls")?),
-        ("`String` payloads", both::<String>(bench, &cases, shape)?),
-        ("Headers built for each message", both::<Bytes>(bench, &cases[4..], with_headers(HeaderSource::Built))?),
-        ("Borrowed headers", both::<Bytes>(bench, &cases[4..], with_headers(HeaderSource::Borrowed))?),
+        ("`String` payloads", both::<Text>(bench, &cases, shape)?),
+        ("Headers built for each message", both::<Built>(bench, &cases[4..], shape)?),
+        ("Borrowed headers", both::<Borrowed>(bench, &cases[4..], shape)?),
         ("Queues of 64", both::<Bytes>(bench, &cases, Shape { capacity: Some(64), ..shape })?),
         ("Four publishers and four consumers", both::<Bytes>(bench, &cases, Shape { threads: 4, ..shape })?),
     ];

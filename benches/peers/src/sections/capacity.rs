@@ -58,7 +58,8 @@ pub fn beside_a_broker(_: &Bench) -> Result<Option<Page>> {
     let queues = [billing(&["simulate"])?, billing(&["run"])?, billing(&["run", "--uri", &uri])?];
 
     let whole = |count: f64| thousands(count as u64);
-    let figures: [(_, _, fn(f64) -> String); 6] = [
+    type Show = fn(f64) -> String;
+    let figures: [(_, _, Show); 6] = [
         ("Peak depth", "peak_depth", whole),
         ("Drain time", "drain_seconds", seconds),
         ("Longest wait", "longest_wait_seconds", seconds),
