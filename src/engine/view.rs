@@ -47,12 +47,12 @@ impl<T> View<T> {
 
     /// The reach of a message with no `CC` or `BCC`, or `None` if routing it might fail.
     pub(super) fn reach(&self, exchange: &ExchangeEntry) -> Option<Reach> {
+        use ExchangeKind::{ConsistentHash, Direct, Fanout, Headers, Topic};
         let own = self.reaches.get(exchange.id.index()).filter(|_| exchange.declared.alternate().is_none());
         let reach = match (own, &exchange.declared.options.kind) {
             _ if exchange.is_default() => Reach { width: 1, ..self.default_reach },
-            (Some(own), ExchangeKind::ConsistentHash) => Reach { width: 1, ..*own },
-            (Some(own), ExchangeKind::Direct | ExchangeKind::Fanout | ExchangeKind::Topic | ExchangeKind::Headers) => {
-                *own
+            (Some(own), Direct | Fanout | Topic | Headers | ConsistentHash) => {
+                Reach { width: own.width.min(exchange.matcher.most_matches()), ..*own }
             }
             _ if self.snapshot.plugin_count > 0 => return None,
             _ => Reach { exchanges: ExchangeSet::DEFAULT, ..self.bound_reach },

@@ -130,6 +130,13 @@ impl List {
         }
     }
 
+    pub(super) fn bindings(&self) -> usize {
+        match self {
+            Self::Few(members) => members.all.len(),
+            Self::Many(many) => many.bindings,
+        }
+    }
+
     /// The target of the only binding, if there is only one.
     pub(super) fn only(&self) -> Option<Target> {
         match self {

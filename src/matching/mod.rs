@@ -157,6 +157,15 @@ impl Matcher {
         })
     }
 
+    /// No one key matches more bindings than this.
+    pub(crate) fn most_matches(&self) -> u64 {
+        match self.index {
+            Index::Direct(_) => self.lists.longest.max(1) as u64,
+            Index::ConsistentHash(_) => 1,
+            _ => u64::MAX,
+        }
+    }
+
     /// Whether the keys in `CC` and `BCC` are matched too.
     pub(crate) fn reads_every_key(&self) -> bool {
         matches!(self.index, Index::Direct(_) | Index::Topic(_) | Index::ModulusHash(_))

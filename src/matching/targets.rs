@@ -109,12 +109,16 @@ impl Change {
 
 /// The lists of one exchange, by number.
 #[derive(Clone, Default)]
-pub(super) struct Lists(Slab<List>);
+pub(super) struct Lists {
+    slab: Slab<List>,
+    /// No list has ever had more bindings.
+    pub(super) longest: usize,
+}
 
 impl Lists {
     #[inline(always)]
     pub(super) fn members(&self, number: usize) -> &Members {
-        self.0.get(number).expect("a list outlives the slot that names it").members()
+        self.slab.get(number).expect("a list outlives the slot that names it").members()
     }
 
     /// What a slot that held `before` must hold once a binding to `target` has come or gone.
@@ -122,16 +126,17 @@ impl Lists {
         let Some(before) = before else { return Some(target) };
         let number = match (before.list_number(), change) {
             (Some(number), _) => number,
-            (None, Change::Add) => self.0.first_vacant(),
+            (None, Change::Add) => self.slab.first_vacant(),
             (None, Change::Remove) => return None,
         };
-        self.0.update(number, |place| {
+        self.slab.update(number, |place| {
             let list = place.get_or_insert_with(|| {
                 let mut list = List::default();
                 list.apply(Change::Add, before);
                 list
             });
             list.apply(change, target);
+            self.longest = self.longest.max(list.bindings());
             let only = list.only();
             if only.is_some() {
                 *place = None;

@@ -136,13 +136,20 @@ fn workers_carry_sustained_load_also_beside_a_full_or_small_queue() {
 }
 
 #[test]
-fn a_wide_fanout_passes_the_engines_limit_by_a_tenth_at_most() {
+fn a_wide_message_passes_the_engines_limit_by_a_tenth_at_most() {
     const LIMIT: u64 = 200_000;
     with_default_rings(|builder| {
-        for (queues, publishers, batch) in [(2_000, 1, 1), (2_000, 8, 1_000), (50, 4, 1)] {
+        for (exchange, queues, publishers, batch) in [
+            ("amq.fanout", 2_000, 1, 1),
+            ("amq.fanout", 2_000, 8, 1_000),
+            ("amq.fanout", 50, 4, 1),
+            ("amq.direct", 2_000, 8, 1_000),
+            ("amq.direct", 300, 4, 1_000),
+        ] {
             let engine = start(builder.clone().message_limit(LIMIT as usize), &[]);
-            declare_many(&engine, queues, roomy());
-            flood_together(&engine, publishers, "amq.fanout", "", batch);
+            let names = declare_many(&engine, queues, roomy());
+            engine.edit(|edit| names.iter().try_for_each(|name| edit.bind("amq.direct", name, "")))?;
+            flood_together(&engine, publishers, exchange, "", batch);
             let depth = engine.stats().depth;
             assert!((LIMIT * 9 / 10..=LIMIT * 11 / 10).contains(&depth), "{depth} in {queues} queues");
         }
