@@ -81,7 +81,7 @@ fn lock(criterion: &mut Criterion) {
     let (mut group, biased, mutex) = (criterion.benchmark_group("lock"), Biased::new(0_u64), Mutex::new(0_u64));
     let mut claim = biased.claim().unwrap();
     group
-        .bench_function("Biased", |bencher| bencher.iter(|| black_box(&biased).enter(&mut claim, |count| *count += 1)));
+        .bench_function("Biased", |bencher| bencher.iter(|| *black_box(&biased).enter(&mut claim).unwrap().get() += 1));
     group.bench_function("Mutex", |bencher| bencher.iter(|| *black_box(&mutex).try_lock().unwrap() += 1));
 }
 

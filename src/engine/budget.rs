@@ -125,7 +125,7 @@ impl Budget {
         let take_copies = |total: i64| {
             let lent = lent_copies.load(Relaxed);
             let headroom = self.limit - (total - lent);
-            let left = ((headroom / 2).max(self.margin) - lent).min(self.limit + self.margin - total);
+            let left = ((headroom / 4 * 3).max(self.margin) - lent).min(self.limit + self.margin - total);
             messages = share((left / width).max(0) as u64).filter(|_| headroom > 0)?;
             Some(total + messages as i64 * width)
         };

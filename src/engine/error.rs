@@ -73,6 +73,8 @@ impl<M> From<PublishError<M>> for Refusal {
 
 /// Why nothing was received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+// As wide as a pointer, or else a result that holds one is copied in pieces that stall the processor.
+#[repr(usize)]
 pub enum RecvError {
     /// There is no message now. [`Consumer::recv_timeout`](crate::Consumer::recv_timeout) also says so when its time
     /// is up; the calls with a deadline say [`Timeout`](RecvTimeoutError::Timeout).
@@ -86,6 +88,7 @@ pub enum RecvError {
 
 /// Why nothing was received in time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[repr(usize)]
 pub enum RecvTimeoutError {
     /// The time is up.
     #[error("no message came in time")]

@@ -11,6 +11,10 @@ use std::time::{Duration, Instant};
 const WINDOW: u32 = if cfg!(leveret_loom) { 1 } else { 128 };
 /// Of single messages, one in so many is timed.
 const SAMPLE: u32 = 16;
+/// A publisher is busy if its messages come less than so many times their cost apart. The second is for one that its
+/// consumers hold back: runs would speed them up, unless they are slow for reasons of their own.
+const FACTOR: u32 = 3;
+const HELD_BACK_FACTOR: u32 = 24;
 /// A message that has taken longer than this was interrupted.
 const LONGEST: Duration = Duration::from_micros(50);
 
@@ -19,7 +23,7 @@ thread_local!(static WAITS: Cell<u32> = const { Cell::new(0) });
 /// Tells this thread's publishers that it has found no message to receive.
 #[inline]
 pub(super) fn note_wait() {
-    WAITS.set(WAITS.get().wrapping_add(1));
+    WAITS.with(|waits| waits.set(waits.get().wrapping_add(1)));
 }
 
 pub(super) struct Pace {
@@ -36,11 +40,20 @@ struct Window {
     timed_messages: u32,
     timed: Duration,
     is_interrupted: bool,
+    was_held_back: bool,
 }
 
 impl Window {
     fn open(start: Instant) -> Self {
-        Self { start, waits: WAITS.get(), messages: 0, timed_messages: 0, timed: Duration::ZERO, is_interrupted: false }
+        Self {
+            start,
+            waits: WAITS.get(),
+            messages: 0,
+            timed_messages: 0,
+            timed: Duration::ZERO,
+            is_interrupted: false,
+            was_held_back: false,
+        }
     }
 }
 
@@ -58,6 +71,11 @@ impl Pace {
     #[inline]
     pub(super) fn interrupt(&mut self) {
         self.window.is_interrupted = true;
+    }
+
+    /// The publisher has found a queue, or the engine, full.
+    pub(super) fn note_held_back(&mut self) {
+        self.window.was_held_back = true;
     }
 
     /// Call it before delivering so many messages directly, and pass the result to [`count`](Self::count).
@@ -87,7 +105,8 @@ impl Pace {
         if cfg!(leveret_loom) {
             self.is_busy = true;
         } else if !window.is_interrupted {
-            self.is_busy = window.waits == WAITS.get() && now - window.start < 3 * window.messages * self.cost;
+            let patience = if window.was_held_back { HELD_BACK_FACTOR } else { FACTOR };
+            self.is_busy = window.waits == WAITS.get() && now - window.start < patience * window.messages * self.cost;
         }
     }
 

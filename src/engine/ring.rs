@@ -10,7 +10,7 @@ use super::message::Fresh;
 use super::view::View;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicU64, AtomicUsize};
-use crate::sync::{Biased, Claim, Inbox, Signal, rtrb};
+use crate::sync::{Biased, Claim, Entered, Inbox, Signal, rtrb};
 use crossbeam_utils::CachePadded;
 use std::sync::Arc;
 
@@ -66,14 +66,8 @@ pub(super) struct RingReader<T> {
     pub(super) entries: rtrb::Consumer<Entry<T>>,
 }
 
-/// Why the publisher cannot get at its end.
-#[derive(PartialEq, Eq)]
-pub(super) enum Unavailable {
-    /// The worker has found the ring empty, and is about to look again.
-    Closing,
-    /// All its messages have been delivered, unless the worker has failed.
-    Closed,
-}
+/// The publisher's end, while it writes. Whatever it pushes will be delivered.
+pub(super) struct Writing<'a, T>(Entered<'a, Option<rtrb::Producer<Entry<T>>>>);
 
 pub(super) fn open<T>(messages: usize) -> (RingWriter<T>, RingReader<T>) {
     // One more, for the grant.
@@ -84,14 +78,28 @@ pub(super) fn open<T>(messages: usize) -> (RingWriter<T>, RingReader<T>) {
 }
 
 impl<T> RingWriter<T> {
-    /// Never waits. Whatever `write` pushes will be delivered.
+    /// `None` if the ring is closed, or the worker is about to see whether it can be. Never waits.
     #[inline(always)]
-    pub(super) fn write<R>(
-        &mut self,
-        write: impl FnOnce(&mut rtrb::Producer<Entry<T>>) -> R,
-    ) -> Result<R, Unavailable> {
-        let write = |producer: &mut Option<_>| producer.as_mut().map(write).ok_or(Unavailable::Closed);
-        self.link.producer.enter(&mut self.claim, write).unwrap_or(Err(Unavailable::Closing))
+    pub(super) fn write(&mut self) -> Option<Writing<'_, T>> {
+        let mut producer = self.link.producer.enter(&mut self.claim)?;
+        producer.get().is_some().then_some(Writing(producer))
+    }
+
+    /// If so, all its messages have been delivered, unless the worker has failed.
+    pub(super) fn is_closed(&mut self) -> bool {
+        self.link.producer.enter(&mut self.claim).is_some_and(|mut producer| producer.get().is_none())
+    }
+}
+
+impl<T> Writing<'_, T> {
+    pub(super) fn room(&mut self) -> usize {
+        self.0.get().as_ref().map_or(0, rtrb::Producer::slots)
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, entry: Entry<T>) {
+        let is_pushed = self.0.get().as_mut().is_some_and(|producer| producer.push(entry).is_ok());
+        assert!(is_pushed, "a grant is for no more messages than the ring has room for");
     }
 }
 

@@ -18,10 +18,9 @@ use std::{any::Any, mem, sync::Arc, task::Poll};
 /// The most entries that a ring gives in one turn.
 const MOST_IN_TURN: usize = 4096;
 /// After a round with fewer messages than this, the worker yields, so that more gather.
-const SMALL_ROUND: usize = 64;
-/// How long a ring may be empty before it is closed: when all are, and while others keep the worker busy.
-const LINGER: Duration = Duration::from_micros(if cfg!(leveret_loom) { 0 } else { 100 });
-const BUSY_LINGER: Duration = Duration::from_millis(if cfg!(leveret_loom) { 0 } else { 2 });
+const SMALL_ROUND: usize = 1024;
+/// How long a ring may be empty before it is closed. It outlasts a publisher's turn off the core.
+const LINGER: Duration = Duration::from_millis(if cfg!(leveret_loom) { 0 } else { 2 });
 /// How long a worker is idle before it gives back the memory that it keeps for speed.
 const TRIM_AFTER: Duration = Duration::from_secs(1);
 
@@ -59,22 +58,20 @@ fn describe(panic: &(dyn Any + Send)) -> String {
 }
 
 fn serve<T>(core: &Core<T>, shard: &Shard<T>, streams: &mut Vec<Stream<T>>) {
-    let (mut cursor, mut messages, mut last_busy) = (Cursor::default(), Vec::new(), Instant::now());
+    let (mut cursor, mut messages) = (Cursor::default(), Vec::new());
     while !streams.is_empty() || await_ring(core, shard, messages.capacity() > 0) {
         let now = Instant::now();
         while let Some(ring) = shard.new_rings.pop(&mut cursor) {
             streams.push(Stream { ring, view: None, credit: Credit::default(), unused: 0, last_busy: now });
-            last_busy = now;
         }
         let mut routed = 0;
-        let may_close_all = core.is_finishing() || now >= last_busy + LINGER;
+        let is_finishing = core.is_finishing();
         streams.retain_mut(|stream| {
             let count = stream.take_turn(core, &mut messages);
             if count > 0 {
                 routed += count;
                 stream.last_busy = Instant::now();
-                last_busy = stream.last_busy;
-            } else if (may_close_all || now >= stream.last_busy + BUSY_LINGER) && stream.ring.try_close() {
+            } else if (is_finishing || now >= stream.last_busy + LINGER) && stream.ring.try_close() {
                 core.budget.repay(stream.credit);
                 shard.open_rings.fetch_sub(1, Relaxed);
                 return false;

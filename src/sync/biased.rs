@@ -8,6 +8,7 @@
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::atomic::{AtomicBool, AtomicU64};
 use super::{UnsafeCell, fence, thread};
+use std::ptr::NonNull;
 
 const UNCLAIMED: u64 = 0;
 
@@ -33,6 +34,20 @@ impl Drop for Raised<'_> {
     fn drop(&mut self) {
         // Release: pairs with the Acquire by which the next thread finds the flag down.
         self.0.store(false, Release);
+    }
+}
+
+/// The owner's turn inside.
+pub(crate) struct Entered<'a, T> {
+    value: NonNull<T>,
+    _inside: Raised<'a>,
+}
+
+impl<T> Entered<'_, T> {
+    #[inline(always)]
+    pub(crate) fn get(&mut self) -> &mut T {
+        // SAFETY: nobody else gets at the value until our flag is lowered.
+        unsafe { self.value.as_mut() }
     }
 }
 
@@ -63,18 +78,18 @@ impl<T> Biased<T> {
         assert!(self.claim.load(Relaxed) == claim.0, "the claim is for another lock");
     }
 
-    /// Uses the value as its owner, unless a visitor is there. Never waits.
+    /// Lends the value to its owner, unless a visitor is there. Never waits.
     #[inline(always)]
-    pub(crate) fn enter<R>(&self, claim: &mut Claim, work: impl FnOnce(&mut T) -> R) -> Option<R> {
+    pub(crate) fn enter<'a>(&'a self, claim: &'a mut Claim) -> Option<Entered<'a, T>> {
         self.check(claim);
         self.has_owner_inside.store(true, Relaxed);
-        let _inside = Raised(&self.has_owner_inside);
+        let inside = Raised(&self.has_owner_inside);
         fence::light();
         if self.has_visitor.load(Acquire) {
             return None;
         }
-        // SAFETY: there is one claim, and it is borrowed. A visitor who comes now sees our flag, by the fences.
-        Some(self.value.with_mut(|value| work(unsafe { &mut *value })))
+        // There is one claim, and it is borrowed. A visitor who comes now sees our flag, by the fences.
+        Some(Entered { value: self.value.with_mut(NonNull::new)?, _inside: inside })
     }
 
     /// Uses the value from any thread, unless somebody is inside. Never waits.

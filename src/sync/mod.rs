@@ -23,7 +23,7 @@ mod signal;
 mod stand_ins;
 pub(crate) mod wait;
 
-pub(crate) use biased::{Biased, Claim};
+pub(crate) use biased::{Biased, Claim, Entered};
 pub(crate) use inbox::Inbox;
 pub(crate) use line::{Line, Ticket, Waiters};
 pub(crate) use list::{Cursor, Item, List};

@@ -154,7 +154,8 @@ fn biased_lock_keeps_its_owner_and_a_visitor_apart() {
             let add = |count: &mut u32| *count += 1;
             let visitor = spawn(&lock, move |lock| if insists { Some(lock.visit(add)) } else { lock.try_visit(add) });
             let mut claim = lock.claim().unwrap();
-            let mut entries = [(); 2].map(|()| lock.enter(&mut claim, add)).into_iter().flatten().count();
+            let mut entries =
+                [(); 2].map(|()| lock.enter(&mut claim).map(|mut it| add(it.get()))).into_iter().flatten().count();
             lock.disclaim(&mut claim);
             entries += visitor.join().unwrap().into_iter().count();
             assert_eq!(lock.visit(|count| *count), entries as u32);
@@ -168,7 +169,7 @@ fn biased_lock_passes_between_owners_and_between_visitors() {
         let lock = Arc::new(Biased::new(0));
         let own = |lock: &Biased<u32>| {
             let mut claim = lock.claim()?;
-            let entered = lock.enter(&mut claim, |count| *count += 1);
+            let entered = lock.enter(&mut claim).map(|mut it| *it.get() += 1);
             lock.disclaim(&mut claim);
             entered
         };

@@ -108,12 +108,18 @@ pub(crate) fn cooperate(context: &Context<'_>) -> Poll<()> {
     Poll::Pending
 }
 
+/// Whether [`cooperate`] would be ready.
+#[inline]
+pub(crate) fn has_budget() -> bool {
+    BUDGET_LEFT.get() > 0
+}
+
 /// Counts messages against the budget that [`cooperate`] goes by.
 #[inline]
 pub(crate) fn spend(messages: usize) {
     let left = BUDGET_LEFT.get();
     if left > 0 {
-        BUDGET_LEFT.set(left - messages.min(left as usize) as i32);
+        BUDGET_LEFT.with(|budget| budget.set(left - messages.min(left as usize) as i32));
     }
 }
 

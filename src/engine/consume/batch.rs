@@ -31,9 +31,9 @@ impl<T> Lent<T> {
         let mut len = 0;
         while len < most {
             let taken = rounds.serve(|core, seat, subscription| {
-                let (stretch, missed) = subscription.take_stretch(core, most - len, &mut self.singles)?;
+                let stretch = subscription.take_stretch(core, most - len, &mut self.singles)?;
                 let count = stretch.len();
-                self.stretches.push((seat, stretch, missed));
+                self.stretches.push((seat, stretch, subscription.missed));
                 Some((count, count))
             });
             let Some(count) = taken else { break };
@@ -83,7 +83,7 @@ impl<'a, T> Batch<'a, T> {
         self.lent.stretches.iter().map(move |&(seat, ref stretch, missed)| {
             let (len, messages) = match stretch {
                 Stretch::Run(run) => (run.as_slice().len(), run.as_slice()),
-                Stretch::Singles { count, .. } => {
+                Stretch::Singles(count) => {
                     let messages = singles;
                     singles = &messages[*count..];
                     (*count, messages)
@@ -112,11 +112,10 @@ impl<'a, T> Batch<'a, T> {
     pub fn into_deliveries(self) -> impl Iterator<Item = Delivery<T>> + use<'a, T> {
         let (mut deliveries, mut singles) = (Vec::with_capacity(self.len), self.lent.singles.drain(..));
         for (seat, stretch, mut missed) in self.lent.stretches.drain(..) {
-            let Subscription { name, id, .. } = subscription_at(self.rounds, seat);
-            let deliver =
-                |message| Delivery { message, queue: name.clone(), queue_id: *id, missed: std::mem::take(&mut missed) };
+            let subscription = subscription_at(self.rounds, seat);
+            let deliver = |message| subscription.deliver(message, std::mem::take(&mut missed));
             match stretch {
-                Stretch::Singles { count, .. } => deliveries.extend(singles.by_ref().take(count).map(deliver)),
+                Stretch::Singles(count) => deliveries.extend(singles.by_ref().take(count).map(deliver)),
                 Stretch::Run(run) => deliveries.extend(run.open().map(deliver)),
             }
         }

@@ -6,7 +6,7 @@ use super::rounds::Rounds;
 use super::subscription::Subscription;
 use crate::engine::core::Core;
 use crate::engine::error::{ConsumeError, RecvError, RecvTimeoutError};
-use crate::engine::message::Delivery;
+use crate::engine::message::{Delivery, Sealed};
 use crate::sync::wait::{caller, cooperate, deadline_after, spend};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
@@ -68,25 +68,25 @@ impl<T> Consumer<T> {
     }
 
     /// Waits for a message.
-    #[inline]
+    #[inline(always)]
     pub fn recv(&mut self) -> Result<Delivery<T>, RecvError> {
-        wait_for(&mut self.rounds, None, take_one)
+        self.recv_until(None)
     }
 
     /// Takes a message if there is one. Never waits.
     #[inline]
     pub fn try_recv(&mut self) -> Result<Delivery<T>, RecvError> {
-        now(self.rounds.poll(caller(false), None, take_one))
+        now(self.rounds.poll(caller(false), None, take_one)).map(|message| self.rounds.deliver(message))
     }
 
     /// Waits at most so long for a message.
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Delivery<T>, RecvError> {
-        wait_for(&mut self.rounds, deadline_after(timeout), take_one)
+        self.recv_until(deadline_after(timeout))
     }
 
     /// Waits until then at most for a message. Its error tells a timeout from an empty queue.
     pub fn recv_deadline(&mut self, deadline: Instant) -> Result<Delivery<T>, RecvTimeoutError> {
-        wait_for(&mut self.rounds, Some(deadline), take_one).map_err(RecvTimeoutError::after_waiting)
+        self.recv_until(Some(deadline)).map_err(RecvTimeoutError::after_waiting)
     }
 
     /// Waits for a message on any runtime.
@@ -100,7 +100,7 @@ impl<T> Consumer<T> {
         ready!(cooperate(context));
         let received = ready!(self.rounds.poll(caller(true), Some(context.waker()), take_one));
         spend(1);
-        Poll::Ready(received)
+        Poll::Ready(received.map(|message| self.rounds.deliver(message)))
     }
 
     /// Waits for a message, then takes up to `most` (one at least) that are ready.
@@ -139,14 +139,22 @@ impl<T> Consumer<T> {
         std::iter::from_fn(|| self.try_recv().ok())
     }
 
+    #[inline(always)]
+    fn recv_until(&mut self, deadline: Option<Instant>) -> Result<Delivery<T>, RecvError> {
+        wait_for(&mut self.rounds, deadline, take_one).map(|message| self.rounds.deliver(message))
+    }
+
     fn batch(&mut self, len: usize) -> Batch<'_, T> {
         Batch { rounds: &self.rounds, lent: &mut self.lent, len }
     }
 }
 
-#[inline(always)]
-fn take_one<T>(rounds: &mut Rounds<T>) -> Option<Delivery<T>> {
-    rounds.serve(|core, _, subscription| subscription.take(core).map(|delivery| (delivery, 1)))
+#[inline(never)]
+fn take_one<T>(rounds: &mut Rounds<T>) -> Option<Sealed<T>> {
+    rounds.serve(
+        #[inline(always)]
+        |core, _, subscription| subscription.take(core).map(|message| (message, 1)),
+    )
 }
 
 fn take_many<T>(lent: &mut Lent<T>, most: usize) -> impl FnMut(&mut Rounds<T>) -> Option<usize> {
@@ -155,6 +163,18 @@ fn take_many<T>(lent: &mut Lent<T>, most: usize) -> impl FnMut(&mut Rounds<T>) -
 
 #[inline(always)]
 fn wait_for<T, R>(
+    rounds: &mut Rounds<T>,
+    deadline: Option<Instant>,
+    mut take: impl FnMut(&mut Rounds<T>) -> Option<R>,
+) -> Result<R, RecvError> {
+    match rounds.poll(caller(false), None, &mut take) {
+        Poll::Ready(outcome) => outcome,
+        Poll::Pending => block(rounds, deadline, take),
+    }
+}
+
+#[inline(never)]
+fn block<T, R>(
     rounds: &mut Rounds<T>,
     deadline: Option<Instant>,
     mut take: impl FnMut(&mut Rounds<T>) -> Option<R>,

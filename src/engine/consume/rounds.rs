@@ -5,9 +5,10 @@
 
 use super::membership::{Mailbox, Request};
 use super::subscription::Subscription;
-use crate::cpu::prefetch;
+use crate::cpu::{each_line, prefetch};
 use crate::engine::core::{Core, Presence};
 use crate::engine::error::RecvError;
+use crate::engine::message::{Delivery, Sealed};
 use crate::engine::pace;
 use crate::engine::queue::Queue;
 use crate::sync::atomic::Ordering::{Relaxed, Release};
@@ -17,7 +18,7 @@ use std::task::{Poll, Waker};
 
 /// How many messages a queue gives in one turn.
 const SHARE: usize = 256;
-/// A queue is prefetched in three steps, each so many turns after the one before.
+/// A queue is prefetched in four steps, each so many turns after the one before.
 const PREFETCH_STEP: usize = 3;
 
 pub(super) struct Rounds<T> {
@@ -36,6 +37,8 @@ pub(super) struct Rounds<T> {
     round: Vec<usize>,
     turn: usize,
     given: usize,
+    /// The seat that has given last.
+    giver: usize,
 }
 
 impl<T> Rounds<T> {
@@ -58,6 +61,7 @@ impl<T> Rounds<T> {
             round,
             turn: 0,
             given: 0,
+            giver: 0,
         }
     }
 
@@ -204,7 +208,7 @@ impl<T> Rounds<T> {
                 if self.is_busy
                     && let Some((taken, count)) = take(&self.core, seat, subscription)
                 {
-                    self.given += count;
+                    (self.giver, self.given) = (seat, self.given + count);
                     if self.given >= SHARE {
                         self.ready.put_back(seat);
                         self.end_turn();
@@ -219,6 +223,13 @@ impl<T> Rounds<T> {
         }
     }
 
+    /// The message that has just been taken, with what its queue says of it.
+    #[inline(always)]
+    pub(super) fn deliver(&self, message: Sealed<T>) -> Delivery<T> {
+        let subscription = self.get(self.giver).expect("no queue leaves in the call that it gives a message in");
+        subscription.deliver(message, subscription.missed)
+    }
+
     #[inline]
     fn start_round(&mut self) {
         self.round.clear();
@@ -226,17 +237,16 @@ impl<T> Rounds<T> {
         self.ready.take_into(&mut self.round);
     }
 
-    #[inline]
+    #[inline(never)]
     fn end_turn(&mut self) {
         (self.turn, self.given) = (self.turn + 1, 0);
-        let later = |steps: usize| self.get(*self.round.get(self.turn + steps * PREFETCH_STEP)?);
-        let Some(next) = later(1) else { return };
-        next.queue.prefetch_item(&next.reader);
-        later(2).into_iter().for_each(|later| later.queue.prefetch_slot(&later.reader));
-        later(3).into_iter().for_each(|later| later.queue.prefetch_head());
-        if let Some(&seat) = self.round.get(self.turn + 4 * PREFETCH_STEP) {
-            prefetch(&raw const self.seats[seat]);
-        }
+        let seat_after = |steps: usize| self.round.get(self.turn + steps * PREFETCH_STEP).copied();
+        let after = |steps: usize| self.get(seat_after(steps)?);
+        let Some(next) = after(1) else { return };
+        seat_after(4).into_iter().for_each(|seat| each_line((&raw const self.seats[seat]).cast(), 128, prefetch));
+        after(3).into_iter().for_each(|later| later.queue.prefetch_head());
+        after(2).into_iter().for_each(|later| later.queue.prefetch_slot(&later.reader));
+        next.queue.prefetch_items(&next.reader);
     }
 }
 

@@ -4,20 +4,21 @@ use crate::engine::core::Core;
 use crate::engine::counters::Count;
 use crate::engine::deliver::Courier;
 use crate::engine::error::ConsumeError;
-use crate::engine::message::{Delivery, Sealed};
+use crate::engine::message::{Delivery, QueueName, Sealed};
 use crate::engine::queue::{Flavour, Queue, Queued, Reader, Stretch};
 use crate::{DeathReason, QueueId};
-use smol_str::SmolStr;
 use std::sync::Arc;
 
 /// The sole right to consume a queue. Dropping it deletes one that is auto-delete.
 pub(super) struct Subscription<T> {
     pub(super) queue: Arc<Queue<T>>,
     pub(super) reader: Reader,
-    pub(super) name: SmolStr,
+    pub(super) name: QueueName,
     pub(super) id: QueueId,
     /// Where the next message would be, had the queue lost none. Its refusals count as positions too.
     expected: u64,
+    /// How many were lost before the messages last taken.
+    pub(super) missed: u64,
     core: Arc<Core<T>>,
 }
 
@@ -36,55 +37,64 @@ pub(super) fn expire<T>(core: &Core<T>, queue: &Queue<T>, queued: Queued<T>) {
 impl<T> Subscription<T> {
     pub(super) fn new(core: &Arc<Core<T>>, name: &str) -> Result<Self, ConsumeError> {
         let queue = attach(core, name, true)?;
-        let (reader, name, id) = (queue.open_reader(), queue.name().clone().into(), queue.id());
+        let (reader, name, id) = (queue.open_reader(), QueueName::new(&queue.entry), queue.id());
         let expected = queue.next_position() + rejected(&queue);
-        Ok(Self { queue, reader, name, id, expected, core: Arc::clone(core) })
+        Ok(Self { queue, reader, name, id, expected, missed: 0, core: Arc::clone(core) })
     }
 
+    /// Only the pointer is passed up through the calls, and [`deliver`](Self::deliver) adds the rest.
     #[inline(always)]
-    pub(super) fn take(&mut self, core: &Core<T>) -> Option<Delivery<T>> {
-        loop {
-            let queued = self.queue.take(&mut self.reader)?;
-            core.free_room(&self.queue, 1);
-            if queued.has_expired(&core.rules) {
-                expire(core, &self.queue, queued);
-                continue;
-            }
-            let missed = self.count_missed(queued.position, 1);
-            return Some(Delivery { message: queued.message, queue: self.name.clone(), queue_id: self.id, missed });
-        }
+    pub(super) fn take(&mut self, core: &Core<T>) -> Option<Sealed<T>> {
+        let Some(message) = self.queue.take(&mut self.reader) else {
+            return if self.queue.has_locked() { self.take_locked(core) } else { None };
+        };
+        self.took(core, 1);
+        Some(message)
     }
 
-    /// Some of the oldest messages, `most` at most, and how many were missed before them.
+    #[inline(never)]
+    fn take_locked(&mut self, core: &Core<T>) -> Option<Sealed<T>> {
+        while let Some(queued) = self.queue.take_locked(&mut self.reader) {
+            if !queued.has_expired(&core.rules) {
+                self.reader.position = queued.position;
+                self.took(core, 1);
+                return Some(queued.message);
+            }
+            core.free_room(&self.queue, 1);
+            expire(core, &self.queue, queued);
+        }
+        self.queue.take(&mut self.reader).inspect(|_| self.took(core, 1))
+    }
+
+    /// Some of the oldest messages, `most` at most.
     #[inline]
     pub(super) fn take_stretch(
         &mut self,
         core: &Core<T>,
         most: usize,
         singles: &mut Vec<Sealed<T>>,
-    ) -> Option<(Stretch<T>, u64)> {
+    ) -> Option<Stretch<T>> {
         let Some(stretch) = self.queue.take_stretch(&mut self.reader, most, singles) else {
-            let Delivery { message, missed, .. } = self.queue.has_locked().then(|| self.take(core))??;
-            singles.push(message);
-            return Some((Stretch::Singles { count: 1, position: 0 }, missed));
+            singles.push(self.queue.has_locked().then(|| self.take_locked(core))??);
+            return Some(Stretch::Singles(1));
         };
-        core.free_room(&self.queue, stretch.len() as u64);
-        let missed = match stretch {
-            Stretch::Singles { count, position } => self.count_missed(position, count as u64),
-            Stretch::Run(_) => 0,
-        };
-        Some((stretch, missed))
+        self.took(core, stretch.len() as u64);
+        Some(stretch)
     }
 
     #[inline(always)]
-    fn count_missed(&mut self, position: u64, taken: u64) -> u64 {
-        if self.queue.limits.flavour == Flavour::Runs {
-            return 0;
+    fn took(&mut self, core: &Core<T>, count: u64) {
+        core.free_room(&self.queue, count);
+        if self.queue.limits.flavour != Flavour::Runs {
+            let position = self.reader.position + rejected(&self.queue);
+            self.missed = position.saturating_sub(self.expected);
+            self.expected = self.expected.max(position + count);
         }
-        let position = position + rejected(&self.queue);
-        let missed = position.saturating_sub(self.expected);
-        self.expected = self.expected.max(position + taken);
-        missed
+    }
+
+    #[inline(always)]
+    pub(super) fn deliver(&self, message: Sealed<T>, missed: u64) -> Delivery<T> {
+        Delivery { message, queue: self.name.clone(), queue_id: self.id, missed }
     }
 }
 

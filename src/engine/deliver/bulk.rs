@@ -87,8 +87,8 @@ impl<'a, T> Courier<'a, T> {
         }
 
         for (message, queues) in messages.as_slice().iter().zip(range.clone().map(queues_of)) {
-            // The count of a message with several copies is about to be written.
-            let address = std::hint::select_unpredictable(queues.len() > 1, message.address(), queues.as_ptr().cast());
+            // The count of a message with no copy or several is about to be used.
+            let address = std::hint::select_unpredictable(queues.len() != 1, message.address(), queues.as_ptr().cast());
             prefetch_for_write(address);
         }
         let mut counts = Flushed::default();

@@ -62,6 +62,7 @@ impl From<DeadLetter<'_>> for DeadLabel {
 }
 
 impl Label {
+    #[inline(never)]
     fn long(key: &str, exchange: &str, headers: Headers, deaths: Vec<Death>) -> Self {
         let with_bcc = headers.get("BCC").is_some().then(|| headers.clone());
         let headers = match with_bcc {
@@ -88,6 +89,12 @@ impl Label {
     }
 }
 
+#[inline(always)]
+fn push_both<const CAPACITY: usize>(text: &mut ArrayString<CAPACITY>, key: &str, name: &str) {
+    text.push_str(key);
+    text.push_str(name);
+}
+
 impl<T> Envelope<T> {
     /// Seals a message that has been checked.
     #[inline(always)]
@@ -95,17 +102,16 @@ impl<T> Envelope<T> {
         let Message { routing_key, headers, payload, .. } = message;
         let (key, name) = (&*routing_key, &*exchange.declared.name);
         let (key_len, text_len) = (key.len() as u8, key.len() + name.len());
-        let seal = |label| Unique::new(|| Self { body: Body::Own(payload), exchange: exchange.id, label });
-        let mut envelope = if headers.is_empty() && text_len <= PLAIN_TEXT {
-            seal(Label::Plain { key_len, text: ArrayString::new() })
-        } else if !has_more_keys && text_len <= HEADED_TEXT {
-            seal(Label::Headed { key_len, headers, text: ArrayString::new() })
-        } else {
-            return seal(Label::long(key, name, headers, Vec::new()));
-        };
+        let label = || Label::Plain { key_len, text: ArrayString::new() };
+        let mut envelope = Unique::new(|| Self { body: Body::Own(payload), exchange: exchange.id, label: label() });
+        if !headers.is_empty() && !has_more_keys && text_len <= HEADED_TEXT {
+            envelope.label = Label::Headed { key_len, headers, text: ArrayString::new() };
+        } else if !headers.is_empty() || text_len > PLAIN_TEXT {
+            envelope.label = Label::long(key, name, headers, Vec::new());
+        }
         match &mut envelope.label {
-            Label::Plain { text, .. } => [key, name].into_iter().for_each(|part| text.push_str(part)),
-            Label::Headed { text, .. } => [key, name].into_iter().for_each(|part| text.push_str(part)),
+            Label::Plain { text, .. } => push_both(text, key, name),
+            Label::Headed { text, .. } => push_both(text, key, name),
             Label::Long(_) => {}
         }
         envelope

@@ -7,4 +7,5 @@ mod outgoing;
 pub use envelope::Envelope;
 pub(super) use envelope::{Fresh, Sealed};
 pub use incoming::{Address, Message};
+pub(super) use outgoing::QueueName;
 pub use outgoing::{Delivery, Returned};

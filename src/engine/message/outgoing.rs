@@ -2,14 +2,36 @@
 
 use super::{Envelope, Fresh, Message, Sealed};
 use crate::QueueId;
-use smol_str::SmolStr;
-use std::{fmt, ops::Deref};
+use crate::snapshot::QueueEntry;
+use arrayvec::ArrayString;
+use std::{fmt, ops::Deref, sync::Arc};
+
+/// A short name is copied, which costs less than counting a reference to it.
+#[derive(Clone)]
+pub(in crate::engine) struct QueueName {
+    short: ArrayString<28>,
+    long: Option<Arc<QueueEntry>>,
+}
+
+impl QueueName {
+    pub(in crate::engine) fn new(queue: &Arc<QueueEntry>) -> Self {
+        let short = ArrayString::from(&queue.declared.name).ok();
+        Self { short: short.unwrap_or_default(), long: short.is_none().then(|| Arc::clone(queue)) }
+    }
+}
+
+impl Deref for QueueName {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        self.long.as_ref().map_or(&self.short, |queue| &queue.declared.name)
+    }
+}
 
 /// One queue's copy of a message. It lends the [`Envelope`], and the payload is dropped with the last copy.
 pub struct Delivery<T> {
     pub(in crate::engine) message: Sealed<T>,
-    /// A short name is copied, which costs less than counting a reference to it.
-    pub(in crate::engine) queue: SmolStr,
+    pub(in crate::engine) queue: QueueName,
     pub(in crate::engine) queue_id: QueueId,
     pub(in crate::engine) missed: u64,
 }

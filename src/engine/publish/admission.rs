@@ -10,13 +10,13 @@
 use super::coverage::Coverage;
 use super::direct::{self, Entrance};
 use super::offer::Offer;
-use super::stream::Stream;
+use super::stream::{Permit, Stream};
 use super::turn::{Obstacle, Stop, Turn};
 use crate::engine::budget::{Credit, LEAST_CREDIT};
 use crate::engine::core::Core;
 use crate::engine::deliver::{Courier, Flushed};
 use crate::engine::error::{EngineError, Refusal};
-use crate::engine::message::{Envelope, Returned};
+use crate::engine::message::{Envelope, Message, Returned};
 use crate::engine::pace::Pace;
 use crate::engine::view::View;
 use crate::snapshot::ExchangeEntry;
@@ -33,7 +33,7 @@ pub(super) struct Admission<T> {
     stream: Option<Stream<T>>,
     /// That of the last credit for a batch that was routed here.
     coverage: Option<Coverage>,
-    pub(super) pace: Pace,
+    pace: Pace,
     /// Since the last flush, without what the open stream has still to tell.
     outcomes: Flushed,
     pub(super) returned: Vec<Returned<T>>,
@@ -55,30 +55,25 @@ impl<T> Admission<T> {
         turn: &mut Turn<T>,
         may_open_ring: bool,
     ) -> Result<(), Stop<T>> {
-        while offer.len() > 0 {
-            if self.try_stream(offer, turn.core) {
+        while let Some(message) = offer.first() {
+            if let Some(permit) = self.reserve(message, turn.core) {
+                permit.send(offer.accept());
                 turn.leave();
-            } else {
-                self.accept_otherwise(offer, turn, may_open_ring)?;
+                continue;
             }
+            self.accept_otherwise(offer, turn, may_open_ring)?;
         }
         Ok(())
     }
 
-    /// The way of nearly all messages under sustained load.
+    /// Room in the ring: the way of nearly all messages under sustained load.
     #[inline(always)]
-    fn try_stream<'a>(&mut self, offer: &mut impl Offer<'a, T>, core: &Core<T>) -> bool {
-        if let Some(stream) = &mut self.stream
-            && self.pace.is_busy()
-            && core.is_current(&self.view)
-            && let Some(message) = offer.first()
-            && let Ok(Entrance { exchange, is_plain: true, .. }) = Entrance::of(message, &self.view)
-            && stream.try_send(&self.view, exchange, offer)
-        {
-            self.pace.count(1, None);
-            return true;
-        }
-        false
+    pub(super) fn reserve(&mut self, message: &Message<T>, core: &Core<T>) -> Option<Permit<'_, T>> {
+        let stream = self.stream.as_mut().filter(|_| self.pace.is_busy() && core.is_current(&self.view))?;
+        let entrance = Entrance::of(message, &self.view).ok().filter(|entrance| entrance.is_plain)?;
+        let permit = stream.reserve(&self.view, entrance.exchange)?;
+        self.pace.count(1, None);
+        Some(permit)
     }
 
     /// Accepts a message at least, or gets the credit to.
@@ -128,11 +123,18 @@ impl<T> Admission<T> {
             }
         }
         let started = pace.start_timing(1);
-        let (outcome, came_back) = direct::deliver(view, entrance, offer, turn)?;
+        let (outcome, came_back) =
+            direct::deliver(view, entrance, offer, turn).inspect_err(|_| pace.note_held_back())?;
         outcomes.add(outcome);
         returned.extend(came_back);
         pace.count(1, started);
         Ok(())
+    }
+
+    /// The publisher's task lets others run, though it has room.
+    pub(super) fn pause(&mut self) {
+        self.pace.interrupt();
+        self.stream.iter_mut().for_each(|stream| stream.give_back(&self.view));
     }
 
     #[cold]

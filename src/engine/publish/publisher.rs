@@ -8,7 +8,7 @@ use crate::engine::core::Core;
 use crate::engine::deliver::Flushed;
 use crate::engine::error::{EngineError, PublishError, Refusal};
 use crate::engine::message::{Message, Returned};
-use crate::sync::wait::{deadline_after, spend};
+use crate::sync::wait::{deadline_after, has_budget, spend};
 use std::task::{Context, Poll};
 use std::{fmt, future::poll_fn, sync::Arc, time::Duration};
 
@@ -100,6 +100,13 @@ impl<T> Publisher<T> {
     /// If the future is dropped before it is ready, the message has not been published, and is dropped with it.
     /// [`send_batch_async`](Self::send_batch_async) leaves it with you.
     pub async fn send_async(&mut self, message: Message<'_, T>) -> SendResult<(), T> {
+        if has_budget()
+            && let Some(permit) = self.admission.reserve(&message, &self.core)
+        {
+            permit.send(message);
+            spend(1);
+            return Ok(());
+        }
         let (mut offer, mut turn) = (Some(message), Turn::new(&self.core, &mut self.lead));
         let sent = poll_fn(|context| poll_offer(&mut self.admission, &mut offer, &mut turn, context)).await;
         sent.map_err(|refusal| hand_back(&self.core, refusal, offer))
@@ -184,6 +191,15 @@ impl<T> Publisher<T> {
 
     #[inline(always)]
     fn send_one(&mut self, message: Message<T>, patience: Patience) -> SendResult<(), T> {
+        if let Some(permit) = self.admission.reserve(&message, &self.core) {
+            permit.send(message);
+            return Ok(());
+        }
+        self.send_otherwise(message, patience)
+    }
+
+    #[inline(never)]
+    fn send_otherwise(&mut self, message: Message<T>, patience: Patience) -> SendResult<(), T> {
         let mut offer = Some(message);
         self.offer(&mut offer, patience).map_err(|refusal| hand_back(&self.core, refusal, offer))
     }
@@ -210,9 +226,8 @@ pub(super) fn poll_offer<'a, T>(
     let offered = offer.len();
     let sent = turn.poll(context, |turn| admission.attempt(offer, turn, true));
     spend((offered - offer.len()).max(sent.is_ready().into()));
-    // It has yielded to other tasks, though it had room.
     if sent.is_pending() && turn.place.is_none() {
-        admission.pace.interrupt();
+        admission.pause();
     }
     sent
 }

@@ -1,15 +1,15 @@
 //! A publisher's end of a ring, and the credit that it sends under.
 
 use super::coverage::Coverage;
-use super::offer::Offer;
+use crate::engine::budget::Credit;
 use crate::engine::core::Core;
 use crate::engine::deliver::Flushed;
-use crate::engine::message::Envelope;
-use crate::engine::ring::{self, Entry, Grant, Link, RingWriter, Unavailable};
+use crate::engine::message::{Envelope, Message};
+use crate::engine::ring::{self, Entry, Grant, Link, RingWriter, Writing};
 use crate::engine::view::View;
 use crate::snapshot::ExchangeEntry;
 use crate::sync::atomic::Ordering::Relaxed;
-use crate::sync::{epoch, rtrb};
+use crate::sync::epoch;
 use std::sync::Arc;
 
 /// The most messages in one grant.
@@ -25,6 +25,19 @@ pub(super) struct Stream<T> {
     collected: Flushed,
 }
 
+/// Room for one message in a ring.
+pub(super) struct Permit<'a, T> {
+    ring: Writing<'a, T>,
+    exchange: &'a ExchangeEntry,
+}
+
+impl<T> Permit<'_, T> {
+    #[inline(always)]
+    pub(super) fn send(mut self, message: Message<T>) {
+        self.ring.push(Entry::Message(Envelope::new(message, self.exchange, false)));
+    }
+}
+
 impl<T> Stream<T> {
     /// Opens a ring to the worker that has the fewest, if there is credit to be had and the engine is open.
     pub(super) fn open(core: &Core<T>, view: &Arc<View<T>>, exchange: &ExchangeEntry) -> Option<Self> {
@@ -32,7 +45,7 @@ impl<T> Stream<T> {
         let (credit, coverage) =
             Coverage::borrow(core, view, exchange, None, core.settings.ring_size.min(MOST_GRANTED))?;
         let (mut ring, reader) = ring::open(core.settings.ring_size);
-        let _ = ring.write(|entries| push(entries, Entry::Grant(Box::new(Grant { view: Arc::clone(view), credit }))));
+        ring.write().expect("no worker has it yet").push(grant(view, credit));
 
         let guard = epoch::pin();
         if core.is_closed() {
@@ -47,33 +60,25 @@ impl<T> Stream<T> {
         Some(Self { ring, sent: 0, credit: credit.messages, coverage, collected: Flushed::default() })
     }
 
-    /// Sends the first message down the ring, if the last grant covers it.
+    /// Room for a message, if the last grant covers it. It must be used.
     #[inline(always)]
-    pub(super) fn try_send<'a>(
-        &mut self,
-        view: &View<T>,
-        exchange: &ExchangeEntry,
-        offer: &mut impl Offer<'a, T>,
-    ) -> bool {
+    pub(super) fn reserve<'a>(&'a mut self, view: &View<T>, exchange: &'a ExchangeEntry) -> Option<Permit<'a, T>> {
         if self.credit == 0 || !self.coverage.covers(view, exchange) {
-            return false;
+            return None;
         }
-        let write = |entries: &mut _| push(entries, Entry::Message(Envelope::new(offer.accept(), exchange, false)));
-        let is_sent = self.ring.write(write).is_ok();
-        self.credit -= u64::from(is_sent);
-        self.sent += u64::from(is_sent);
-        is_sent
+        let ring = self.ring.write()?;
+        (self.credit, self.sent) = (self.credit - 1, self.sent + 1);
+        Some(Permit { ring, exchange })
     }
 
     /// Replaces the last grant with one that covers the exchange, if there is room in the ring and credit to be had.
     pub(super) fn renew(&mut self, core: &Core<T>, view: &Arc<View<T>>, exchange: &ExchangeEntry) -> bool {
-        let Ok(room @ 2..) = self.ring.write(|entries| entries.slots()) else { return false };
+        let Some(room @ 2..) = self.ring.write().map(|mut ring| ring.room()) else { return false };
         let most = (room - 1).min(MOST_GRANTED);
         let Some((credit, coverage)) = Coverage::borrow(core, view, exchange, Some(self.coverage), most) else {
             return false;
         };
-        let grant = Entry::Grant(Box::new(Grant { view: Arc::clone(view), credit }));
-        if self.ring.write(|entries| push(entries, grant)).is_err() {
+        if self.ring.write().map(|mut ring| ring.push(grant(view, credit))).is_none() {
             core.budget.repay(credit);
             return false;
         }
@@ -87,8 +92,18 @@ impl<T> Stream<T> {
         self.credit = 0;
     }
 
+    /// [`forfeit`](Self::forfeit), and has the worker repay it now, for other publishers to borrow.
+    pub(super) fn give_back(&mut self, view: &Arc<View<T>>) {
+        // A message that was not sent has left room for this.
+        if std::mem::take(&mut self.credit) > 0
+            && let Some(mut ring) = self.ring.write()
+        {
+            ring.push(grant(view, Credit::default()));
+        }
+    }
+
     pub(super) fn is_closed(&mut self) -> bool {
-        self.ring.write(|_| ()) == Err(Unavailable::Closed)
+        self.ring.is_closed()
     }
 
     /// Whether every message that it has taken is in its queues.
@@ -108,7 +123,6 @@ impl<T> Stream<T> {
     }
 }
 
-#[inline(always)]
-fn push<T>(entries: &mut rtrb::Producer<Entry<T>>, entry: Entry<T>) {
-    assert!(entries.push(entry).is_ok(), "a grant is for no more messages than the ring has room for");
+fn grant<T>(view: &Arc<View<T>>, credit: Credit) -> Entry<T> {
+    Entry::Grant(Box::new(Grant { view: Arc::clone(view), credit }))
 }

@@ -12,15 +12,14 @@ const PREFETCH_AHEAD: usize = 6;
 pub(in crate::engine) struct Reader {
     claim: Claim,
     cursor: Cursor,
+    /// That of the first message last taken, in a queue without runs.
+    pub(in crate::engine) position: u64,
 }
 
 /// Consecutive messages that have been taken together.
 pub(in crate::engine) enum Stretch<T> {
-    /// So many have been appended to the caller's list, and the first had this position.
-    Singles {
-        count: usize,
-        position: u64,
-    },
+    /// So many have been appended to the caller's list.
+    Singles(usize),
     Run(Run<Envelope<T>>),
 }
 
@@ -28,7 +27,7 @@ impl<T> Stretch<T> {
     #[inline(always)]
     pub(in crate::engine) fn len(&self) -> usize {
         match self {
-            Self::Singles { count, .. } => *count,
+            Self::Singles(count) => *count,
             Self::Run(run) => run.as_slice().len(),
         }
     }
@@ -44,7 +43,11 @@ pub(in crate::engine) struct Purged<T> {
 impl<T> Queue<T> {
     /// The caller has attached as the sole consumer, and must [close](Self::close_reader) it before detaching.
     pub(in crate::engine) fn open_reader(&self) -> Reader {
-        Reader { claim: self.outflow.opened.claim().expect("the queue has no other reader"), cursor: Cursor::default() }
+        Reader {
+            claim: self.outflow.opened.claim().expect("the queue has no other reader"),
+            cursor: Cursor::default(),
+            position: 0,
+        }
     }
 
     pub(in crate::engine) fn close_reader(&self, reader: &mut Reader) {
@@ -63,7 +66,7 @@ impl<T> Queue<T> {
 
     #[inline(always)]
     pub(in crate::engine) fn has_nothing_for(&self, reader: &mut Reader) -> bool {
-        self.outflow.opened.enter(&mut reader.claim, |opened| opened.is_none()) != Some(false)
+        self.outflow.opened.enter(&mut reader.claim).is_none_or(|mut opened| opened.get().is_none())
             && self.is_empty(&mut reader.cursor)
     }
 
@@ -79,29 +82,36 @@ impl<T> Queue<T> {
     }
 
     #[inline(always)]
-    pub(in crate::engine) fn prefetch_item(&self, reader: &Reader) {
-        self.list.address_ahead(0, &reader.cursor).into_iter().for_each(Envelope::<T>::prefetch_to_receive);
+    pub(in crate::engine) fn prefetch_items(&self, reader: &Reader) {
+        let first = (0..PREFETCH_AHEAD as u64).map_while(|distance| self.list.address_ahead(distance, &reader.cursor));
+        first.for_each(Envelope::<T>::prefetch_to_receive);
     }
 
-    /// The oldest message. While a purge is under way there is none, and the bell rings when it is over.
+    /// The oldest message, unless that is in the locked part. While a purge is under way there is none, and the bell
+    /// rings when it is over.
     #[inline(always)]
-    pub(in crate::engine) fn take(&self, reader: &mut Reader) -> Option<Queued<T>> {
-        let Reader { claim, cursor } = reader;
-        let take = |opened: &mut Option<Opened<_>>| {
-            if let Some(run) = opened {
-                run.address_ahead(PREFETCH_AHEAD).into_iter().for_each(Envelope::<T>::prefetch_to_receive);
-                let message = run.next()?;
-                self.took_from(opened, 1);
-                return Some(Queued::new(message, 0));
-            }
-            if let Some(queued) = self.pop_locked() {
-                return Some(queued);
-            }
-            let (position, item) = self.list.pop_before(u64::MAX, cursor)?;
-            fence::after_rmw();
-            Some(Queued::new(self.unpack(item, opened, cursor), position))
-        };
-        self.outflow.opened.enter(claim, take)?
+    pub(in crate::engine) fn take(&self, reader: &mut Reader) -> Option<Sealed<T>> {
+        let mut entered = self.outflow.opened.enter(&mut reader.claim)?;
+        let opened = entered.get();
+        if let Some(run) = opened {
+            run.address_ahead(PREFETCH_AHEAD).into_iter().for_each(Envelope::<T>::prefetch_to_receive);
+            let message = run.next();
+            self.took_from(opened, 1);
+            return message;
+        }
+        if self.has_locked() {
+            return None;
+        }
+        let (position, item) = self.list.pop_before(u64::MAX, &mut reader.cursor)?;
+        fence::after_rmw();
+        reader.position = position;
+        Some(self.unpack(item, opened, &reader.cursor))
+    }
+
+    /// The oldest message in the locked part, unless an open run comes first.
+    pub(in crate::engine) fn take_locked(&self, reader: &mut Reader) -> Option<Queued<T>> {
+        let mut entered = self.outflow.opened.enter(&mut reader.claim)?;
+        if entered.get().is_none() { self.pop_locked() } else { None }
     }
 
     /// The first message of an item. The rest of a run stays open.
@@ -109,15 +119,11 @@ impl<T> Queue<T> {
     fn unpack(&self, item: Item<Envelope<T>>, opened: &mut Option<Opened<Envelope<T>>>, cursor: &Cursor) -> Sealed<T> {
         match item {
             Item::One(message) => {
-                let later = self.list.address_ahead(PREFETCH_AHEAD as u64 / 2, cursor);
+                let later = self.list.address_ahead(PREFETCH_AHEAD as u64 - 1, cursor);
                 later.into_iter().for_each(Envelope::<T>::prefetch_to_receive);
                 message
             }
-            Item::Run(run) => {
-                let first = run.as_slice().iter().take(PREFETCH_AHEAD + 1);
-                first.for_each(|message| Envelope::<T>::prefetch_to_receive(message.address()));
-                opened.insert(run.open()).next().expect("a run has several messages")
-            }
+            Item::Run(run) => opened.insert(open(run)).next().expect("a run has several messages"),
         }
     }
 
@@ -138,33 +144,29 @@ impl<T> Queue<T> {
         most: usize,
         singles: &mut Vec<Sealed<T>>,
     ) -> Option<Stretch<T>> {
-        let Reader { claim, cursor } = reader;
-        let take = |opened: &mut Option<Opened<_>>| {
-            let before = singles.len();
-            if opened.is_none() {
-                if self.has_locked() {
-                    return None;
-                }
-                if let Some(position) = self.list.pop_singles(most, cursor, singles) {
-                    fence::after_rmw();
-                    return Some(Stretch::Singles { count: singles.len() - before, position });
-                }
-                let (position, item) = self.list.pop_before(u64::MAX, cursor)?;
-                fence::after_rmw();
-                match item {
-                    Item::Run(run) if run.as_slice().len() <= most => {
-                        self.took_from(opened, run.as_slice().len() - 1);
-                        return Some(Stretch::Run(run));
-                    }
-                    item => singles.push(self.unpack(item, opened, cursor)),
-                }
-                return Some(Stretch::Singles { count: 1, position });
-            }
-            singles.extend(opened.as_mut()?.take(most));
+        let mut entered = self.outflow.opened.enter(&mut reader.claim)?;
+        let (opened, before) = (entered.get(), singles.len());
+        if let Some(run) = opened {
+            singles.extend(run.take(most));
             self.took_from(opened, singles.len() - before);
-            Some(Stretch::Singles { count: singles.len() - before, position: 0 })
-        };
-        self.outflow.opened.enter(claim, take)?
+        } else if self.has_locked() {
+            return None;
+        } else if let Some(position) = self.list.pop_singles(most, &mut reader.cursor, singles) {
+            fence::after_rmw();
+            reader.position = position;
+        } else {
+            let (position, item) = self.list.pop_before(u64::MAX, &mut reader.cursor)?;
+            fence::after_rmw();
+            reader.position = position;
+            match item {
+                Item::Run(run) if run.as_slice().len() <= most => {
+                    self.took_from(opened, run.as_slice().len() - 1);
+                    return Some(Stretch::Run(run));
+                }
+                item => singles.push(self.unpack(item, opened, &reader.cursor)),
+            }
+        }
+        Some(Stretch::Singles(singles.len() - before))
     }
 
     /// The oldest message, for one of several consumers. Returns too how many more it has taken out of a run and put
@@ -213,4 +215,11 @@ impl<T> Queue<T> {
         fence::full();
         Purged { items, delayed }
     }
+}
+
+#[inline(never)]
+fn open<T>(run: Run<Envelope<T>>) -> Opened<Envelope<T>> {
+    let first = run.as_slice().iter().take(PREFETCH_AHEAD + 1);
+    first.for_each(|message| Envelope::<T>::prefetch_to_receive(message.address()));
+    run.open()
 }
