@@ -65,7 +65,7 @@ impl Builder {
         self
     }
 
-    /// How workers and blocking calls wait; [`Wait::Sleep`] by default.
+    /// How blocking calls wait; [`Wait::Sleep`] by default.
     pub fn wait(mut self, wait: Wait) -> Self {
         self.settings.wait = wait;
         self

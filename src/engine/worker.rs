@@ -10,7 +10,7 @@ use super::ring::{Entry, Progress, RingReader, Shard};
 use super::view::View;
 use super::workspace;
 use crate::sync::atomic::Ordering::Relaxed;
-use crate::sync::{Cursor, pool, thread};
+use crate::sync::{Cursor, Wait, pool, thread};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 use std::{any::Any, mem, sync::Arc, task::Poll};
@@ -94,7 +94,8 @@ fn await_ring<T>(core: &Core<T>, shard: &Shard<T>, has_worked: bool) -> bool {
             is_empty => Poll::Ready(!is_empty),
         }
     };
-    let wait_until = |deadline| core.settings.wait.sleep(deadline, |waker| shard.signal.poll(Some(waker), look));
+    // Whatever the engine's setting: a lone message needs no worker, so polling would only take a core from those who do.
+    let wait_until = |deadline| Wait::Sleep.sleep(deadline, |waker| shard.signal.poll(Some(waker), look));
     if has_worked && !cfg!(leveret_loom) {
         if let Some(has_ring) = wait_until(Some(Instant::now() + TRIM_AFTER)) {
             return has_ring;

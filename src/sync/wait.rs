@@ -17,7 +17,7 @@ const BUDGET: i32 = 1024;
 /// How many polls in a row then yield, so that each branch of a `select!` does.
 const YIELDING_POLLS: i32 = 4;
 
-/// What workers, and threads in blocking calls, do when they have nothing to do.
+/// What threads in blocking calls do while they wait. A worker polls while a publisher is busy, and sleeps otherwise.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Wait {
     /// Spin for some microseconds, then sleep until woken. An idle engine uses no CPU.
