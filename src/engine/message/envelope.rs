@@ -39,16 +39,16 @@ enum Body<T> {
 enum Label {
     Plain { key_len: u8, text: ArrayString<PLAIN_TEXT> },
     Headed { key_len: u8, headers: Headers, text: ArrayString<HEADED_TEXT> },
-    Long(Box<LongLabel>),
+    Long(LongLabel),
 }
 
 struct LongLabel {
     key_len: usize,
-    text: String,
+    text: Box<str>,
     headers: Headers,
     /// The headers with `BCC`, if there is one. Consumers never see it, but dead letters are routed by it.
     with_bcc: Option<Headers>,
-    deaths: Vec<Death>,
+    deaths: Box<[Death]>,
 }
 
 /// What a dead letter is labelled with.
@@ -69,13 +69,8 @@ impl Label {
             Some(_) => headers.iter().filter(|(name, _)| name != "BCC").cloned().collect(),
             None => headers,
         };
-        Self::Long(Box::new(LongLabel {
-            key_len: key.len(),
-            text: [key, exchange].concat(),
-            headers,
-            with_bcc,
-            deaths,
-        }))
+        let text = [key, exchange].concat().into();
+        Self::Long(LongLabel { key_len: key.len(), text, headers, with_bcc, deaths: deaths.into() })
     }
 
     /// The routing key and the exchange's name.
