@@ -37,7 +37,7 @@ pub fn measure(bench: &Bench) -> Result<Page> {
     let trials = trials.map(|(flow, name)| Trial::new(name, move || flow.rate(Interface::Batch, length)));
     let samples = interleave(bench.rounds(9), trials)?;
 
-    thread::sleep(bench.millis(100));
+    thread::sleep(bench.millis(1200));
     let (rest, start) = (bench.millis(1000), ProcessTime::now());
     thread::sleep(rest);
     let busy = start.elapsed().as_secs_f64() / rest.as_secs_f64();
@@ -47,7 +47,10 @@ pub fn measure(bench: &Bench) -> Result<Page> {
     page.at_least(format_args!("Throughput kept beside {}", CASES[1]), kept, 0.9, percent);
     page.at_most("An idle queue", bytes as f64 / queues as f64, 512.0, |bytes| format!("{bytes:.0} bytes"));
     page.at_most("CPU use of two idle engines", busy, 0.001, |share| format!("{:.2}%", 100.0 * share));
-    page.text("Batches on topic-events-100. Each idle publisher has sent one message; the idle queues have had none.");
+    page.text(
+        "Batches on topic-events-100. Each idle publisher has sent one message; the idle queues have had none. \
+         CPU use is measured after the first idle second, at whose end the workers give back their spare memory.",
+    );
     page.table(
         &["On the same engine", "Messages a second"],
         CASES.map(|name| vec![name.to_owned(), samples.cell(name, short)]),
