@@ -9,13 +9,14 @@
 
 use crate::cpu::{each_line, prefetch_for_write};
 use std::alloc::{self, Layout};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{cell::RefCell, ptr::NonNull, sync::Mutex};
 
 const LINE: usize = 64;
 /// Blocks of up to so many cache lines are kept. Memory checkers need to see each one freed.
 const SIZES: usize = if cfg!(any(leveret_loom, leveret_unpooled)) { 0 } else { 16 };
 const MAGAZINE: usize = 128;
-/// What the depot keeps of each size: about what piles up while a consumer waits for a core.
+/// What the depot keeps, of all sizes together: about what piles up while a consumer waits for a core.
 const DEPOT_BYTES: usize = 16 << 20;
 const PREFETCH_AHEAD: usize = 6;
 
@@ -30,6 +31,8 @@ unsafe impl Send for Blocks {}
 
 /// Only ever tried, so nobody waits for it.
 static DEPOT: [Mutex<Vec<Blocks>>; SIZES] = [const { Mutex::new(Vec::new()) }; SIZES];
+
+static BYTES_IN_DEPOT: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static STACKS: [RefCell<Blocks>; SIZES] = const { [const { RefCell::new(Blocks { lines: 0, free: Vec::new() }) }; SIZES] };
@@ -78,13 +81,18 @@ pub(super) unsafe fn free<T>(block: NonNull<T>) {
 pub(crate) fn trim() {
     let _ = STACKS.try_with(|stacks| stacks.iter().for_each(|stack| drop(stack.replace(Blocks::none()))));
     for magazines in &DEPOT {
-        drop(magazines.try_lock().map(|mut magazines| std::mem::take(&mut *magazines)));
+        let taken = magazines.try_lock().map(|mut magazines| std::mem::take(&mut *magazines)).unwrap_or_default();
+        BYTES_IN_DEPOT.fetch_sub(taken.iter().map(Blocks::bytes).sum(), Relaxed);
     }
 }
 
 impl Blocks {
     fn none() -> Self {
         Self { lines: 0, free: Vec::new() }
+    }
+
+    fn bytes(&self) -> usize {
+        self.free.len() * self.lines * LINE
     }
 
     #[inline(always)]
@@ -111,6 +119,7 @@ impl Blocks {
     #[cold]
     fn refill(&mut self, lines: usize) {
         if let Some(magazine) = DEPOT[lines - 1].try_lock().ok().and_then(|mut magazines| magazines.pop()) {
+            BYTES_IN_DEPOT.fetch_sub(magazine.bytes(), Relaxed);
             *self = magazine;
             for block in self.free.iter().rev().take(PREFETCH_AHEAD) {
                 each_line(block.as_ptr(), lines * LINE, prefetch_for_write);
@@ -123,9 +132,10 @@ impl Blocks {
     fn make_room(&mut self, lines: usize) {
         let full = std::mem::replace(self, Self { lines, free: Vec::with_capacity(MAGAZINE) });
         if !full.free.is_empty()
+            && BYTES_IN_DEPOT.load(Relaxed) < DEPOT_BYTES
             && let Ok(mut magazines) = DEPOT[lines - 1].try_lock()
-            && magazines.len() < DEPOT_BYTES / (MAGAZINE * lines * LINE)
         {
+            BYTES_IN_DEPOT.fetch_add(full.bytes(), Relaxed);
             magazines.push(full);
         }
     }
