@@ -1,34 +1,19 @@
 //! The `leveret` command: load tests, benchmarks and checks for RabbitMQ topologies.
+//!
+//! The command holds two products, load tests and questions about a topology, and neither imports the other. Each
+//! module imports only from the rows below its own.
+//!
+//! | Module | Holds |
+//! | --- | --- |
+//! | [`cli`] | the command line, and the HTML reports |
+//! | [`load_test`], [`analysis`] | `run`, `sweep`, `simulate`, `bench` and `compare`; `route`, `check`, `diff` and `graph` |
+//! | [`input`] | definitions files, scenarios, presets, messages files, and the traffic made from them |
+//! | [`routing`] | a message and a loaded vhost, and the search for a message that reaches a given place |
+//! | [`support`] | the terminal, units, output files and Ctrl-C |
 
-#[cfg(feature = "amqp")]
-pub mod amqp;
-pub mod bench;
-pub mod check;
+pub mod analysis;
 pub mod cli;
-pub mod compare;
-pub mod describe;
-pub mod diff;
-pub mod follow;
-pub mod graph;
-pub mod heap;
-pub mod ignore;
-pub mod interrupt;
-pub mod load;
-pub mod messages;
-pub mod output;
-pub mod presets;
-pub mod provenance;
-pub mod report;
-pub mod route;
-pub mod run;
-pub mod scenario;
-pub mod search;
-pub mod simulate;
-pub mod source;
-pub mod suggest;
-pub mod sweep;
-pub mod target;
-pub mod terminal;
-pub mod traffic;
-pub mod units;
-pub mod vhost;
+pub mod input;
+pub mod load_test;
+pub mod routing;
+pub mod support;

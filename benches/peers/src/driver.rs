@@ -1,12 +1,11 @@
 //! Leveret's side of the end-to-end comparisons: the driver of `leveret run`, with its checks.
 
 use anyhow::{Result, ensure};
-use leveret_loadgen::run::plan::Plan;
-use leveret_loadgen::run::result::RunResult;
-use leveret_loadgen::run::settings::EngineSettings;
-use leveret_loadgen::run::{self, Settings};
-use leveret_loadgen::source::Source;
-use leveret_loadgen::traffic::Traffic;
+use leveret_loadgen::input::Source;
+use leveret_loadgen::input::traffic::Traffic;
+use leveret_loadgen::load_test::backends::engine;
+use leveret_loadgen::load_test::plan::{EngineSettings, Plan, Settings};
+use leveret_loadgen::load_test::results::RunResult;
 
 use crate::baseline::pacing::Schedule;
 
@@ -30,7 +29,7 @@ impl<'a> Driver<'a> {
 
     pub fn run(&self, Schedule { warmup, length, rate }: Schedule) -> Result<RunResult> {
         let settings = Settings { warmup, duration: Some(length), rate, ..self.settings.clone() };
-        let result = run::follow(&self.plan, &settings)?.result;
+        let result = engine::follow(&self.plan, &settings)?.result;
         ensure!(result.failures.is_empty(), "{}", result.failures.join("; "));
         Ok(result)
     }

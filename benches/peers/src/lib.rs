@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
-use leveret_loadgen::presets::Preset;
+use leveret_loadgen::input::presets::Preset;
 
 use crate::sections::SECTIONS;
 

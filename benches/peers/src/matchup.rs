@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use leveret::ExchangeKind;
-use leveret_loadgen::bench::routing::{Calls, Subject, Tally};
-use leveret_loadgen::traffic::Traffic;
+use leveret_loadgen::input::traffic::Traffic;
+use leveret_loadgen::load_test::bench::routing::{Calls, Subject, Tally};
 
 use crate::baseline::graph::Graph;
 use crate::baseline::tables::{Anchored, CachedTrie, Direct, Fanout, Found, Matcher, Trie};

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::SystemTime;
 
 use anyhow::Result;
-use leveret_loadgen::provenance::{Machine, Provenance};
+use leveret_loadgen::support::provenance::{Machine, Provenance};
 use serde::{Deserialize, Serialize};
 
 use crate::page::Page;

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use anyhow::Result;
 use leveret::{Destination, ExchangeKind, HeaderTests, MatchMode, Router, Topology};
-use leveret_loadgen::presets::{Messages, Preset};
-use leveret_loadgen::source::Source;
-use leveret_loadgen::traffic::{DEFAULT_CYCLE, Traffic};
+use leveret_loadgen::input::Source;
+use leveret_loadgen::input::presets::{Messages, Preset};
+use leveret_loadgen::input::traffic::{DEFAULT_CYCLE, Traffic};
 
 use crate::Bench;
 

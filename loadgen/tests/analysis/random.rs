@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use leveret::definitions::Definitions;
 use leveret::{DeathReason, QueueId, Scratch, Snapshot};
-use leveret_loadgen::check::{self, Finding};
-use leveret_loadgen::follow::{Letter, Onward};
-use leveret_loadgen::messages::Publish;
-use leveret_loadgen::vhost;
+use leveret_loadgen::analysis::check::{self, Finding};
+use leveret_loadgen::routing::follow::{Letter, Onward};
+use leveret_loadgen::routing::{Publish, vhost};
 use rand::prelude::*;
 use serde_json::json;
 

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use leveret::definitions::Definitions;
 use leveret::explain::Coverage;
 use leveret::{Binding, ExchangeKind, ExchangeOptions, HeaderTests, MatchMode, Router, Topology};
-use leveret_loadgen::messages::{self, Publish};
-use leveret_loadgen::traffic::{Purpose, from_bindings, has_literal_star};
+use leveret_loadgen::input::messages;
+use leveret_loadgen::input::traffic::{Purpose, from_bindings, has_literal_star};
+use leveret_loadgen::routing::Publish;
 
 use crate::data;
 

@@ -5,7 +5,8 @@ mod mutate;
 
 use std::fs;
 
-use leveret_loadgen::messages::{self, Publish};
+use leveret_loadgen::input::messages;
+use leveret_loadgen::routing::Publish;
 
 use crate::data;
 use mutate::{mutate, rounds};

@@ -9,7 +9,7 @@ mod sources;
 
 use std::path::{Path, PathBuf};
 
-use leveret_loadgen::source::{Source, SourceArgs};
+use leveret_loadgen::input::{Source, SourceArgs};
 
 /// A path under the workspace's `tests/data`.
 fn data(path: &str) -> PathBuf {

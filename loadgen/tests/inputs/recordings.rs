@@ -1,9 +1,10 @@
 //! Samples that RabbitMQ recorded, as `--messages`.
 
 use leveret::{Router, Value};
-use leveret_loadgen::messages::{self, Publish};
-use leveret_loadgen::source::SourceArgs;
-use leveret_loadgen::traffic::Purpose;
+use leveret_loadgen::input::SourceArgs;
+use leveret_loadgen::input::messages;
+use leveret_loadgen::input::traffic::Purpose;
+use leveret_loadgen::routing::Publish;
 use serde_json::{Value as Json, json};
 
 use crate::{data, load};

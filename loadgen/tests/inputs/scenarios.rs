@@ -3,9 +3,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use leveret::{Overflow, Value};
-use leveret_loadgen::scenario::{Arrival, Consumers, Pace};
-use leveret_loadgen::source::{Source, SourceArgs};
-use leveret_loadgen::traffic::Purpose;
+use leveret_loadgen::input::scenario::{Arrival, Consumers, Pace};
+use leveret_loadgen::input::traffic::Purpose;
+use leveret_loadgen::input::{Source, SourceArgs};
 
 use crate::{data, load};
 

@@ -1,7 +1,7 @@
 use std::path::Path;
 
-use leveret_loadgen::source::SourceArgs;
-use leveret_loadgen::traffic::Purpose;
+use leveret_loadgen::input::SourceArgs;
+use leveret_loadgen::input::traffic::Purpose;
 
 use crate::{data, load};
 

@@ -5,17 +5,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use leveret::Binding;
-use leveret_loadgen::presets::Preset;
-use leveret_loadgen::run::backend::{
+use leveret_loadgen::input::Source;
+use leveret_loadgen::input::presets::Preset;
+use leveret_loadgen::input::traffic::{Purpose, Traffic};
+use leveret_loadgen::load_test::backend_api::{
     Backend, Change, Description, Discards, QueueCounts, Receiver, Sender, Sent, Sink, Stamp,
 };
-use leveret_loadgen::run::engine::Engines;
-use leveret_loadgen::run::payload::Inline;
-use leveret_loadgen::run::plan::Plan;
-use leveret_loadgen::run::result::RunResult;
-use leveret_loadgen::run::{Settings, driver};
-use leveret_loadgen::source::Source;
-use leveret_loadgen::traffic::{Purpose, Traffic};
+use leveret_loadgen::load_test::backends::engine::Engines;
+use leveret_loadgen::load_test::backends::engine::payload::Inline;
+use leveret_loadgen::load_test::drive::drive;
+use leveret_loadgen::load_test::plan::{Plan, Settings};
+use leveret_loadgen::load_test::results::RunResult;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -155,7 +155,7 @@ fn run(fault: Fault, settings: &Settings) -> (RunResult, Log) {
     let plan = Plan::new(&SOURCE, &TRAFFIC, settings).unwrap();
     let (inner, log) = (Engines::<Inline>::start(&plan, settings).unwrap(), Mutex::default());
     let backend = Planted { inner, fault, log: &log, seen: 0, withheld: None };
-    let result = driver::drive(&backend, &plan, settings).unwrap().result;
+    let result = drive(&backend, &plan, settings).unwrap().result;
     (result, log.into_inner().unwrap())
 }
 

@@ -1,7 +1,7 @@
 //! A scenario and results that were saved with 0.1.0 still open.
 
-use leveret_loadgen::run::result::RunResult;
-use leveret_loadgen::sweep::SweepResult;
+use leveret_loadgen::load_test::results::RunResult;
+use leveret_loadgen::load_test::sweep::SweepResult;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 

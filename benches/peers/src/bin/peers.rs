@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use leveret_loadgen::heap::Metered;
+use leveret_loadgen::support::heap::Metered;
 use mimalloc::MiMalloc;
 
 #[global_allocator]

@@ -8,8 +8,8 @@ use cpu_time::ProcessTime;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use lapin::options::{BasicAckOptions, QueueDeclareOptions};
 use lapin::{Channel, Connection};
-use leveret_loadgen::terminal::thousands;
-use leveret_loadgen::units::short;
+use leveret_loadgen::support::terminal::thousands;
+use leveret_loadgen::support::units::short;
 
 use crate::Bench;
 use crate::command::leveret;

@@ -1,7 +1,7 @@
 //! The library's calls against what they replace, like with like.
 
 use anyhow::{Context, Result};
-use leveret_loadgen::units::short;
+use leveret_loadgen::support::units::short;
 use serde::{Deserialize, Serialize};
 
 use crate::Bench;

@@ -3,8 +3,8 @@
 use std::env;
 
 use anyhow::{Context, Result};
-use leveret_loadgen::terminal::thousands;
-use leveret_loadgen::units::{seconds, short};
+use leveret_loadgen::support::terminal::thousands;
+use leveret_loadgen::support::units::{seconds, short};
 
 use crate::Bench;
 use crate::command::leveret;

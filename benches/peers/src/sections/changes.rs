@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use leveret::{ExchangeKind, Router, TopologyError};
-use leveret_loadgen::bench::edits;
-use leveret_loadgen::heap;
-use leveret_loadgen::units::{nanoseconds, short};
+use leveret_loadgen::load_test::bench::edits;
+use leveret_loadgen::support::heap;
+use leveret_loadgen::support::units::{nanoseconds, short};
 
 use crate::Bench;
 use crate::matchup::{self, Contender, Input};

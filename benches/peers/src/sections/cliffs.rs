@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use leveret::{Binding, ExchangeKind, Headers, Router, TopologyError};
-use leveret_loadgen::units::nanoseconds;
+use leveret_loadgen::support::units::nanoseconds;
 
 use crate::Bench;
 use crate::page::{Page, times};

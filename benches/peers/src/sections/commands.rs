@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use leveret::definitions::Definitions;
 use leveret::{Binding, Topology};
-use leveret_loadgen::units::{nanoseconds, short};
+use leveret_loadgen::support::units::{nanoseconds, short};
 
 use crate::Bench;
 use crate::command::{Finished, leveret, leveret_finding};

@@ -5,8 +5,8 @@ use std::thread;
 use anyhow::Result;
 use cpu_time::ProcessTime;
 use leveret::TopologyError;
-use leveret_loadgen::heap;
-use leveret_loadgen::units::short;
+use leveret_loadgen::support::heap;
+use leveret_loadgen::support::units::short;
 
 use crate::Bench;
 use crate::flow::{Flow, Interface};

@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use leveret::Scratch;
-use leveret_loadgen::bench::routing::{Calls, Subject};
-use leveret_loadgen::units::short;
+use leveret_loadgen::load_test::bench::routing::{Calls, Subject};
+use leveret_loadgen::support::units::short;
 
 use crate::Bench;
 use crate::command::on_system_allocator;

@@ -4,7 +4,7 @@ use std::thread;
 
 use anyhow::{Result, ensure};
 use leveret::{QueueOptions, Refusal};
-use leveret_loadgen::units::short;
+use leveret_loadgen::support::units::short;
 
 use crate::Bench;
 use crate::flow::{Flow, Interface};

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use crossbeam::channel::{self, Receiver, TryRecvError};
 use leveret::{Builder, Wait};
-use leveret_loadgen::bench::routing::Calls;
-use leveret_loadgen::run::Settings;
-use leveret_loadgen::units::{nanoseconds, short};
+use leveret_loadgen::load_test::bench::routing::Calls;
+use leveret_loadgen::load_test::plan::Settings;
+use leveret_loadgen::support::units::{nanoseconds, short};
 
 use crate::Bench;
 use crate::baseline::pacing::{Payload, Schedule, Sink, payload};

@@ -1,9 +1,9 @@
 //! Routing alone, on one thread.
 
 use anyhow::{Context, Result};
-use leveret_loadgen::bench::routing::Calls;
-use leveret_loadgen::traffic::Traffic;
-use leveret_loadgen::units::short;
+use leveret_loadgen::input::traffic::Traffic;
+use leveret_loadgen::load_test::bench::routing::Calls;
+use leveret_loadgen::support::units::short;
 
 use super::reader;
 use crate::Bench;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use leveret::{ExchangeRef, Reader, Router};
-use leveret_loadgen::units::short;
+use leveret_loadgen::support::units::short;
 
 use crate::Bench;
 use crate::page::{Page, percent};

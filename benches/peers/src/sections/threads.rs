@@ -3,7 +3,7 @@
 use std::thread;
 
 use anyhow::Result;
-use leveret_loadgen::units::short;
+use leveret_loadgen::support::units::short;
 
 use crate::Bench;
 use crate::command::{leveret, leveret_on_cores};

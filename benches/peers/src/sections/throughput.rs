@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 use leveret::ExchangeKind;
-use leveret_loadgen::run::Settings;
-use leveret_loadgen::units::short;
+use leveret_loadgen::load_test::plan::Settings;
+use leveret_loadgen::support::units::short;
 
 use crate::Bench;
 use crate::baseline::pacing::{Outcome, Schedule};

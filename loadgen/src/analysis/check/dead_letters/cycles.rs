@@ -1,0 +1,102 @@
+//! Cycles that RabbitMQ cuts: it drops a dead letter that comes back to a queue with no rejection on the way round.
+
+use std::collections::BTreeSet;
+
+use ahash::AHashSet;
+use leveret::{DeathReason, Origin, QueueId};
+
+use super::passage::{Passage, Route};
+use super::survey::Survey;
+use crate::analysis::check::Severity::{Error, Warning};
+use crate::analysis::check::finding::{Finding, rule};
+use crate::analysis::check::scope::{Scope, grouped, listed, policy_behind};
+use crate::routing::describe;
+use crate::support::terminal::quote;
+
+struct Cycle<'p, 'a> {
+    passage: &'p Passage<'a>,
+    /// From the queue that it is kept out of.
+    deaths: &'p [(QueueId, DeathReason)],
+}
+
+/// Returns the queues that are on a cycle.
+pub(super) fn inspect(scope: Scope<'_>, survey: &Survey<'_>, findings: &mut Vec<Finding>) -> AHashSet<QueueId> {
+    let cycles = survey.passages.iter().filter_map(|passage| {
+        let start = passage.deaths.iter().rposition(|(queue, _)| passage.cut.contains(queue))?;
+        Some(Cycle { passage, deaths: &passage.deaths[start..] })
+            .filter(|cycle| !cycle.ends_retries(scope) && !cycle.is_side_effect())
+    });
+    // A cycle is found from each of its queues, by the same routes in another order.
+    let causes = grouped(cycles, |cycle| BTreeSet::from_iter(cycle.deaths.iter().map(|it| Route::of(scope, it.0))));
+    findings.extend(causes.values().map(|cycles| finding(scope, cycles)));
+    causes.values().flatten().flat_map(|cycle| cycle.deaths).map(|death| death.0).collect()
+}
+
+impl Cycle<'_, '_> {
+    /// A delivery limit in a retry loop stops the message that crashes every consumer, which is what it is for. Only
+    /// one that is set on a queue that dead-letters straight to itself achieves nothing but the loss.
+    fn ends_retries(&self, scope: Scope<'_>) -> bool {
+        match *self.deaths {
+            [(queue, DeathReason::DeliveryLimit)] => {
+                scope.queue(queue).setting("delivery-limit").is_some_and(|limit| limit.origin == Origin::Default)
+            }
+            _ => self.deaths.iter().any(|&(_, reason)| reason == DeathReason::DeliveryLimit),
+        }
+    }
+
+    /// A queue that dead-letters to the exchange that feeds it and others has a worse fault, with its own rule.
+    fn is_side_effect(&self) -> bool {
+        matches!(self.deaths, [(_, reason)] if *reason != DeathReason::Expired) && !self.passage.repeats.is_empty()
+    }
+
+    fn overflows(&self) -> Option<QueueId> {
+        self.deaths.iter().find(|(_, reason)| *reason == DeathReason::MaxLength).map(|&(queue, _)| queue)
+    }
+
+    fn doubles(&self) -> bool {
+        self.deaths.len() == 1 && !self.passage.repeats.is_empty()
+    }
+
+    fn is_certain_loss(&self) -> bool {
+        self.passage.queues.is_empty() && (self.deaths.len() == 1 || self.overflows().is_none())
+    }
+}
+
+fn finding(scope: Scope<'_>, cycles: &[Cycle<'_, '_>]) -> Finding {
+    let cycle = cycles.iter().min_by_key(|it| (!it.doubles(), !it.is_certain_loss())).expect("a cause has a case");
+    let names = scope.names([cycle].into_iter().chain(cycles).flat_map(|cycle| cycle.deaths).map(|death| death.0));
+    let (first, last) = (scope.queue(cycle.deaths[0].0), scope.queue(cycle.passage.last().0));
+    let (queues, others) = (listed("queue", &names), names.len() > cycle.deaths.len());
+
+    let round = cycle.deaths.iter().map(|&(queue, reason)| describe::death(scope.name(queue), reason) + ", ");
+    let mut message = format!(
+        "RabbitMQ drops the dead letters of {queues} on their way round, as the cycle has no rejection in it: \
+         {}and back to {}",
+        round.collect::<String>(),
+        quote(&first.name),
+    );
+    if cycle.doubles() {
+        let siblings = scope.names(cycle.passage.repeats.iter().copied());
+        message += &format!("; it also gives {} a second copy", listed("queue", &siblings));
+    }
+
+    let (subject, exit) = (
+        if others { format!("each of {queues}") } else { quote(&last.name).to_string() },
+        "the dead-letter exchange \"\" and, as its dead-letter routing key, the name of a queue outside the cycle",
+    );
+    let remedy = match (cycle.deaths.len(), cycle.overflows(), policy_behind(first, "dead-letter-exchange")) {
+        (1, _, Some(policy)) => format!("keep {} off {queues}, with a narrower pattern", describe::policy(policy)),
+        (1, ..) => format!("give {subject} {exit}"),
+        (_, Some(full), _) => {
+            format!("set the overflow of {} to reject-publish, or give {subject} {exit}", quote(scope.name(full)))
+        }
+        _ => format!("take the TTL off the queue that has consumers, or give {subject} {exit}"),
+    };
+    let finding = Finding::new(
+        if cycle.doubles() || cycle.is_certain_loss() { Error } else { Warning },
+        rule::DEAD_LETTER_CYCLE,
+        message,
+        remedy,
+    );
+    cycle.passage.show(finding.at_queues(names), scope)
+}

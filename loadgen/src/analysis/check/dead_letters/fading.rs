@@ -1,0 +1,95 @@
+//! Dead letters that expire in the queue that should keep them.
+//!
+//! A long TTL that is set for such a queue is a retention period, and no mistake. One that it gets from a policy for
+//! the queues that they come from is, and so is one too short for anybody to look.
+
+use std::time::Duration;
+
+use ahash::AHashSet;
+use leveret::{DeathReason, Origin, QueueId};
+
+use super::passage::Passage;
+use super::survey::Survey;
+use crate::analysis::check::Severity::Warning;
+use crate::analysis::check::drops::lease;
+use crate::analysis::check::finding::{Death, Finding, rule};
+use crate::analysis::check::names;
+use crate::analysis::check::scope::{Scope, grouped, listed, policy_behind};
+use crate::routing::describe;
+
+const SHORTEST_RETENTION: Duration = Duration::from_secs(60 * 60);
+
+struct Case<'p, 'a> {
+    passage: &'p Passage<'a>,
+    queue: QueueId,
+    /// `message-ttl`, or `expires`, which deletes the whole queue.
+    setting: &'static str,
+    after: Duration,
+    /// The policy behind the setting, in words.
+    policy: Option<String>,
+}
+
+pub(super) fn inspect(scope: Scope<'_>, survey: &Survey<'_>, findings: &mut Vec<Finding>) {
+    let mut keepers = AHashSet::new();
+    let mut cases = Vec::new();
+    for passage in &survey.passages {
+        for &queue in &passage.queues {
+            if !keepers.contains(&queue) && keeps_failures(scope, survey, passage, queue) {
+                keepers.insert(queue);
+                let limits =
+                    [("message-ttl", scope.settings(queue).message_ttl), ("expires", lease(scope.queue(queue)))];
+                cases.extend(limits.into_iter().filter_map(|(setting, after)| {
+                    let policy = policy_behind(scope.queue(queue), setting).map(describe::policy);
+                    Some(Case { passage, queue, setting, after: after?, policy })
+                }));
+            }
+        }
+    }
+    if cases.is_empty() {
+        return;
+    }
+
+    let is_working = |queue: &QueueId| !survey.loops.is_delay_queue(*queue);
+    let working = survey.passages.iter().map(Passage::origin).filter(is_working);
+    let catch_alls: AHashSet<_> =
+        working.flat_map(|queue| scope.queue(queue).policies()).map(|(it, _)| describe::policy(it)).collect();
+    cases.retain(|case| {
+        case.after < SHORTEST_RETENTION || case.policy.as_ref().is_some_and(|it| catch_alls.contains(it))
+    });
+    let causes = grouped(cases, |case| case.policy.clone().ok_or(case.queue));
+    findings.extend(causes.values().map(|cases| finding(scope, cases)));
+}
+
+/// Whether `queue` is where failures end, and not where delayed messages are consumed.
+fn keeps_failures(scope: Scope<'_>, survey: &Survey<'_>, passage: &Passage<'_>, queue: QueueId) -> bool {
+    let is_delay = || {
+        let ttl = scope.queue(passage.last().0).setting("message-ttl");
+        let shares = |policy| policy_behind(scope.queue(queue), "message-ttl") == Some(policy);
+        // A queue that is bound with a pattern wants those messages for itself, TTL or not.
+        (passage.is_any_key || survey.unpublished.contains(&passage.last().0))
+            && ttl.is_some_and(|ttl| !matches!(ttl.origin, Origin::Policy(policy) if shares(policy)))
+    };
+    scope.settings(queue).dead_letter_exchange.is_none()
+        && !scope.is_ignored(queue)
+        && (names::is_for_later(scope.name(queue)) || (survey.unpublished.contains(&queue) && !is_delay()))
+}
+
+fn finding(scope: Scope<'_>, cases: &[Case<'_, '_>]) -> Finding {
+    let Case { passage, queue, setting, after, policy } = &cases[0];
+    let names = scope.names(cases.iter().map(|case| case.queue));
+    let queues = listed("queue", &names);
+    let fate =
+        if *setting == "expires" { "are deleted with it when it has had no consumer for" } else { "expire after" };
+    let origin = policy.as_deref().unwrap_or("its own arguments");
+    let message =
+        format!("the dead letters in {queues} {fate} {}, by {origin}, and are lost", describe::duration(*after));
+    let remedy = match policy {
+        Some(policy) => format!("keep {policy} off {queues}, with a narrower pattern"),
+        None if *setting == "expires" => "remove \"x-expires\"".into(),
+        None => "remove \"x-message-ttl\" or, if this is a delay before a retry, add a dead-letter exchange".into(),
+    };
+    let mut finding =
+        passage.show(Finding::new(Warning, rule::DEAD_LETTERS_EXPIRE, message, remedy).at_queues(names), scope);
+    finding.deaths.push(Death { queue: scope.name(*queue).clone(), reason: DeathReason::Expired });
+    finding
+}

@@ -1,0 +1,99 @@
+//! Finds mistakes in where dead letters go.
+//!
+//! A [`Survey`] follows example messages from every queue that dead-letters, and the rules read its passages:
+//!
+//! | Module | Finds dead letters that |
+//! | --- | --- |
+//! | `lost` | reach no queue |
+//! | `misfiled` | land in the dead-letter queue of another queue |
+//! | `cycles` | RabbitMQ drops on their way round |
+//! | `siblings` | go to queues that did not fail on them |
+//! | `fading` | expire where they should be kept |
+
+mod cycles;
+mod explorer;
+mod fading;
+mod lost;
+mod misfiled;
+mod passage;
+mod siblings;
+mod sieve;
+mod survey;
+mod trail;
+mod ways;
+
+use ahash::AHashSet;
+use leveret::{DeathReason, Queue, QueueId};
+
+use self::passage::Route;
+use self::survey::Survey;
+use super::Severity::Error;
+use super::finding::{Finding, rule};
+use super::scope::{Scope, grouped, listed, policy_behind};
+use crate::routing::describe;
+use crate::routing::search::Graph;
+use crate::support::suggest::Hints;
+use crate::support::terminal::quote;
+
+/// What following the dead letters has shown about the queues.
+#[derive(Default)]
+pub(super) struct Roles {
+    /// They get dead letters or are addressed by name, and get no publishes by any binding.
+    pub unpublished: AHashSet<QueueId>,
+    /// Those of them that get nothing but what other queues have failed on.
+    pub keepers: AHashSet<QueueId>,
+}
+
+/// Adds to `findings`, and removes those that only describe a part of one of these.
+pub(super) fn inspect<'a>(scope: Scope<'a>, graph: &'a Graph<'a>, findings: &mut Vec<Finding>) -> Roles {
+    let budget = survey::budget(scope);
+    let mut survey = Survey::of(scope, graph, &budget);
+    let keepers = survey.keepers(|origin| !is_declared_to_delay(scope.queue(origin)));
+    survey.retain(|passage| !scope.is_ignored(passage.last().0));
+
+    missing_exchanges(scope, findings);
+    lost::inspect(scope, graph, &survey, findings);
+    // What becomes of a copy that should not have been made is no further mistake.
+    let strays = misfiled::inspect(scope, graph, &survey, findings);
+    survey.retain(|it| !it.deaths.windows(2).any(|pair| strays.contains(&(pair[0].0, pair[1].0))));
+    let circular = cycles::inspect(scope, &survey, findings);
+    siblings::inspect(scope, &survey, &circular, findings);
+    fading::inspect(scope, &survey, findings);
+
+    if !survey.unfinished.is_empty() {
+        let names = scope.names(survey.unfinished);
+        let message =
+            format!("the dead letters of {} can go too many ways to follow them all", listed("queue", &names));
+        let remedy = "mend the other findings first, or try your own messages with `leveret route --reject` \
+                      and pass `--allow not-followed`";
+        // What was not followed may hide an error, so it must not pass.
+        findings.push(Finding::new(Error, rule::NOT_FOLLOWED, message, remedy).at_queues(names));
+    }
+    Roles { unpublished: survey.unpublished, keepers }
+}
+
+/// What leaves such a queue may be a publish that was put off, and no failure.
+fn is_declared_to_delay(queue: &Queue) -> bool {
+    let is_own = |name: &str| queue.setting(name).is_some() && policy_behind(queue, name).is_none();
+    is_own("message-ttl") && is_own("dead-letter-exchange")
+}
+
+fn missing_exchanges(scope: Scope<'_>, findings: &mut Vec<Finding>) {
+    let (vhost, mut hints) = (scope.vhost, Hints::default());
+    let routes = scope.queues().filter_map(|(queue, _)| Some((queue, Route::of(scope, queue)?.exchange)));
+    let missing = routes.filter(|(_, exchange)| vhost.exchange(exchange).is_none() && !scope.ignore.matches(exchange));
+    for (exchange, cases) in grouped(missing, |&(_, exchange)| exchange) {
+        let names = scope.names(cases.iter().map(|&(queue, _)| queue));
+        let policy = policy_behind(scope.queue(cases[0].0), "dead-letter-exchange");
+        let message = format!(
+            "the dead letters of {} are lost: their exchange {}{} does not exist",
+            listed("queue", &names),
+            quote(exchange),
+            policy.map(|policy| format!(" ({})", describe::policy(policy))).unwrap_or_default(),
+        );
+        let hint = hints.hint(exchange, vhost.exchange_names());
+        let remedy = format!("declare it as a fanout exchange and bind a queue to it, or correct the name{hint}");
+        let finding = Finding::new(Error, rule::MISSING_DEAD_LETTER, message, remedy);
+        findings.push(finding.at_queues(names).upon(DeathReason::Rejected));
+    }
+}

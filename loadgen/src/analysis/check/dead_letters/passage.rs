@@ -1,0 +1,126 @@
+//! One example message, followed through the deaths that it dies. The rules read nothing else.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ahash::AHashSet;
+use leveret::{DeathReason, ExchangeId, QueueId};
+
+use crate::analysis::check::finding::{Death, Finding};
+use crate::analysis::check::scope::Scope;
+use crate::routing::Publish;
+use crate::routing::search::{Graph, Node};
+use crate::support::terminal::quote;
+
+/// Where a queue's dead letters are sent. Queues that share a faulty route share a finding.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Route<'a> {
+    pub exchange: &'a Arc<str>,
+    /// `None` if each keeps its own.
+    pub key: Option<&'a str>,
+}
+
+impl<'a> Route<'a> {
+    pub fn of(scope: Scope<'a>, queue: QueueId) -> Option<Self> {
+        let settings = scope.settings(queue);
+        Some(Self { exchange: settings.dead_letter_exchange.as_ref()?, key: settings.dead_letter_key.as_deref() })
+    }
+
+    /// Whether its exchange has a binding to `queue`, whatever the key.
+    pub fn is_bound_to(self, graph: &Graph<'_>, queue: QueueId) -> bool {
+        graph.edges_into(Node::Queue(queue)).iter().any(|edge| graph.exchange(edge.from).name == *self.exchange)
+    }
+}
+
+/// All of this is the router's answer for `message`, so no finding rests on reasoning alone.
+pub(super) struct Passage<'a> {
+    pub message: Rc<Publish>,
+    /// It came by a way that applications are taken to use.
+    pub is_likely: bool,
+    /// The binding that it came by takes every key.
+    pub is_any_key: bool,
+    /// At least one, the first one first. The other fields tell of the last.
+    pub deaths: Vec<(QueueId, DeathReason)>,
+    pub route: Route<'a>,
+    pub key: String,
+    pub queues: Vec<QueueId>,
+    /// The queues that it is kept out of, to break a cycle.
+    pub cut: Vec<QueueId>,
+    /// Those of `queues` that had the publish already, did not give up on it, and cannot have meant to get it twice.
+    pub repeats: Vec<QueueId>,
+    /// If it is lost, the exchanges that it passed.
+    pub stranded_in: Vec<ExchangeId>,
+}
+
+impl Passage<'_> {
+    /// The queue that it was published to.
+    pub fn origin(&self) -> QueueId {
+        self.deaths[0].0
+    }
+
+    /// The queue that it has just left, and why.
+    pub fn last(&self) -> (QueueId, DeathReason) {
+        self.deaths[self.deaths.len() - 1]
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.queues.is_empty() && self.cut.is_empty()
+    }
+
+    /// Whether it has just come out of a delay queue.
+    pub fn has_waited(&self) -> bool {
+        self.deaths.len() > 1 && self.last().1 == DeathReason::Expired
+    }
+
+    pub fn died_in(&self, queue: QueueId) -> bool {
+        self.deaths.iter().any(|&(grave, _)| grave == queue)
+    }
+
+    /// The queue that it comes back to for another attempt, at once or after a wait.
+    pub fn retried_in(&self) -> Option<QueueId> {
+        let last = self.last().0;
+        let is_retry = |&queue: &QueueId| match self.deaths.len() {
+            1 => queue == last,
+            _ => self.has_waited() && queue != last && self.died_in(queue),
+        };
+        self.queues.iter().copied().find(is_retry)
+    }
+
+    /// Makes this the example of `finding`.
+    pub fn show(&self, finding: Finding, scope: Scope<'_>) -> Finding {
+        let deaths = self.deaths.iter().map(|&(queue, reason)| Death { queue: scope.name(queue).clone(), reason });
+        Finding { example: Some(Publish::clone(&self.message)), deaths: deaths.collect(), ..finding }
+    }
+}
+
+/// The retry loops: which delay queue returns messages to which queues.
+#[derive(Default)]
+pub(super) struct Loops {
+    returns: AHashSet<(QueueId, QueueId)>,
+    delay_queues: AHashSet<QueueId>,
+}
+
+impl Loops {
+    pub fn of(passages: &[Passage<'_>]) -> Self {
+        let mut loops = Self::default();
+        for passage in passages.iter().filter(|passage| passage.deaths.len() > 1) {
+            let Some(queue) = passage.retried_in() else { continue };
+            loops.returns.insert((passage.last().0, queue));
+            loops.delay_queues.extend(passage.deaths.iter().rev().map(|death| death.0).take_while(|&it| it != queue));
+        }
+        loops
+    }
+
+    pub fn returns(&self, delay_queue: QueueId, queue: QueueId) -> bool {
+        self.returns.contains(&(delay_queue, queue))
+    }
+
+    pub fn is_delay_queue(&self, queue: QueueId) -> bool {
+        self.delay_queues.contains(&queue)
+    }
+}
+
+/// The remedy that needs no binding, and so can have no side effect.
+pub(super) fn straight_to(queue: &str) -> String {
+    format!("the dead-letter exchange \"\" and the dead-letter routing key {}", quote(queue))
+}

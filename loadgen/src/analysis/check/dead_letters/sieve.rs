@@ -1,0 +1,101 @@
+//! Picks out the bindings that a set of messages could match, without trying them all.
+//!
+//! A *fact* is something that holds for every message of a set: its second word is `eu`, or its header `tenant` is 7.
+//! Two sets with different values in the same place have no message in common. The sieve is a decision tree over such
+//! places, and grows only where it is asked.
+
+use std::hash::Hash;
+
+use ahash::{AHashMap, RandomState};
+use leveret::Value;
+
+use crate::routing::search::{Condition, Table};
+
+/// So few are not worth splitting.
+const FEW: usize = 2;
+/// How many facts are consulted, which bounds the depth of the tree.
+const MOST_FACTS: usize = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Place {
+    Word(usize),
+    WordFromEnd(usize),
+    Header(u64),
+}
+
+/// Names and values are kept as hashes. A collision only lets a binding through to be tried.
+#[derive(Clone, Copy)]
+pub(super) struct Fact(Place, u64);
+
+impl Fact {
+    pub fn header(name: &str, value: &Value<'_>) -> Self {
+        Self(Place::Header(hash(name)), hash(value))
+    }
+
+    pub fn of_key(key: &str, has_wildcards: bool) -> Vec<Self> {
+        let from = |words: &mut dyn Iterator<Item = &str>, place: fn(usize) -> Place| -> Vec<_> {
+            // Past a `#`, a word has no fixed place.
+            let placed = words.take_while(|&word| !has_wildcards || word != "#").enumerate();
+            let literal = placed.filter(|&(_, word)| !has_wildcards || word != "*");
+            literal.map(|(at, word)| Self(place(at), hash(word))).collect()
+        };
+        [from(&mut key.split('.'), Place::Word), from(&mut key.rsplit('.'), Place::WordFromEnd)].concat()
+    }
+
+    pub fn of(condition: &Condition<'_>) -> Vec<Self> {
+        match condition {
+            Condition::Key(pattern) => Self::of_key(pattern.text(), pattern.has_wildcards()),
+            _ => condition.tests().iter().filter_map(|test| Some(Self::header(test.name, test.value?))).collect(),
+        }
+    }
+}
+
+fn hash(value: impl Hash) -> u64 {
+    RandomState::with_seeds(1, 2, 3, 4).hash_one(value)
+}
+
+/// Some conditions of one exchange, by their places in its table.
+#[derive(Default)]
+pub(super) struct Sieve {
+    members: Vec<u32>,
+    /// The members again for each place that was asked about, by the value that they need there, if any.
+    splits: Vec<(Place, AHashMap<Option<u64>, Sieve>)>,
+}
+
+impl Sieve {
+    pub fn new(table: &Table<'_>) -> Self {
+        Self { members: (0..).take(table.conditions.len()).collect(), splits: Vec::new() }
+    }
+
+    /// Appends the members that agree with `facts`, and perhaps some that do not.
+    pub fn sift(&mut self, table: &Table<'_>, facts: &[Fact], found: &mut Vec<u32>) {
+        match &facts[..facts.len().min(MOST_FACTS)] {
+            [Fact(place, value), rest @ ..] if self.members.len() > FEW => {
+                let split = self.split(table, *place);
+                for needed in [Some(*value), None] {
+                    if let Some(part) = split.get_mut(&needed) {
+                        part.sift(table, rest, found);
+                    }
+                }
+            }
+            _ => found.extend(self.members.iter().filter(|&&member| agree(facts, &Fact::of(table.condition(member))))),
+        }
+    }
+
+    fn split(&mut self, table: &Table<'_>, place: Place) -> &mut AHashMap<Option<u64>, Self> {
+        let at = self.splits.iter().position(|(known, _)| *known == place).unwrap_or_else(|| {
+            let mut parts = AHashMap::<_, Self>::new();
+            for &member in &self.members {
+                let needed = Fact::of(table.condition(member)).iter().find(|fact| fact.0 == place).map(|fact| fact.1);
+                parts.entry(needed).or_default().members.push(member);
+            }
+            self.splits.push((place, parts));
+            self.splits.len() - 1
+        });
+        &mut self.splits[at].1
+    }
+}
+
+fn agree(some: &[Fact], others: &[Fact]) -> bool {
+    some.iter().take(MOST_FACTS).all(|fact| others.iter().all(|other| fact.0 != other.0 || fact.1 == other.1))
+}

@@ -1,0 +1,56 @@
+//! The deaths that an example has died so far.
+
+use std::iter;
+use std::rc::Rc;
+
+use leveret::{DeathReason, ExchangeId, Header, Headers, QueueId};
+
+use crate::routing::Publish;
+use crate::routing::follow::Letter;
+use crate::routing::search::{Entry, Graph};
+
+/// One death on a message's way, and the change that it makes to any message.
+#[derive(Clone)]
+pub(super) struct Leg<'a> {
+    pub queue: QueueId,
+    pub reason: DeathReason,
+    pub exchange: ExchangeId,
+    /// The dead-letter key of this queue or an earlier one.
+    pub key: Option<&'a str>,
+    /// The headers of one such dead letter.
+    pub headers: Headers,
+}
+
+impl Leg<'_> {
+    pub fn entry<'e>(&'e self, graph: &'e Graph<'e>) -> Entry<'e> {
+        Entry { graph, exchange: self.exchange, key: self.key, headers: self.death_headers() }
+    }
+
+    /// They follow the message's own.
+    pub fn death_headers(&self) -> &[Header<'static>] {
+        let own = self.headers.iter().take_while(|(name, _)| !name.starts_with("x-first-death-")).count();
+        &self.headers[own..]
+    }
+}
+
+/// A message that is about to die in `queue`.
+pub(super) struct Trail<'a> {
+    pub message: Rc<Publish>,
+    pub letter: Rc<Letter>,
+    pub legs: Vec<Leg<'a>>,
+    pub queue: QueueId,
+    pub reason: DeathReason,
+}
+
+impl<'a> Trail<'a> {
+    /// The dead-letter key that has replaced its own.
+    pub fn key(&self) -> Option<&'a str> {
+        self.legs.last().and_then(|leg| leg.key)
+    }
+
+    /// Whether it has died in this queue before, with the same key.
+    pub fn has_come_round(&self) -> bool {
+        let keys_before = iter::once(None).chain(self.legs.iter().map(|leg| leg.key));
+        self.legs.iter().zip(keys_before).any(|(leg, key)| (leg.queue, key) == (self.queue, self.key()))
+    }
+}

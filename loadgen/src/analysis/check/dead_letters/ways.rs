@@ -1,0 +1,183 @@
+//! The ways by which publishes come to a queue.
+//!
+//! A file does not say where applications publish. To assume that they publish anything anywhere would fault every
+//! sound design: a retry exchange would get keys that no queue ever rejects. So there are two kinds of way.
+//!
+//! - The *likely* ones start at open exchanges. One that dead letters pass is closed until a queue turns out to have no
+//!   other way in, and one that passes on all it gets from other exchanges is taken to get nothing else.
+//! - The *possible* ones start at any exchange that is not internal. They keep a wrong guess from hiding a mistake.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use ahash::{AHashMap, AHashSet};
+use leveret::{ExchangeId, QueueId};
+
+use crate::routing::search::{Budget, Condition, Demand, Edge, Entry, Graph, Node, Question, Undecided};
+
+/// The publishes to `entrance` that get to `queue` by one edge.
+#[derive(Clone, Copy)]
+pub(super) struct Way<'a> {
+    pub queue: QueueId,
+    pub entrance: ExchangeId,
+    /// What the last edge that tests anything asks of them.
+    pub condition: &'a Condition<'a>,
+    pub is_likely: bool,
+    edge: Edge,
+}
+
+impl<'a> Way<'a> {
+    /// The way through the default exchange.
+    pub fn by_name(graph: &'a Graph<'a>, queue: QueueId) -> Self {
+        let mut edges = graph.edges_into(Node::Queue(queue)).iter();
+        let edge = edges.find(|edge| graph.exchange(edge.from).name.is_empty()).expect("every queue has a name");
+        Self::through(graph, *edge, edge.from, queue)
+    }
+
+    fn through(graph: &'a Graph<'a>, edge: Edge, entrance: ExchangeId, queue: QueueId) -> Self {
+        let condition = edge.condition.map_or(&Condition::Always, |at| graph.table(edge.from).condition(at));
+        Self { queue, entrance, condition, is_likely: true, edge }
+    }
+
+    pub fn has_one_key(&self) -> bool {
+        matches!(self.condition, Condition::Key(pattern) if !pattern.has_wildcards())
+    }
+
+    pub fn tests_key(&self) -> bool {
+        matches!(self.condition, Condition::Key(_))
+    }
+
+    pub fn question(&self, graph: &'a Graph<'a>) -> Question<'a> {
+        let question = Question::default().demanding([Demand::Match(self.condition.clone())]);
+        let question = question.reaching(Entry::new(graph, self.entrance), Node::Exchange(self.edge.from));
+        let queue = Node::Queue(self.queue);
+        if self.edge.to == queue { question } else { question.reaching(Entry::new(graph, self.edge.from), queue) }
+    }
+}
+
+pub(super) struct Ways<'a> {
+    graph: &'a Graph<'a>,
+    closed: AHashSet<ExchangeId>,
+    /// The open exchanges that lead to each closed or internal one.
+    entrances: AHashMap<ExchangeId, Rc<[ExchangeId]>>,
+}
+
+impl<'a> Ways<'a> {
+    pub fn new(graph: &'a Graph<'a>, dead_letter_exchanges: impl IntoIterator<Item = ExchangeId>) -> Self {
+        let (mut pending, mut closed) = (Vec::from_iter(dead_letter_exchanges), AHashSet::new());
+        while let Some(exchange) = pending.pop() {
+            if closed.insert(exchange) {
+                pending.extend(graph.edges_from(exchange).filter_map(|edge| edge.to.exchange()));
+            }
+        }
+        Self { graph, closed, entrances: AHashMap::new() }
+    }
+
+    /// Those through bindings. Any queue can be addressed by name as well.
+    pub fn likely(&mut self, queue: QueueId, budget: &Budget) -> Result<Vec<Way<'a>>, Undecided> {
+        let mut ways = Vec::new();
+        for edge in self.upstream(Node::Queue(queue), |edge| self.is_telling(edge), budget)? {
+            let entrances = self.entrances(edge.from, budget)?;
+            budget.spend(entrances.len())?;
+            ways.extend(entrances.iter().map(|&entrance| Way::through(self.graph, edge, entrance, queue)));
+        }
+        Ok(ways)
+    }
+
+    /// The other ways, each from the nearest exchange that `is_entrance`.
+    pub fn possible(
+        &mut self,
+        queue: QueueId,
+        is_entrance: impl Fn(Edge) -> bool,
+        budget: &Budget,
+    ) -> Result<Vec<Way<'a>>, Undecided> {
+        let likely: BTreeSet<_> = self.likely(queue, budget)?.iter().map(|way| (way.edge, way.entrance)).collect();
+        let is_entrance = |edge: Edge| !self.is_internal(edge.from) && is_entrance(edge);
+        let mut ways = Vec::new();
+        for edge in self.upstream(Node::Queue(queue), |edge| tests(self.graph, edge) || is_entrance(edge), budget)? {
+            let firsts = match is_entrance(edge) {
+                true => vec![edge],
+                false => self.upstream(Node::Exchange(edge.from), is_entrance, budget)?,
+            };
+            let entrances = sources(&firsts).into_iter().filter(|&entrance| !likely.contains(&(edge, entrance)));
+            ways.extend(entrances.map(|it| Way { is_likely: false, ..Way::through(self.graph, edge, it, queue) }));
+        }
+        Ok(ways)
+    }
+
+    /// The edges by which applications would best reach `queue` if it had no likely way: those that test something, if
+    /// any do, since a binding that takes everything more often brings retries back.
+    pub fn best_closed(&self, queue: QueueId, budget: &Budget) -> Result<Vec<Edge>, Undecided> {
+        let is_first = |edge: Edge| !self.is_internal(edge.from) && self.is_telling(edge);
+        let mut edges = self.upstream(Node::Queue(queue), is_first, budget)?;
+        if edges.iter().any(|&edge| tests(self.graph, edge)) {
+            edges.retain(|&edge| tests(self.graph, edge));
+        }
+        Ok(edges)
+    }
+
+    pub fn open(&mut self, exchange: ExchangeId) {
+        if self.closed.remove(&exchange) {
+            self.entrances = AHashMap::new();
+        }
+    }
+
+    fn is_internal(&self, exchange: ExchangeId) -> bool {
+        self.graph.exchange(exchange).options.internal
+    }
+
+    fn is_open(&self, exchange: ExchangeId) -> bool {
+        !self.closed.contains(&exchange) && !self.is_internal(exchange)
+    }
+
+    /// Whether `edge` says which messages take it: it tests something, or nothing before it could.
+    fn is_telling(&self, edge: Edge) -> bool {
+        tests(self.graph, edge) || feeds(self.graph, Node::Exchange(edge.from)).next().is_none()
+    }
+
+    fn entrances(&mut self, exchange: ExchangeId, budget: &Budget) -> Result<Rc<[ExchangeId]>, Undecided> {
+        if !self.entrances.contains_key(&exchange) {
+            let mut entrances = vec![exchange];
+            if !self.is_open(exchange) {
+                let is_first = |edge: Edge| self.is_open(edge.from) && self.is_telling(edge);
+                entrances = sources(&self.upstream(Node::Exchange(exchange), is_first, budget)?);
+            }
+            self.entrances.insert(exchange, entrances.into());
+        }
+        Ok(self.entrances[&exchange].clone())
+    }
+
+    /// The nearest `wanted` edge on each path to `node`.
+    fn upstream(&self, node: Node, wanted: impl Fn(Edge) -> bool, budget: &Budget) -> Result<Vec<Edge>, Undecided> {
+        let (mut pending, mut seen, mut found) = (vec![node], AHashSet::new(), Vec::new());
+        while let Some(node) = pending.pop() {
+            for edge in feeds(self.graph, node) {
+                budget.spend(1)?;
+                if wanted(edge) {
+                    found.push(edge);
+                } else if seen.insert(edge.from) {
+                    pending.push(Node::Exchange(edge.from));
+                }
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// The edges into `node`, less those from itself and from the default exchange.
+pub(super) fn feeds<'g>(graph: &'g Graph<'_>, node: Node) -> impl Iterator<Item = Edge> + 'g {
+    let is_feed = move |edge: &Edge| Node::Exchange(edge.from) != node && !graph.exchange(edge.from).name.is_empty();
+    graph.edges_into(node).iter().copied().filter(is_feed)
+}
+
+pub(super) fn tests(graph: &Graph<'_>, edge: Edge) -> bool {
+    let condition = edge.condition.map(|at| graph.table(edge.from).condition(at));
+    matches!(condition, Some(Condition::Key(_) | Condition::Headers(_)))
+}
+
+fn sources(edges: &[Edge]) -> Vec<ExchangeId> {
+    let mut sources: Vec<_> = edges.iter().map(|edge| edge.from).collect();
+    sources.sort_unstable();
+    sources.dedup();
+    sources
+}

@@ -1,0 +1,139 @@
+//! Settings by which a queue lets messages go that were meant to be kept or passed on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ahash::AHashSet;
+use leveret::{DeathReason, Destination, Origin, Queue, QueueId, QueueType, Value};
+
+use super::Severity::{Error, Note, Warning};
+use super::finding::{Finding, rule};
+use super::names;
+use super::scope::{Scope, grouped, listed, policy_behind};
+use crate::routing::describe;
+use crate::support::terminal::quote;
+
+/// `unpublished` are the queues that no binding brings publishes to. `findings` are those so far.
+pub(super) fn inspect(scope: Scope<'_>, unpublished: &AHashSet<QueueId>, findings: &mut Vec<Finding>) {
+    // These may lack a dead-letter exchange for a reason that has its own finding.
+    let explains = |finding: &&Finding| match finding.rule {
+        rule::MISNAMED_ARGUMENT => true,
+        rule::POLICY_HIDDEN | rule::POLICY_TIE => !finding.deaths.is_empty(),
+        _ => false,
+    };
+    let explained: AHashSet<_> = findings.iter().filter(explains).flat_map(|finding| finding.queues.clone()).collect();
+    let without_dead_letters: Vec<_> = (scope.queues())
+        .filter(|&(id, _)| scope.settings(id).dead_letter_exchange.is_none() && !unpublished.contains(&id))
+        .filter(|(_, queue)| !explained.contains(&queue.name))
+        .map(|(id, _)| id)
+        .collect();
+    findings.extend(delivery_limits(scope, &without_dead_letters));
+    findings.extend(unused_exchanges(scope, &without_dead_letters));
+    findings.extend(expiring_first(scope, unpublished));
+}
+
+fn delivery_limits(scope: Scope<'_>, queues: &[QueueId]) -> Option<Finding> {
+    let is_limited = |&id: &QueueId| {
+        let settings = scope.settings(id);
+        let is_default = || scope.queue(id).setting("delivery-limit").is_some_and(|it| it.origin == Origin::Default);
+        settings.queue_type == QueueType::Quorum
+            && settings.delivery_limit.is_some()
+            && (scope.limits_deliveries || !is_default())
+    };
+    let limited: Vec<_> = queues.iter().copied().filter(is_limited).collect();
+    let first = scope.queue(*limited.first()?);
+    let (setting, names) = (first.setting("delivery-limit")?, scope.names(limited));
+    let message = format!(
+        "with no dead-letter exchange on {}, a message that keeps being put back is dropped: \
+         the delivery limit{} is {} ({})",
+        listed("quorum queue", &names),
+        if names.len() > 1 { " of the first" } else { "" },
+        describe::json(&setting.value),
+        describe::origin(setting.origin),
+    );
+    let remedy = "to keep such messages, set a dead-letter exchange that has a queue bound to it";
+    Some(
+        Finding::new(Note, rule::DELIVERY_LIMIT_DROPS, message, remedy)
+            .at_queues(names)
+            .upon(DeathReason::DeliveryLimit),
+    )
+}
+
+/// A dead-letter exchange was set up and never connected, while messages expire without one. Only names tell it from
+/// any other exchange.
+fn unused_exchanges(scope: Scope<'_>, queues: &[QueueId]) -> Option<Finding> {
+    let expires = |&id: &QueueId| scope.settings(id).message_ttl.is_some() && !names::is_for_failures(scope.name(id));
+    let expiring = scope.names(queues.iter().copied().filter(expires));
+    expiring.first()?;
+    let (topology, snapshot) = (scope.vhost.topology, scope.vhost.snapshot);
+    let mut used = AHashSet::new();
+    for (id, _) in snapshot.queues() {
+        used.extend(scope.settings(id).dead_letter_exchange.as_deref());
+    }
+    // A misspelt name has its own finding, and this exchange may be what it meant.
+    if used.iter().any(|name| snapshot.exchange_id(name).is_none()) {
+        return None;
+    }
+    used.extend(snapshot.exchanges().filter_map(|(_, exchange)| exchange.alternate()));
+    used.extend(scope.policies.iter().filter_map(|policy| policy.definition.get("dead-letter-exchange")?.as_str()));
+    let (mut bound, mut bound_for_work) = (AHashSet::new(), AHashSet::new());
+    for binding in &topology.bindings {
+        bound.insert(&binding.source);
+        if !bound_for_work.contains(&binding.source) && !names::is_for_dead_letters(binding.destination.name()) {
+            bound_for_work.insert(&binding.source);
+        }
+        if let Destination::Exchange(name) = &binding.destination {
+            used.insert(name);
+        }
+    }
+
+    let is_unused = |name: &&Arc<str>| {
+        bound.contains(name)
+            && !used.contains(&***name)
+            && (names::is_for_dead_letters(name) || !bound_for_work.contains(name))
+            && !scope.ignore.matches(name)
+    };
+    let unused: Vec<_> = topology.exchanges.iter().map(|exchange| &exchange.name).filter(is_unused).collect();
+    let first = *unused.first()?;
+    let (exchanges, queues) = (listed("exchange", &unused), listed("queue", &expiring));
+    let message = format!("no queue dead-letters to {exchanges}, while what expires in {queues} is dropped");
+    let remedy = format!(
+        "give {queues} the dead-letter exchange {}, with a dead-letter routing key that is bound there",
+        quote(first)
+    );
+    let finding = Finding::new(Warning, rule::UNUSED_DEAD_LETTER, message, remedy);
+    Some(finding.at_exchange(first).at_queues(expiring).upon(DeathReason::Expired))
+}
+
+/// How long a queue may go without a consumer before it is deleted. Publishing to it does not count as use.
+pub(super) fn lease(queue: &Queue) -> Option<Duration> {
+    let Value::Int(milliseconds) = queue.setting("expires")?.value else { return None };
+    Some(Duration::from_millis(milliseconds.try_into().ok()?))
+}
+
+fn expiring_first(scope: Scope<'_>, unpublished: &AHashSet<QueueId>) -> Vec<Finding> {
+    let early = scope.queues().filter_map(|(id, queue)| {
+        let settings = scope.settings(id);
+        let (ttl, lease) = (settings.dead_letter_exchange.as_ref().and(settings.message_ttl)?, lease(queue)?);
+        (lease <= ttl).then_some((id, ttl, lease))
+    });
+    let causes = grouped(early, |&(id, ..)| policy_behind(scope.queue(id), "expires").map(describe::policy).ok_or(id));
+    let findings = causes.into_iter().map(|(policy, cases)| {
+        let ((_, ttl, lease), names) = (cases[0], scope.names(cases.iter().map(|case| case.0)));
+        let queues = listed("queue", &names);
+        let message = format!(
+            "with no consumer, RabbitMQ deletes {queues} after {}, messages and all, though they are due only after {}",
+            describe::duration(lease),
+            describe::duration(ttl),
+        );
+        let remedy = match policy {
+            Ok(policy) => format!("take \"expires\" out of {policy}, or keep that off {queues}"),
+            Err(_) => {
+                "remove \"x-expires\", or make it longer than the TTL and declare the queue before each use".into()
+            }
+        };
+        let severity = if cases.iter().any(|case| unpublished.contains(&case.0)) { Error } else { Warning };
+        Finding::new(severity, rule::QUEUE_EXPIRES_FIRST, message, remedy).at_queues(names).upon(DeathReason::Expired)
+    });
+    findings.collect()
+}

@@ -1,0 +1,151 @@
+//! A mistake, and the names of the rules that find them.
+
+use std::sync::Arc;
+
+use leveret::{Binding, DeathReason, Destination};
+use serde::{Serialize, Serializer};
+
+use crate::analysis::ignore::Ignore;
+use crate::routing::Publish;
+
+macro_rules! rules {
+    ($($constant:ident = $name:literal,)*) => {
+        /// Scripts depend on these names. `docs/analysis.md` describes each.
+        pub(super) mod rule {
+            $(pub const $constant: &str = $name;)*
+        }
+        pub(super) const RULES: &[&str] = &[$($name),*];
+    };
+}
+
+rules! {
+    DEAD_END = "dead-end",
+    DEAD_LETTER_CYCLE = "dead-letter-cycle",
+    DEAD_LETTERS_EXPIRE = "dead-letters-expire",
+    DELIVERY_LIMIT_DROPS = "delivery-limit-drops",
+    EMPTY_PATTERN = "empty-pattern",
+    EMPTY_WORD = "empty-word",
+    FOREIGN_WILDCARD = "foreign-wildcard",
+    HEADER_MISMATCH = "header-mismatch",
+    IGNORED_ARGUMENTS = "ignored-arguments",
+    IGNORED_CONDITION = "ignored-condition",
+    IGNORED_KEY = "ignored-key",
+    IMPORT_REFUSED = "import-refused",
+    LONE_STAR = "lone-star",
+    MISNAMED_ARGUMENT = "misnamed-argument",
+    MISSING_ALTERNATE = "missing-alternate-exchange",
+    MISSING_DEAD_LETTER = "missing-dead-letter-exchange",
+    NO_CONDITIONS = "no-conditions",
+    NOT_FOLLOWED = "not-followed",
+    PARTIAL_WILDCARD = "partial-wildcard",
+    PATTERN_TOO_SHORT = "pattern-too-short",
+    POLICY_HIDDEN = "policy-hidden",
+    POLICY_MATCHES_NOTHING = "policy-matches-nothing",
+    POLICY_TIE = "policy-tie",
+    QUEUE_EXPIRES_FIRST = "queue-expires-first",
+    REDUNDANT_BINDING = "redundant-binding",
+    REFUSED_MESSAGES = "refused-messages",
+    RETRY_REACHES_SIBLINGS = "retry-reaches-siblings",
+    SELF_BINDING = "self-binding",
+    STRAY_WHITESPACE = "stray-whitespace",
+    TOO_MANY_HASHES = "too-many-hashes",
+    UNBOUND_EXCHANGE = "unbound-exchange",
+    UNBOUND_QUEUE = "unbound-queue",
+    UNREACHABLE_EXCHANGE = "unreachable-exchange",
+    UNROUTABLE_DEAD_LETTERS = "unroutable-dead-letters",
+    UNROUTABLE_MESSAGES = "unroutable-messages",
+    UNUSED_DEAD_LETTER = "unused-dead-letter-exchange",
+    WILDCARD_ON_DIRECT = "wildcard-on-direct",
+    WRONG_DEAD_LETTER_QUEUE = "wrong-dead-letter-queue",
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// Messages are lost or sent astray, and hardly on purpose.
+    Error,
+    /// It may be intended, or it costs no messages.
+    Warning,
+    /// Worth knowing, and no mistake. It fails no check.
+    Note,
+}
+
+/// One mistake. Names in its texts are quoted, with control characters spelt out.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Finding {
+    pub rule: &'static str,
+    pub severity: Severity,
+    pub message: String,
+    pub remedy: String,
+    /// The exchange at fault, or the source of the binding that is.
+    pub exchange: Option<Arc<str>>,
+    /// The queue at fault, or the destination of the binding that is.
+    pub queue: Option<Arc<str>>,
+    /// Where one cause affects several queues, all of them. `queue` is the first.
+    pub queues: Vec<Arc<str>>,
+    /// A message that shows the mistake.
+    pub example: Option<Publish>,
+    /// The queues that give up on the example before the mistake shows, in order.
+    pub deaths: Vec<Death>,
+    /// Any message that reaches `queue` will do as the example, and one is yet to be found.
+    #[serde(skip)]
+    pub(super) wants_example: bool,
+}
+
+/// A queue gives up on a message.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Death {
+    pub queue: Arc<str>,
+    #[serde(serialize_with = "as_text")]
+    pub reason: DeathReason,
+}
+
+fn as_text<S: Serializer>(reason: &DeathReason, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(reason)
+}
+
+impl Finding {
+    pub(super) fn new(severity: Severity, rule: &'static str, message: String, remedy: impl Into<String>) -> Self {
+        let (exchange, queue, queues, example, deaths, wants_example) = Default::default();
+        Self { rule, severity, message, remedy: remedy.into(), exchange, queue, queues, example, deaths, wants_example }
+    }
+
+    pub(super) fn at_exchange(self, name: &Arc<str>) -> Self {
+        Self { exchange: Some(name.clone()), ..self }
+    }
+
+    pub(super) fn at_queue(self, name: &Arc<str>) -> Self {
+        self.at_queues(vec![name.clone()])
+    }
+
+    pub(super) fn at_queues(self, queues: Vec<Arc<str>>) -> Self {
+        Self { queue: queues.first().cloned(), queues, ..self }
+    }
+
+    /// Says that any message to the first queue shows the mistake.
+    pub(super) fn for_any_message(self) -> Self {
+        Self { wants_example: self.queue.is_some(), ..self }
+    }
+
+    /// The same, once that queue gives up on it for this reason.
+    pub(super) fn upon(self, reason: DeathReason) -> Self {
+        let deaths = self.queue.iter().map(|queue| Death { queue: queue.clone(), reason }).collect();
+        Self { deaths, ..self.for_any_message() }
+    }
+
+    pub(super) fn at_binding(self, binding: &Binding) -> Self {
+        match &binding.destination {
+            Destination::Queue(queue) => self.at_exchange(&binding.source).at_queue(queue),
+            Destination::Exchange(_) => self.at_exchange(&binding.source),
+        }
+    }
+
+    pub(super) fn is_about(&self, ignored: &Ignore) -> bool {
+        self.exchange.iter().chain(&self.queue).any(|name| ignored.matches(name))
+    }
+
+    /// Findings are listed in this order.
+    pub(super) fn rank(&self) -> (Severity, &'static str) {
+        (self.severity, self.rule)
+    }
+}

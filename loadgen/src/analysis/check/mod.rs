@@ -1,0 +1,199 @@
+//! `leveret check` finds mistakes in a topology, and gives a remedy for each.
+//!
+//! Each module in the table holds a family of rules. `rules` runs them on one vhost, each mistake becomes a
+//! [`Finding`], and `report` prints the findings.
+//!
+//! | Module | Looks at |
+//! | --- | --- |
+//! | `file` | what RabbitMQ would refuse to import, and what loading warns of |
+//! | `bindings` | each binding alone |
+//! | `redundancy` | bindings between the same two ends |
+//! | `graph` | what leads where: alternate exchanges, dead ends, unbound queues |
+//! | `arguments` | misnamed arguments |
+//! | `policies` | policies that lose, tie or match nothing |
+//! | `dead_letters` | where a message goes when a queue gives up on it |
+//! | `drops` | settings that let messages go |
+//! | `sample` | what only real messages reveal |
+
+mod arguments;
+mod bindings;
+mod dead_letters;
+mod drops;
+mod examples;
+mod file;
+mod finding;
+mod graph;
+mod names;
+mod policies;
+mod redundancy;
+mod report;
+mod rules;
+mod sample;
+mod scope;
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+use std::{panic, thread};
+
+use anyhow::{Result, ensure};
+use leveret::definitions::import::{self, Verdict, Version};
+use leveret::{Snapshot, Topology};
+
+pub use self::finding::{Death, Finding, Severity};
+use self::report::{Located, Report};
+use self::scope::{Scope, grouped};
+use super::ignore::Ignore;
+use crate::input::messages;
+use crate::input::{Source, SourceArgs};
+use crate::routing::Publish;
+use crate::routing::vhost::{self, Vhost};
+use crate::support::terminal;
+
+/// How many findings of one rule are printed without `--all`.
+const SHOWN_PER_RULE: usize = 10;
+
+const EXAMPLES: &str = "\
+Examples:
+  leveret check definitions.json
+  leveret check definitions.json --rabbitmq 4.3            Will it import after the upgrade?
+  leveret check definitions.json --messages sample.jsonl   Also what only real traffic reveals
+  curl -su USER localhost:15672/api/definitions | leveret check - --ignore '^reply\\.'
+
+Every vhost is checked unless --vhost names one. Errors exit 1; warnings alone exit 0.";
+
+/// Find mistakes in a topology
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, mut_arg("source", |source| source.required(true)))]
+pub struct Args {
+    #[command(flatten)]
+    source: SourceArgs,
+    /// Judge for this broker: 3.13, 4.2 or 4.3 [default: the file's rabbit_version, else the newest]
+    #[arg(long, value_name = "VERSION")]
+    rabbitmq: Option<Version>,
+    /// Leave out the findings of this rule (repeat for more)
+    #[arg(long, value_name = "RULE", value_parser = rule_names(), hide_possible_values = true)]
+    allow: Vec<String>,
+    #[command(flatten)]
+    ignore: Ignore,
+    /// Exit 1 on warnings too
+    #[arg(long)]
+    strict: bool,
+    /// Print every finding, not only the first ten of each rule
+    #[arg(long)]
+    all: bool,
+    /// Print JSON, with every finding
+    #[arg(long)]
+    json: bool,
+}
+
+fn rule_names() -> Vec<&'static str> {
+    finding::RULES.iter().copied().chain(file::rules()).collect()
+}
+
+/// The errors and then the warnings that show in `topology` and in these `messages` to it. `snapshot` was loaded from it.
+pub fn inspect_with(topology: &Topology, snapshot: &Snapshot, messages: &[&Publish]) -> Result<Vec<Finding>> {
+    let (vhost, ignore) = (Vhost { topology, snapshot }, &Ignore::default());
+    let scope = Scope { vhost, ignore, policies: &[], shovelled: &[], limits_deliveries: true };
+    let mut findings = rules::inspect(scope, messages)?;
+    findings.retain(|finding| finding.severity != Severity::Note);
+    Ok(findings)
+}
+
+pub fn execute(args: Args) -> Result<ExitCode> {
+    let (source, verdict) = load(&args)?;
+    let mut report = Report { rabbitmq: verdict.as_ref().map(|verdict| verdict.version.as_str()), ..Report::default() };
+    let warnings = source.as_ref().map_or(&[][..], |source| &source.definitions.warnings);
+    let of_file = file::inspect(verdict.as_ref(), warnings).into_iter().filter(|(vhost, finding)| {
+        let is_elsewhere = args.source.vhost.as_deref().zip(*vhost).is_some_and(|(chosen, vhost)| chosen != vhost);
+        !is_elsewhere && !finding.is_about(&args.ignore)
+    });
+    report.findings.extend(of_file.map(|(vhost, finding)| Located { finding, vhost }));
+
+    let messages = source.as_ref().map_or(Ok(None), Source::given_messages)?.unwrap_or_default();
+    if let Ok(source) = &source {
+        if let Some(path) = &source.messages {
+            ensure!(!messages.is_empty(), "{} holds no messages", messages::label(path));
+        }
+        let limits_deliveries = verdict.as_ref().is_none_or(|verdict| verdict.version > Version::V3_13);
+        inspect_vhosts(&args, source, &messages, limits_deliveries, &mut report)?;
+    }
+    report.findings.retain(|located| !args.allow.iter().any(|rule| rule == located.finding.rule));
+    report.tally();
+
+    if let Err(error) = &source {
+        // What RabbitMQ would refuse is an answer, but no file that did not load may pass.
+        ensure!(report.errors > 0, "{error:#}");
+        terminal::warn(format_args!("the topology is not checked, because it does not load: {error:#}"));
+    }
+    if args.json {
+        terminal::print_json(&report)?;
+    } else {
+        report.print(if args.all { usize::MAX } else { SHOWN_PER_RULE })?;
+    }
+    let failed = report.errors > 0 || (args.strict && report.warnings > 0);
+    Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+/// The source, and for a definitions file what RabbitMQ would make of it, even if it does not load here.
+fn load(args: &Args) -> Result<(Result<Source>, Option<Verdict>)> {
+    let Some(file) = args.source.read_file()? else {
+        let source = args.source.load()?;
+        ensure!(args.rabbitmq.is_none(), "--rabbitmq judges a definitions file, and {} is none", source.name);
+        return Ok((Ok(source), None));
+    };
+    let (source, verdict) = thread::scope(|scope| {
+        let verdict = scope.spawn(|| import::judge(&file.bytes, args.rabbitmq));
+        (args.source.load_file(&file), verdict.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
+    });
+    match verdict {
+        Ok(verdict) => Ok((source, Some(verdict))),
+        Err(error) => Err(source.err().unwrap_or(error.into())),
+    }
+}
+
+fn inspect_vhosts<'a>(
+    args: &Args,
+    source: &'a Source,
+    messages: &'a [Publish],
+    limits_deliveries: bool,
+    report: &mut Report<'a>,
+) -> Result<()> {
+    let (definitions, ignore) = (&source.definitions, &args.ignore);
+    let mut samples: BTreeMap<&str, Vec<&Publish>> = BTreeMap::new();
+    if args.source.vhost.is_some() {
+        source.topology()?;
+        samples.insert(&source.vhost, Vec::new());
+    } else {
+        samples.extend(definitions.vhosts.keys().map(|name| (name.as_str(), Vec::new())));
+    }
+    for message in messages {
+        samples.entry(message.vhost.as_deref().unwrap_or(&source.vhost)).or_default().push(message);
+    }
+    report.messages = messages.len();
+
+    let policies = grouped(&definitions.policies, |&policy| &*policy.vhost);
+    let shovels = grouped(&definitions.shovelled, |&(vhost, _)| &**vhost);
+    let mut of_file = grouped(&mut report.findings, |located| located.vhost);
+    let mut found = Vec::new();
+    for (name, messages) in samples {
+        let Some(topology) = definitions.vhosts.get(name) else {
+            found.push(Located { finding: sample::unknown_vhost(name, messages.len()), vhost: Some(name) });
+            continue;
+        };
+        let (snapshot, policies) = (&*vhost::load(topology)?, policies.get(name).map_or(&[][..], Vec::as_slice));
+        let shovelled = &Vec::from_iter(shovels.get(name).into_iter().flatten().map(|(_, end)| end));
+        let scope = Scope { vhost: Vhost { topology, snapshot }, ignore, policies, shovelled, limits_deliveries };
+
+        let mut findings = rules::inspect(scope, &messages)?;
+        if let Some(of_file) = of_file.get_mut(&Some(name)) {
+            let of_file = of_file.iter_mut().map(|located| &mut located.finding);
+            file::merge(scope, definitions.undeclared_queues.get(name), of_file, &mut findings);
+        }
+        found.extend(findings.into_iter().map(|finding| Located { finding, vhost: Some(name) }));
+        report.vhosts += 1;
+        report.queues += scope.queues().count();
+        report.bindings += topology.bindings.iter().filter(|binding| !ignore.touches(binding)).count();
+    }
+    report.findings.append(&mut found);
+    Ok(())
+}

@@ -1,0 +1,33 @@
+//! Runs every rule on one vhost.
+
+use anyhow::Result;
+
+use super::finding::Finding;
+use super::scope::Scope;
+use super::{arguments, bindings, dead_letters, drops, examples, graph, policies, redundancy, sample};
+use crate::routing::Publish;
+use crate::routing::search::Graph;
+
+/// The findings in the topology and in these `messages` to it, errors first.
+pub(super) fn inspect(scope: Scope<'_>, messages: &[&Publish]) -> Result<Vec<Finding>> {
+    let (vhost, mut findings) = (scope.vhost, Vec::new());
+    bindings::inspect(scope, &mut findings);
+    redundancy::inspect(scope, &mut findings);
+    graph::inspect(scope, &mut findings);
+    arguments::inspect(vhost, &mut findings);
+
+    // The graph costs about as much as loading did, so it is built only for a use.
+    let has_dead_letters = scope.queues().any(|(id, _)| scope.settings(id).dead_letter_exchange.is_some());
+    let graph = has_dead_letters.then(|| Graph::new(vhost));
+    let roles = graph.as_ref().map(|graph| dead_letters::inspect(scope, graph, &mut findings)).unwrap_or_default();
+    policies::inspect(scope, &roles.keepers, &mut findings);
+    drops::inspect(scope, &roles.unpublished, &mut findings);
+    if findings.iter().any(|finding| finding.wants_example) {
+        examples::attach(&graph.unwrap_or_else(|| Graph::new(vhost)), &mut findings);
+    }
+
+    sample::inspect(vhost, messages, &mut findings)?;
+    findings.retain(|finding| !finding.is_about(scope.ignore));
+    findings.sort_by_key(Finding::rank);
+    Ok(findings)
+}

@@ -1,0 +1,248 @@
+//! `leveret diff` finds messages that two topologies route differently, or proves that there are none. It also lists
+//! the settings that differ.
+//!
+//! [`forks`] lists where the two can part, [`proof`] decides each fork, [`comparison`] confirms what it finds on the
+//! real routers, and [`causes`] names the edits behind it. [`dead_letters`] and [`settings`] cover the queues.
+
+mod broker;
+mod causes;
+mod comparison;
+mod dead_letters;
+mod forks;
+mod hashes;
+mod proof;
+mod report;
+mod settings;
+mod side;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use ahash::{AHashSet, RandomState};
+use anyhow::{Result, bail, ensure};
+use indexmap::IndexSet;
+
+use self::causes::Edits;
+use self::comparison::Comparison;
+use self::dead_letters::DeadLetters;
+use self::forks::Direction;
+use self::report::{Report, SettingChange, Undecided};
+use self::side::{Side, on_both};
+use super::ignore::Ignore;
+use crate::input::messages::{self, STANDARD_INPUT};
+use crate::input::{Source, SourceArgs};
+use crate::routing::Publish;
+use crate::routing::search::{Budget, Graph};
+use crate::support::terminal::{self, quote};
+
+const EXAMPLES: &str = "\
+Examples:
+  leveret diff old.json new.json
+  leveret diff old.json new.json --messages sample.jsonl   Only your own traffic
+  curl -fsS --netrc http://localhost:15672/api/definitions | leveret diff git.json - --ignore '^reply\\.'
+
+Exits 0 if no message can be routed differently and no setting differs. Exits 1 on a difference, or if an exchange is
+left undecided.";
+
+const NOT_PROOF: &str = "This is evidence, not proof: a message that was not tried could still be routed differently.";
+
+/// Show messages that two topologies route differently, or prove that there are none
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The topology before the change: a definitions.json (`-` is standard input), a scenario .toml or a preset
+    #[arg(value_hint = clap::ValueHint::FilePath)]
+    old: String,
+    /// The topology after it
+    #[arg(value_hint = clap::ValueHint::FilePath)]
+    new: String,
+    /// Try only these publishes, which proves nothing about others; `-` is standard input
+    #[arg(long, value_name = "FILE")]
+    messages: Option<PathBuf>,
+    /// Compare this vhost alone; with --messages, the vhost of those that name none
+    #[arg(long, value_name = "NAME")]
+    vhost: Option<String>,
+    #[command(flatten)]
+    ignore: Ignore,
+    /// Seeds presets [default: 1]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Print every cause, message and queue, not only the first few
+    #[arg(long)]
+    all: bool,
+    /// Print JSON, with every change
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn execute(args: Args) -> Result<ExitCode> {
+    ensure!([&args.old, &args.new] != [STANDARD_INPUT; 2], "standard input can hold one of the topologies, not both");
+    let given = SourceArgs { source: None, messages: args.messages, vhost: args.vhost, seed: args.seed };
+    let [mut old, mut new] = on_both([&args.old, &args.new], |name| given.load_named(name))?;
+    if let Some(vhost) = &given.vhost
+        && let (Err(error), Err(_)) = (old.topology(), new.topology())
+    {
+        bail!("neither file has a vhost {}: {error}", quote(vhost));
+    }
+    let vhosts = vhosts(&old, &new, given.vhost.is_some());
+
+    let mut report = Report::default();
+    match &given.messages {
+        Some(path) => {
+            let messages = messages::read(path)?;
+            ensure!(!messages.is_empty(), "{} holds no messages", messages::label(path));
+            replay(&old, &mut new, &vhosts, &args.ignore, messages, &mut report)?;
+            report.note = report.changes.is_empty().then_some(NOT_PROOF);
+        }
+        None => {
+            broker::add_inlets([&mut old, &mut new]);
+            for vhost in &vhosts {
+                let versions = Versions::load(&old, &mut new, vhost.as_deref(), &args.ignore)?;
+                versions.prove(&Budget::for_bindings(versions.bindings()), &mut report)?;
+                versions.compare_settings(&mut report);
+            }
+            report.proven = report.undecided.is_empty();
+        }
+    }
+    if args.json {
+        terminal::print_json(&report)?
+    } else {
+        text::print(&report, args.all)?
+    }
+    Ok(if report.has_differences() || !report.undecided.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+/// Every vhost, unless one was `chosen`. `None` stands for the one that each file has.
+fn vhosts(old: &Source, new: &Source, chosen: bool) -> BTreeSet<Option<String>> {
+    let [old_names, new_names] = [old, new].map(|source| source.definitions.vhosts.keys());
+    if chosen {
+        return [Some(old.vhost.clone())].into();
+    }
+    if old_names.len() != 1 || new_names.len() != 1 {
+        return old_names.chain(new_names).cloned().map(Some).collect();
+    }
+    // They belong together whatever they are called: a per-vhost export has no name at all.
+    if old.vhost != new.vhost {
+        terminal::note(format_args!("comparing vhost {} with vhost {}", quote(&old.vhost), quote(&new.vhost)));
+    }
+    [None].into()
+}
+
+/// Tries the user's messages, and compares the settings of `vhosts`.
+fn replay(
+    old: &Source,
+    new: &mut Source,
+    vhosts: &BTreeSet<Option<String>>,
+    ignore: &Ignore,
+    messages: Vec<Publish>,
+    report: &mut Report,
+) -> Result<()> {
+    let mut by_vhost: BTreeMap<_, Vec<_>> = vhosts.iter().map(|vhost| (vhost.clone(), Vec::new())).collect();
+    for message in messages {
+        by_vhost.entry(message.vhost.clone()).or_default().push(message);
+    }
+    for (vhost, messages) in by_vhost {
+        let versions = Versions::load(old, new, vhost.as_deref(), ignore)?;
+        versions.replay(&messages, report)?;
+        if vhosts.contains(&vhost) {
+            versions.compare_settings(report);
+        }
+    }
+    Ok(())
+}
+
+/// One vhost before and after.
+struct Versions<'a> {
+    vhost: Option<&'a str>,
+    old: Side<'a>,
+    new: Side<'a>,
+    /// The hashes and plugins that pick differently.
+    rehashed: AHashSet<String>,
+}
+
+impl<'a> Versions<'a> {
+    fn load(old: &'a Source, new: &'a mut Source, vhost: Option<&'a str>, ignore: &'a Ignore) -> Result<Self> {
+        let before = old.definitions.vhosts.get(vhost.unwrap_or(&old.vhost));
+        let after = new.definitions.vhosts.get_mut(vhost.unwrap_or(&new.vhost));
+        let rehashed = before.zip(after).map(|(before, after)| hashes::align(before, after)).unwrap_or_default();
+        let [old, new] = on_both([old, new], |source| Side::of(source, vhost, ignore))?;
+        Ok(Self { vhost, old, new, rehashed })
+    }
+
+    fn bindings(&self) -> usize {
+        self.old.snapshot.binding_count() + self.new.snapshot.binding_count()
+    }
+
+    /// Lists the settings that differ, and counts the names that are left out.
+    fn compare_settings(&self, report: &mut Report) {
+        let (sides, ignore) = ([&self.old, &self.new], self.old.ignore);
+        let mut changes = settings::changes(&self.old.snapshot, &self.new.snapshot);
+        changes.extend(settings::of_undeclared_queues(sides));
+        changes.retain(|change| !ignore.matches(&change.name));
+        let changes = settings::of_vhost(sides).into_iter().chain(settings::of_idle_policies(sides)).chain(changes);
+        report.settings.extend(changes.map(|change| SettingChange { vhost: self.vhost.map(Into::into), ..change }));
+
+        let names = sides.into_iter().flat_map(|side| {
+            let topology = side.vhost().topology;
+            topology.exchanges.iter().map(|it| &it.name).chain(topology.queues.iter().map(|it| &it.name))
+        });
+        let ignored = names.filter(|name| ignore.matches(name) && !broker::is_inlet(name));
+        report.ignored += ignored.collect::<AHashSet<_>>().len();
+    }
+
+    fn prove(&self, budget: &Budget, report: &mut Report) -> Result<()> {
+        let [old, new] = on_both([(&self.old, false), (&self.new, true)], |(side, is_new)| {
+            Ok(Graph::edited(side.vhost(), |name| is_new && self.rehashed.contains(name)))
+        })?;
+        let directions = Direction::both(&old, &new, self.old.ignore);
+        let forks: Vec<_> = directions.into_iter().flat_map(Direction::forks).collect();
+
+        let mut comparison = Comparison::new(&self.old, &self.new);
+        let mut doubts = IndexSet::<_, RandomState>::from_iter(proof::decide(&forks, &mut comparison, budget));
+        if comparison.changes.is_empty() && self.old.exists() != self.new.exists() {
+            comparison.differs(&Publish::new("", ""));
+        }
+        let mut dead_letters = DeadLetters::new(&self.old, &self.new);
+        doubts.extend(dead_letters.search(directions, &forks, budget));
+
+        let undecided = |(exchange, reason)| Undecided { vhost: self.vhost.map(Into::into), exchange, reason };
+        report.undecided.extend(doubts.into_iter().map(undecided));
+        self.report(comparison, dead_letters, report)
+    }
+
+    fn replay(&self, messages: &[Publish], report: &mut Report) -> Result<()> {
+        let mut comparison = Comparison::new(&self.old, &self.new);
+        let mut dead_letters = DeadLetters::new(&self.old, &self.new);
+        for message in messages {
+            comparison.differs(message);
+            dead_letters.follow(message);
+        }
+        self.report(comparison, dead_letters, report)
+    }
+
+    fn report(&self, comparison: Comparison<'_>, dead_letters: DeadLetters<'_>, report: &mut Report) -> Result<()> {
+        let finish = |message: &mut Publish| {
+            message.vhost = self.vhost.map(String::from);
+            broker::hide_inlet(message);
+        };
+        report.messages_tried += comparison.tried;
+        for mut change in dead_letters.changes.into_values() {
+            finish(&mut change.message);
+            report.dead_letters.push(change);
+        }
+        if comparison.changes.is_empty() {
+            return Ok(());
+        }
+        let mut edits = Edits::between(&self.old, &self.new, &self.rehashed)?;
+        for mut change in comparison.changes {
+            change.causes = edits.behind(&change);
+            finish(&mut change.message);
+            report.changes.push(change);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,132 @@
+//! What `diff` finds, as `--json` prints it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use leveret::Value;
+use serde::{Serialize, Serializer};
+
+use crate::routing::{Publish, search};
+use crate::support::terminal::quote;
+
+#[derive(Default, Serialize)]
+pub(super) struct Report {
+    /// Every possible message is accounted for: if none is listed, none is routed differently.
+    pub(super) proven: bool,
+    pub(super) messages_tried: usize,
+    pub(super) changes: Vec<Change>,
+    pub(super) dead_letters: Vec<DeadLetterChange>,
+    pub(super) settings: Vec<SettingChange>,
+    pub(super) undecided: Vec<Undecided>,
+    /// How many names of exchanges and queues `--ignore` matches.
+    pub(super) ignored: usize,
+    /// What to make of an empty list that proves nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) note: Option<&'static str>,
+}
+
+impl Report {
+    pub(super) fn has_differences(&self) -> bool {
+        !(self.changes.is_empty() && self.dead_letters.is_empty() && self.settings.is_empty())
+    }
+}
+
+/// A message whose fate differs.
+#[derive(Serialize)]
+pub(super) struct Change {
+    pub(super) message: Publish,
+    pub(super) gained: Vec<Arc<str>>,
+    pub(super) lost: Vec<Arc<str>>,
+    /// Whether it reaches no queue any more.
+    #[serde(skip)]
+    pub(super) stranded: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) old_error: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) new_error: Option<&'static str>,
+    pub(super) causes: Vec<String>,
+}
+
+/// A message that gets to `queue` in both topologies, and to different queues once it dies there.
+#[derive(Serialize)]
+pub(super) struct DeadLetterChange {
+    pub(super) queue: Arc<str>,
+    pub(super) message: Publish,
+    pub(super) reason: &'static str,
+    pub(super) old: Vec<Arc<str>>,
+    pub(super) new: Vec<Arc<str>>,
+}
+
+/// One setting of an exchange, a queue or a vhost that both topologies have, or of a policy that is in force on nothing.
+#[derive(Serialize)]
+pub(super) struct SettingChange {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) vhost: Option<String>,
+    /// `exchange`, `queue`, `policy` or `vhost`.
+    pub(super) kind: &'static str,
+    pub(super) name: Arc<str>,
+    #[serde(flatten)]
+    pub(super) edit: SettingEdit,
+}
+
+impl SettingChange {
+    pub(super) fn new(kind: &'static str, name: Arc<str>, edit: SettingEdit) -> Self {
+        Self { vhost: None, kind, name, edit }
+    }
+}
+
+#[derive(PartialEq, Eq, Hash, Serialize)]
+pub(super) struct SettingEdit {
+    pub(super) setting: String,
+    pub(super) old: Option<Value<'static>>,
+    pub(super) new: Option<Value<'static>>,
+    pub(super) old_origin: Option<String>,
+    pub(super) new_origin: Option<String>,
+    /// It is part of the declaration, which a broker never changes.
+    pub(super) redeclare: bool,
+}
+
+/// An exchange where some message may be routed differently, or none.
+#[derive(PartialEq, Eq, Hash, Serialize)]
+pub(super) struct Undecided {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) vhost: Option<String>,
+    pub(super) exchange: Arc<str>,
+    pub(super) reason: Doubt,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Doubt {
+    Bound,
+    Hash,
+    Property,
+    /// The name of the plugin's exchange.
+    Plugin(String),
+    TooLarge,
+    DeadLetters,
+}
+
+impl From<search::Undecided> for Doubt {
+    fn from(_: search::Undecided) -> Self {
+        Self::Bound
+    }
+}
+
+impl fmt::Display for Doubt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bound => f.write_str("the search reached its bound"),
+            Self::Hash => f.write_str("it depends on what a hash picks, and no key that was tried shows a difference"),
+            Self::Property => f.write_str("it is edited, and hashes a message property, which no example can set"),
+            Self::Plugin(name) => write!(f, "it depends on the plugin behind {}, whose rules are unknown", quote(name)),
+            Self::TooLarge => f.write_str("the message that would show a difference is past the limits on size"),
+            Self::DeadLetters => f.write_str("it routes differently, but no dead letter was found that shows it"),
+        }
+    }
+}
+
+impl Serialize for Doubt {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}

@@ -1,0 +1,140 @@
+//! The parts that every page is made of.
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use crate::load_test::results::RunResult;
+use crate::support::provenance::Provenance;
+use crate::support::terminal::{clip, counted, escape};
+
+const STYLE: &str = include_str!("style.css");
+
+/// Where a name is cut, so that a page stays small whatever its names.
+pub const LONGEST_NAME: usize = 160;
+
+/// The headline, and whether it is good news.
+pub enum Verdict {
+    Good(String),
+    Doubtful(String),
+    Bad(String),
+}
+
+/// What a page is about.
+pub struct Subject<'a> {
+    pub kind: &'a str,
+    pub source: &'a str,
+    /// What the messages went through.
+    pub target: &'a str,
+    /// What its figures do not tell.
+    pub caveat: Option<&'a str>,
+    pub seed: u64,
+    pub provenance: &'a Provenance,
+}
+
+impl<'a> Subject<'a> {
+    pub fn of_run(kind: &'a str, run: &'a RunResult) -> Self {
+        const IN_PROCESS: &str =
+            "These are the rates of an in-process engine, with no network or disk. They do not predict a broker’s.";
+        let (target, caveat) =
+            if run.workers.is_some() { ("in-process engine", Some(IN_PROCESS)) } else { (&*run.target, None) };
+        Self { kind, source: &run.source, target, caveat, seed: run.seed, provenance: &run.provenance }
+    }
+}
+
+pub fn document(subject: &Subject, verdict: &Verdict, body: Markup) -> String {
+    let (tone, verdict) = match verdict {
+        Verdict::Good(text) => ("good", text),
+        Verdict::Doubtful(text) => ("warning", text),
+        Verdict::Bad(text) => ("error", text),
+    };
+    let (source, origin) = (clip(subject.source, LONGEST_NAME), subject.provenance);
+    let machine = &origin.machine;
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                title { (source) " · Leveret " (subject.kind) }
+                style { (PreEscaped(STYLE)) }
+            }
+            body {
+                header {
+                    div {
+                        p.eyebrow { "Leveret " (subject.kind) " · " (escape(subject.target)) }
+                        h1 { (source) }
+                    }
+                    p.verdict.(tone) { (verdict) }
+                }
+                main { (body) }
+                footer {
+                    @if let Some(caveat) = subject.caveat { p { (caveat) } }
+                    p { code { (escape(&origin.command.join(" "))) } }
+                    p {
+                        "Leveret " (origin.leveret_version) " · seed " (subject.seed) " · " (machine.cpu) " · "
+                        (counted(machine.cores, "core")) " · " (machine.os) " " (machine.arch)
+                    }
+                }
+            }
+        }
+    };
+    page.into_string()
+}
+
+/// What to know before trusting the figures.
+pub fn notices<'a>(failures: impl IntoIterator<Item = &'a String>, warnings: &[String]) -> Markup {
+    html! {
+        @for failure in failures { p.notice.error { (escape(failure)) } }
+        @for warning in warnings { p.notice.warning { (escape(warning)) } }
+    }
+}
+
+/// A headline figure.
+pub fn tile(label: &str, figure: &str, detail: &str) -> Markup {
+    html! { div.tile { dt { (label) } dd.figure { (figure) } dd.detail { (detail) } } }
+}
+
+/// A user's name or key, with any character that would not show spelt out.
+pub fn name(text: &str) -> Markup {
+    html! { @if text.is_empty() { span.faint { "(empty)" } } @else { code { (clip(text, LONGEST_NAME)) } } }
+}
+
+pub fn exchange_name(text: &str) -> Markup {
+    html! { @if text.is_empty() { span.faint { "(default)" } } @else { (name(text)) } }
+}
+
+/// A titled table, or nothing if it has no rows. Columns from `first_number` on are set as figures.
+pub fn table<const N: usize>(
+    title: &str,
+    headings: [&str; N],
+    first_number: usize,
+    rows: impl IntoIterator<Item = [Markup; N]>,
+) -> Markup {
+    let mut rows = rows.into_iter().peekable();
+    html! {
+        @if rows.peek().is_some() {
+            section.card {
+                h2 { (title) }
+                div.scroll {
+                    table {
+                        thead { tr {
+                            @for (column, heading) in headings.iter().enumerate() {
+                                th.number[column >= first_number] { (heading) }
+                            }
+                        } }
+                        tbody { @for row in rows { tr {
+                            @for (column, cell) in row.iter().enumerate() {
+                                td.number[column >= first_number] { (cell) }
+                            }
+                        } } }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Plain text as a table's cell.
+pub fn cell(text: impl AsRef<str>) -> Markup {
+    html! { (text.as_ref()) }
+}

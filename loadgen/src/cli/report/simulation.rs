@@ -1,0 +1,78 @@
+//! The page for a simulation.
+
+use anyhow::Result;
+use maud::{Markup, html};
+
+use super::page::{self, Subject, Verdict, cell, table, tile};
+use super::{queues, topology};
+use crate::load_test::plan::Plan;
+use crate::load_test::results::per_queue::{QueueFigures, Reading};
+use crate::load_test::simulate::{CAVEAT, Outcome, Simulation};
+use crate::support::terminal::{clip, counted, thousands};
+use crate::support::units::{seconds, short};
+
+const PHASES_SHOWN: usize = 24;
+
+pub fn simulation_page(plan: &Plan, outcome: &Outcome) -> Result<String> {
+    let result = &outcome.result;
+    let body = html! {
+        (page::notices(&result.failures, &result.warnings))
+        (tiles(result))
+        (queues::sections(&result.per_queue))
+        (topology::sections(plan, &outcome.times_sent)?)
+        div.tables { (accounts(result)) (phases(result)) }
+    };
+    let Simulation { source, seed, provenance, .. } = result;
+    let subject =
+        Subject { kind: "simulation", source, target: "simulated time", caveat: Some(CAVEAT), seed: *seed, provenance };
+    Ok(page::document(&subject, &verdict(result), body))
+}
+
+fn verdict(result: &Simulation) -> Verdict {
+    let short_of_consumers = result.per_queue.values().filter(|queue| queue.is_short_of_consumers()).count();
+    match queues::verdict(&result.per_queue, result.dropped) {
+        _ if result.endless_loop.is_some() => Verdict::Bad("A loop never rests".into()),
+        _ if result.partial => Verdict::Doubtful("Ended early".into()),
+        _ if !result.failures.is_empty() => Verdict::Bad("A limit was missed".into()),
+        _ if result.expected == 0 => Verdict::Doubtful("Nothing was routed".into()),
+        Some(trouble) => trouble,
+        None if short_of_consumers > 0 => {
+            Verdict::Doubtful(format!("{} short of consumers", counted(short_of_consumers, "queue")))
+        }
+        None => Verdict::Good("Every queue keeps up".into()),
+    }
+}
+
+fn tiles(result: &Simulation) -> Markup {
+    let worst = |label, figure: fn(&QueueFigures) -> f64, format: fn(f64) -> String| {
+        let served =
+            result.per_queue.iter().filter(|(_, it)| matches!(it.reading, Reading::Consumed | Reading::Stalled));
+        match served.max_by(|a, b| figure(a.1).total_cmp(&figure(b.1))).filter(|(_, queue)| figure(queue) > 0.0) {
+            Some((name, queue)) => tile(label, &format(figure(queue)), &clip(name, 40)),
+            None => tile(label, "0", "in any queue with consumers"),
+        }
+    };
+    let ending = if result.partial { "Stopped after" } else { "At rest after" };
+    html! {
+        dl.tiles {
+            (tile("Messages", &short(result.published as f64), &format!("in {}", seconds(result.publishing_seconds))))
+            (worst("Deepest backlog", |queue| queue.peak_depth as f64, short))
+            (worst("Longest wait", |queue| queue.longest_wait_seconds, seconds))
+            (worst("Longest drain", |queue| queue.drain_seconds.unwrap_or(0.0), seconds))
+            (tile("Dropped", &short(result.dropped as f64), "copies, gone for good"))
+            (tile(ending, &seconds(result.seconds), "from the first message"))
+        }
+    }
+}
+
+fn accounts(result: &Simulation) -> Markup {
+    let flows = [("expected", result.expected), ("dead-lettered on the way", result.dead_lettered)];
+    let rows = flows.into_iter().chain(result.fates()).map(|(fate, copies)| [cell(fate), cell(thousands(copies))]);
+    table("Accounting", ["Fate", "Copies"], 1, rows)
+}
+
+fn phases(result: &Simulation) -> Markup {
+    let rows = (1..).zip(&result.phases).take(PHASES_SHOWN);
+    let rows = rows.map(|(number, phase)| [thousands(number), short(phase.rate), seconds(phase.seconds)].map(cell));
+    table("Phases", ["Phase", "Messages a second", "For"], 1, rows)
+}

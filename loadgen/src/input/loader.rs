@@ -1,0 +1,262 @@
+//! Loads the `SOURCE` argument, which is a definitions file, a scenario or a preset, and picks the traffic for it.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use leveret::Topology;
+use leveret::definitions::{Definitions, MAX_FILE_BYTES, WarningRule};
+
+use super::messages;
+use super::presets::{self, Messages, Preset};
+use super::scenario::{Scenario, ScenarioFile};
+use super::traffic::{self, Purpose, Traffic};
+use crate::routing::Publish;
+use crate::support::suggest;
+use crate::support::terminal::{self, quote};
+
+const DEFAULT_SEED: u64 = 1;
+const ROOT_VHOST: &str = "/";
+
+/// The arguments that name a topology and its traffic.
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct SourceArgs {
+    /// A RabbitMQ definitions.json (`-` is standard input), a scenario .toml, or a preset (`leveret presets` lists them)
+    #[arg(value_name = "SOURCE", value_hint = clap::ValueHint::FilePath)]
+    pub source: Option<String>,
+
+    /// Publishes to replay, one JSON object a line; `-` is standard input
+    #[arg(long, value_name = "FILE")]
+    pub messages: Option<PathBuf>,
+
+    /// The vhost of messages that name none [default: the only vhost that has queues, else /]
+    #[arg(long, value_name = "NAME")]
+    pub vhost: Option<String>,
+
+    /// Seeds made-up traffic and presets [default: 1]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+}
+
+impl SourceArgs {
+    /// The paths that these arguments name, if they are files.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.source.as_deref().map(Path::new).into_iter().chain(self.messages.as_deref())
+    }
+
+    /// Loads `SOURCE`, or the default preset if there is none.
+    pub fn load(&self) -> Result<Source> {
+        self.load_named(self.source.as_deref().unwrap_or(presets::DEFAULT))
+    }
+
+    /// Loads `name` in place of `SOURCE`. Warnings about the file go to standard error.
+    pub fn load_named(&self, name: &str) -> Result<Source> {
+        // Naming it in the error, as a missing file, would show its password.
+        ensure!(!name.contains("://"), "SOURCE is a file or a preset; a broker's URI goes after --uri");
+        let source = match name {
+            messages::STANDARD_INPUT => self.load_file(&self.read_standard_input()?)?,
+            _ if is_scenario(name) => self.load_scenario(name)?,
+            _ => self.load_topology(name, Path::new(""))?,
+        };
+        // A run on the engine says for itself which settings it ignores, and nothing else depends on them.
+        for warning in source.definitions.warnings.iter().filter(|it| it.rule != WarningRule::IgnoredSetting) {
+            terminal::warn(warning);
+        }
+        Ok(source)
+    }
+
+    /// Reads `SOURCE` if it is a definitions file, for a caller that needs its bytes as well: a pipe has them only once.
+    pub fn read_file(&self) -> Result<Option<DefinitionsFile>> {
+        let is_readable = |name| std::fs::metadata(name).is_ok_and(|it| !it.is_dir() && it.len() <= MAX_FILE_BYTES);
+        match self.source.as_deref() {
+            Some(messages::STANDARD_INPUT) => self.read_standard_input().map(Some),
+            Some(name) if is_readable(name) && !is_scenario(name) => {
+                DefinitionsFile::read(name, File::open(name)).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Loads `file` in place of `SOURCE`, and leaves its warnings to the caller.
+    pub fn load_file(&self, file: &DefinitionsFile) -> Result<Source> {
+        let definitions = Definitions::from_slice(&file.bytes).with_context(|| file.name.clone())?;
+        Ok(self.apply_to(Source::from_definitions(&file.name, definitions, self.seed.unwrap_or(DEFAULT_SEED))))
+    }
+
+    fn read_standard_input(&self) -> Result<DefinitionsFile> {
+        let is_taken = self.messages.as_deref() == Some(Path::new(messages::STANDARD_INPUT));
+        ensure!(!is_taken, "standard input can hold the definitions or the messages, not both");
+        DefinitionsFile::read("standard input", Ok(io::stdin().lock()))
+    }
+
+    fn load_scenario(&self, name: &str) -> Result<Source> {
+        let file = ScenarioFile::read(Path::new(name))?;
+        let merged = Self {
+            source: None,
+            messages: self.messages.clone().or_else(|| file.messages()),
+            vhost: self.vhost.clone().or_else(|| file.vhost()),
+            seed: self.seed.or(file.seed()),
+        };
+        let mut source = merged.load_topology(file.topology(), file.folder()).with_context(|| name.to_owned())?;
+        name.clone_into(&mut source.name);
+        source.follow(file)?;
+        Ok(source)
+    }
+
+    /// Loads a definitions file, relative to `folder`, or failing that a preset.
+    fn load_topology(&self, name: &str, folder: &Path) -> Result<Source> {
+        let (path, seed) = (folder.join(name), self.seed.unwrap_or(DEFAULT_SEED));
+        let source = match Preset::named(name) {
+            Some(preset) if !path.exists() || path.is_dir() => Source::from_preset(preset, seed),
+            _ if path.is_dir() => bail!("{} is a folder; name the definitions.json or scenario in it", path.display()),
+            _ if path.try_exists().is_ok_and(|exists| !exists) => {
+                let hint = suggest::hint(name, Preset::all().iter().map(|preset| preset.name));
+                let advice = if hint.is_empty() { "; `leveret presets` lists the presets" } else { &hint };
+                bail!("{} is neither a file nor a preset{advice}", quote(&path.to_string_lossy()))
+            }
+            _ => Source::from_definitions(name, Definitions::read(&path)?, seed),
+        };
+        Ok(self.apply_to(source))
+    }
+
+    fn apply_to(&self, mut source: Source) -> Source {
+        source.messages.clone_from(&self.messages);
+        if let Some(vhost) = &self.vhost {
+            source.vhost.clone_from(vhost);
+        }
+        source
+    }
+}
+
+/// A broker's export has `/` whether or not anyone uses it.
+fn default_vhost(definitions: &Definitions) -> &str {
+    let is_alone = definitions.vhosts.len() == 1;
+    let mut in_use = definitions.vhosts.iter().filter(|(_, topology)| is_alone || !topology.queues.is_empty());
+    match (in_use.next(), in_use.next()) {
+        (Some((only, _)), None) => only,
+        _ => ROOT_VHOST,
+    }
+}
+
+fn is_scenario(name: &str) -> bool {
+    Path::new(name).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+}
+
+/// A definitions file as it is written.
+pub struct DefinitionsFile {
+    name: String,
+    pub bytes: Vec<u8>,
+}
+
+impl DefinitionsFile {
+    /// A byte past the limit is enough for loading to refuse it.
+    fn read(name: &str, reader: io::Result<impl Read>) -> Result<Self> {
+        let mut bytes = Vec::new();
+        reader.and_then(|reader| reader.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)).context(name.to_owned())?;
+        Ok(Self { name: name.to_owned(), bytes })
+    }
+}
+
+/// A loaded topology, and what is known about its traffic.
+pub struct Source {
+    /// The path or preset, as the user gave it.
+    pub name: String,
+    /// With the scenario's queue limits applied.
+    pub definitions: Definitions,
+    pub scenario: Option<Scenario>,
+    pub preset: Option<Preset>,
+    /// A file to replay, in place of any other traffic.
+    pub messages: Option<PathBuf>,
+    /// The vhost of messages that name none. The definitions may not have it.
+    pub vhost: String,
+    pub seed: u64,
+    preset_messages: Option<Messages>,
+}
+
+impl Source {
+    pub fn from_definitions(name: &str, definitions: Definitions, seed: u64) -> Self {
+        let vhost = default_vhost(&definitions).to_owned();
+        let name = name.to_owned();
+        Self { name, definitions, scenario: None, preset: None, messages: None, vhost, seed, preset_messages: None }
+    }
+
+    pub fn from_preset(preset: Preset, seed: u64) -> Self {
+        let (topology, messages) = preset.generate(seed);
+        let plain = Self::from_definitions(preset.name, topology.into(), seed);
+        Self { preset: Some(preset), preset_messages: Some(messages), ..plain }
+    }
+
+    /// The same preset with about `size` bindings.
+    pub fn resized(&self, size: usize) -> Result<Self> {
+        let preset = self.preset.with_context(|| format!("only a preset can be resized, and {} is none", self.name))?;
+        let mut resized = Self::from_preset(preset.resized(size)?, self.seed);
+        resized.name.clone_from(&self.name);
+        resized.messages.clone_from(&self.messages);
+        if let Some(scenario) = &self.scenario {
+            resized.follow(scenario.file().clone())?;
+        }
+        Ok(resized)
+    }
+
+    fn follow(&mut self, file: ScenarioFile) -> Result<()> {
+        let Some(topology) = self.definitions.vhosts.get_mut(&self.vhost) else { return Err(self.missing_vhost()) };
+        self.scenario = Some(file.apply_to(topology)?);
+        Ok(())
+    }
+
+    /// The topology of [`vhost`](Self::vhost).
+    pub fn topology(&self) -> Result<&Topology> {
+        self.definitions.vhosts.get(&self.vhost).ok_or_else(|| self.missing_vhost())
+    }
+
+    fn missing_vhost(&self) -> anyhow::Error {
+        const LISTED: usize = 10;
+        let vhosts = &self.definitions.vhosts;
+        let mut known: Vec<_> = vhosts.keys().take(LISTED).map(|name| quote(name).to_string()).collect();
+        known.extend((vhosts.len() > LISTED).then(|| "…".to_owned()));
+        anyhow!("{} has no vhost {}; choose one with --vhost: {}", self.name, quote(&self.vhost), known.join(", "))
+    }
+
+    fn streams(&self) -> Option<&Scenario> {
+        self.scenario.as_ref().filter(|scenario| scenario.has_streams())
+    }
+
+    /// The messages that the user described, in a file or as a scenario's streams.
+    pub fn given_messages(&self) -> Result<Option<Vec<Publish>>> {
+        match (&self.messages, self.streams()) {
+            (Some(path), _) => messages::read(path).map(Some),
+            (None, Some(scenario)) => scenario.messages(self.seed).map(|message| Ok(Some(message?.0))).collect(),
+            (None, None) => Ok(None),
+        }
+    }
+
+    /// The cycle to publish: the messages file, else the scenario's streams, else the preset's own messages, else
+    /// messages made from the bindings. It is never empty.
+    pub fn traffic(&self, purpose: Purpose) -> Result<Traffic> {
+        let mut traffic = traffic::Builder::new(&self.vhost);
+        if let Some(path) = &self.messages {
+            messages::for_each(path, |publish, payload_size| traffic.push_sized(&publish, payload_size))?;
+            ensure!(!traffic.is_empty(), "{} holds no messages", messages::label(path));
+        } else if let Some(scenario) = self.streams() {
+            for message in scenario.messages(self.seed) {
+                let (publish, payload_size) = message?;
+                traffic.push_sized(&publish, payload_size)?;
+            }
+        } else if let Some(messages) = &self.preset_messages {
+            self.topology()?;
+            messages.iter().take(traffic::DEFAULT_CYCLE).try_for_each(|publish| traffic.push(&publish))?;
+        } else {
+            let made = traffic::from_bindings(self.topology()?, self.seed, purpose);
+            made.into_iter().try_for_each(|publish| traffic.push(&publish))?;
+            ensure!(!traffic.is_empty(), "{}", self.nothing_to_publish());
+        }
+        Ok(traffic.finish())
+    }
+
+    fn nothing_to_publish(&self) -> String {
+        let busy = self.definitions.vhosts.iter().find(|(_, topology)| !topology.queues.is_empty());
+        let advice = busy.map(|(vhost, _)| format!("; try --vhost {}", quote(vhost))).unwrap_or_default();
+        format!("{}: vhost {} has no queue or binding to make traffic for{advice}", self.name, quote(&self.vhost))
+    }
+}

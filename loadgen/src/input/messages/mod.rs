@@ -1,0 +1,258 @@
+//! Reads messages files, for `--messages`.
+//!
+//! A file holds one message a line as JSON, or a sample that RabbitMQ recorded. Each message becomes a [`Publish`]. For
+//! a recorded one, `capture` recovers the original keys and headers from the record.
+
+mod capture;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use leveret::{Headers, Value, definitions};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::routing::Publish;
+use crate::support::suggest;
+use crate::support::terminal::{self, quote};
+
+pub const STANDARD_INPUT: &str = "-";
+/// RabbitMQ's own default limit on a message. A larger payload in a sample is taken to have this size.
+pub const MAX_PAYLOAD_BYTES: usize = 16 << 20;
+const FIELDS: [&str; 4] = ["exchange", "routing_key", "headers", "vhost"];
+
+/// A publish as people write it, or as RabbitMQ records it.
+#[derive(Deserialize)]
+#[serde(expecting = r#"a message such as {"exchange": "orders", "routing_key": "order.created"}"#)]
+struct Line {
+    vhost: Option<String>,
+    exchange: Option<String>,
+    routing_key: Option<String>,
+    headers: Option<Headers>,
+    /// AMQP's properties, among them the headers.
+    properties: Option<Value<'static>>,
+    /// In the tracing log: the routing key, and then those in `CC` and `BCC`.
+    routing_keys: Option<Vec<String>>,
+    /// In the tracing log: `published` or `received`.
+    r#type: Option<Value<'static>>,
+    payload: Option<Value<'static>>,
+    payload_bytes: Option<Value<'static>>,
+    #[serde(flatten)]
+    others: BTreeMap<String, IgnoredAny>,
+}
+
+impl Line {
+    /// Whether RabbitMQ wrote it, in which case its other fields are no slips.
+    fn is_recorded(&self) -> bool {
+        self.routing_keys.is_some() || self.payload_bytes.is_some()
+    }
+
+    fn payload_size(&self) -> Result<Option<u32>> {
+        let bytes = match (&self.payload_bytes, &self.payload) {
+            (Some(Value::Int(bytes)), _) => *bytes as f64,
+            (Some(Value::Float(bytes)), _) => *bytes,
+            (Some(other), _) => other.as_str().and_then(|text| text.trim().parse().ok()).unwrap_or(f64::NAN),
+            // The tracing log has the payload itself, in base64.
+            (None, Some(Value::Str(text))) if self.is_recorded() => (text.trim_end_matches('=').len() * 3 / 4) as f64,
+            (None, _) => return Ok(None),
+        };
+        ensure!(bytes >= 0.0 && bytes.fract() == 0.0, r#""payload_bytes" must be a whole number of bytes"#);
+        Ok(Some(bytes.min(MAX_PAYLOAD_BYTES as f64) as u32))
+    }
+
+    /// Other fields are noted in `ignored`, unless one looks like a slip for a field that is missing.
+    fn check_other_fields(&self, ignored: &mut Vec<String>) -> Result<()> {
+        const REPORTED: usize = 5;
+        let given = [self.exchange.is_some(), self.routing_key.is_some(), self.headers.is_some(), self.vhost.is_some()];
+        let is_definitions =
+            self.exchange.is_none() && ["exchanges", "bindings"].iter().any(|&name| self.others.contains_key(name));
+        ensure!(!is_definitions, "this looks like a definitions file; give it as SOURCE");
+        let unread = [("type", &self.r#type), ("payload", &self.payload)].into_iter().filter(|(_, it)| it.is_some());
+        for name in self.others.keys().map(String::as_str).chain(unread.map(|(name, _)| name)) {
+            let missing = FIELDS.into_iter().zip(given).filter(|&(_, given)| !given).map(|(field, _)| field);
+            let alias = (name == "key" && self.routing_key.is_none()).then_some("routing_key");
+            if let Some(meant) = alias.or_else(|| suggest::closest(name, missing)) {
+                bail!("unknown field {}; did you mean {}?", quote(name), quote(meant));
+            }
+            if ignored.len() < REPORTED && !ignored.iter().any(|known| known == name) {
+                ignored.push(name.to_owned());
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` for the record of a delivery.
+    fn into_publish(self, ignored: &mut Vec<String>) -> Result<Option<Publish>> {
+        if !self.is_recorded() {
+            self.check_other_fields(ignored)?;
+        } else if self.r#type == Some("received".into()) {
+            return Ok(None);
+        }
+        let plain = Publish {
+            vhost: self.vhost,
+            exchange: self.exchange.context(r#"the message has no "exchange" (the default exchange is "")"#)?,
+            routing_key: self.routing_key.unwrap_or_default(),
+            headers: self.headers.unwrap_or_default(),
+        };
+        let publish = capture::complete(plain, self.routing_keys.as_deref(), self.properties.as_ref())?;
+        publish.as_ref().map_or(Ok(()), Publish::check_limits)?;
+        Ok(publish)
+    }
+}
+
+/// How to name the messages file at `path` to the user.
+pub fn label(path: &Path) -> String {
+    if path == STANDARD_INPUT { "standard input".to_owned() } else { path.display().to_string() }
+}
+
+/// Reads the file at `path`, or standard input for `-`.
+pub fn read(path: &Path) -> Result<Vec<Publish>> {
+    let mut publishes = Vec::new();
+    for_each(path, |publish, _| {
+        publishes.push(publish);
+        Ok(())
+    })?;
+    if publishes.is_empty() {
+        terminal::warn(format_args!("{} holds no messages", label(path)));
+    }
+    Ok(publishes)
+}
+
+/// As [`read`], without holding all the messages at once, and with the size of each payload that was recorded.
+pub fn for_each(path: &Path, take: impl FnMut(Publish, Option<u32>) -> Result<()>) -> Result<()> {
+    let text = if path == STANDARD_INPUT {
+        definitions::read_text(io::stdin().lock())
+    } else {
+        File::open(path).and_then(definitions::read_text)
+    };
+    let text = text.with_context(|| format!("cannot read {}", label(path)))?;
+    let ignored = parse(&text, take).with_context(|| label(path))?;
+    if !ignored.is_empty() {
+        let names: Vec<_> = ignored.iter().map(|name| quote(name).to_string()).collect();
+        terminal::warn(format_args!(
+            "{}: ignoring {}; only {} are read",
+            label(path),
+            names.join(", "),
+            FIELDS.join(", ")
+        ));
+    }
+    Ok(())
+}
+
+/// Hands each message in `text` to `take`, and returns the first few fields that were ignored.
+/// Objects spread over several lines, and JSON arrays of them, are read alike.
+pub fn parse(text: &str, mut take: impl FnMut(Publish, Option<u32>) -> Result<()>) -> Result<Vec<String>> {
+    let line_of = |rest: &str| text[..text.len() - rest.len()].matches('\n').count() + 1;
+    let mut ignored = Vec::new();
+    let mut rest = skip_filler(text);
+    ensure!(!rest.starts_with("========"), "this is a tracing log in the Text format; trace again in the JSON format");
+    let (mut in_array, mut count) = (false, 0);
+    loop {
+        rest = skip_filler(rest);
+        if let Some(after) = rest.strip_prefix(if in_array { ']' } else { '[' }) {
+            (rest, in_array) = (after, !in_array);
+            continue;
+        }
+        let mut objects = serde_json::Deserializer::from_str(rest).into_iter::<Line>();
+        let Some(line) = objects.next() else { break };
+        let line = line.map_err(|error| locate(&error, line_of(rest)))?;
+        count += 1;
+        let mut hand_over = |line: Line| {
+            let size = line.payload_size()?;
+            line.into_publish(&mut ignored)?.map_or(Ok(()), |publish| take(publish, size))
+        };
+        // The management API writes a whole array on one line.
+        hand_over(line).with_context(|| match in_array {
+            true => format!("line {}, message {count}", line_of(rest)),
+            false => format!("line {}", line_of(rest)),
+        })?;
+        rest = &rest[objects.byte_offset()..];
+    }
+    ensure!(!in_array, "line {}: the file ends before the array's closing ]", line_of(rest));
+    Ok(ignored)
+}
+
+/// Skips what may stand between messages: space, commas, comment lines and Markdown fences.
+fn skip_filler(mut text: &str) -> &str {
+    loop {
+        text = text.trim_start_matches(|c: char| c.is_whitespace() || matches!(c, ',' | '\u{feff}'));
+        if !["#", "//", "```"].iter().any(|mark| text.starts_with(mark)) {
+            return text;
+        }
+        text = text.trim_start_matches(|c| !matches!(c, '\n' | '\r'));
+    }
+}
+
+/// Restates an error in the message that starts on `first_line`, as its own position counts from there.
+fn locate(error: &serde_json::Error, first_line: usize) -> anyhow::Error {
+    let text = error.to_string();
+    let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
+    let is_no_value = cause == "expected value";
+    let cause = if is_no_value {
+        "not valid JSON: expected a value; strings take double quotes, and numbers are finite"
+    } else {
+        cause
+    };
+    match error.line() {
+        _ if is_no_value && error.column() == 1 && error.line() == 1 => {
+            anyhow!("line {first_line}: expected a message, as a JSON object")
+        }
+        _ if error.is_eof() => anyhow!("line {first_line}: the file ends in the middle of this message"),
+        0 | 1 => anyhow!("line {first_line}, column {}: {cause}", error.column()),
+        line => anyhow!("line {first_line}: {cause} (on line {})", first_line + line - 1),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use leveret::limits::MAX_KEY_BYTES;
+
+    use super::*;
+
+    fn parsed(text: &str) -> Result<Vec<Publish>, String> {
+        let mut publishes = Vec::new();
+        let outcome = parse(text, |publish, _| {
+            publishes.push(publish);
+            Ok(())
+        });
+        outcome.map(|_| publishes).map_err(|error| format!("{error:#}"))
+    }
+
+    #[test]
+    fn every_layout_gives_the_same_messages() {
+        let expected = vec![Publish::new("a", "k").headers([("n", 1)]), Publish::new("", "")];
+        let lines: Vec<_> = expected.iter().map(|publish| serde_json::to_string(publish).unwrap()).collect();
+        assert_eq!(lines[1], r#"{"exchange":"","routing_key":""}"#);
+        for text in [
+            lines.join("\n"),
+            format!("```json\n# first\n{} // second\n{}\n```", lines[0], lines[1]),
+            format!("\r\n{}\r\n\r\n", lines.join(" \r\n")),
+            serde_json::to_string_pretty(&expected).unwrap(),
+            format!("{}\n{}", lines[0], r#"{"exchange": "", "headers": null, "payload": [1]}"#),
+        ] {
+            assert_eq!(parsed(&text).as_ref(), Ok(&expected), "{text}");
+        }
+    }
+
+    #[test]
+    fn errors_name_the_line_and_the_cause() {
+        let long_key = format!(r#"{{"exchange": "a", "routing_key": "{}"}}"#, "k".repeat(MAX_KEY_BYTES + 1));
+        for (line, cause) in [
+            (r#"{"exchange": "a", "routingKey": "k"}"#, r#"did you mean "routing_key"?"#),
+            (r#"{"routing_key": "k"}"#, r#"no "exchange""#),
+            (r#"{"exchange": 5}"#, "column 14: invalid type: integer `5`, expected a string"),
+            (r#"{"exchange": "a""#, "ends in the middle"),
+            ("{\"exchange\": \"a\"\n{}", "(on line 4)"),
+            (r#"{"exchanges": []}"#, "a definitions file"),
+            ("exchange,key", "as a JSON object"),
+            ("7", "expected a message such as"),
+            (&long_key, "the limit is 4096"),
+        ] {
+            let error = parsed(&format!("{{\"exchange\": \"a\"}}\n\n{line}")).unwrap_err();
+            assert!(error.starts_with("line 3") && error.contains(cause), "{error}");
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! Connects to a broker, and sends it requests that wait for a bounded time.
+//!
+//! `args` holds the flags, `address` parses the URIs, and `tls` reads the certificates. `link` opens connections with
+//! them, and `lanes` sends many requests at once over one connection. `wire` converts Leveret's values to the AMQP
+//! client's types.
+
+mod address;
+pub mod args;
+pub mod lanes;
+pub mod link;
+mod tls;
+pub mod wire;

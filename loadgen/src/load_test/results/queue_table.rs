@@ -1,0 +1,100 @@
+//! The queues' figures as a table, for a terminal and for a page alike.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::history::Curve;
+use super::per_queue::{PerQueue, QueueFigures, Reading, notable};
+use crate::support::terminal::{Palette, Tone, clip, counted, thousands};
+use crate::support::units::seconds;
+
+pub const HEADINGS: [&str; 9] =
+    ["Consumers", "Needed", "Received", "Dead-lettered", "Dropped", "Left", "Peak depth", "Longest wait", "Drain"];
+
+const NAME_WIDTH: usize = 32;
+const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+const CURVE_WIDTH: usize = 48;
+
+/// One for each of the [`HEADINGS`].
+pub fn cells(queue: &QueueFigures) -> [String; 9] {
+    let consumers = match queue.reading {
+        Reading::Consumed | Reading::Unread => thousands(queue.consumers as u64),
+        Reading::Stalled => "stalled".into(),
+        Reading::DelayQueue => "0 (delay)".into(),
+    };
+    [
+        consumers,
+        queue.consumers_needed.map_or("-".into(), thousands),
+        thousands(queue.received),
+        thousands(queue.dead_lettered),
+        thousands(queue.dropped),
+        thousands(queue.depth),
+        thousands(queue.peak_depth),
+        seconds(queue.longest_wait_seconds),
+        queue.drain_seconds.map_or("never".into(), seconds),
+    ]
+}
+
+/// The first `rows` of the notable queues. It prints nothing if there are none.
+pub struct QueueTable<'a> {
+    pub queues: &'a PerQueue,
+    pub rows: usize,
+    pub palette: Palette,
+}
+
+impl Display for QueueTable<'_> {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let notable = notable(self.queues);
+        let rows: Vec<_> =
+            notable.iter().take(self.rows).map(|&(name, it)| (clip(name, NAME_WIDTH), cells(it))).collect();
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let heading = ("Queue".to_owned(), HEADINGS.map(String::from));
+        let all = || std::iter::once(&heading).chain(&rows);
+        let name_width = all().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
+        let width = |column: usize| all().map(|(_, cells)| cells[column].chars().count()).max().unwrap_or(0);
+        let line = |(name, cells): &(String, [String; 9])| {
+            let cells = cells.iter().enumerate().map(|(column, cell)| format!("  {cell:>0$}", width(column)));
+            format!("  {name:<name_width$}{}", cells.collect::<String>())
+        };
+        writeln!(f, "\n{}", self.palette.paint(Tone::Faint, line(&heading)))?;
+        rows.iter().try_for_each(|row| writeln!(f, "{}", line(row)))?;
+        match notable.len() - rows.len() {
+            0 => Ok(()),
+            more => writeln!(f, "  and {}: see --json", counted(more, "more queue")),
+        }
+    }
+}
+
+/// A line of bars for each of the first `rows` notable queues that backed up.
+pub struct DepthLines<'a> {
+    pub queues: &'a PerQueue,
+    pub rows: usize,
+}
+
+impl Display for DepthLines<'_> {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let curves = notable(self.queues).into_iter().take(self.rows);
+        let curves: Vec<_> = curves
+            .filter_map(|(name, queue)| Some((clip(name, NAME_WIDTH), queue.depth_over_time.as_ref()?)))
+            .collect();
+        let Some(width) = curves.iter().map(|(name, _)| name.chars().count()).max() else { return Ok(()) };
+        writeln!(f, "\n  Depth over time")?;
+        for (name, curve) in curves {
+            let length = seconds(curve.step_seconds * curve.depths.len() as f64);
+            let peak = thousands(curve.depths.iter().copied().max().unwrap_or(0));
+            writeln!(f, "  {name:<width$}  {}  up to {peak}, over {length}", bars(curve))?;
+        }
+        Ok(())
+    }
+}
+
+fn bars(Curve { depths, .. }: &Curve) -> String {
+    let peak = depths.iter().copied().max().unwrap_or(0).max(1);
+    let bar = |column: usize| {
+        let steps = column * depths.len() / CURVE_WIDTH..((column + 1) * depths.len()).div_ceil(CURVE_WIDTH);
+        let depth = depths[steps].iter().copied().max().unwrap_or(0);
+        BARS[(depth * (BARS.len() as u64 - 1)).div_ceil(peak) as usize]
+    };
+    (0..CURVE_WIDTH).map(bar).collect()
+}

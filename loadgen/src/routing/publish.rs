@@ -1,0 +1,40 @@
+//! One message, without its payload.
+
+use anyhow::{Result, ensure};
+use leveret::limits::{MAX_HEADERS, MAX_KEY_BYTES, MAX_NAME_BYTES};
+use leveret::{Header, Headers};
+use serde::{Deserialize, Serialize};
+
+/// All of a message that routing looks at. It serializes as a line of a messages file.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Publish {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vhost: Option<String>,
+    pub exchange: String,
+    pub routing_key: String,
+    #[serde(default, skip_serializing_if = "<[Header]>::is_empty")]
+    pub headers: Headers,
+}
+
+impl Publish {
+    pub fn new(exchange: impl Into<String>, routing_key: impl Into<String>) -> Self {
+        Self { exchange: exchange.into(), routing_key: routing_key.into(), ..Self::default() }
+    }
+
+    #[must_use]
+    pub fn headers(self, headers: impl Into<Headers>) -> Self {
+        Self { headers: headers.into(), ..self }
+    }
+
+    /// Refuses what is past the library's limits.
+    pub fn check_limits(&self) -> Result<()> {
+        for (what, size, unit, limit) in [
+            ("exchange name", self.exchange.len(), "bytes", MAX_NAME_BYTES),
+            ("routing key", self.routing_key.len(), "bytes", MAX_KEY_BYTES),
+            ("message", self.headers.len(), "headers", MAX_HEADERS),
+        ] {
+            ensure!(size <= limit, "the {what} has {size} {unit}; the limit is {limit}");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,266 @@
+//! Finding a routing key that matches some patterns and none of some others.
+//!
+//! Words are endless, but only a few need trying. Where no wanted pattern spells a word out, one that no pattern
+//! mentions does best: it passes every wildcard that another word would, and no unwanted literal. What is left is a
+//! breadth-first search over the places that a key can have reached in the patterns, of which there are finitely many.
+
+use std::collections::VecDeque;
+
+use ahash::AHashSet;
+
+use super::budget::{Budget, Undecided};
+
+/// The keys that a direct or topic binding matches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Pattern<'a> {
+    text: &'a str,
+    has_wildcards: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Word<'a> {
+    Literal(&'a str),
+    /// `*`
+    One,
+    /// `#`
+    Any,
+}
+
+/// The empty key has no words. In any other, empty words count.
+fn words(key: &str) -> impl Iterator<Item = &str> + Clone {
+    key.split('.').filter(move |_| !key.is_empty())
+}
+
+/// The stand-ins for a word or value that does not matter: `x`, `x2`, `x3` and so on.
+pub fn fresh_words() -> impl Iterator<Item = String> {
+    (1u64..).map(|number| if number == 1 { "x".to_owned() } else { format!("x{number}") })
+}
+
+impl<'a> Pattern<'a> {
+    pub const EVERY_KEY: Self = Self { text: "#", has_wildcards: true };
+
+    pub fn exact(key: &'a str) -> Self {
+        Self { text: key, has_wildcards: false }
+    }
+
+    pub fn topic(text: &'a str) -> Self {
+        Self { text, has_wildcards: words(text).any(|word| matches!(word, "*" | "#")) }
+    }
+
+    pub fn text(self) -> &'a str {
+        self.text
+    }
+
+    pub fn has_wildcards(self) -> bool {
+        self.has_wildcards
+    }
+
+    fn words(self) -> impl Iterator<Item = Word<'a>> + Clone {
+        words(self.text).map(move |word| match word {
+            "*" if self.has_wildcards => Word::One,
+            "#" if self.has_wildcards => Word::Any,
+            _ => Word::Literal(word),
+        })
+    }
+
+    pub fn matches(self, key: &str) -> bool {
+        if !self.has_wildcards {
+            return self.text == key;
+        }
+        let (mut pattern, mut key) = (self.words(), words(key));
+        // What follows the last `#`, and the words that it has not taken yet.
+        let mut retry = None;
+        loop {
+            let expected = pattern.next();
+            if expected == Some(Word::Any) {
+                retry = Some((pattern.clone(), key.clone()));
+                continue;
+            }
+            match (expected, key.next(), &mut retry) {
+                (None, None, _) => return true,
+                (Some(Word::One), Some(_), _) => {}
+                (Some(Word::Literal(literal)), Some(word), _) if literal == word => {}
+                (_, Some(_), Some((after, untaken))) => {
+                    untaken.next();
+                    (pattern, key) = (after.clone(), untaken.clone());
+                }
+                _ => return false,
+            }
+        }
+    }
+}
+
+/// The key of fewest words that matches all of `wanted` and none of `unwanted`.
+pub fn find(wanted: &[Pattern<'_>], unwanted: &[Pattern<'_>], budget: &Budget) -> Result<Option<String>, Undecided> {
+    let mut automaton = Automaton::default();
+    let mut start = State::default();
+    for pattern in wanted {
+        start.wanted.push(automaton.add(*pattern));
+    }
+    for pattern in unwanted {
+        let place = automaton.add(*pattern);
+        automaton.enter(place, &mut start.unwanted);
+    }
+    budget.spend(automaton.places.len())?;
+    let fresh = fresh_words().find(|word| !automaton.places.contains(&Some(Word::Literal(word)))).unwrap_or_default();
+
+    let (mut pending, mut seen) = (VecDeque::from([(start, Vec::new())]), AHashSet::new());
+    while let Some((state, key)) = pending.pop_front() {
+        budget.spend(4 + (state.wanted.len() + state.unwanted.len() + key.len()) / 4)?;
+        if !seen.insert(state.clone()) {
+            continue;
+        }
+        if automaton.accepts(&state) {
+            return Ok(Some(key.join(".")));
+        }
+        for (pattern, &place) in state.wanted.iter().enumerate() {
+            if automaton.places[place] == Some(Word::Any) {
+                budget.spend(1 + state.wanted.len() / 4)?;
+                let mut ended = state.clone();
+                ended.wanted[pattern] += 1;
+                pending.push_front((ended, key.clone()));
+            }
+        }
+        let word = automaton.spelt_out(&state).unwrap_or(&fresh);
+        if let Some(next) = automaton.step(&state, word) {
+            let next = State { is_one_empty_word: key.is_empty() && word.is_empty(), ..next };
+            pending.push_back((next, [&key[..], &[word]].concat()));
+        }
+    }
+    Ok(None)
+}
+
+/// The words of all patterns end to end, with `None` after each pattern.
+#[derive(Default)]
+struct Automaton<'a> {
+    places: Vec<Option<Word<'a>>>,
+}
+
+/// How far the words so far have got.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+struct State {
+    /// One place in each wanted pattern: any one way to match it will do.
+    wanted: Vec<usize>,
+    /// Every place that is possible in the unwanted ones, sorted.
+    unwanted: Vec<usize>,
+    /// No key is like this: it would be written as the empty key, which has no words.
+    is_one_empty_word: bool,
+}
+
+impl<'a> Automaton<'a> {
+    /// Returns the pattern's first place.
+    fn add(&mut self, pattern: Pattern<'a>) -> usize {
+        let first = self.places.len();
+        self.places.extend(pattern.words().map(Some).chain([None]));
+        first
+    }
+
+    /// Adds `place` to `places`, and those that follow if a `#` takes no word.
+    fn enter(&self, mut place: usize, places: &mut Vec<usize>) {
+        // Places are entered in order, so this one and all that follow from it may be there already.
+        if places.last().is_some_and(|&last| place <= last) {
+            return;
+        }
+        places.push(place);
+        while self.places[place] == Some(Word::Any) {
+            place += 1;
+            places.push(place);
+        }
+    }
+
+    /// The place after `word`, if it fits at `place`.
+    fn after(&self, place: usize, word: &str) -> Option<usize> {
+        match self.places[place]? {
+            Word::Any => Some(place),
+            Word::One => Some(place + 1),
+            Word::Literal(literal) => (literal == word).then_some(place + 1),
+        }
+    }
+
+    /// The next word, if a wanted pattern dictates it.
+    fn spelt_out(&self, state: &State) -> Option<&'a str> {
+        state.wanted.iter().find_map(|&place| match self.places[place] {
+            Some(Word::Literal(word)) => Some(word),
+            _ => None,
+        })
+    }
+
+    fn step(&self, state: &State, word: &str) -> Option<State> {
+        let wanted = state.wanted.iter().map(|&place| self.after(place, word)).collect::<Option<_>>()?;
+        let mut next = State { wanted, ..State::default() };
+        for place in state.unwanted.iter().filter_map(|&place| self.after(place, word)) {
+            self.enter(place, &mut next.unwanted);
+        }
+        Some(next)
+    }
+
+    fn accepts(&self, state: &State) -> bool {
+        let is_end = |&place: &usize| self.places[place].is_none();
+        state.wanted.iter().all(is_end) && !state.unwanted.iter().any(is_end) && !state.is_one_empty_word
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use leveret::{Binding, ExchangeKind};
+    use rand::prelude::*;
+
+    use super::*;
+    use crate::routing::search::tests::sequences;
+
+    fn key_for(wanted: &[&str], unwanted: &[&str]) -> Option<String> {
+        let [wanted, unwanted] = [wanted, unwanted].map(|all| Vec::from_iter(all.iter().map(|it| Pattern::topic(it))));
+        find(&wanted, &unwanted, &Budget::new(1_000_000)).unwrap()
+    }
+
+    #[test]
+    fn the_shortest_key_is_found() {
+        for (wanted, unwanted, key) in [
+            (&["a.#"][..], &["a", "a.*", "a.*.*"][..], Some("a.x.x.x")),
+            (&["a.#"], &["a", "a.*.#"], None),
+            (&["#.a", "b.#"], &["*.*"], Some("b.x.a")),
+            (&["*"], &["x", "x2"], Some("x3")),
+            (&["#"], &["*.#"], Some("")),
+            (&[".#"], &[], Some(".x")),
+            (&[".#", "*"], &[], None),
+        ] {
+            assert_eq!(key_for(wanted, unwanted).as_deref(), key, "{wanted:?} without {unwanted:?}");
+        }
+    }
+
+    #[test]
+    fn patterns_that_would_blow_up_a_deterministic_automaton_are_decided() {
+        let stars = ".*".repeat(40);
+        assert_eq!(key_for(&[&format!("#.a{stars}")], &[&format!("#.a{stars}.#")]), None);
+        assert_eq!(key_for(&[&"#.a.".repeat(30)], &[&"#.a.".repeat(31)]), Some("a.".repeat(30)));
+    }
+
+    #[test]
+    fn patterns_match_as_the_router_has_it() {
+        for pattern in sequences(&["a", "", "*", "#"], 4) {
+            let binding = Binding::queue("x", "q", &*pattern);
+            for key in sequences(&["a", "", "*"], 3) {
+                let routed = binding.matches(&ExchangeKind::Topic, key.as_bytes(), &[]);
+                assert_eq!(Pattern::topic(&pattern).matches(&key), routed, "{pattern:?} on {key:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_key_is_found_whenever_trying_all_finds_one() {
+        let (patterns, keys) = (sequences(&["a", "b", "", "*", "#"], 3), sequences(&["a", "b", "", "z"], 5));
+        let mut rng = SmallRng::seed_from_u64(1);
+        for round in 0..1000 {
+            let mut draw = |count| patterns.choose_multiple(&mut rng, count).map(|it| &**it).collect::<Vec<_>>();
+            let (wanted, unwanted) = (draw(1 + round % 2), draw(round % 7));
+            let is_sought = |key: &String| {
+                let matches = |pattern: &&str| Pattern::topic(pattern).matches(key);
+                wanted.iter().all(matches) && !unwanted.iter().any(matches)
+            };
+            match key_for(&wanted, &unwanted) {
+                Some(key) => assert!(is_sought(&key), "{wanted:?} without {unwanted:?} gave {key:?}"),
+                None => assert!(!keys.iter().any(is_sought), "{wanted:?} without {unwanted:?}"),
+            }
+        }
+    }
+}
