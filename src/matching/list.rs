@@ -4,7 +4,7 @@
 //! list is that slice, and a long one is a table that is flattened when a message first needs it.
 
 use super::targets::{Change, Target};
-use crate::persistent::{Pair, Table};
+use crate::persistent::{Pair, Slab, Table};
 use crate::{ExchangeId, QueueId};
 use once_cell::race::OnceBox;
 use std::sync::Arc;
@@ -159,5 +159,44 @@ impl List {
             Self::Many(many) if many.bindings < FEW / 2 => *self = Self::Few(many.flatten()),
             _ => {}
         }
+    }
+}
+
+/// The lists of one exchange, by number.
+#[derive(Clone, Default)]
+pub(super) struct Lists {
+    slab: Slab<List>,
+    /// No list has ever had more bindings.
+    pub(super) longest: usize,
+}
+
+impl Lists {
+    #[inline(always)]
+    pub(super) fn members(&self, number: usize) -> &Members {
+        self.slab.get(number).expect("a list outlives the slot that names it").members()
+    }
+
+    /// What a slot that held `before` must hold once a binding to `target` has come or gone.
+    pub(super) fn apply(&mut self, before: Option<Target>, change: Change, target: Target) -> Option<Target> {
+        let Some(before) = before else { return Some(target) };
+        let number = match (before.list_number(), change) {
+            (Some(number), _) => number,
+            (None, Change::Add) => self.slab.first_vacant(),
+            (None, Change::Remove) => return None,
+        };
+        self.slab.update(number, |place| {
+            let list = place.get_or_insert_with(|| {
+                let mut list = List::default();
+                list.apply(Change::Add, before);
+                list
+            });
+            list.apply(change, target);
+            self.longest = self.longest.max(list.bindings());
+            let only = list.only();
+            if only.is_some() {
+                *place = None;
+            }
+            only.or(Some(Target::list(number)))
+        })
     }
 }

@@ -26,8 +26,9 @@ use crate::{ExchangeKind, Header, Headers, TopologyError};
 use consistent_hash::ConsistentHash;
 use fanout::Fanout;
 use headers::HeaderIndex;
+use list::Lists;
 use modulus_hash::ModulusHash;
-use targets::{Change, Lists};
+use targets::Change;
 use topic::Topic;
 
 /// The most messages that are matched together: enough to overlap cache misses, and few enough that the working

@@ -3,14 +3,12 @@
 //! Most keys and patterns lead to one queue, so that case lives in the matcher's own slot. Anything more is a list
 //! in a side table, which keeps the slots plain data.
 
-use super::list::{List, Members};
-use crate::persistent::Slab;
 use crate::{ExchangeId, QueueId};
 
 const EXCHANGE: u32 = 1 << 31;
 const LIST: u32 = 1 << 30;
 
-/// A queue, an exchange, or a list of them in [`Lists`]: an id, with its kind in the spare bits of the index.
+/// A queue, an exchange, or a list of them in `Lists`: an id, with its kind in the spare bits of the index.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Target(pub(super) u64);
 
@@ -104,44 +102,5 @@ impl Change {
     pub(super) fn count(self, before: u32) -> Option<u32> {
         let after = if self == Self::Add { before + 1 } else { before - 1 };
         (after > 0).then_some(after)
-    }
-}
-
-/// The lists of one exchange, by number.
-#[derive(Clone, Default)]
-pub(super) struct Lists {
-    slab: Slab<List>,
-    /// No list has ever had more bindings.
-    pub(super) longest: usize,
-}
-
-impl Lists {
-    #[inline(always)]
-    pub(super) fn members(&self, number: usize) -> &Members {
-        self.slab.get(number).expect("a list outlives the slot that names it").members()
-    }
-
-    /// What a slot that held `before` must hold once a binding to `target` has come or gone.
-    pub(super) fn apply(&mut self, before: Option<Target>, change: Change, target: Target) -> Option<Target> {
-        let Some(before) = before else { return Some(target) };
-        let number = match (before.list_number(), change) {
-            (Some(number), _) => number,
-            (None, Change::Add) => self.slab.first_vacant(),
-            (None, Change::Remove) => return None,
-        };
-        self.slab.update(number, |place| {
-            let list = place.get_or_insert_with(|| {
-                let mut list = List::default();
-                list.apply(Change::Add, before);
-                list
-            });
-            list.apply(change, target);
-            self.longest = self.longest.max(list.bindings());
-            let only = list.only();
-            if only.is_some() {
-                *place = None;
-            }
-            only.or(Some(Target::list(number)))
-        })
     }
 }

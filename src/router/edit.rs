@@ -7,7 +7,7 @@ use crate::matching::{Matcher, Target};
 use crate::persistent::TextMap;
 use crate::settings::keys;
 use crate::snapshot::{ExchangeEntry, QueueEntry};
-use crate::topology::{OPTIONAL_EXCHANGES, without_line_breaks};
+use crate::topology::{OPTIONAL_EXCHANGES, PREDECLARED, TRACE_EXCHANGE, without_line_breaks};
 use crate::{
     Binding, Destination, Exchange, ExchangeId, ExchangeKind, ExchangeOptions, Headers, Overflow, Queue, QueueId,
     QueueOptions, Snapshot, Topology, TopologyError, limits,
@@ -21,9 +21,26 @@ type Result<T> = std::result::Result<T, TopologyError>;
 /// Each change sees those before it. Nobody else sees any until all are committed. As in RabbitMQ, line breaks in
 /// names are dropped.
 pub struct Edit<'a> {
-    pub(super) editor: &'a mut Editor,
-    pub(super) draft: Arc<Snapshot>,
-    pub(super) events: Vec<Event>,
+    editor: &'a mut Editor,
+    draft: Arc<Snapshot>,
+    events: Vec<Event>,
+}
+
+impl Editor {
+    /// A topology with only the predeclared exchanges.
+    pub(crate) fn new() -> Self {
+        let mut editor = Self::empty();
+        let mut edit = editor.begin();
+        for (name, kind) in PREDECLARED {
+            edit.create_exchange(name, ExchangeOptions { internal: name == TRACE_EXCHANGE, ..kind.into() });
+        }
+        edit.commit();
+        editor
+    }
+
+    pub(crate) fn begin(&mut self) -> Edit<'_> {
+        Edit { draft: Arc::clone(self.current()), editor: self, events: Vec::new() }
+    }
 }
 
 /// A binding whose names are borrowed.
@@ -175,7 +192,7 @@ impl Edit<'_> {
         Ok(self.create_exchange(name, options))
     }
 
-    pub(super) fn create_exchange(&mut self, name: &str, options: ExchangeOptions) -> ExchangeId {
+    fn create_exchange(&mut self, name: &str, options: ExchangeOptions) -> ExchangeId {
         let draft = Arc::make_mut(&mut self.draft);
         let id = ExchangeId::new(draft.exchanges.first_vacant() as u32, self.editor.next_generation());
         let matcher = Matcher::new(&options.kind, &options.arguments);

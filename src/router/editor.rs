@@ -1,11 +1,9 @@
 //! The writer's side of a topology: the newest snapshot, and the ledger that goes with it.
 
-use super::edit::Edit;
 use super::ledger::Ledger;
 use super::recent::RecentQueues;
 use crate::matching::Target;
-use crate::topology::{PREDECLARED, TRACE_EXCHANGE};
-use crate::{Binding, Destination, ExchangeId, ExchangeKind, ExchangeOptions, QueueId, Snapshot, Topology};
+use crate::{Binding, Destination, ExchangeId, ExchangeKind, QueueId, Snapshot, Topology};
 use std::sync::Arc;
 
 /// What a commit made or deleted, in case something else must be kept in step.
@@ -30,8 +28,8 @@ pub(crate) struct Editor {
 }
 
 impl Editor {
-    /// A topology with only the predeclared exchanges.
-    pub(crate) fn new() -> Self {
+    /// A topology with nothing in it. [`Editor::new`] adds the predeclared exchanges, by an edit.
+    pub(super) fn empty() -> Self {
         let empty = Snapshot {
             version: 0,
             exchanges: Default::default(),
@@ -43,21 +41,11 @@ impl Editor {
             plugin_count: 0,
         };
         let (ledger, recent_queues) = Default::default();
-        let mut editor = Self { current: Arc::new(empty), ledger, recent_queues, last_generation: 0 };
-        let mut edit = editor.begin();
-        for (name, kind) in PREDECLARED {
-            edit.create_exchange(name, ExchangeOptions { internal: name == TRACE_EXCHANGE, ..kind.into() });
-        }
-        edit.commit();
-        editor
+        Self { current: Arc::new(empty), ledger, recent_queues, last_generation: 0 }
     }
 
     pub(crate) fn current(&self) -> &Arc<Snapshot> {
         &self.current
-    }
-
-    pub(crate) fn begin(&mut self) -> Edit<'_> {
-        Edit { draft: Arc::clone(&self.current), editor: self, events: Vec::new() }
     }
 
     pub(super) fn next_generation(&mut self) -> u32 {

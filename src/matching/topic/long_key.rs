@@ -4,7 +4,7 @@
 //! of them: for long keys and patterns, millions of steps. This one visits a node once, with the set of all those
 //! places, and tries each distinct word once.
 
-use super::paths::{END, FLOATING, FOLLOWERS, MORE, STAR};
+use super::labels::{END, FLOATING, FOLLOWERS, MORE, STAR};
 use super::split::ANY_WORD;
 use super::trie::{Node, Step, Trie};
 use crate::cpu::ones;

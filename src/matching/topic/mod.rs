@@ -8,6 +8,7 @@
 
 mod attempts;
 mod filter;
+mod labels;
 mod layout;
 mod layouts;
 mod long_key;

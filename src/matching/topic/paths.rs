@@ -4,6 +4,7 @@
 //! reached (after so many `*`, or anywhere after a `#`) and what follows it (more words, nothing, or a final `#`).
 //! So `*.orders.*.paid.#` is two edges.
 
+use super::labels::{END, FLOATING, FOLLOWERS, MAX_GAP, MORE, REST, STAR};
 use super::layout::Token;
 use super::long_key;
 use super::split::{ANY_WORD, Sentence, Words};
@@ -14,17 +15,6 @@ use crate::matching::alone::Alone;
 use crate::matching::word::Word;
 use ahash::AHashSet;
 
-// A label is how the word is reached plus what follows it.
-pub(super) const MORE: u32 = 0;
-pub(super) const END: u32 = 1;
-const REST: u32 = 2;
-pub(super) const FOLLOWERS: u32 = 3;
-
-/// The most `*` that a label can skip.
-const MAX_GAP: u32 = 2;
-/// A `*` that no label can absorb is an edge whose word is [`ANY_WORD`].
-pub(super) const STAR: u32 = (MAX_GAP + 1) * FOLLOWERS;
-pub(super) const FLOATING: u32 = STAR + FOLLOWERS;
 const UNUSED: u32 = FLOATING + FOLLOWERS;
 
 const FLOATING_LABELS: u32 = 0b111 << FLOATING;
