@@ -39,10 +39,12 @@
 
 #![warn(missing_docs, missing_debug_implementations)]
 
+pub mod dead_letter;
 #[cfg(feature = "definitions")]
 pub mod definitions;
 pub mod explain;
 pub mod limits;
+pub mod policy;
 
 mod buffer;
 mod cpu;
@@ -70,12 +72,10 @@ pub use error::{RouteError, TopologyError};
 pub use headers::Headers;
 pub use id::{ExchangeId, ExchangeRef, QueueId};
 pub use limits::LimitError;
-pub use matching::{HeaderTests, MatchMode};
 pub use queue_map::QueueMap;
 pub use router::{Edit, Reader, Router};
-pub use settings::{ApplyTo, Origin, Overflow, Policy, QueueOptions, QueueSettings, QueueType, Setting, Standing};
-pub use snapshot::{DeadLetter, DeadLetterError, Death, DeathReason, Dying};
-pub use snapshot::{Hop, Query, Routes, Scratch, Snapshot, is_delayed, routing_keys};
+pub use settings::{Overflow, QueueOptions, QueueSettings, QueueType};
+pub use snapshot::{Death, DeathReason, Query, Routes, Scratch, Snapshot};
 pub use sync::Wait;
 pub use topology::{Binding, Destination, Exchange, ExchangeKind, ExchangeOptions, Queue, Topology};
 pub use value::{Header, Value};

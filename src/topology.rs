@@ -1,7 +1,7 @@
 //! Exchanges, queues and bindings as plain data.
 
-use crate::settings::Policies;
-use crate::{ApplyTo, Headers, Origin, Policy, QueueOptions, Setting, Standing};
+use crate::settings::{ApplyTo, Origin, Policies, Policy, Setting, Standing};
+use crate::{Headers, QueueOptions};
 use std::{fmt, sync::Arc};
 
 /// The exchanges that every topology has. The first is the default exchange.

@@ -9,8 +9,9 @@ use super::Definitions;
 use super::exchange::DELAYED_TYPE;
 use super::loader::OPERATOR_POLICY;
 use super::policy::{self, Deadline, Rules};
+use crate::settings::{ApplyTo, Policy};
 use crate::topology::ALTERNATE;
-use crate::{ApplyTo, Binding, Destination, Exchange, Headers, Policy, Queue, QueueType, Topology};
+use crate::{Binding, Destination, Exchange, Headers, Queue, QueueType, Topology};
 
 /// Enough to keep made-up policies few, and few enough to keep their patterns within PCRE's size limit.
 const NAMES_PER_POLICY: usize = 32;

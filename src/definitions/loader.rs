@@ -13,7 +13,8 @@ use super::policy::{self, Deadline, Rules};
 use super::vhost::{Draft, Origin};
 use super::warning::{Object, WarningRule, Warnings};
 use super::{DEFAULT_VHOST, Definitions, exchange, queue};
-use crate::{Binding, Destination, Exchange, Policy, Queue, QueueType, Value, limits};
+use crate::settings::Policy;
+use crate::{Binding, Destination, Exchange, Queue, QueueType, Value, limits};
 
 pub(super) const OPERATOR_POLICY: &str = "operator_policy";
 

@@ -40,7 +40,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use crate::{ApplyTo, Policy};
+pub use crate::settings::{ApplyTo, Policy};
 pub use error::Error;
 pub use text::{MAX_FILE_BYTES, read_text};
 pub use warning::{Object, Warning, WarningRule};

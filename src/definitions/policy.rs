@@ -12,9 +12,9 @@ use super::json::{kind_of, to_headers};
 use super::pattern;
 use super::queue::repair_settings;
 use super::warning::Warn;
-use crate::settings::{Policies, keys::KEYS};
+use crate::settings::{ApplyTo, Policies, Policy, Standing, keys::KEYS};
 use crate::topology::ALTERNATE;
-use crate::{ApplyTo, Exchange, Policy, Queue, Standing, Topology, limits};
+use crate::{Exchange, Queue, Topology, limits};
 
 /// The time allowed for all of a file's patterns on all of its names. The cost is their product, and the
 /// regex engine does not report its steps, so only a clock bounds it.

@@ -10,11 +10,13 @@ use super::error::{Cause, Quoted};
 use super::policy::{self, Rules};
 use super::warning::{Object, WarningRule, Warnings};
 use super::{exchange, queue};
+use crate::matching::HeaderTests;
 use crate::matching::consistent_hash::parse_weight;
+use crate::settings::ApplyTo;
 use crate::topology::{ALTERNATE, OPTIONAL_EXCHANGES, RESERVED_PREFIX};
 use crate::{
-    ApplyTo, Binding, Destination, Exchange, ExchangeKind, ExchangeOptions, HeaderTests, Queue, QueueOptions,
-    QueueType, Router, Topology, TopologyError, limits,
+    Binding, Destination, Exchange, ExchangeKind, ExchangeOptions, Queue, QueueOptions, QueueType, Router, Topology,
+    TopologyError, limits,
 };
 
 const GENERATED_PREFIX: &str = "amq.gen-";

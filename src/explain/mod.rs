@@ -7,6 +7,9 @@
 //! | [`Coverage`] | how many of a set of messages matched each binding |
 //!
 //! None of them has routing rules of its own: what matched is always the router's answer.
+//!
+//! For a tool that reasons about routing itself, a [`Hop`] is one step of [`Snapshot::trace`], and [`HeaderTests`],
+//! [`routing_keys`] and [`is_delayed`] read a binding or a message as the router does.
 
 mod coverage;
 mod index;
@@ -20,7 +23,9 @@ pub use self::index::BindingIndex;
 pub use self::nearest::Miss;
 use self::nearest::Neighbourhood;
 pub use self::reason::{Reason, spelling};
-use crate::{Binding, Exchange, Header, Hop, QueueId, RouteError, Snapshot, Topology, TopologyError};
+pub use crate::matching::{HeaderTests, MatchMode};
+pub use crate::snapshot::{Hop, is_delayed, routing_keys};
+use crate::{Binding, Exchange, Header, QueueId, RouteError, Snapshot, Topology, TopologyError};
 
 /// Explains messages one at a time. Building one costs about as much as loading the topology, so keep it.
 ///

@@ -5,7 +5,8 @@ use std::sync::OnceLock;
 use ahash::RandomState;
 
 use super::reason::{self, Reason};
-use crate::{Binding, ExchangeKind, Header, routing_keys};
+use crate::snapshot::routing_keys;
+use crate::{Binding, ExchangeKind, Header};
 
 /// How many misses a step lists.
 const LISTED: usize = 3;

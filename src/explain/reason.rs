@@ -5,7 +5,8 @@
 use std::borrow::Cow;
 use std::{fmt, slice};
 
-use crate::{Binding, ExchangeKind, Header, HeaderTests, MatchMode, Value};
+use crate::matching::{HeaderTests, MatchMode};
+use crate::{Binding, ExchangeKind, Header, Value};
 
 /// One thing that kept a binding from matching. It displays as a phrase, with users' text quoted and escaped.
 ///

@@ -79,7 +79,8 @@ impl Queue {
     /// `dead-letter-strategy`, `expires`, `max-age`, `consumer-timeout`, `max-priority` or `single-active-consumer`.
     ///
     /// ```
-    /// use leveret::{Origin, Queue, QueueOptions, Value};
+    /// use leveret::policy::Origin;
+    /// use leveret::{Queue, QueueOptions, Value};
     ///
     /// let queue = Queue { name: "reply".into(), options: QueueOptions::default().arguments([("x-expires", 9000)]) };
     /// let expires = queue.setting("expires").unwrap();

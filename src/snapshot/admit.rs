@@ -15,7 +15,8 @@ pub(super) struct Subject<'a> {
 /// The keys that a message is routed by: its routing key, then the strings in its `CC` and `BCC` headers.
 ///
 /// ```
-/// use leveret::{Headers, Value, routing_keys};
+/// use leveret::explain::routing_keys;
+/// use leveret::{Headers, Value};
 ///
 /// let headers = Headers::from([("CC", vec![Value::from("audit"), Value::from(7)])]);
 /// assert!(routing_keys(b"orders", &headers).eq([&b"orders"[..], b"audit"]));

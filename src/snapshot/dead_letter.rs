@@ -125,7 +125,8 @@ impl Snapshot {
     /// An internal exchange takes dead letters, and alternate exchanges apply.
     ///
     /// ```
-    /// use leveret::{DeathReason, Dying, QueueOptions, Router, Scratch};
+    /// use leveret::dead_letter::Dying;
+    /// use leveret::{DeathReason, QueueOptions, Router, Scratch};
     ///
     /// let router = Router::new();
     /// let options = QueueOptions::default().dead_letter_exchange("").dead_letter_key("failed");

@@ -1,11 +1,9 @@
 //! Where dead letters go, and the history that they carry.
 
 use leveret::DeathReason::{self, Expired, MaxLength, Rejected};
+use leveret::dead_letter::{DeadLetter, DeadLetterError, Dying};
 use leveret::limits::MAX_HEADERS;
-use leveret::{
-    Binding, DeadLetter, DeadLetterError, Death, Dying, ExchangeKind, ExchangeOptions, Headers, QueueOptions, Router,
-    Scratch, Snapshot, Value,
-};
+use leveret::{Binding, Death, ExchangeKind, ExchangeOptions, Headers, QueueOptions, Router, Scratch, Snapshot, Value};
 
 use crate::{answer, queues};
 

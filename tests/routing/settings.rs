@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use leveret::definitions::{Definitions, Object, WarningRule};
-use leveret::{Headers, Origin, Overflow, Queue, QueueOptions, QueueType, Router, Standing, TopologyError, Value};
+use leveret::policy::{Origin, Standing};
+use leveret::{Headers, Overflow, Queue, QueueOptions, QueueType, Router, TopologyError, Value};
 use serde_json_lenient::{Value as Json, json};
 
 use crate::load;

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 
 use anyhow::Result;
-use leveret::{Destination, ExchangeKind, HeaderTests, MatchMode, Router, Topology};
+use leveret::explain::{HeaderTests, MatchMode};
+use leveret::{Destination, ExchangeKind, Router, Topology};
 use leveret_loadgen::input::Source;
 use leveret_loadgen::input::presets::{Messages, Preset};
 use leveret_loadgen::input::traffic::{DEFAULT_CYCLE, Traffic};

@@ -3,7 +3,8 @@
 use std::fmt::{self, Display};
 use std::time::Duration;
 
-use leveret::{Binding, DeathReason, Destination, ExchangeKind, Origin, Policy};
+use leveret::policy::{Origin, Policy};
+use leveret::{Binding, DeathReason, Destination, ExchangeKind};
 use serde::Serialize;
 
 use super::publish::Publish;

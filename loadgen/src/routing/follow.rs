@@ -3,10 +3,8 @@
 
 use std::sync::Arc;
 
-use leveret::{
-    DeadLetter, DeadLetterError, Death, DeathReason, Dying, Headers, Overflow, QueueId, QueueSettings, Scratch,
-    Snapshot,
-};
+use leveret::dead_letter::{DeadLetter, DeadLetterError, Dying};
+use leveret::{Death, DeathReason, Headers, Overflow, QueueId, QueueSettings, Scratch, Snapshot};
 
 use super::publish::Publish;
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use leveret::definitions::Definitions;
-use leveret::explain::Coverage;
-use leveret::{Binding, ExchangeKind, ExchangeOptions, HeaderTests, MatchMode, Router, Topology};
+use leveret::explain::{Coverage, HeaderTests, MatchMode};
+use leveret::{Binding, ExchangeKind, ExchangeOptions, Router, Topology};
 use leveret_loadgen::input::messages;
 use leveret_loadgen::input::traffic::{Purpose, from_bindings, has_literal_star};
 use leveret_loadgen::routing::Publish;

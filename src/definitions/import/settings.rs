@@ -6,7 +6,8 @@ use crate::definitions::error::Quoted;
 use crate::definitions::json::kind_of;
 use crate::definitions::pattern;
 use crate::headers::find;
-use crate::{ApplyTo, Header, QueueType, Value};
+use crate::settings::ApplyTo;
+use crate::{Header, QueueType, Value};
 
 fn rules_for(name: &str) -> impl Iterator<Item = &'static Rule> + Clone {
     RULES.iter().filter(move |rule| rule.name == name)

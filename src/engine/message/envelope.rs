@@ -7,7 +7,7 @@ use super::Message;
 use crate::cpu::{each_line, out_of_line, prefetch};
 use crate::snapshot::ExchangeEntry;
 use crate::sync::{Shared, Unique};
-use crate::{DeadLetter, Death, Dying, ExchangeId, Headers, Query};
+use crate::{Death, ExchangeId, Headers, Query, dead_letter::DeadLetter, dead_letter::Dying};
 use arrayvec::ArrayString;
 use std::{fmt, mem::offset_of, ptr};
 

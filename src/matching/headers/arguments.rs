@@ -14,7 +14,8 @@ pub enum MatchMode {
 /// The arguments of a headers binding, read as RabbitMQ reads them.
 ///
 /// ```
-/// use leveret::{HeaderTests, Headers, MatchMode};
+/// use leveret::explain::{HeaderTests, MatchMode};
+/// use leveret::Headers;
 ///
 /// let arguments = Headers::from([("x-match", "any"), ("x-tier", "gold"), ("region", "eu")]);
 /// let HeaderTests { mode, tests } = HeaderTests::of(&arguments)?;

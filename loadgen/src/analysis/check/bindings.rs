@@ -3,7 +3,8 @@
 use std::fmt::Display;
 
 use ahash::AHashSet;
-use leveret::{Binding, Destination, ExchangeKind, HeaderTests, MatchMode};
+use leveret::explain::{HeaderTests, MatchMode};
+use leveret::{Binding, Destination, ExchangeKind};
 
 use super::Severity::{self, Error, Warning};
 use super::finding::{Finding, rule};

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ahash::AHashSet;
-use leveret::{DeathReason, Destination, Origin, Queue, QueueId, QueueType, Value};
+use leveret::policy::Origin;
+use leveret::{DeathReason, Destination, Queue, QueueId, QueueType, Value};
 
 use super::Severity::{Error, Note, Warning};
 use super::finding::{Finding, rule};

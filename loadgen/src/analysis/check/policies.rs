@@ -4,7 +4,8 @@ use std::mem::discriminant;
 use std::sync::Arc;
 
 use ahash::{AHashMap, AHashSet};
-use leveret::{ApplyTo, DeathReason, Exchange, Header, Headers, Origin, Policy, Queue, QueueId, QueueType, Standing};
+use leveret::policy::{ApplyTo, Origin, Policy, Standing};
+use leveret::{DeathReason, Exchange, Header, Headers, Queue, QueueId, QueueType};
 
 use super::Severity::Warning;
 use super::finding::{Finding, rule};

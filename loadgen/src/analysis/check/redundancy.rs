@@ -1,7 +1,8 @@
 //! Bindings that deliver nothing beyond what another between the same two ends does.
 
 use ahash::AHashMap;
-use leveret::{Binding, ExchangeId, ExchangeKind, Header, HeaderTests, Headers, MatchMode, Value};
+use leveret::explain::{HeaderTests, MatchMode};
+use leveret::{Binding, ExchangeId, ExchangeKind, Header, Headers, Value};
 
 use super::Severity::Warning;
 use super::bindings::is_wildcard;

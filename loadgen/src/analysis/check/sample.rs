@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use ahash::{AHashMap, AHashSet, RandomState};
 use anyhow::Result;
 use indexmap::IndexMap;
-use leveret::explain::spelling;
-use leveret::{Binding, Destination, ExchangeId, ExchangeKind, Header, HeaderTests, Hop, RouteError, Value};
+use leveret::explain::{HeaderTests, Hop, spelling};
+use leveret::{Binding, Destination, ExchangeId, ExchangeKind, Header, RouteError, Value};
 
 use super::Severity::{Error, Warning};
 use super::finding::{Finding, rule};

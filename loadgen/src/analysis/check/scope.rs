@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use leveret::definitions::Object;
-use leveret::{Origin, Policy, Queue, QueueId, QueueSettings};
+use leveret::policy::{Origin, Policy};
+use leveret::{Queue, QueueId, QueueSettings};
 
 use crate::analysis::ignore::Ignore;
 use crate::routing::describe;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use ahash::{AHashMap, AHashSet};
 use anyhow::Result;
-use leveret::{Binding, Destination, Exchange, Hop};
+use leveret::explain::Hop;
+use leveret::{Binding, Destination, Exchange};
 
 use super::hashes;
 use super::report::Change;

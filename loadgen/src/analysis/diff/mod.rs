@@ -1,8 +1,8 @@
 //! `leveret diff` finds messages that two topologies route differently, or proves that there are none. It also lists
 //! the settings that differ.
 //!
-//! [`forks`] lists where the two can part, [`proof`] decides each fork, [`comparison`] confirms what it finds on the
-//! real routers, and [`causes`] names the edits behind it. [`dead_letters`] and [`settings`] cover the queues.
+//! `forks` lists where the two can part, `proof` decides each fork, `comparison` confirms what it finds on the
+//! real routers, and `causes` names the edits behind it. `dead_letters` and `settings` cover the queues.
 
 mod broker;
 mod causes;

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use leveret::{Exchange, Header, Origin, Policy, Queue, Setting, Snapshot, Standing, Value};
+use leveret::policy::{Origin, Policy, Setting, Standing};
+use leveret::{Exchange, Header, Queue, Snapshot, Value};
 
 use super::report::{SettingChange, SettingEdit};
 use super::side::Side;

@@ -1,7 +1,8 @@
 //! Names, keys and settings as short texts that can be told apart.
 
 use ahash::AHashMap;
-use leveret::{Binding, Exchange, ExchangeKind, Header, HeaderTests, MatchMode, QueueSettings, Value};
+use leveret::explain::{HeaderTests, MatchMode};
+use leveret::{Binding, Exchange, ExchangeKind, Header, QueueSettings, Value};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::routing::describe;

@@ -1,7 +1,7 @@
 //! `leveret graph` draws a topology as Mermaid, DOT or SVG. The HTML report uses the same code for its drawing.
 //!
-//! [`builder`] picks what is worth showing, as a [`Diagram`]. Mermaid and Graphviz place its [`outline`] themselves;
-//! for SVG, [`layout`] does.
+//! `builder` picks what is worth showing, as a [`Diagram`]. Mermaid and Graphviz place its `outline` themselves;
+//! for SVG, `layout` does.
 
 mod bands;
 mod builder;

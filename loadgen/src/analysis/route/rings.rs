@@ -3,7 +3,8 @@
 use std::mem;
 
 use ahash::{AHashMap, AHashSet};
-use leveret::{Destination, ExchangeKind, Hop, RouteError, Snapshot, Topology};
+use leveret::explain::Hop;
+use leveret::{Destination, ExchangeKind, RouteError, Snapshot, Topology};
 
 pub(super) struct Rings<'a> {
     /// Those that have more than one destination to pick from.

@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use leveret::explain::{Alternate, Step};
-use leveret::{Binding, ExchangeKind, Origin};
+use leveret::policy::Origin;
+use leveret::{Binding, ExchangeKind};
 
 use super::answer::{Answer, Routed};
 use super::fate::text::{write_fates, write_journey};

@@ -42,7 +42,7 @@ fn from_firehose(key: &str, wrapper: &[Header<'static>]) -> Result<Option<Publis
 /// RabbitMQ has removed `BCC` by the time it records a message, but the keys still show what it held.
 fn with_keys<'k>(plain: Publish, mut keys: impl Iterator<Item = &'k str>, headers: &[Header<'static>]) -> Publish {
     let routing_key = keys.next().unwrap_or_default().to_owned();
-    let disclosed: ahash::AHashSet<_> = leveret::routing_keys(routing_key.as_bytes(), headers).collect();
+    let disclosed: ahash::AHashSet<_> = leveret::explain::routing_keys(routing_key.as_bytes(), headers).collect();
     let hidden = keys.filter(|key| !disclosed.contains(key.as_bytes()));
     let hidden = Vec::from_iter(hidden.map(|key| Value::from(key.to_owned())));
     let bcc = (!hidden.is_empty()).then(|| ("BCC".into(), hidden.into()));

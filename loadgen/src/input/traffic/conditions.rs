@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use leveret::{Binding, ExchangeKind, Header, HeaderTests, Headers, MatchMode, Value};
+use leveret::explain::{HeaderTests, MatchMode};
+use leveret::{Binding, ExchangeKind, Header, Headers, Value};
 use rand::rngs::SmallRng;
 
 use super::pattern::Pattern;

@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 
 use ahash::AHashSet;
-use leveret::{Router, Topology, routing_keys};
+use leveret::explain::routing_keys;
+use leveret::{Router, Topology};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;

@@ -10,7 +10,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use ahash::{AHashMap, AHashSet};
-use leveret::{Binding, Destination, Exchange, ExchangeKind, Hop, Router, Snapshot, Topology};
+use leveret::explain::Hop;
+use leveret::{Binding, Destination, Exchange, ExchangeKind, Router, Snapshot, Topology};
 use rand::Rng;
 use rand::rngs::SmallRng;
 

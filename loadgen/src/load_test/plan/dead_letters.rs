@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use ahash::{AHashMap, AHashSet};
-use leveret::{DeathReason, Destination, Dying, ExchangeKind, Scratch, Topology};
+use leveret::dead_letter::Dying;
+use leveret::{DeathReason, Destination, ExchangeKind, Scratch, Topology};
 
 use super::expectation::Expectations;
 use super::predict::Predictor;

@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-use leveret::{Binding, Destination, ExchangeKind, Header, HeaderTests, Headers, MatchMode, Value, routing_keys};
+use leveret::explain::{HeaderTests, MatchMode, routing_keys};
+use leveret::{Binding, Destination, ExchangeKind, Header, Headers, Value};
 
 use super::keys::Pattern;
 use crate::routing::publish::Publish;
@@ -88,7 +89,7 @@ impl<'a> Condition<'a> {
             Self::Headers(tests) => {
                 tests.iter().all(|test| message.headers.get(test.name).is_some_and(|value| test.accepts(value)))
             }
-            Self::Delayed => leveret::is_delayed(&message.headers),
+            Self::Delayed => leveret::explain::is_delayed(&message.headers),
             Self::Picked(pick) => picks.contains(pick),
         }
     }

@@ -92,7 +92,10 @@ fn headers<'a>(wanted: &[&Condition<'a>], unwanted: &[&Condition<'a>]) -> Option
     }
     let is_delayed = wanted.contains(&&Condition::Delayed);
     if is_delayed
-        && values.entry(DELAY).or_default().is_some_and(|it| !leveret::is_delayed(&[(DELAY.into(), it.clone())]))
+        && values
+            .entry(DELAY)
+            .or_default()
+            .is_some_and(|it| !leveret::explain::is_delayed(&[(DELAY.into(), it.clone())]))
     {
         return None;
     }

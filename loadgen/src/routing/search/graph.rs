@@ -236,7 +236,9 @@ impl<'a> Table<'a> {
             Some(found) => found.filter(|&place| place < self.conditions.len()).map(|place| place as u32).collect(),
             None => (0..).zip(&self.conditions).filter(|(_, it)| it.matches(message, &[])).map(|it| it.0).collect(),
         };
-        places.retain(|&place| *self.condition(place) != Condition::Delayed || leveret::is_delayed(&message.headers));
+        places.retain(|&place| {
+            *self.condition(place) != Condition::Delayed || leveret::explain::is_delayed(&message.headers)
+        });
         places.sort_unstable();
         places
     }

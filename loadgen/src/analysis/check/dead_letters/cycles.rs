@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use ahash::AHashSet;
-use leveret::{DeathReason, Origin, QueueId};
+use leveret::policy::Origin;
+use leveret::{DeathReason, QueueId};
 
 use super::passage::{Passage, Route};
 use super::survey::Survey;

@@ -9,7 +9,9 @@ use std::rc::Rc;
 use std::{iter, mem};
 
 use ahash::{AHashMap, AHashSet};
-use leveret::{DeadLetter, DeathReason, ExchangeId, ExchangeKind, Headers, Hop, QueueId, RouteError, Scratch};
+use leveret::dead_letter::DeadLetter;
+use leveret::explain::Hop;
+use leveret::{DeathReason, ExchangeId, ExchangeKind, Headers, QueueId, RouteError, Scratch};
 
 use super::passage::{Passage, Route};
 use super::sieve::{Fact, Sieve};

@@ -6,7 +6,8 @@
 use std::time::Duration;
 
 use ahash::AHashSet;
-use leveret::{DeathReason, Origin, QueueId};
+use leveret::policy::Origin;
+use leveret::{DeathReason, QueueId};
 
 use super::passage::Passage;
 use super::survey::Survey;

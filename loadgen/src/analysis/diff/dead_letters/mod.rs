@@ -9,7 +9,8 @@ mod search;
 use std::collections::BTreeMap;
 
 use ahash::AHashSet;
-use leveret::{DeadLetter, Death, DeathReason, Dying, QueueId, Scratch};
+use leveret::dead_letter::{DeadLetter, Dying};
+use leveret::{Death, DeathReason, QueueId, Scratch};
 
 use super::report::DeadLetterChange;
 use super::side::Side;

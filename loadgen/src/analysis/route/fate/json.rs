@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use leveret::{DeathReason, Origin, Overflow, Setting, Standing, Value};
+use leveret::policy::{Origin, Setting, Standing};
+use leveret::{DeathReason, Overflow, Value};
 use serde::Serialize;
 
 use super::Next;

@@ -10,7 +10,8 @@ pub(super) mod text;
 use std::collections::VecDeque;
 
 use ahash::AHashSet;
-use leveret::{DeadLetterError, DeathReason, Queue, QueueId, QueueSettings, QueueType, Scratch, Snapshot};
+use leveret::dead_letter::DeadLetterError;
+use leveret::{DeathReason, Queue, QueueId, QueueSettings, QueueType, Scratch, Snapshot};
 
 use super::rings::Rings;
 use crate::routing::Publish;

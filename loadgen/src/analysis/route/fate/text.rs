@@ -2,7 +2,9 @@
 
 use std::io::{self, Write};
 
-use leveret::{DeadLetterError, DeathReason, Overflow, Queue, QueueSettings, RouteError, Standing};
+use leveret::dead_letter::DeadLetterError;
+use leveret::policy::Standing;
+use leveret::{DeathReason, Overflow, Queue, QueueSettings, RouteError};
 
 use super::{Fates, Journey, MOST_STOPS, Next, Outcome, Stop};
 use crate::routing::describe;

@@ -1,7 +1,8 @@
 //! How many of a run's messages took each edge, found by routing them again.
 
 use anyhow::Result;
-use leveret::{Hop, Snapshot};
+use leveret::Snapshot;
+use leveret::explain::Hop;
 use rand::prelude::*;
 
 use crate::analysis::graph::{Flow, Target};

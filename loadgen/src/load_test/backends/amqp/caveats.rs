@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use leveret::{Overflow, Policy, QueueType, Standing};
+use leveret::policy::{Policy, Standing};
+use leveret::{Overflow, QueueType};
 
 use super::blueprint::has_argument;
 use super::connection::args::BrokerArgs;

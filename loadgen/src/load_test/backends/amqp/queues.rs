@@ -8,7 +8,8 @@ use ahash::AHashMap;
 use anyhow::Result;
 use lapin::BasicProperties;
 use lapin::types::AMQPValue;
-use leveret::{DeathReason, Dying, Headers, Scratch, Snapshot};
+use leveret::dead_letter::Dying;
+use leveret::{DeathReason, Headers, Scratch, Snapshot};
 
 use super::namespace::Namespace;
 use crate::load_test::backend_api::{Discards, QueueCounts, Stamp, index_of};

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use leveret::{Headers, Queue, QueueOptions, QueueType, Standing, Value};
+use leveret::policy::Standing;
+use leveret::{Headers, Queue, QueueOptions, QueueType, Value};
 
 use crate::load_test::backends::amqp::namespace::Namespace;
 

@@ -44,7 +44,7 @@ fn field(value: &Value<'_>) -> Result<AMQPValue> {
 
 /// Refuses a message whose keys could exhaust a broker's memory.
 pub fn check_harmless(key: &str, headers: &[Header<'_>]) -> Result<()> {
-    for key in leveret::routing_keys(key.as_bytes(), headers) {
+    for key in leveret::explain::routing_keys(key.as_bytes(), headers) {
         let stars = key.split(|&byte| byte == b'.').filter(|word| word == b"*").count();
         ensure!(
             stars <= MAX_LITERAL_STARS,
