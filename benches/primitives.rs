@@ -2,6 +2,8 @@
 
 #![allow(dead_code, unused_imports)]
 
+#[path = "../src/ablation.rs"]
+mod ablation;
 #[path = "../src/cpu.rs"]
 mod cpu;
 #[path = "../src/id.rs"]
@@ -12,7 +14,7 @@ mod sync;
 use criterion::{Criterion, criterion_group, criterion_main};
 use std::hint::black_box;
 use std::sync::{Arc, Mutex, mpsc};
-use sync::{Biased, Cursor, Item, List, Run, Unique, epoch, fence};
+use sync::{Cursor, Item, List, Run, TryLock, Unique, epoch};
 
 type Message = [u64; 16];
 
@@ -77,11 +79,8 @@ fn queue(criterion: &mut Criterion) {
 
 /// Uses a value that another thread could take away.
 fn lock(criterion: &mut Criterion) {
-    fence::prepare();
-    let (mut group, biased, mutex) = (criterion.benchmark_group("lock"), Biased::new(0_u64), Mutex::new(0_u64));
-    let mut claim = biased.claim().unwrap();
-    group
-        .bench_function("Biased", |bencher| bencher.iter(|| *black_box(&biased).enter(&mut claim).unwrap().get() += 1));
+    let (mut group, lock, mutex) = (criterion.benchmark_group("lock"), TryLock::new(0_u64), Mutex::new(0_u64));
+    group.bench_function("TryLock", |bencher| bencher.iter(|| *black_box(&lock).try_lock().unwrap() += 1));
     group.bench_function("Mutex", |bencher| bencher.iter(|| *black_box(&mutex).try_lock().unwrap() += 1));
 }
 

@@ -3,9 +3,11 @@
 //! `--cfg leveret_portable` selects the twins on x86-64 too. What the instructions gain is in `results/unsafe.md`.
 
 #[cfg(not(all(target_arch = "x86_64", not(leveret_portable))))]
-pub(crate) use portable::{positions_of, positions_of_tag, prefetch, prefetch_for_write, with_wide_instructions};
+pub(crate) use portable::{
+    positions_of, positions_of_tag, prefetch, prefetch_for_write, with_wide_instructions, words_of,
+};
 #[cfg(all(target_arch = "x86_64", not(leveret_portable)))]
-pub(crate) use x86::{positions_of, positions_of_tag, prefetch, prefetch_for_write, with_wide_instructions};
+pub(crate) use x86::{positions_of, positions_of_tag, prefetch, prefetch_for_write, with_wide_instructions, words_of};
 
 /// The positions of the bits that are set, lowest first.
 #[inline(always)]
@@ -89,6 +91,19 @@ mod x86 {
             std::arch::asm!("prefetchw [{}]", in(reg) address.addr(), options(nostack, preserves_flags, nomem));
         }
     }
+
+    /// The machine words that a value is made of, to guess addresses from. Padding gives any number.
+    #[inline(always)]
+    pub(crate) fn words_of<T>(value: &T) -> impl Iterator<Item = usize> {
+        (0..size_of::<T>() / size_of::<usize>()).map(move |index| {
+            let address = std::ptr::from_ref(value).cast::<usize>().wrapping_add(index);
+            let word;
+            // SAFETY: the word lies inside the borrowed value. Rust code may not read padding, but the processor may,
+            // and an instruction that only loads disturbs no other thread.
+            unsafe { std::arch::asm!("mov {}, [{}]", lateout(reg) word, in(reg) address, options(nostack, preserves_flags, readonly, pure)) };
+            word
+        })
+    }
 }
 
 #[cfg(any(test, not(all(target_arch = "x86_64", not(leveret_portable)))))]
@@ -123,6 +138,12 @@ pub(crate) mod portable {
 
     #[inline(always)]
     pub(crate) fn prefetch_for_write<T: ?Sized>(_: *const T) {}
+
+    /// None, since nothing is prefetched here.
+    #[inline(always)]
+    pub(crate) fn words_of<T>(_: &T) -> impl Iterator<Item = usize> {
+        std::iter::empty()
+    }
 }
 
 #[cfg(test)]

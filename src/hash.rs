@@ -1,4 +1,7 @@
 //! Keyed hashing of short, fixed-size inputs, and packing text into them.
+//!
+//! The loops here are plain ones. Under Cargo's default release profile, `array::from_fn` and `Iterator::fold` are often
+//! left as calls in a user's crate, which makes a lookup twice as slow.
 
 use std::hash::Hash;
 use std::sync::LazyLock;
@@ -24,8 +27,13 @@ impl Seed {
     #[inline(always)]
     pub(crate) fn hash<const N: usize>(&self, words: [u64; N]) -> u64 {
         const { assert!(N >= 3, "one multiplication alone mixes too little") };
-        let mix_in = |hash, pair: &[u64]| fold(pair[0] ^ self.0[2], pair.get(1).unwrap_or(&0) ^ hash);
-        words[2..].chunks(2).fold(self.start(words[0], words[1]), mix_in)
+        let (mut hash, mut at) = (self.start(words[0], words[1]), 2);
+        while at < N {
+            let second = if at + 1 < N { words[at + 1] } else { 0 };
+            hash = fold(words[at] ^ self.0[2], second ^ hash);
+            at += 2;
+        }
+        hash
     }
 
     /// The same for six words, with the first two multiplications side by side.
@@ -79,10 +87,21 @@ pub(crate) const BLOCK: usize = 32;
 /// Covers a text of at least [`BLOCK`] bytes with blocks, of which the last may overlap the one before.
 #[inline(always)]
 pub(crate) fn for_each_block(text: &[u8], mut visit: impl FnMut([u64; 4])) {
-    let words = |block: &[u8; BLOCK]| std::array::from_fn(|at| u64::from_le_bytes(*window(block, 8 * at)));
     let last = text.last_chunk().expect("a long text holds a block");
-    text[..text.len() - 1].as_chunks().0.iter().for_each(|block| visit(words(block)));
-    visit(words(last));
+    for block in text[..text.len() - 1].as_chunks().0 {
+        visit(words_in(block));
+    }
+    visit(words_in(last));
+}
+
+#[inline(always)]
+fn words_in(block: &[u8; BLOCK]) -> [u64; 4] {
+    [read_eight(block, 0), read_eight(block, 8), read_eight(block, 16), read_eight(block, 24)]
+}
+
+#[inline(always)]
+fn read_eight(bytes: &[u8], start: usize) -> u64 {
+    u64::from_le_bytes(*window(bytes, start))
 }
 
 /// Up to eight bytes as a little-endian number.
@@ -105,9 +124,14 @@ pub(crate) fn read_short(bytes: &[u8]) -> u64 {
 pub(crate) fn pack<const N: usize>(text: &[u8]) -> [u64; N] {
     debug_assert!(text.len() < 8 * N);
     let mut words = [0; N];
-    match text.len().checked_sub(8) {
-        Some(last) => words = std::array::from_fn(|at| u64::from_le_bytes(*window(text, last.min(8 * at)))),
-        None => words[0] = read_short(text),
+    if let Some(last) = text.len().checked_sub(8) {
+        let mut at = 0;
+        while at < N {
+            words[at] = read_eight(text, last.min(8 * at));
+            at += 1;
+        }
+    } else {
+        words[0] = read_short(text);
     }
     // The last window overlaps the one before by a byte at least, which frees that byte for the length.
     words[N - 1] = words[N - 1] & !0xff | (text.len() as u64 + 1);
@@ -117,7 +141,12 @@ pub(crate) fn pack<const N: usize>(text: &[u8]) -> [u64; N] {
 /// Compares without the early exits that make `==` unpredictable.
 #[inline(always)]
 pub(crate) fn same<const N: usize>(a: &[u64; N], b: &[u64; N]) -> bool {
-    a.iter().zip(b).fold(0, |difference, (a, b)| difference | (a ^ b)) == 0
+    let (mut difference, mut at) = (0, 0);
+    while at < N {
+        difference |= a[at] ^ b[at];
+        at += 1;
+    }
+    difference == 0
 }
 
 #[cfg(test)]

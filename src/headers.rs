@@ -1,7 +1,12 @@
 //! An owned list of headers or arguments.
+//!
+//! Copying five borrowed headers would take about ten allocations. So a thread keeps a few of the copies that it drops,
+//! and writes its next copies over them.
 
+use crate::ablation::Speedup;
 use crate::{Header, Value};
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 use std::{fmt, ops::Deref, sync::Arc};
@@ -23,8 +28,24 @@ pub struct Headers(Storage);
 #[derive(Clone)]
 enum Storage {
     Static(&'static [Header<'static>]),
-    Shared(Arc<[Header<'static>]>),
+    Shared {
+        list: Arc<[Header<'static>]>,
+        /// How many of the list's headers count. A list that has been reused can be longer.
+        len: u32,
+        /// About how much heap memory the list owns, or the maximum if that is more.
+        bytes: u16,
+        /// Whether it is a copy of borrowed headers, which the next such copy can be written over.
+        is_copy: bool,
+    },
 }
+
+/// The most heap memory that a thread's spare lists own together.
+const SPARE_BYTES: usize = 16 << 10;
+
+/// Lists that this thread has dropped, each with its size in bytes, and the sum of those sizes.
+type Spares = (Vec<(Arc<[Header<'static>]>, usize)>, usize);
+
+thread_local!(static SPARES: RefCell<Spares> = const { RefCell::new((Vec::new(), 0)) });
 
 impl Headers {
     /// No headers. Does not allocate.
@@ -44,10 +65,16 @@ impl Headers {
         find(self, name)
     }
 
-    /// Whether they are on the heap and have no clone, as when they were built for one message.
-    #[inline]
-    pub(crate) fn are_unshared(&self) -> bool {
-        matches!(&self.0, Storage::Shared(headers) if Arc::strong_count(headers) == 1)
+    fn shared(list: Arc<[Header<'static>]>, len: usize, is_copy: bool) -> Self {
+        let bytes = size_of_val(&*list) + list.iter().map(heap_bytes).sum::<usize>();
+        let len = len.try_into().expect("a list has fewer than 2^32 headers");
+        Self(Storage::Shared { list, len, bytes: bytes.try_into().unwrap_or(u16::MAX), is_copy })
+    }
+
+    /// About how much heap memory they own. Any amount from 64 KiB on is given as that.
+    #[inline(always)]
+    pub(crate) fn heap_bytes(&self) -> usize {
+        if let Storage::Shared { bytes, .. } = self.0 { bytes.into() } else { 0 }
     }
 
     #[inline]
@@ -55,6 +82,20 @@ impl Headers {
         static NONE: Headers = Headers::new();
         &NONE
     }
+}
+
+/// The heap memory that one header owns.
+#[inline]
+fn heap_bytes((name, value): &Header) -> usize {
+    let of_text = |text: &Cow<str>| if let Cow::Owned(text) = text { text.capacity() } else { 0 };
+    of_text(name)
+        + match value {
+            Value::Str(text) => of_text(text),
+            Value::Void | Value::Bool(_) | Value::Int(_) | Value::Float(_) => 0,
+            Value::Bytes(bytes) => bytes.len(),
+            // Too rare to be worth measuring: such headers are neither dropped late nor reused.
+            Value::Array(_) | Value::Table(_) => u16::MAX.into(),
+        }
 }
 
 pub(crate) fn find<'h, 'a>(headers: &'h [Header<'a>], wanted: &str) -> Option<&'h Value<'a>> {
@@ -74,7 +115,7 @@ impl Deref for Headers {
     fn deref(&self) -> &Self::Target {
         match &self.0 {
             Storage::Static(headers) => headers,
-            Storage::Shared(headers) => headers,
+            Storage::Shared { list, len, .. } => &list[..*len as usize],
         }
     }
 }
@@ -82,7 +123,12 @@ impl Deref for Headers {
 impl<N: Into<Cow<'static, str>>, V: Into<Value<'static>>> FromIterator<(N, V)> for Headers {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
         let mut headers = pairs.into_iter().map(|(name, value)| (name.into(), value.into())).peekable();
-        if headers.peek().is_none() { Self::new() } else { Self(Storage::Shared(headers.collect())) }
+        if headers.peek().is_none() {
+            return Self::new();
+        }
+        let list: Arc<[Header]> = headers.collect();
+        let len = list.len();
+        Self::shared(list, len, false)
     }
 }
 
@@ -95,8 +141,62 @@ impl<N: Into<Cow<'static, str>>, V: Into<Value<'static>>, const COUNT: usize> Fr
 /// Copies whatever the headers borrow.
 impl From<&[Header<'_>]> for Headers {
     fn from(headers: &[Header<'_>]) -> Self {
-        headers.iter().map(|(name, value)| (String::from(&**name), value.clone().into_owned())).collect()
+        if headers.is_empty() {
+            return Self::new();
+        }
+        if let Some(mut list) = take_spare()
+            && let Some(places) = Arc::get_mut(&mut list).and_then(|list| list.get_mut(..headers.len()))
+        {
+            places.iter_mut().zip(headers).for_each(|(place, header)| overwrite(place, header));
+            return Self::shared(list, headers.len(), true);
+        }
+        let copy = |(name, value): &Header| (String::from(&**name).into(), value.clone().into_owned());
+        Self::shared(headers.iter().map(copy).collect(), headers.len(), true)
     }
+}
+
+#[inline]
+fn take_spare() -> Option<Arc<[Header<'static>]>> {
+    let take = |(lists, total_bytes): &mut Spares| {
+        let (list, bytes) = lists.pop()?;
+        *total_bytes -= bytes;
+        Some(list)
+    };
+    SPARES.try_with(|spares| take(&mut spares.borrow_mut())).ok()?
+}
+
+/// Copies a header into the memory of an earlier one.
+#[inline(always)]
+fn overwrite((name, value): &mut Header<'static>, (new_name, new_value): &Header) {
+    // Most messages have the same names as the last.
+    if name != new_name {
+        (**new_name).clone_into(name.to_mut());
+    }
+    match (value, new_value) {
+        (Value::Str(text), Value::Str(new_text)) => (**new_text).clone_into(text.to_mut()),
+        (Value::Int(number), Value::Int(new_number)) => *number = *new_number,
+        (value, _) => *value = new_value.clone().into_owned(),
+    }
+}
+
+impl Drop for Headers {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Storage::Shared { is_copy: true, .. } = self.0 {
+            keep_as_spare(std::mem::replace(&mut self.0, Storage::Static(&[])));
+        }
+    }
+}
+
+fn keep_as_spare(storage: Storage) {
+    let Storage::Shared { list, bytes, .. } = storage else { return };
+    let _ = SPARES.try_with(|spares| {
+        let ((lists, total_bytes), bytes) = (&mut *spares.borrow_mut(), usize::from(bytes));
+        if Arc::strong_count(&list) == 1 && *total_bytes + bytes <= SPARE_BYTES && Speedup::HeaderReuse.is_on() {
+            *total_bytes += bytes;
+            lists.push((list, bytes));
+        }
+    });
 }
 
 impl fmt::Debug for Headers {

@@ -46,6 +46,7 @@ pub mod explain;
 pub mod limits;
 pub mod policy;
 
+mod ablation;
 mod buffer;
 mod cpu;
 mod engine;
@@ -63,6 +64,8 @@ mod sync;
 mod topology;
 mod value;
 
+#[doc(hidden)]
+pub use engine::Path;
 pub use engine::{
     Address, Batch, Builder, ConsumeError, Consumer, Delivery, Engine, EngineError, EngineStats, Envelope,
     ExchangeStats, Flushed, Group, Held, IntoIter, ManualClock, Membership, Message, Metrics, Outcome, PublishError,

@@ -14,7 +14,7 @@ use crate::sync::{Waiters, fence};
 use crossbeam_utils::CachePadded;
 
 /// Less credit than this is not worth having.
-pub(super) const LEAST_CREDIT: u64 = if cfg!(leveret_loom) { 1 } else { 8 };
+const LEAST_CREDIT: u64 = if cfg!(leveret_loom) { 1 } else { 8 };
 
 /// The right to enqueue so many messages without looking for room. It must be [repaid](Budget::repay).
 #[derive(Clone, Copy, Default)]
@@ -63,11 +63,6 @@ impl Budget {
         }
     }
 
-    #[inline(always)]
-    fn step(&self, tally: &Tally) -> i64 {
-        if tally.is_shared { 1 } else { self.step }
-    }
-
     pub(super) fn has_room(&self) -> bool {
         self.allows(self.totals.committed.load(Relaxed), 1)
     }
@@ -84,7 +79,7 @@ impl Budget {
     pub(super) fn try_charge(&self, tally: &Tally, copies: u64) -> bool {
         let (copies, committed) = (copies as i64, &self.totals.committed);
         let unreported = tally.unreported.load(Relaxed) + copies;
-        if unreported < self.step(tally) {
+        if unreported < self.step {
             let is_allowed = copies == 0 || self.allows(committed.load(Relaxed), copies);
             tally.unreported.store(if is_allowed { unreported } else { unreported - copies }, Relaxed);
             return is_allowed;
@@ -97,7 +92,7 @@ impl Budget {
     #[inline(always)]
     pub(super) fn charge(&self, tally: &Tally, copies: i64) {
         let unreported = tally.unreported.load(Relaxed) + copies;
-        if unreported.abs() < self.step(tally) {
+        if unreported.abs() < self.step {
             tally.unreported.store(unreported, Relaxed);
         } else {
             tally.unreported.store(0, Relaxed);

@@ -3,10 +3,13 @@
 use super::clock::{Clock, ManualClock};
 use super::core::{Core, IgnoredHook, Settings};
 use super::handle::Engine;
+use super::message::{HeapBytes, Sealer};
+use super::pace::Path;
 use super::queue::{Rules, Weigher};
 use super::worker;
-use crate::sync::{fence, thread};
+use crate::sync::thread;
 use crate::{QueueOptions, Wait};
+use std::any::{Any, type_name};
 use std::io::{self, Write};
 use std::sync::{Arc, LazyLock, Weak};
 use std::{fmt, num::NonZero};
@@ -27,6 +30,8 @@ static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallel
 pub struct Builder {
     settings: Settings,
     clock: Option<ManualClock>,
+    /// A [`HeapBytes`] for the payloads' type, which is not known until the engine starts.
+    plain_payloads: Option<Arc<dyn Any + Send + Sync>>,
     on_worker_start: Arc<dyn Fn(usize) + Send + Sync>,
     on_ignored: IgnoredHook,
 }
@@ -45,11 +50,18 @@ impl Builder {
             wait: Wait::Sleep,
             message_limit: 1 << 22,
             default_capacity: QueueOptions::DEFAULT_CAPACITY,
+            forced_path: None,
         };
         let warn = |name: &str, setting: &str| {
             let _ = writeln!(io::stderr(), "leveret: the setting {setting:?} of {name:?} has no effect");
         };
-        Self { settings, clock: None, on_worker_start: Arc::new(|_| {}), on_ignored: Arc::new(warn) }
+        Self {
+            settings,
+            clock: None,
+            plain_payloads: None,
+            on_worker_start: Arc::new(|_| {}),
+            on_ignored: Arc::new(warn),
+        }
     }
 
     /// How many threads route for busy publishers. With none, every publisher routes on its own thread. The default is
@@ -81,6 +93,38 @@ impl Builder {
     /// The capacity of queues that state none; 65,536 by default.
     pub fn default_capacity(mut self, messages: usize) -> Self {
         self.settings.default_capacity = messages;
+        self
+    }
+
+    /// Declares that a payload owns nothing but plain memory, of which `heap_bytes` tells how much. That makes a stream
+    /// of such payloads faster, about twice as fast with the system allocator.
+    ///
+    /// A small payload is then no longer dropped with its last copy, but a little later, by a thread that publishes.
+    /// So its destructor must do nothing but free memory. `String`, `Vec<u8>`, `Box<str>` and `Box<[u8]>` are treated
+    /// like this without being declared.
+    ///
+    /// ```
+    /// struct Order {
+    ///     id: u64,
+    ///     body: String,
+    /// }
+    ///
+    /// let engine = leveret::Engine::builder().plain_payloads(|order: &Order| order.body.capacity()).start()?;
+    /// engine.declare_queue("orders")?;
+    /// engine.publish("", "orders", Order { id: 7, body: "two tickets".into() })?;
+    /// assert_eq!(engine.consume("orders")?.recv()?.payload().id, 7);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn plain_payloads<T: 'static>(mut self, heap_bytes: fn(&T) -> usize) -> Self {
+        self.plain_payloads = Some(Arc::new(heap_bytes));
+        self
+    }
+
+    /// Makes every [`Publisher`](crate::Publisher) take one path whenever the guarantees allow it, however slowly it
+    /// publishes. This is for the project's own tests and benchmarks.
+    #[doc(hidden)]
+    pub fn force_path(mut self, path: Path) -> Self {
+        self.settings.forced_path = Some(path);
         self
     }
 
@@ -130,13 +174,13 @@ impl Builder {
     }
 
     fn start_with<T: Send + Sync + 'static>(self, weigher: Option<Weigher<T>>) -> io::Result<Engine<T>> {
-        let Self { settings, clock, on_worker_start, on_ignored } = self;
+        let Self { settings, clock, plain_payloads, on_worker_start, on_ignored } = self;
         check(settings)?;
-        fence::prepare();
+        let sealer = Sealer::new(plain_payloads.as_deref().map(heap_bytes_of).transpose()?);
         let core = Arc::new_cyclic(|core: &Weak<Core<T>>| {
             let clock = clock.map_or_else(Clock::real, |clock| clock.0);
             let rules = Rules { default_capacity: settings.default_capacity, weigher, clock, timekeeper: core.clone() };
-            Core::new(settings, rules, on_ignored, *CORES)
+            Core::new(settings, rules, sealer, on_ignored)
         });
         let spawn = |index| {
             let (core, hook) = (Arc::clone(&core), Arc::clone(&on_worker_start));
@@ -150,6 +194,13 @@ impl Builder {
         let engine = Engine::new(Arc::clone(&core), threads);
         spawned.map(|()| engine)
     }
+}
+
+fn heap_bytes_of<T: 'static>(declared: &(dyn Any + Send + Sync)) -> io::Result<HeapBytes<T>> {
+    declared.downcast_ref().copied().ok_or_else(|| {
+        let message = format!("plain_payloads was declared for another type than the engine's {}", type_name::<T>());
+        io::Error::new(io::ErrorKind::InvalidInput, message)
+    })
 }
 
 fn check(Settings { workers, ring_size, message_limit, default_capacity, .. }: Settings) -> io::Result<()> {

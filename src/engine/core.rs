@@ -6,6 +6,8 @@
 use super::budget::Budget;
 use super::counters::{Count, Tallies};
 use super::error::EngineError;
+use super::message::Sealer;
+use super::pace::Path;
 use super::queue::{Purged, Queue, Rules};
 use super::reach::ExchangeSet;
 use super::ring::Shard;
@@ -14,9 +16,9 @@ use super::workspace;
 use super::writer::Writer;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use crate::sync::{Board, Inbox, Mutex, epoch, fence, pool};
+use crate::sync::epoch::{self, Guard, Loaded, Swap};
+use crate::sync::{Board, Inbox, Mutex, ThreadId, fence, pool};
 use crate::{QueueId, Wait};
-use arc_swap::ArcSwap;
 use crossbeam_utils::CachePadded;
 use dashmap::DashMap;
 use std::borrow::Cow;
@@ -32,6 +34,7 @@ pub(super) struct Settings {
     pub(super) wait: Wait,
     pub(super) message_limit: usize,
     pub(super) default_capacity: usize,
+    pub(super) forced_path: Option<Path>,
 }
 
 /// Is told of a queue's or an exchange's name, and of a setting that has no effect on it.
@@ -47,7 +50,7 @@ pub(super) struct Presence {
 
 pub(super) struct Core<T> {
     pub(super) settings: Settings,
-    pub(super) view: ArcSwap<View<T>>,
+    view: Swap<View<T>>,
     version: AtomicU64,
     pub(super) writer: Mutex<Writer>,
     /// Auto-delete queues whose last consumer has gone, for whoever has the writer's lock.
@@ -55,6 +58,7 @@ pub(super) struct Core<T> {
     pub(super) on_ignored: IgnoredHook,
 
     pub(super) rules: Rules<T>,
+    pub(super) sealer: Sealer<T>,
     pub(super) budget: Budget,
     pub(super) tallies: Tallies,
     pub(super) shards: Box<[CachePadded<Shard<T>>]>,
@@ -84,25 +88,29 @@ impl Drop for Caches {
     fn drop(&mut self) {
         workspace::trim();
         pool::trim();
-        // Retired memory is freed two epochs later.
-        (0..4).for_each(|_| epoch::collect());
+        epoch::collect();
     }
 }
 
 impl<T> Core<T> {
-    pub(super) fn new(settings: Settings, rules: Rules<T>, on_ignored: IgnoredHook, cores: usize) -> Self {
-        let tallies = Tallies::new(cores);
-        let (writer, view) = Writer::new(&tallies);
+    pub(super) fn new(settings: Settings, rules: Rules<T>, sealer: Sealer<T>, on_ignored: IgnoredHook) -> Self
+    where
+        T: Send + Sync + 'static,
+    {
+        let ((writer, first_view), view) = (Writer::new(), Swap::new());
+        let version = AtomicU64::new(first_view.version);
+        view.store(Some(Arc::new(first_view)));
         Self {
             settings,
-            version: AtomicU64::new(view.version),
-            view: ArcSwap::from_pointee(view),
+            version,
+            view,
             writer: Mutex::new(writer),
             abandoned_queues: Inbox::new(),
             on_ignored,
             rules,
+            sealer,
             budget: Budget::new(settings.message_limit),
-            tallies,
+            tallies: Tallies::default(),
             shards: (0..settings.workers).map(|_| Shard::new().into()).collect(),
             consumers: DashMap::default(),
             awaited_queues: DashMap::default(),
@@ -115,12 +123,29 @@ impl<T> Core<T> {
         }
     }
 
-    /// Makes a view the newest, and returns the one before.
-    pub(super) fn swap_view(&self, view: View<T>) -> Arc<View<T>> {
+    /// The newest view, for as long as the guard lasts.
+    #[inline(always)]
+    pub(super) fn load_view<'a>(&'a self, guard: &'a Guard) -> Loaded<'a, View<T>> {
+        self.view.load(guard).expect("an engine always has a view")
+    }
+
+    /// The newest view, to keep.
+    pub(super) fn view(&self) -> Arc<View<T>> {
+        self.load_view(&epoch::pin()).to_arc()
+    }
+
+    /// Reads the newest view without writing to its reference count. `read` must be quick, and run none of the
+    /// program's code.
+    #[inline]
+    pub(super) fn with_view<R>(&self, read: impl FnOnce(&View<T>) -> R) -> R {
+        read(self.load_view(&epoch::pin()).get())
+    }
+
+    /// Makes a view the newest. The one before is retired through the epoch.
+    pub(super) fn swap_view(&self, view: View<T>) {
         let version = view.version;
-        let previous = self.view.swap(Arc::new(view));
+        self.view.store(Some(Arc::new(view)));
         self.version.fetch_max(version, Release);
-        previous
     }
 
     /// Whether the view is the newest, and the engine is open.
@@ -131,7 +156,7 @@ impl<T> Core<T> {
     }
 
     pub(super) fn queue_named(&self, name: &str) -> Option<Arc<Queue<T>>> {
-        self.view.load().queue_named(name).cloned()
+        self.with_view(|view| view.queue_named(name).cloned())
     }
 
     /// A copy, so that the map is not locked while they are woken.
@@ -151,8 +176,7 @@ impl<T> Core<T> {
     pub(super) fn write_off(&self, queue: &Queue<T>, purged: &Purged<T>) -> u64 {
         let count = purged.items.iter().map(|item| item.len() as u64).sum();
         if count > 0 {
-            let tally = self.tallies.mine();
-            tally.add(Count::Dropped, count);
+            self.tallies.add(Count::Dropped, count);
             queue.extras().counts.add(Count::Dropped, count);
             self.free_room(queue, count - purged.delayed);
         }
@@ -163,7 +187,7 @@ impl<T> Core<T> {
     #[inline(always)]
     pub(super) fn free_room(&self, queue: &Queue<T>, messages: u64) {
         if queue.limits.blocks() {
-            self.budget.charge(self.tallies.mine(), -(queue.charged(messages) as i64));
+            self.budget.charge(self.tallies.of(&ThreadId::current()), -(queue.charged(messages) as i64));
             queue.report_room(messages, &self.budget);
         }
     }
@@ -256,7 +280,7 @@ impl<T> Core<T> {
 
     pub(super) fn retire(&self) {
         if self.running.fetch_sub(1, AcqRel) == 1 {
-            let view = self.view.load_full();
+            let view = self.view();
             self.all_consumers().iter().for_each(|consumer| consumer.board.signal.notify());
             view.queues.iter().for_each(|queue| queue.wake_shared_consumers());
             self.purge_if_ownerless(view.queues.iter());
@@ -265,7 +289,7 @@ impl<T> Core<T> {
 
     pub(super) fn disown(&self) {
         self.is_ownerless.store(true, Relaxed);
-        self.purge_if_ownerless(self.view.load_full().queues.iter());
+        self.purge_if_ownerless(self.view().queues.iter());
     }
 
     /// Once the `Engine` is gone, empties those of the queues that have no consumer. Payloads that own a publisher

@@ -1,6 +1,6 @@
 //! Counting without a cache line that every thread writes. No thread synchronises through these.
 
-use super::per_thread::PerThread;
+use crate::sync::{PerThread, ThreadId};
 use crossbeam_utils::CachePadded;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 
@@ -38,68 +38,41 @@ impl Counts {
     }
 }
 
-/// One thread's share of the engine's counts.
+/// One thread's share of some counts. Only that thread writes it, so adding needs no read-modify-write.
 #[derive(Default)]
 pub(super) struct Tally {
     counts: Counts,
-    /// Which of a [`Meter`]'s stripes this thread writes.
-    stripe: usize,
     /// Copies that this thread has queued, less those that it has taken, and not yet reported to the budget.
     pub(super) unreported: AtomicI64,
-    /// It is the one for all threads that are exiting.
-    pub(super) is_shared: bool,
 }
 
 impl Tally {
-    /// Needs no read-modify-write where no other thread writes.
     #[inline(always)]
     pub(super) fn add(&self, count: Count, amount: u64) {
-        if self.is_shared {
-            return self.counts.add(count, amount);
-        }
         self.counts.0[count as usize].store(self.counts.get(count) + amount, Relaxed);
     }
+
+    pub(super) fn get(&self, count: Count) -> u64 {
+        self.counts.get(count)
+    }
 }
 
-pub(super) struct Tallies {
-    threads: PerThread<CachePadded<Tally>>,
-    exiting: CachePadded<Tally>,
-    stripes: usize,
-}
+/// The counts of the engine or of one exchange, kept for each thread and summed when they are read.
+#[derive(Default)]
+pub(super) struct Tallies(PerThread<CachePadded<Tally>>);
 
 impl Tallies {
-    const MOST_STRIPES: usize = 8;
-
-    pub(super) fn new(cores: usize) -> Self {
-        let exiting = Tally { is_shared: true, ..Tally::default() }.into();
-        Self { threads: PerThread::new(), exiting, stripes: cores.min(Self::MOST_STRIPES) }
+    #[inline(always)]
+    pub(super) fn of<'a>(&'a self, thread: &'a ThreadId) -> &'a Tally {
+        self.0.get(thread)
     }
 
-    #[inline(always)]
-    pub(super) fn mine(&self) -> &Tally {
-        let new = |thread| Tally { stripe: thread % self.stripes, ..Tally::default() }.into();
-        self.threads.get_or(new).unwrap_or(&self.exiting)
+    /// Adds to the calling thread's share.
+    pub(super) fn add(&self, count: Count, amount: u64) {
+        self.of(&ThreadId::current()).add(count, amount);
     }
 
     pub(super) fn get(&self, count: Count) -> u64 {
-        self.threads.iter().chain([&self.exiting]).map(|tally| tally.counts.get(count)).sum()
-    }
-
-    pub(super) fn new_meter(&self) -> Meter {
-        Meter((0..self.stripes).map(|_| CachePadded::default()).collect())
-    }
-}
-
-/// One exchange's counts.
-pub(super) struct Meter(Box<[CachePadded<Counts>]>);
-
-impl Meter {
-    #[inline(always)]
-    pub(super) fn stripe(&self, tally: &Tally) -> &Counts {
-        &self.0[tally.stripe]
-    }
-
-    pub(super) fn get(&self, count: Count) -> u64 {
-        self.0.iter().map(|stripe| stripe.get(count)).sum()
+        self.0.iter().map(|tally| tally.counts.get(count)).sum()
     }
 }

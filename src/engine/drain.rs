@@ -54,7 +54,7 @@ impl<T> Core<T> {
         let arrivals_before = arrivals();
         // Pairs with the fence after each push, so that what has been counted is seen in its queue.
         fence::acquire();
-        let (view, mut left) = (self.view.load_full(), 0);
+        let (view, mut left) = (self.view(), 0);
         for queue in self.all_queues(&view) {
             let (stats, settings) = (queue.unbalanced_stats(), &queue.entry.settings);
             let passes_them_on = settings.message_ttl.is_some() && settings.dead_letter_exchange.is_some();

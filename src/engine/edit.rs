@@ -3,8 +3,9 @@
 use super::core::Core;
 use super::queue::Queue;
 use super::reach::ExchangeSet;
+use super::view::View;
 use super::writer::{Consequences, Writer};
-use crate::sync::{MutexGuard, fence, lock, try_lock};
+use crate::sync::{MutexGuard, epoch, fence, lock, try_lock};
 use crate::{Edit, Topology};
 use std::{convert::Infallible, sync::Arc};
 
@@ -81,12 +82,13 @@ impl<T> Core<T> {
         let mut edit = writer.editor.begin();
         let output = changes(&mut edit)?;
         let Some(events) = edit.commit() else { return Ok(output) };
-        let mut view = (**self.view.load()).clone();
-        let consequences = writer.update(&mut view, events, &self.rules, &self.budget, &self.tallies);
-        let _previous = self.swap_view(view);
+        let mut view = self.with_view(View::clone);
+        let consequences = writer.update(&mut view, events, &self.rules, &self.budget);
+        self.swap_view(view);
         // Wakers, hooks and destructors run without the lock, as they may edit too.
         drop(writer);
         self.follow_up(consequences);
+        epoch::collect();
         Ok(output)
     }
 

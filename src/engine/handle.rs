@@ -60,6 +60,7 @@ impl<T> Engine<T> {
     }
 
     /// [`send`](Self::send) for a message with no headers. A refusal hands the payload back.
+    #[inline]
     pub fn publish<'e>(
         &self,
         exchange: impl Into<ExchangeRef<'e>>,
@@ -70,6 +71,7 @@ impl<T> Engine<T> {
     }
 
     /// [`publish`](Self::publish) if there is room now. Never waits.
+    #[inline]
     pub fn try_publish<'e>(
         &self,
         exchange: impl Into<ExchangeRef<'e>>,
@@ -80,13 +82,14 @@ impl<T> Engine<T> {
     }
 
     /// [`publish`](Self::publish) on any runtime.
-    pub async fn publish_async<'e>(
+    #[inline]
+    pub fn publish_async<'e>(
         &self,
         exchange: impl Into<ExchangeRef<'e>>,
-        routing_key: &str,
+        routing_key: &'e str,
         payload: T,
-    ) -> Result<Outcome, PublishError<T>> {
-        self.send_async(Message::new(exchange.into(), routing_key, payload)).await.map_err(only_payload)
+    ) -> impl Future<Output = Result<Outcome, PublishError<T>>> {
+        publish::send_async(self.core(), Message::new(exchange, routing_key, payload), only_payload)
     }
 
     /// Publishes a message, waiting for room. One that is mandatory comes back in the error if no queue takes it.
@@ -104,11 +107,13 @@ impl<T> Engine<T> {
     /// assert_eq!((error.refusal, error.message.payload), (Refusal::Rejected, 4));
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
+    #[inline]
     pub fn send(&self, message: Message<T>) -> SendResult<Outcome, T> {
         publish::send(self.core(), message, Patience::Until(None))
     }
 
     /// [`send`](Self::send) if there is room now. Never waits.
+    #[inline]
     pub fn try_send(&self, message: Message<T>) -> SendResult<Outcome, T> {
         publish::send(self.core(), message, Patience::None)
     }
@@ -119,8 +124,9 @@ impl<T> Engine<T> {
     }
 
     /// [`send`](Self::send) on any runtime. If the future is dropped before it is ready, nothing has been published.
-    pub async fn send_async(&self, message: Message<'_, T>) -> SendResult<Outcome, T> {
-        publish::send_async(self.core(), message).await
+    #[inline]
+    pub fn send_async(&self, message: Message<'_, T>) -> impl Future<Output = SendResult<Outcome, T>> {
+        publish::send_async(self.core(), message, |error| error)
     }
 }
 
@@ -203,12 +209,12 @@ impl<T> Engine<T> {
 
     /// A handle that publishers can use in place of an exchange's name.
     pub fn exchange_id(&self, name: &str) -> Option<ExchangeId> {
-        self.core().view.load().snapshot.exchange_id(name)
+        self.core().with_view(|view| view.snapshot.exchange_id(name))
     }
 
     /// The topology as it is now. Never waits.
     pub fn snapshot(&self) -> Arc<Snapshot> {
-        Arc::clone(&self.core().view.load().snapshot)
+        self.core().with_view(|view| Arc::clone(&view.snapshot))
     }
 
     /// A copy of every exchange, queue and binding. Writers wait while it is made.
@@ -236,34 +242,33 @@ impl<T> Engine<T> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn stats(&self) -> EngineStats {
-        let (core, view) = (self.core(), self.core().view.load_full());
+        let (core, view) = (self.core(), self.core().view());
         EngineStats::read(|count| core.tallies.get(count), core.all_queues(&view).map(|queue| queue.stats()))
     }
 
     /// An exchange's counters.
     pub fn exchange_stats(&self, name: &str) -> Option<ExchangeStats> {
-        let view = self.core().view.load();
-        view.snapshot.exchange_id(name).map(|id| exchange_stats(&view, id))
+        self.core().with_view(|view| view.snapshot.exchange_id(name).map(|id| exchange_stats(view, id)))
     }
 
     /// A queue's counters.
     pub fn queue_stats(&self, name: &str) -> Option<QueueStats> {
-        self.core().view.load().queue_named(name).map(|queue| queue.stats())
+        self.core().with_view(|view| view.queue_named(name).map(|queue| queue.stats()))
     }
 
     /// The counters of the queue with this id, unless it is stale.
     pub fn queue_stats_by_id(&self, id: QueueId) -> Option<QueueStats> {
-        self.core().view.load().find_queue(id).map(|queue| queue.stats())
+        self.core().with_view(|view| view.find_queue(id).map(|queue| queue.stats()))
     }
 
     /// Every queue's counters, by index.
     pub fn all_queue_stats(&self) -> Vec<(QueueId, QueueStats)> {
-        self.core().view.load_full().queues.iter().map(|queue| (queue.id(), queue.stats())).collect()
+        self.core().view().queues.iter().map(|queue| (queue.id(), queue.stats())).collect()
     }
 
     /// All counters, with the names of their exchanges and queues.
     pub fn metrics(&self) -> Metrics {
-        let view = self.core().view.load_full();
+        let view = self.core().view();
         let queues = Vec::from_iter(view.queues.iter().map(|queue| (Arc::clone(queue.name()), queue.stats())));
         let exchanges = view.snapshot.exchanges().map(|(id, it)| (Arc::clone(&it.name), exchange_stats(&view, id)));
         Metrics { engine: self.stats(), exchanges: exchanges.collect(), queues }

@@ -3,9 +3,8 @@
 //! Imports run one way: a module uses only those in earlier groups, or earlier in its own.
 
 // The parts.
-mod per_thread;
-
 mod clock;
+mod contention;
 mod counters;
 mod error;
 mod message;
@@ -47,5 +46,7 @@ pub use deliver::{Flushed, Outcome};
 pub use error::{ConsumeError, EngineError, PublishError, RecvError, RecvTimeoutError, Refusal};
 pub use handle::Engine;
 pub use message::{Address, Delivery, Envelope, Message, Returned};
+#[doc(hidden)]
+pub use pace::Path;
 pub use publish::{PublishSink, Publisher};
 pub use stats::{EngineStats, ExchangeStats, Metrics, QueueStats};

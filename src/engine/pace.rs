@@ -1,34 +1,47 @@
-//! Whether a publisher is busy enough to hand its messages to a worker.
+//! Whether a publisher should hand its messages to a worker.
 //!
-//! Delivering a message itself costs the publisher more, and gets it there sooner. A ring pays when the publisher has
-//! little else to do: here, when delivering takes, or would take, a third of its time. A thread that has had to wait
-//! for a message meanwhile is in a conversation, and never streams.
+//! A publisher that delivers a message itself gets the message there sooner, but spends more of its own time. A ring
+//! pays only when the publisher is busy: when delivering takes, or would take, a third of its time. A thread that has had to wait for a message meanwhile is in a conversation, and is never busy.
+//!
+//! Reading the clock costs as much as delivering a message, so only one message in [`SAMPLE`] is timed.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-/// How many messages are judged together.
-const WINDOW: u32 = if cfg!(leveret_loom) { 1 } else { 128 };
-/// Of single messages, one in so many is timed.
-const SAMPLE: u32 = 16;
-/// A publisher is busy if its messages come less than so many times their cost apart. The second is for one that its
-/// consumers hold back: runs would speed them up, unless they are slow for reasons of their own.
+const SAMPLE: u32 = 64;
+/// How many messages are judged together. Of single messages, that gives four timings.
+const WINDOW: u32 = 4 * SAMPLE;
+/// A publisher is busy if its messages come less than this many times their cost apart.
 const FACTOR: u32 = 3;
+/// The same for a publisher that its consumers hold back. Runs would speed those consumers up, unless they are slow for
+/// reasons of their own.
 const HELD_BACK_FACTOR: u32 = 24;
-/// A message that has taken longer than this was interrupted.
-const LONGEST: Duration = Duration::from_micros(50);
+
+/// One of the ways from a publisher to the queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Path {
+    /// The publisher delivers each message alone.
+    Direct,
+    /// The publisher routes several messages at once, and sorts their copies by queue.
+    Bulk,
+    /// A worker does that for the publisher.
+    Ring,
+}
 
 thread_local!(static WAITS: Cell<u32> = const { Cell::new(0) });
 
-/// Tells this thread's publishers that it has found no message to receive.
+/// Tells this thread's publishers that the thread has found no message to receive.
 #[inline]
 pub(super) fn note_wait() {
     WAITS.with(|waits| waits.set(waits.get().wrapping_add(1)));
 }
 
 pub(super) struct Pace {
+    forced: Option<Path>,
     is_busy: bool,
-    /// What a message cost when they were last delivered directly.
+    /// How many more single messages go the same way as the last one, before the next is counted and timed.
+    uncounted: u32,
+    /// What a message cost when messages were last delivered by the publisher.
     cost: Duration,
     window: Window,
 }
@@ -36,30 +49,26 @@ pub(super) struct Pace {
 struct Window {
     start: Instant,
     waits: u32,
+    has_waited: bool,
     messages: u32,
-    timed_messages: u32,
-    timed: Duration,
-    is_interrupted: bool,
+    /// The least time that a message took. A greater one may have been interrupted.
+    cost: Option<Duration>,
+    /// When the publisher last stopped to let others run, if it has not gone on since.
+    paused_at: Option<Instant>,
     was_held_back: bool,
 }
 
 impl Window {
     fn open(start: Instant) -> Self {
-        Self {
-            start,
-            waits: WAITS.get(),
-            messages: 0,
-            timed_messages: 0,
-            timed: Duration::ZERO,
-            is_interrupted: false,
-            was_held_back: false,
-        }
+        let (messages, cost, paused_at, was_held_back) = Default::default();
+        Self { start, waits: WAITS.get(), has_waited: false, messages, cost, paused_at, was_held_back }
     }
 }
 
 impl Pace {
-    pub(super) fn new() -> Self {
-        Self { is_busy: false, cost: Duration::ZERO, window: Window::open(Instant::now()) }
+    pub(super) fn new(forced: Option<Path>) -> Self {
+        let is_busy = forced == Some(Path::Ring);
+        Self { forced, is_busy, uncounted: 0, cost: Duration::ZERO, window: Window::open(Instant::now()) }
     }
 
     #[inline(always)]
@@ -67,10 +76,34 @@ impl Pace {
         self.is_busy
     }
 
-    /// The time of this window is not the publisher's own, so it is not judged.
-    #[inline]
-    pub(super) fn interrupt(&mut self) {
-        self.window.is_interrupted = true;
+    /// Whether so many messages are worth routing together. Fewer than eight do not earn back their credit.
+    pub(super) fn wants_bulk(&self, messages: usize) -> bool {
+        self.forced.map_or(messages >= 8, |path| path != Path::Direct)
+    }
+
+    /// Whether the next single message may go the same way as the last one, without being counted.
+    #[inline(always)]
+    pub(super) fn skips_next(&mut self) -> bool {
+        let skips = self.uncounted > 0;
+        self.uncounted -= u32::from(skips);
+        skips
+    }
+
+    /// The time from now until [`resume`](Self::resume) is not the publisher's own, and does not count.
+    pub(super) fn pause(&mut self) {
+        if self.forced.is_none() && self.window.paused_at.is_none() {
+            self.window.paused_at = Some(Instant::now());
+            self.window.messages = self.window.messages.saturating_sub(std::mem::take(&mut self.uncounted));
+            self.window.has_waited |= self.window.waits != WAITS.get();
+        }
+    }
+
+    /// Other tasks may have waited for messages on this thread meanwhile, which says nothing about the publisher's.
+    pub(super) fn resume(&mut self) {
+        if let Some(paused_at) = self.window.paused_at.take() {
+            self.window.start += paused_at.elapsed();
+            self.window.waits = WAITS.get();
+        }
     }
 
     /// The publisher has found a queue, or the engine, full.
@@ -78,43 +111,40 @@ impl Pace {
         self.window.was_held_back = true;
     }
 
-    /// Call it before delivering so many messages directly, and pass the result to [`count`](Self::count).
-    #[inline(always)]
-    pub(super) fn start_timing(&self, messages: usize) -> Option<Instant> {
-        (messages > 1 || self.window.messages % SAMPLE == SAMPLE - 1).then(Instant::now)
-    }
-
-    #[inline(always)]
+    /// Counts the messages that one step has accepted, with the time at which it began if the publisher delivered them.
     pub(super) fn count(&mut self, messages: usize, started: Option<Instant>) {
-        let messages = messages as u32;
-        if let Some(started) = started {
-            self.window.timed += started.elapsed().min(LONGEST * messages);
-            self.window.timed_messages += messages;
+        if self.forced.is_some() || messages == 0 {
+            return;
         }
-        self.window.messages += messages;
-        if self.window.messages >= WINDOW {
+        let window = &mut self.window;
+        if let Some(cost) = started.map(|started| started.elapsed() / messages as u32) {
+            window.cost = Some(window.cost.map_or(cost, |least| least.min(cost)));
+        }
+        if messages > 1 {
+            window.messages += messages as u32;
+        } else if self.uncounted == 0 {
+            self.uncounted = SAMPLE - 1;
+            window.messages += SAMPLE;
+        }
+        if window.messages >= WINDOW {
             self.judge();
         }
     }
 
-    #[cold]
     fn judge(&mut self) {
         let now = Instant::now();
         let window = std::mem::replace(&mut self.window, Window::open(now));
-        self.cost = window.timed.checked_div(window.timed_messages).unwrap_or(self.cost);
-        if cfg!(leveret_loom) {
-            self.is_busy = true;
-        } else if !window.is_interrupted {
-            let patience = if window.was_held_back { HELD_BACK_FACTOR } else { FACTOR };
-            self.is_busy = window.waits == WAITS.get() && now - window.start < patience * window.messages * self.cost;
-        }
+        self.cost = window.cost.unwrap_or(self.cost);
+        let factor = if window.was_held_back { HELD_BACK_FACTOR } else { FACTOR };
+        let is_in_conversation = window.has_waited || window.waits != WAITS.get();
+        self.is_busy = !is_in_conversation && now - window.start < factor * window.messages * self.cost;
     }
 
-    /// Starts over: the next messages are delivered directly.
+    /// Starts over: the next messages are delivered by the publisher.
     pub(super) fn reset(&mut self) {
         if self.is_busy {
-            *self = Self::new();
+            *self = Self::new(self.forced);
         }
-        (self.window.messages, self.window.timed_messages, self.window.timed) = Default::default();
+        (self.window.messages, self.window.cost) = (0, None);
     }
 }

@@ -35,8 +35,11 @@ impl ExchangeSet {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Reach {
-    /// The least [slack](super::queue::Limits::slack) of the queues that it can get into.
+    /// The least [slack](super::queue::Limits::slack) of the queues that it can get into, leaving out the queues that
+    /// have none. Zero if no other queue is left.
     pub(super) slack: u64,
+    /// Whether it can get into a queue that has no slack. Only routing tells whether it does.
+    pub(super) has_small_queue: bool,
     /// It gets into no more queues than this.
     pub(super) width: u64,
     /// Each of those queues is bound to one of these.
@@ -44,12 +47,17 @@ pub(super) struct Reach {
 }
 
 impl Reach {
-    pub(super) const NOTHING: Self = Self { slack: u64::MAX, width: 0, exchanges: ExchangeSet(0) };
+    pub(super) const NOTHING: Self =
+        Self { slack: u64::MAX, has_small_queue: false, width: 0, exchanges: ExchangeSet(0) };
 
     /// The reach of a message that may have either.
     pub(super) fn or(self, other: Self) -> Self {
-        let exchanges = self.exchanges.with(other.exchanges);
-        Self { slack: self.slack.min(other.slack), width: self.width.max(other.width), exchanges }
+        Self {
+            slack: self.slack.min(other.slack),
+            has_small_queue: self.has_small_queue || other.has_small_queue,
+            width: self.width.max(other.width),
+            exchanges: self.exchanges.with(other.exchanges),
+        }
     }
 }
 
@@ -79,8 +87,13 @@ impl Census {
     }
 
     pub(super) fn reach(&self, exchanges: ExchangeSet) -> Reach {
-        let slack = self.by_slack.first_key_value().map_or(u64::MAX, |(&slack, _)| slack);
+        let has_small_queue = self.by_slack.contains_key(&0);
+        let slack = match self.by_slack.range(1..).next() {
+            Some((&slack, _)) => slack,
+            None if has_small_queue => 0,
+            None => u64::MAX,
+        };
         // Rounded, so that most changes of bindings leave the reach as it is.
-        Reach { slack, width: self.total().next_power_of_two(), exchanges }
+        Reach { slack, has_small_queue, width: self.total().next_power_of_two(), exchanges }
     }
 }

@@ -1,21 +1,22 @@
 //! The way from a busy publisher to a worker.
 //!
 //! A publisher opens a ring when it starts to stream, and the worker closes it when the stream has dried up. To close
-//! it, the worker takes the publisher's end away, from under a [biased](Biased) lock. So a push needs no fence and no
+//! it, the worker takes the publisher's end away, from under a [`TryLock`]. So a push needs no
 //! wake-up: as long as the publisher has its end, the worker is looking. An idle publisher keeps no ring.
 
 use super::budget::Credit;
 use super::counters::Counts;
 use super::message::Fresh;
 use super::view::View;
+use crate::ExchangeId;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicU64, AtomicUsize};
-use crate::sync::{Biased, Claim, Entered, Inbox, Signal, rtrb};
+use crate::sync::{Inbox, Signal, TryLock, TryLockGuard, rtrb};
 use crossbeam_utils::CachePadded;
 use std::sync::Arc;
 
 pub(super) enum Entry<T> {
-    Message(Fresh<T>),
+    Message(Fresh<T>, ExchangeId),
     /// Comes ahead of the messages that it covers, which is why changes to the topology take effect in order.
     Grant(Box<Grant<T>>),
 }
@@ -50,14 +51,13 @@ impl Progress {
 
 /// What the two sides of a ring share.
 pub(super) struct Link<T> {
-    producer: CachePadded<Biased<Option<rtrb::Producer<Entry<T>>>>>,
+    producer: CachePadded<TryLock<Option<rtrb::Producer<Entry<T>>>>>,
     pub(super) progress: Progress,
 }
 
 /// The publisher's side.
 pub(super) struct RingWriter<T> {
     pub(super) link: Arc<Link<T>>,
-    claim: Claim,
 }
 
 /// The worker's side.
@@ -67,38 +67,36 @@ pub(super) struct RingReader<T> {
 }
 
 /// The publisher's end, while it writes. Whatever it pushes will be delivered.
-pub(super) struct Writing<'a, T>(Entered<'a, Option<rtrb::Producer<Entry<T>>>>);
+pub(super) struct Writing<'a, T>(TryLockGuard<'a, Option<rtrb::Producer<Entry<T>>>>);
 
 pub(super) fn open<T>(messages: usize) -> (RingWriter<T>, RingReader<T>) {
     // One more, for the grant.
     let (producer, entries) = rtrb::RingBuffer::new(messages + 1);
-    let link = Arc::new(Link { producer: Biased::new(Some(producer)).into(), progress: Progress::default() });
-    let claim = link.producer.claim().expect("the lock is new");
-    (RingWriter { link: Arc::clone(&link), claim }, RingReader { link, entries })
+    let link = Arc::new(Link { producer: TryLock::new(Some(producer)).into(), progress: Progress::default() });
+    (RingWriter { link: Arc::clone(&link) }, RingReader { link, entries })
 }
 
 impl<T> RingWriter<T> {
     /// `None` if the ring is closed, or the worker is about to see whether it can be. Never waits.
     #[inline(always)]
-    pub(super) fn write(&mut self) -> Option<Writing<'_, T>> {
-        let mut producer = self.link.producer.enter(&mut self.claim)?;
-        producer.get().is_some().then_some(Writing(producer))
+    pub(super) fn write(&self) -> Option<Writing<'_, T>> {
+        self.link.producer.try_lock().filter(|producer| producer.is_some()).map(Writing)
     }
 
     /// If so, all its messages have been delivered, unless the worker has failed.
-    pub(super) fn is_closed(&mut self) -> bool {
-        self.link.producer.enter(&mut self.claim).is_some_and(|mut producer| producer.get().is_none())
+    pub(super) fn is_closed(&self) -> bool {
+        self.link.producer.try_lock().is_some_and(|producer| producer.is_none())
     }
 }
 
 impl<T> Writing<'_, T> {
-    pub(super) fn room(&mut self) -> usize {
-        self.0.get().as_ref().map_or(0, rtrb::Producer::slots)
+    pub(super) fn room(&self) -> usize {
+        self.0.as_ref().map_or(0, rtrb::Producer::slots)
     }
 
     #[inline(always)]
     pub(super) fn push(&mut self, entry: Entry<T>) {
-        let is_pushed = self.0.get().as_mut().is_some_and(|producer| producer.push(entry).is_ok());
+        let is_pushed = self.0.as_mut().is_some_and(|producer| producer.push(entry).is_ok());
         assert!(is_pushed, "a grant is for no more messages than the ring has room for");
     }
 }
@@ -106,12 +104,12 @@ impl<T> Writing<'_, T> {
 impl<T> RingReader<T> {
     /// Closes the ring, and drops what it holds.
     pub(super) fn abandon(self) {
-        drop(self.link.producer.visit(Option::take));
+        let _producer = self.link.producer.lock().take();
     }
 
     /// Closes the ring, unless it has entries or the publisher is writing one. Never waits.
     pub(super) fn try_close(&mut self) -> bool {
-        self.link.producer.try_visit(|producer| producer.take_if(|_| self.entries.slots() == 0)).flatten().is_some()
+        self.link.producer.try_lock().and_then(|mut producer| producer.take_if(|_| self.entries.slots() == 0)).is_some()
     }
 }
 

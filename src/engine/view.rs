@@ -1,6 +1,6 @@
 //! A snapshot together with the queues and counters that its ids stand for.
 
-use super::counters::Meter;
+use super::counters::Tallies;
 use super::queue::Queue;
 use super::reach::{ExchangeSet, Reach};
 use crate::persistent::Slab;
@@ -13,13 +13,15 @@ pub(super) struct View<T> {
     pub(super) version: u64,
     pub(super) snapshot: Arc<Snapshot>,
     pub(super) queues: Slab<Arc<Queue<T>>>,
-    pub(super) meters: Slab<Arc<Meter>>,
+    pub(super) meters: Slab<Arc<Tallies>>,
     /// That of each exchange whose bindings all lead to queues.
     pub(super) reaches: Slab<Reach>,
     /// That of all bindings together, and that of the default exchange.
     pub(super) bound_reach: Reach,
     pub(super) default_reach: Reach,
     pub(super) queue_count: u64,
+    /// A bit for the index, modulo 64, of each queue that has no slack.
+    pub(super) small_queues: u64,
 }
 
 impl<T> View<T> {
@@ -41,8 +43,15 @@ impl<T> View<T> {
 
     /// The counters of an exchange that this view's snapshot named.
     #[inline(always)]
-    pub(super) fn meter(&self, id: ExchangeId) -> &Meter {
+    pub(super) fn meter(&self, id: ExchangeId) -> &Tallies {
         self.meters.get(id.index()).expect("the view has a meter for each of its snapshot's exchanges")
+    }
+
+    /// Whether any of these queues has no slack, so that a message for them cannot be accepted on credit.
+    #[inline(always)]
+    pub(super) fn has_small_queue(&self, queues: &[QueueId]) -> bool {
+        let may_be_small = |id: &&QueueId| self.small_queues >> (id.index() % 64) & 1 == 1;
+        queues.iter().filter(may_be_small).any(|&id| self.queue(id).limits.slack() == 0)
     }
 
     /// The reach of a message with no `CC` or `BCC`, or `None` if routing it might fail.

@@ -3,12 +3,13 @@
 use super::budget::Credit;
 use super::core::Core;
 use super::counters::Count;
-use super::deliver::Courier;
+use super::deliver::Dispatcher;
 use super::error::EngineError;
 use super::message::Fresh;
 use super::ring::{Entry, Progress, RingReader, Shard};
 use super::view::View;
 use super::workspace;
+use crate::ExchangeId;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::{Cursor, Wait, pool, thread};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -108,7 +109,7 @@ fn await_ring<T>(core: &Core<T>, shard: &Shard<T>, has_worked: bool) -> bool {
 
 impl<T> Stream<T> {
     /// Delivers what is in the ring. Returns how many entries that was.
-    fn take_turn(&mut self, core: &Core<T>, messages: &mut Vec<Fresh<T>>) -> usize {
+    fn take_turn(&mut self, core: &Core<T>, messages: &mut Vec<(Fresh<T>, ExchangeId)>) -> usize {
         let RingReader { entries, link } = &mut self.ring;
         let count = entries.slots().min(MOST_IN_TURN);
         if count == 0 {
@@ -117,8 +118,8 @@ impl<T> Stream<T> {
         let (mut spent, mut delivered) = (Credit::default(), 0);
         for entry in entries.read_chunk(count).expect("so many have been written") {
             match entry {
-                Entry::Message(message) => {
-                    messages.push(message);
+                Entry::Message(message, exchange) => {
+                    messages.push((message, exchange));
                     self.unused -= 1;
                 }
                 Entry::Grant(grant) => {
@@ -140,11 +141,11 @@ impl<T> Stream<T> {
     }
 }
 
-fn deliver<T>(core: &Core<T>, view: &View<T>, messages: &mut Vec<Fresh<T>>, progress: &Progress) -> u64 {
+fn deliver<T>(core: &Core<T>, view: &View<T>, messages: &mut Vec<(Fresh<T>, ExchangeId)>, progress: &Progress) -> u64 {
     let count = messages.len() as u64;
-    let outcomes = Courier::run(core, view, |courier, workspace| {
-        courier.tally.add(Count::RoutedByWorkers, count);
-        courier.deliver_all(messages, workspace)
+    let outcomes = Dispatcher::run_on(core, Some(view), |dispatcher, workspace| {
+        dispatcher.tally.add(Count::RoutedByWorkers, count);
+        dispatcher.deliver_all(messages, workspace)
     });
     outcomes.counts().for_each(|(count, amount)| progress.counts.add(count, amount));
     count

@@ -1,10 +1,20 @@
 //! Each thread's working space for routing. It belongs to no publisher, so an idle one keeps none of it.
 
+use super::contention::Contention;
 use crate::Scratch;
+use crate::sync::Wakeup;
 use std::cell::Cell;
 
 #[derive(Default)]
 pub(super) struct Workspace {
+    pub(super) routing: Routing,
+    /// Wake-ups that wait for a dispatcher's guard to go.
+    pub(super) wakeups: Vec<Wakeup>,
+    pub(super) contention: Contention,
+}
+
+#[derive(Default)]
+pub(super) struct Routing {
     pub(super) scratch: Scratch,
     /// For [`Sorter`](super::deliver), by queue index.
     pub(super) group_numbers: Vec<u32>,

@@ -1,7 +1,6 @@
 //! Keeping the view in step with the topology. Only whoever has the writer's lock comes here.
 
 use super::budget::Budget;
-use super::counters::Tallies;
 use super::queue::{Queue, Rules};
 use super::reach::{Census, ExchangeSet, Reach};
 use super::view::View;
@@ -24,6 +23,8 @@ pub(super) struct Writer {
     bindings: AHashMap<usize, Bindings>,
     all_bindings: Census,
     all_queues: Census,
+    /// How many queues there are behind each bit of [`View::small_queues`].
+    small_queues: [i64; 64],
 }
 
 /// What a commit means for those who are using the engine.
@@ -45,16 +46,25 @@ impl<T> Consequences<T> {
 
 impl Writer {
     /// A writer and a view with only the predeclared exchanges.
-    pub(super) fn new<T>(tallies: &Tallies) -> (Self, View<T>) {
+    pub(super) fn new<T>() -> (Self, View<T>) {
         let (bindings, all_bindings, all_queues) = Default::default();
-        let writer = Self { editor: Editor::new(), bindings, all_bindings, all_queues };
+        let writer = Self { editor: Editor::new(), bindings, all_bindings, all_queues, small_queues: [0; 64] };
         let (queues, meters, reaches) = Default::default();
         let (snapshot, bound_reach, default_reach) =
             (Arc::clone(writer.editor.current()), Reach::NOTHING, Reach::NOTHING);
-        let mut view =
-            View { version: 0, snapshot, queues, meters, reaches, bound_reach, default_reach, queue_count: 0 };
+        let mut view = View {
+            version: 0,
+            snapshot,
+            queues,
+            meters,
+            reaches,
+            bound_reach,
+            default_reach,
+            queue_count: 0,
+            small_queues: 0,
+        };
         for (id, _) in writer.editor.current().exchanges() {
-            view.meters.set(id.index(), Some(Arc::new(tallies.new_meter())));
+            view.meters.set(id.index(), Some(Arc::default()));
             view.reaches.set(id.index(), Some(Reach::NOTHING));
         }
         (writer, view)
@@ -67,7 +77,6 @@ impl Writer {
         events: Vec<Event>,
         rules: &Rules<T>,
         budget: &Budget,
-        tallies: &Tallies,
     ) -> Consequences<T> {
         (view.version, view.snapshot) = (view.version + 1, Arc::clone(self.editor.current()));
         let (ignored, deleted, unbound, rerouted) = Default::default();
@@ -76,7 +85,7 @@ impl Writer {
         for event in events {
             match event {
                 Event::ExchangeDeclared(id) => {
-                    view.meters.set(id.index(), Some(Arc::new(tallies.new_meter())));
+                    view.meters.set(id.index(), Some(Arc::default()));
                     changed.insert(id.index());
                     if let Some(exchange) = view.snapshot.exchange(id) {
                         consequences.ignore(&exchange.name, exchange.ignored_settings());
@@ -95,13 +104,13 @@ impl Writer {
                         continue;
                     };
                     let queue = Arc::new(Queue::new(Arc::clone(entry), rules));
-                    self.all_queues.count(queue.limits.slack(), 1);
+                    self.count_queue(view, &queue, 1);
                     view.queues.set(id.index(), Some(Arc::clone(&queue)));
                     consequences.ignore(queue.name(), queue.ignored_settings());
                 }
                 Event::QueueDeleted(id) => {
                     let Some(queue) = view.queues.set(id.index(), None) else { continue };
-                    self.all_queues.count(queue.limits.slack(), -1);
+                    self.count_queue(view, &queue, -1);
                     consequences.deleted.push(queue);
                 }
                 Event::Bound(source, target) | Event::Unbound(source, target) => {
@@ -116,6 +125,15 @@ impl Writer {
         view.default_reach = self.all_queues.reach(ExchangeSet::DEFAULT);
         view.queue_count = self.all_queues.total();
         consequences
+    }
+
+    fn count_queue<T>(&mut self, view: &mut View<T>, queue: &Queue<T>, change: i64) {
+        self.all_queues.count(queue.limits.slack(), change);
+        if queue.limits.slack() == 0 {
+            let bit = queue.id().index() % 64;
+            self.small_queues[bit] += change;
+            view.small_queues = view.small_queues & !(1 << bit) | u64::from(self.small_queues[bit] > 0) << bit;
+        }
     }
 
     fn count_binding<T>(

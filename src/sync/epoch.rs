@@ -7,7 +7,8 @@
 
 use super::atomic::AtomicPtr;
 use super::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::{marker::PhantomData, ptr};
+use std::ptr::{self, NonNull};
+use std::{marker::PhantomData, sync::Arc};
 
 #[cfg(leveret_loom)]
 pub(crate) use super::stand_ins::epoch::{Guard, collect, pin, synchronize};
@@ -30,9 +31,10 @@ mod collector {
         HANDLE.try_with(LocalHandle::pin).unwrap_or_else(|_| COLLECTOR.register().pin())
     }
 
-    /// Hands on what this thread has retired, and frees some of what nobody can see any more. Never waits.
+    /// Frees what this thread has retired, unless another thread has a guard now. Never waits.
     pub(crate) fn collect() {
-        pin().flush();
+        // Each flush can advance the epoch by one, and what is retired is freed two epochs later.
+        (0..3).for_each(|_| pin().flush());
     }
 
     /// Yields until every guard that exists now is gone. Later ones see all that this thread has done.
@@ -47,48 +49,68 @@ mod collector {
     }
 }
 
-/// An optional value that is read without writing to shared memory.
-pub(crate) struct Swap<T: Send + Sync + 'static>(AtomicPtr<T>, PhantomData<Box<T>>);
-
-/// A pointer on its way to whichever thread frees it.
-struct Retired<T>(*mut T);
-
-// SAFETY: it stands for a `Box<T>`.
-unsafe impl<T: Send> Send for Retired<T> {}
-
-impl<T> Drop for Retired<T> {
-    fn drop(&mut self) {
-        // SAFETY: it came from a box in `Swap::store`, and is dropped only when no reader is left.
-        drop(unsafe { Box::from_raw(self.0) });
-    }
+/// An optional `Arc` that can be replaced, and that is read without writing to shared memory.
+pub(crate) struct Swap<T> {
+    value: AtomicPtr<T>,
+    /// Invariant, so that the bounds of [`new`](Self::new) hold for every value that is stored later.
+    owns: PhantomData<*mut Arc<T>>,
 }
 
-impl<T: Send + Sync + 'static> Swap<T> {
-    pub(crate) fn empty() -> Self {
-        Self(AtomicPtr::new(ptr::null_mut()), PhantomData)
-    }
+// SAFETY: `new` asks for a `T` that is `Send` and `Sync`.
+unsafe impl<T> Send for Swap<T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Swap<T> {}
 
+/// A value that a [`Swap`] held while a guard existed.
+pub(crate) struct Loaded<'a, T>(NonNull<T>, PhantomData<&'a T>);
+
+impl<'a, T> Loaded<'a, T> {
     #[inline(always)]
-    pub(crate) fn load<'a>(&'a self, _: &'a Guard) -> Option<&'a T> {
-        // SAFETY: a value that is replaced outlives the guard. Acquire: pairs with the swap in `store`.
-        unsafe { self.0.load(Acquire).as_ref() }
+    pub(crate) fn get(&self) -> &'a T {
+        // SAFETY: the swap's count of a value that is replaced is given up only after the guard has gone.
+        unsafe { self.0.as_ref() }
     }
 
-    pub(crate) fn store(&self, value: Option<T>) {
-        let guard = pin();
-        let old = self.0.swap(value.map_or(ptr::null_mut(), |value| Box::into_raw(Box::new(value))), AcqRel);
-        if !old.is_null() {
-            let retired = Retired(old);
-            guard.defer(move || drop(retired));
+    pub(crate) fn to_arc(&self) -> Arc<T> {
+        // SAFETY: the pointer came from `Arc::into_raw`, and the value is alive, as in `get`.
+        unsafe {
+            Arc::increment_strong_count(self.0.as_ptr());
+            Arc::from_raw(self.0.as_ptr())
         }
     }
 }
 
-impl<T: Send + Sync + 'static> Drop for Swap<T> {
+impl<T> Swap<T> {
+    pub(crate) fn new() -> Self
+    where
+        T: Send + Sync + 'static,
+    {
+        Self { value: AtomicPtr::new(ptr::null_mut()), owns: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(crate) fn load<'a>(&'a self, _: &'a Guard) -> Option<Loaded<'a, T>> {
+        // Acquire: pairs with the swap in `store`.
+        NonNull::new(self.value.load(Acquire)).map(|value| Loaded(value, PhantomData))
+    }
+
+    pub(crate) fn store(&self, value: Option<Arc<T>>) {
+        let guard = pin();
+        let old = self.value.swap(value.map_or(ptr::null_mut(), |value| Arc::into_raw(value).cast_mut()), AcqRel);
+        if !old.is_null() {
+            // SAFETY: the pointer came from `Arc::into_raw`, and new guards cannot find it. `new` has asked for a `T`
+            // that any thread may drop at any time.
+            unsafe { guard.defer_unchecked(move || Arc::decrement_strong_count(old)) };
+        }
+    }
+}
+
+impl<T> Drop for Swap<T> {
     fn drop(&mut self) {
-        let value = self.0.load(Relaxed);
+        let value = self.value.load(Relaxed);
         if !value.is_null() {
-            drop(Retired(value));
+            // SAFETY: the pointer came from `Arc::into_raw`, and every reader has borrowed the swap.
+            unsafe { Arc::decrement_strong_count(value) };
         }
     }
 }

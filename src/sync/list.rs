@@ -11,12 +11,14 @@
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::atomic::{AtomicPtr, AtomicU64};
 use super::epoch::{self, Guard};
-use super::{Run, Shared};
+use super::{HeapHint, Run, Shared};
+use crate::cpu::{prefetch, prefetch_for_write};
+use std::mem::offset_of;
 use std::ptr::{self, NonNull};
 use std::{marker::PhantomData, sync::Arc};
 
-/// Makes a segment 512 bytes.
-const SLOTS: u64 = if cfg!(leveret_loom) { 2 } else { 59 };
+/// A power of two, so that a slot's address follows from its position without a look at its segment.
+const SLOTS: u64 = if cfg!(leveret_loom) { 2 } else { 64 };
 /// The bit of a slot that tells a run from a single message.
 const IS_RUN: usize = 1;
 
@@ -25,9 +27,21 @@ pub(crate) enum Item<T> {
     Run(Run<T>),
 }
 
-type Slot = AtomicPtr<()>;
+/// Why no single message could be taken.
+pub(crate) enum NoSingle {
+    Empty,
+    RunIsNext,
+}
+
+#[derive(Default)]
+struct Slot {
+    item: AtomicPtr<()>,
+    /// The item's [`HeapHint`]. A consumer may not read an item before it has taken it, which is too late to prefetch.
+    heap: std::sync::atomic::AtomicUsize,
+}
 
 /// The list owns one count of each segment's `Arc`, and cursors own the others.
+#[repr(C)]
 struct Segment {
     list: u64,
     /// The position of the first slot.
@@ -94,9 +108,20 @@ fn is_run(raw: *mut ()) -> bool {
 }
 
 impl Segment {
+    /// Where the slot with this index is, counting on into the next segment. It is good only for prefetching.
+    #[inline(always)]
+    fn address_of_slot(&self, index: usize) -> *const Slot {
+        match index.checked_sub(SLOTS as usize) {
+            None => &self.slots[index],
+            Some(later) => {
+                self.next.load(Relaxed).wrapping_byte_add(offset_of!(Self, slots)).cast::<Slot>().wrapping_add(later)
+            }
+        }
+    }
+
     #[inline(always)]
     fn slot(&self, position: u64) -> Option<&Slot> {
-        self.slots.get(usize::try_from(position.wrapping_sub(self.start)).ok()?)
+        (position.wrapping_sub(self.start) < SLOTS).then(|| &self.slots[(position % SLOTS) as usize])
     }
 }
 
@@ -168,12 +193,28 @@ impl<T> List<T> {
         self.tail.position.load(Acquire)
     }
 
+    /// [`tail`](Self::tail) for a caller that is about to push. It starts taking the cache lines that the push writes.
+    #[inline(always)]
+    pub(crate) fn tail_before_push(&self, guard: &Guard) -> u64 {
+        prefetch_for_write(&raw const self.tail);
+        let position = self.tail_hint();
+        if let Some(slot) = follow(&self.tail.segment, guard).and_then(|segment| segment.get().slot(position)) {
+            prefetch_for_write(slot);
+            prefetch_for_write(ptr::from_ref(slot).wrapping_add(8));
+            if slot.item.load(Acquire).is_null() {
+                return position;
+            }
+        }
+        self.tail(guard)
+    }
+
     /// How many items have been pushed.
+    #[inline(never)]
     pub(crate) fn tail(&self, guard: &Guard) -> u64 {
         let (mut position, mut link) = (self.tail_hint(), &self.tail.segment);
         while let Some(segment) = follow(link, guard).map(Linked::get) {
             position = position.max(segment.start);
-            while segment.slot(position).is_some_and(|slot| !slot.load(Acquire).is_null()) {
+            while segment.slot(position).is_some_and(|slot| !slot.item.load(Acquire).is_null()) {
                 position += 1;
             }
             if segment.slot(position).is_some() {
@@ -194,7 +235,20 @@ impl<T> List<T> {
     /// Appends an item, unless its position would be `limit` or more. Returns the position.
     #[inline(always)]
     pub(crate) fn push_before(&self, limit: u64, item: Item<T>, guard: &Guard) -> Result<u64, Item<T>> {
+        let heap = if let Item::One(value) = &item { value.heap_hint() } else { HeapHint::default() };
         let raw = item.into_raw();
+        let position = self.tail_hint();
+        let slot = follow(&self.tail.segment, guard).and_then(|segment| segment.get().slot(position));
+        if position < limit && slot.is_some_and(|slot| self.fill(slot, position, raw, heap)) {
+            return Ok(position);
+        }
+        // SAFETY: the pointer went into no slot.
+        self.search_and_fill(limit, raw, heap, guard).ok_or_else(|| unsafe { Item::from_raw(raw) })
+    }
+
+    /// Puts an item into the first empty slot before `limit`, and returns its position.
+    #[inline(never)]
+    fn search_and_fill(&self, limit: u64, raw: *mut (), heap: HeapHint, guard: &Guard) -> Option<u64> {
         let mut segment = follow(&self.tail.segment, guard).unwrap_or_else(|| self.extend(None, guard));
         let mut position = self.tail_hint().max(segment.get().start);
         while position < limit {
@@ -202,16 +256,25 @@ impl<T> List<T> {
                 segment = self.extend(Some(segment), guard);
                 continue;
             };
-            // Release: pairs with the Acquire in `front`. Relaxed: we never look at another's item, and whoever
-            // acquires our slot or hint cannot find a slot empty that we have found full.
-            if slot.compare_exchange(ptr::null_mut(), raw, Release, Relaxed).is_ok() {
-                self.tail.position.store(position + 1, Release);
-                return Ok(position);
+            if self.fill(slot, position, raw, heap) {
+                return Some(position);
             }
             position += 1;
         }
-        // SAFETY: the pointer went into no slot.
-        Err(unsafe { Item::from_raw(raw) })
+        None
+    }
+
+    /// Returns `false` if another producer has filled the slot.
+    #[inline(always)]
+    fn fill(&self, slot: &Slot, position: u64, raw: *mut (), heap: HeapHint) -> bool {
+        // Release: pairs with the Acquire in `front`. Relaxed: we never look at another's item, and whoever acquires
+        // our slot or hint cannot find a slot empty that we have found full.
+        let is_filled = slot.item.compare_exchange(ptr::null_mut(), raw, Release, Relaxed).is_ok();
+        if is_filled {
+            slot.heap.store(heap.0, Relaxed);
+            self.tail.position.store(position + 1, Release);
+        }
+        is_filled
     }
 
     /// The segment after a full one, or the first. Makes it if need be, and moves the tail there.
@@ -219,7 +282,7 @@ impl<T> List<T> {
     fn extend<'a>(&'a self, full: Option<Linked<'a>>, guard: &'a Guard) -> Linked<'a> {
         let (link, start) = full.map_or((&self.head.segment, 0), |full| (&full.get().next, full.get().start + SLOTS));
         if follow(link, guard).is_none() {
-            let slots = std::array::from_fn(|_| Slot::new(ptr::null_mut()));
+            let slots = std::array::from_fn(|_| Slot::default());
             let segment = Arc::new(Segment { list: self.id, start, next: AtomicPtr::new(ptr::null_mut()), slots });
             let new = Arc::into_raw(segment).cast_mut();
             // Release: pairs with the Acquire in `follow`, through which we read the winner's segment too.
@@ -244,23 +307,44 @@ impl<T> List<T> {
         }
     }
 
+    /// Takes the oldest item if it is a single message. Returns its position too.
+    #[inline(always)]
+    pub(crate) fn pop_single(&self, cursor: &mut Cursor) -> Result<(u64, Shared<T>), NoSingle> {
+        loop {
+            let (position, raw) = self.front(cursor).ok_or(NoSingle::Empty)?;
+            if is_run(raw) {
+                return Err(NoSingle::RunIsNext);
+            }
+            if self.take(position, 1) {
+                // SAFETY: as in `pop_before`, and the slot holds a single message.
+                return Ok((position, unsafe { Shared::from_raw(NonNull::new_unchecked(raw)) }));
+            }
+        }
+    }
+
     /// Takes up to `most` single messages in one step, stopping before a run. Returns the position of the first.
     #[inline]
-    pub(crate) fn pop_singles(&self, most: usize, cursor: &mut Cursor, into: &mut Vec<Shared<T>>) -> Option<u64> {
+    pub(crate) fn pop_singles(
+        &self,
+        most: usize,
+        cursor: &mut Cursor,
+        into: &mut Vec<Shared<T>>,
+    ) -> Result<u64, NoSingle> {
         loop {
-            let (position, _) = self.front(cursor)?;
-            let segment = cursor.0.as_ref()?;
+            let (position, _) = self.front(cursor).ok_or(NoSingle::Empty)?;
+            let segment = cursor.0.as_ref().expect("the cursor is on the head's segment");
             let slots = &segment.slots[(position - segment.start) as usize..];
-            let is_single = |slot: &&Slot| NonNull::new(slot.load(Acquire)).is_some_and(|raw| !is_run(raw.as_ptr()));
+            let is_single =
+                |slot: &&Slot| NonNull::new(slot.item.load(Acquire)).is_some_and(|raw| !is_run(raw.as_ptr()));
             let count = slots.iter().take(most).take_while(is_single).count();
             if count == 0 {
-                return None;
+                return Err(NoSingle::RunIsNext);
             }
             if self.take(position, count as u64) {
                 // SAFETY: as in `pop_before`. The slots were seen to hold single messages, and never change.
-                let single = |slot: &Slot| unsafe { Shared::from_raw(NonNull::new_unchecked(slot.load(Relaxed))) };
+                let single = |slot: &Slot| unsafe { Shared::from_raw(NonNull::new_unchecked(slot.item.load(Relaxed))) };
                 into.extend(slots[..count].iter().map(single));
-                return Some(position);
+                return Ok(position);
             }
         }
     }
@@ -270,17 +354,14 @@ impl<T> List<T> {
         self.front(cursor).is_none()
     }
 
-    /// Where the head's slot is, to prefetch.
+    /// Starts loading the slots from the head on, as far as the end of the next segment.
     #[inline(always)]
-    pub(crate) fn head_address(&self, cursor: &Cursor) -> *const u8 {
-        cursor.slot(self.head()).map_or(ptr::null(), |slot| ptr::from_ref(slot).cast())
-    }
-
-    /// Where the item is that comes so long after the head, to prefetch.
-    #[inline(always)]
-    pub(crate) fn address_ahead(&self, distance: u64, cursor: &Cursor) -> Option<*const u8> {
-        let raw = cursor.slot(self.head() + distance)?.load(Relaxed);
-        (!raw.is_null()).then_some(raw.cast_const().cast())
+    pub(crate) fn prefetch_slots(&self, count: usize, cursor: &Cursor) {
+        let Some(segment) = &cursor.0 else { return };
+        let first = self.head().wrapping_sub(segment.start) as usize;
+        for index in (first..first.saturating_add(count).min(2 * SLOTS as usize)).step_by(64 / size_of::<Slot>()) {
+            prefetch(segment.address_of_slot(index));
+        }
     }
 
     #[inline(always)]
@@ -296,7 +377,7 @@ impl<T> List<T> {
             let position = self.head();
             if let Some(segment) = cursor.0.as_ref().filter(|segment| segment.list == self.id) {
                 if let Some(slot) = segment.slot(position) {
-                    let raw = slot.load(Acquire);
+                    let raw = slot.item.load(Acquire);
                     return (!raw.is_null()).then_some((position, raw));
                 }
                 if segment.next.load(Relaxed).is_null() {
@@ -330,6 +411,22 @@ impl<T> List<T> {
 }
 
 impl Cursor {
+    /// Starts loading the slot at this position.
+    #[inline(always)]
+    pub(crate) fn prefetch_slot(&self, position: u64) {
+        if let Some(segment) = &self.0 {
+            prefetch(segment.address_of_slot(position.wrapping_sub(segment.start) as usize));
+        }
+    }
+
+    /// Where the item at this position and its heap memory are, to prefetch.
+    #[inline(always)]
+    pub(crate) fn addresses_at(&self, position: u64) -> Option<(*const u8, HeapHint)> {
+        let slot = self.slot(position)?;
+        let raw = slot.item.load(Relaxed);
+        (!raw.is_null()).then(|| (raw.cast_const().cast(), HeapHint(slot.heap.load(Relaxed))))
+    }
+
     #[inline(always)]
     fn slot(&self, position: u64) -> Option<&Slot> {
         self.0.as_ref()?.slot(position)
@@ -344,7 +441,7 @@ impl<T> Drop for List<T> {
             // SAFETY: nobody else has the list any more, and `retired` holds its count of the segment.
             let segment = unsafe { retired.0.as_ref() };
             let slots = segment.slots.iter().skip(head.saturating_sub(segment.start) as usize);
-            for raw in slots.map(|slot| slot.load(Relaxed)).take_while(|raw| !raw.is_null()) {
+            for raw in slots.map(|slot| slot.item.load(Relaxed)).take_while(|raw| !raw.is_null()) {
                 // SAFETY: the head has not passed this slot, so the item is still ours.
                 items.push(unsafe { Item::<T>::from_raw(raw) });
             }

@@ -6,14 +6,15 @@
 //! Every wake-up follows one pattern. One side writes its news, [fences](fence), and reads whether anyone waits. The
 //! other writes that it waits, fences, and reads the news. Whichever fence comes second sees the other's write.
 
-mod biased;
 pub(crate) mod epoch;
 pub(crate) mod fence;
+mod heap_hint;
 mod inbox;
 mod line;
 mod list;
 #[cfg(all(test, leveret_loom))]
 pub(crate) mod models;
+mod per_thread;
 pub(crate) mod pool;
 mod ready;
 mod run;
@@ -21,16 +22,19 @@ mod shared;
 mod signal;
 #[cfg(leveret_loom)]
 mod stand_ins;
+mod try_lock;
 pub(crate) mod wait;
 
-pub(crate) use biased::{Biased, Claim, Entered};
+pub(crate) use heap_hint::HeapHint;
 pub(crate) use inbox::Inbox;
 pub(crate) use line::{Line, Ticket, Waiters};
-pub(crate) use list::{Cursor, Item, List};
+pub(crate) use list::{Cursor, Item, List, NoSingle};
+pub(crate) use per_thread::{PerThread, ThreadId};
 pub(crate) use ready::{Bell, Board, ReadySet};
 pub(crate) use run::{Opened, Run, Values};
-pub(crate) use shared::{Shared, Unique};
+pub(crate) use shared::{DropInSteps, LateDrop, Shared, Unique};
 pub(crate) use signal::{Signal, Wakeup};
+pub(crate) use try_lock::{TryLock, TryLockGuard};
 pub use wait::Wait;
 
 #[cfg(not(leveret_loom))]

@@ -39,13 +39,13 @@ pub(crate) struct Bell(Swap<Seat>);
 
 impl Bell {
     pub(crate) fn new() -> Self {
-        Self(Swap::empty())
+        Self(Swap::new())
     }
 
     /// Marks the queue as ready. The caller has fenced since writing its news.
     #[inline(always)]
     pub(crate) fn ring(&self, guard: &Guard) -> Option<Wakeup> {
-        let seat = self.0.load(guard)?;
+        let seat = self.0.load(guard)?.get();
         if let Some(page) = &seat.page {
             mark(seat.number, page, &seat.board);
         }
@@ -54,7 +54,7 @@ impl Bell {
 
     /// The queue's seat with whichever consumer has it.
     pub(crate) fn seat(&self, guard: &Guard) -> Option<usize> {
-        self.0.load(guard).map(|seat| seat.number)
+        self.0.load(guard).map(|seat| seat.get().number)
     }
 
     pub(crate) fn disconnect(&self) {
@@ -109,7 +109,7 @@ impl ReadySet {
             self.pages.resize_with(self.seats.div_ceil(PAGE), Arc::default);
             Arc::clone(&self.pages[seat / PAGE])
         });
-        bell.0.store(Some(Seat { number: seat, page, board: Arc::clone(&self.board) }));
+        bell.0.store(Some(Arc::new(Seat { number: seat, page, board: Arc::clone(&self.board) })));
         fence::after_rmw();
         self.put_back(seat);
     }

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use std::{mem::ManuallyDrop, ptr::NonNull};
 
 /// Makes a short run two cache lines.
-const INLINE: usize = 13;
+const INLINE: usize = 11;
 const ONE_DROPPED: u64 = 1 << 32;
 
 pub(crate) type Values<T> = SmallVec<[Shared<T>; INLINE]>;
@@ -99,10 +99,10 @@ impl<T> Drop for Run<T> {
 }
 
 impl<T> Opened<T> {
-    /// The address of the value that comes so much later, to prefetch.
+    /// The value that comes so much later.
     #[inline(always)]
-    pub(crate) fn address_ahead(&self, distance: usize) -> Option<*const u8> {
-        self.contents.values.get(self.next as usize + distance).map(|value| value.address())
+    pub(crate) fn ahead(&self, distance: usize) -> Option<&Shared<T>> {
+        self.contents.values.get(self.next as usize + distance).map(|value| &**value)
     }
 
     #[inline(always)]

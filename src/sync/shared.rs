@@ -1,20 +1,51 @@
 //! A reference-counted box for messages.
 //!
 //! Unlike `Arc`, it is split into all its copies with one plain store, a sole copy is dropped without a
-//! read-modify-write, and its memory comes from the [pool]. `results/unsafe.md` has the gain.
+//! read-modify-write, and its memory comes from the [pool]. A value can also ask to be [dropped late](Unique::drop_late),
+//! by the thread that next uses its block. `results/unsafe.md` has the gain.
 
 #![allow(unsafe_code)]
 
-use super::atomic::AtomicUsize;
+use super::atomic::AtomicU32;
 use super::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use super::{UnsafeCell, pool};
+use super::pool::{self, Leftover};
+use super::{HeapHint, UnsafeCell};
 use std::ops::{Deref, DerefMut};
 use std::{marker::PhantomData, mem::ManuallyDrop, ptr::NonNull};
 
+/// Half of what the count holds, so that threads which clone at once cannot make it wrap round.
+const MOST_COPIES: usize = i32::MAX as usize;
+
 #[repr(C)]
 struct Inner<T> {
-    copies: AtomicUsize,
+    /// First, where the pool looks for it.
+    leftover: Leftover,
+    copies: AtomicU32,
     value: UnsafeCell<T>,
+}
+
+/// A value that owns both plain memory, which can be freed late, and something that must go with its last copy.
+pub(crate) trait DropInSteps {
+    /// Drops all but the plain memory.
+    fn drop_observable_part(&mut self);
+}
+
+/// A way to drop a `T` late. It also proves that any thread may drop a `T`, at any time.
+pub(crate) struct LateDrop<T> {
+    steps: &'static pool::Steps,
+    for_type: PhantomData<fn(T) -> T>,
+}
+
+impl<T: Send + 'static> LateDrop<T> {
+    pub(crate) const WHOLE: Self =
+        Self { steps: &pool::Steps { now: None, later: drop_value::<T> }, for_type: PhantomData };
+}
+
+impl<T: DropInSteps + Send + 'static> LateDrop<T> {
+    pub(crate) const IN_STEPS: Self = Self {
+        steps: &pool::Steps { now: Some(drop_observable_part::<T>), later: drop_value::<T> },
+        for_type: PhantomData,
+    };
 }
 
 pub(crate) struct Shared<T> {
@@ -50,14 +81,63 @@ impl<T> Drop for Block<T> {
     }
 }
 
+/// # Safety
+///
+/// The block must hold an `Inner<T>` with no copy left, whose value has not been dropped.
+unsafe fn drop_observable_part<T: DropInSteps>(block: NonNull<u8>) {
+    // SAFETY: the caller's promise.
+    unsafe { block.cast::<Inner<T>>().as_ref().value.with_mut(|value| (*value).drop_observable_part()) }
+}
+
+/// # Safety
+///
+/// As for [`drop_observable_part`].
+#[inline(always)]
+unsafe fn drop_value<T>(block: NonNull<u8>) {
+    let inner = block.cast::<Inner<T>>();
+    // SAFETY: the caller's promise.
+    unsafe {
+        // A write, for loom to check against the other copies' reads.
+        inner.as_ref().value.with_mut(|_| ());
+        inner.drop_in_place();
+    }
+}
+
 impl<T> Unique<T> {
     /// Takes a closure, so that the value is built where it will lie.
     #[inline(always)]
     pub(crate) fn new(make: impl FnOnce() -> T) -> Self {
         let inner = pool::allocate::<Inner<T>>();
         // SAFETY: the block is ours, and fits.
-        unsafe { inner.write(Inner { copies: AtomicUsize::new(1), value: UnsafeCell::new(make()) }) };
+        unsafe {
+            inner.write(Inner { leftover: Leftover::NONE, copies: AtomicU32::new(1), value: UnsafeCell::new(make()) });
+        }
         Self(Shared { inner, owns: PhantomData })
+    }
+
+    /// Notes where the value's heap memory lies, for those who prefetch it.
+    #[inline(always)]
+    pub(crate) fn set_heap_hint(&mut self, hint: HeapHint) {
+        self.leftover().heap = hint;
+    }
+
+    /// Leaves the value in its block when its last copy goes, to be dropped by the thread that reuses the block. The value
+    /// owns so many `bytes` of plain memory.
+    #[inline(always)]
+    pub(crate) fn drop_late(&mut self, how: &LateDrop<T>, bytes: u32) {
+        let leftover = self.leftover();
+        (leftover.steps, leftover.bytes) = (Some(how.steps), bytes);
+    }
+
+    /// Undoes [`drop_late`](Self::drop_late).
+    pub(crate) fn drop_with_last_copy(&mut self) {
+        self.leftover().steps = None;
+    }
+
+    #[inline(always)]
+    fn leftover(&mut self) -> &mut Leftover {
+        // SAFETY: this is the only copy, and it is borrowed exclusively.
+        unsafe { &mut (*self.0.inner.as_ptr()).leftover }
     }
 
     pub(crate) fn into_inner(self) -> T {
@@ -79,10 +159,10 @@ impl<T> Unique<T> {
     /// Splits it into so many copies, of which there must be some.
     #[inline(always)]
     pub(crate) fn split(self, count: usize) -> Copies<T> {
-        assert!(count > 0);
+        assert!((1..=MOST_COPIES).contains(&count));
         // A needless store would take the cache line away from the core that wrote the value.
         if count > 1 {
-            self.0.inner().copies.store(count, Relaxed);
+            self.0.inner().copies.store(count as u32, Relaxed);
         }
         Copies { value: ManuallyDrop::new(self.0), left: count }
     }
@@ -137,6 +217,9 @@ impl<T> Drop for Copies<T> {
 }
 
 impl<T> Shared<T> {
+    /// How far into its block the value begins.
+    pub(crate) const VALUE_OFFSET: usize = std::mem::offset_of!(Inner<T>, value);
+
     #[inline(always)]
     fn inner(&self) -> &Inner<T> {
         // SAFETY: this copy keeps the memory alive.
@@ -146,6 +229,17 @@ impl<T> Shared<T> {
     #[inline(always)]
     pub(crate) fn address(&self) -> *const u8 {
         self.inner.as_ptr().cast()
+    }
+
+    #[inline(always)]
+    pub(crate) fn heap_hint(&self) -> HeapHint {
+        self.inner().leftover.heap
+    }
+
+    /// Whether dropping the last copy runs no destructor that anybody could observe.
+    #[inline(always)]
+    pub(crate) fn is_plain_memory(&self) -> bool {
+        self.inner().leftover.steps.is_some_and(|steps| steps.now.is_none())
     }
 
     /// The value, unless there are other copies.
@@ -162,7 +256,7 @@ impl<T> Shared<T> {
     #[inline(always)]
     fn has_only(&self, copies: usize) -> bool {
         // Acquire: pairs with the decrement in `release`, so the other copies' reads are over.
-        self.inner().copies.load(Acquire) == copies
+        self.inner().copies.load(Acquire) as usize == copies
     }
 
     /// An address that is a multiple of 64.
@@ -195,12 +289,23 @@ impl<T> Shared<T> {
     #[inline(always)]
     pub(super) unsafe fn release(&self, copies: usize) {
         // AcqRel: our reads come before the value is dropped, and if we drop it, everyone's come before that.
-        if self.has_only(copies) || self.inner().copies.fetch_sub(copies, AcqRel) == copies {
-            let block = Block(self.inner);
-            // A write, for loom to check against the other copies' reads.
-            self.inner().value.with_mut(|_| ());
+        if self.has_only(copies) || self.inner().copies.fetch_sub(copies as u32, AcqRel) as usize == copies {
             // SAFETY: no copy is left.
-            unsafe { block.0.drop_in_place() };
+            unsafe { Self::destroy(self.inner) };
+        }
+    }
+
+    /// # Safety
+    ///
+    /// No copy may be left.
+    #[inline]
+    unsafe fn destroy(inner: NonNull<Inner<T>>) {
+        // SAFETY: the block is ours alone. `drop_late` has set the steps for a `T`, which any thread may drop at any time.
+        unsafe {
+            if { inner.as_ref().leftover.steps }.is_none() || !pool::free_with_leftover(inner) {
+                let _block = Block(inner);
+                drop_value::<T>(inner.cast());
+            }
         }
     }
 }
@@ -218,9 +323,10 @@ impl<T> Deref for Shared<T> {
 impl<T> Clone for Shared<T> {
     #[inline]
     fn clone(&self) -> Self {
-        // Relaxed: the copy that we hold keeps the value alive. Each clone is kept in memory, so the count cannot
-        // overflow.
-        self.inner().copies.fetch_add(1, Relaxed);
+        // Relaxed: the copy that we hold keeps the value alive.
+        if self.inner().copies.fetch_add(1, Relaxed) as usize > MOST_COPIES {
+            std::process::abort();
+        }
         Self { inner: self.inner, owns: PhantomData }
     }
 }

@@ -12,8 +12,11 @@ const SPINS: u32 = if cfg!(leveret_loom) { 0 } else { 32 };
 /// two threads that answer each other would both sleep every time.
 const YIELDS: u32 = if cfg!(leveret_loom) { 0 } else { 24 };
 
-/// How many messages a thread's tasks may handle before one of them yields to the runtime.
+/// How many messages a thread's tasks may receive before one of them yields to the runtime.
 const BUDGET: i32 = 1024;
+/// A message that its publisher delivers counts as this many. Consumers then keep up with several publishing tasks each, so
+/// messages are received while they are still in a cache.
+pub(crate) const COST_OF_PUBLISHING: usize = 8;
 /// How many polls in a row then yield, so that each branch of a `select!` does.
 const YIELDING_POLLS: i32 = 4;
 
@@ -83,6 +86,14 @@ pub(crate) fn spin<R>(deadline: Option<Instant>, mut poll: impl FnMut() -> Poll<
     }
 }
 
+/// Spins for so long without touching shared memory.
+pub(crate) fn pause(length: Duration) {
+    let start = Instant::now();
+    while start.elapsed() < length {
+        std::hint::spin_loop();
+    }
+}
+
 #[inline]
 fn has_passed(deadline: Option<Instant>) -> bool {
     deadline.is_some_and(|deadline| Instant::now() >= deadline)
@@ -93,25 +104,30 @@ pub(crate) fn deadline_after(timeout: Duration) -> Option<Instant> {
     Instant::now().checked_add(timeout)
 }
 
-// Below zero, it counts the polls that have yielded.
-thread_local!(static BUDGET_LEFT: Cell<i32> = const { Cell::new(BUDGET) });
-
-/// Pending now and then, so that a task whose calls never have to wait lets other tasks and timers run.
-#[inline]
-pub(crate) fn cooperate(context: &Context<'_>) -> Poll<()> {
-    let left = BUDGET_LEFT.get();
-    if left > 0 {
-        return Poll::Ready(());
-    }
-    BUDGET_LEFT.set(if left <= 1 - YIELDING_POLLS { BUDGET } else { left - 1 });
-    context.waker().wake_by_ref();
-    Poll::Pending
+thread_local! {
+    /// Below zero, it counts the polls that have yielded.
+    static BUDGET_LEFT: Cell<i32> = const { Cell::new(BUDGET) };
+    /// Tells the task that has used up the budget from the tasks that run after it.
+    static YIELDING_TASK: Cell<usize> = const { Cell::new(0) };
 }
 
-/// Whether [`cooperate`] would be ready.
-#[inline]
-pub(crate) fn has_budget() -> bool {
-    BUDGET_LEFT.get() > 0
+/// Pending now and then, so that a task whose calls never have to wait lets other tasks and timers run.
+#[inline(always)]
+pub(crate) fn cooperate(context: &Context<'_>) -> Poll<()> {
+    if BUDGET_LEFT.get() > 0 { Poll::Ready(()) } else { yield_or_renew(context.waker()) }
+}
+
+#[cold]
+fn yield_or_renew(waker: &Waker) -> Poll<()> {
+    let (left, task) = (BUDGET_LEFT.get(), waker.data().addr());
+    if left <= -YIELDING_POLLS || (left < 0 && YIELDING_TASK.get() != task) {
+        BUDGET_LEFT.set(BUDGET);
+        return Poll::Ready(());
+    }
+    BUDGET_LEFT.set(left - 1);
+    YIELDING_TASK.set(task);
+    waker.wake_by_ref();
+    Poll::Pending
 }
 
 /// Counts messages against the budget that [`cooperate`] goes by.

@@ -38,6 +38,7 @@ impl<T> Lent<T> {
             });
             let Some(count) = taken else { break };
             len += count;
+            rounds.may_pause = false;
         }
         (len > 0).then_some(len)
     }

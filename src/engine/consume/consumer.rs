@@ -74,8 +74,11 @@ impl<T> Consumer<T> {
     }
 
     /// Takes a message if there is one. Never waits.
-    #[inline]
+    #[inline(always)]
     pub fn try_recv(&mut self) -> Result<Delivery<T>, RecvError> {
+        if let Some(delivery) = self.rounds.continue_turn(caller(false)) {
+            return Ok(delivery);
+        }
         now(self.rounds.poll(caller(false), None, take_one)).map(|message| self.rounds.deliver(message))
     }
 
@@ -90,14 +93,22 @@ impl<T> Consumer<T> {
     }
 
     /// Waits for a message on any runtime.
-    pub async fn recv_async(&mut self) -> Result<Delivery<T>, RecvError> {
-        poll_fn(|context| self.poll_recv(context)).await
+    #[inline]
+    pub fn recv_async(&mut self) -> impl Future<Output = Result<Delivery<T>, RecvError>> {
+        poll_fn(
+            #[inline(always)]
+            |context| self.poll_recv(context),
+        )
     }
 
     /// [`recv_async`](Self::recv_async), for a future or stream of your own.
-    #[inline]
+    #[inline(always)]
     pub fn poll_recv(&mut self, context: &mut Context<'_>) -> Poll<Result<Delivery<T>, RecvError>> {
         ready!(cooperate(context));
+        if let Some(delivery) = self.rounds.continue_turn(caller(true)) {
+            spend(1);
+            return Poll::Ready(Ok(delivery));
+        }
         let received = ready!(self.rounds.poll(caller(true), Some(context.waker()), take_one));
         spend(1);
         Poll::Ready(received.map(|message| self.rounds.deliver(message)))
@@ -142,6 +153,9 @@ impl<T> Consumer<T> {
 
     #[inline(always)]
     fn recv_until(&mut self, deadline: Option<Instant>) -> Result<Delivery<T>, RecvError> {
+        if let Some(delivery) = self.rounds.continue_turn(caller(false)) {
+            return Ok(delivery);
+        }
         wait_for(&mut self.rounds, deadline, take_one).map(|message| self.rounds.deliver(message))
     }
 
@@ -168,7 +182,10 @@ fn wait_for<T, R>(
     deadline: Option<Instant>,
     mut take: impl FnMut(&mut Rounds<T>) -> Option<R>,
 ) -> Result<R, RecvError> {
-    match rounds.poll(caller(false), None, &mut take) {
+    rounds.may_pause = true;
+    let first_look = rounds.poll(caller(false), None, &mut take);
+    rounds.may_pause = false;
+    match first_look {
         Poll::Ready(outcome) => outcome,
         Poll::Pending => block(rounds, deadline, take),
     }

@@ -2,7 +2,7 @@
 
 use crate::engine::clock::nanoseconds;
 use crate::engine::core::Core;
-use crate::engine::deliver::Courier;
+use crate::engine::deliver::Dispatcher;
 use crate::engine::message::Envelope;
 use crate::engine::queue::{Queue, Queued};
 use crate::{DeathReason, QueueId};
@@ -75,7 +75,7 @@ impl<T> Held<T> {
 
     /// Gives up on it. It goes to its queue's dead-letter exchange, or without one is dropped and counted.
     pub fn reject(mut self) {
-        self.settle(|courier, queue, queued| courier.give_up(queue, queued.message, DeathReason::Rejected));
+        self.settle(|dispatcher, queue, queued| dispatcher.give_up(queue, queued.message, DeathReason::Rejected));
     }
 
     /// Puts it back in its place, for any consumer. Past its queue's delivery limit, it is dead-lettered instead.
@@ -102,7 +102,7 @@ impl<T> Held<T> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn retry_after(mut self, delay: Duration) {
-        self.settle(|courier, queue, queued| courier.requeue(queue, queued, Some(nanoseconds(delay))));
+        self.settle(|dispatcher, queue, queued| dispatcher.requeue(queue, queued, Some(nanoseconds(delay))));
     }
 
     /// How often it has been put back in this queue. Zero on its first delivery.
@@ -129,9 +129,9 @@ impl<T> Held<T> {
         self.queued.take().expect("it has not been settled")
     }
 
-    fn settle(&mut self, settle: impl for<'a> FnOnce(&mut Courier<'a, T>, &'a Queue<T>, Queued<T>)) {
+    fn settle(&mut self, settle: impl FnOnce(&mut Dispatcher<T>, &Arc<Queue<T>>, Queued<T>)) {
         let (queued, Share { core, queue }) = (self.take(), &*self.hold.0);
-        Courier::run(core, &core.view.load(), |courier, _| settle(courier, queue, queued));
+        Dispatcher::run(core, |dispatcher, _| settle(dispatcher, queue, queued));
     }
 }
 
@@ -139,7 +139,7 @@ impl<T> Drop for Held<T> {
     #[inline]
     fn drop(&mut self) {
         if self.queued.is_some() {
-            self.settle(|courier, queue, queued| courier.requeue(queue, queued, None));
+            self.settle(|dispatcher, queue, queued| dispatcher.requeue(queue, queued, None));
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod batch;
 mod consumer;
+mod gathering;
 mod held;
 mod iter;
 mod membership;

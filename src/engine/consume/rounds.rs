@@ -3,16 +3,18 @@
 //! A round visits the queues that were ready when it began. Each has its turn until it is empty, or has given its share
 //! and is marked as ready again.
 
+use super::gathering::{Gathering, LARGE_ROUND};
 use super::membership::{Mailbox, Request};
 use super::subscription::Subscription;
 use crate::cpu::{each_line, prefetch};
 use crate::engine::core::{Core, Presence};
+use crate::engine::counters::Count;
 use crate::engine::error::RecvError;
 use crate::engine::message::{Delivery, Sealed};
 use crate::engine::pace;
 use crate::engine::queue::Queue;
 use crate::sync::atomic::Ordering::{Relaxed, Release};
-use crate::sync::{Cursor, ReadySet, epoch, fence};
+use crate::sync::{Cursor, ReadySet, ThreadId, epoch, fence};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
@@ -39,6 +41,12 @@ pub(super) struct Rounds<T> {
     given: usize,
     /// The seat that has given last.
     giver: usize,
+    /// How many messages this round has given, and whether one queue gave half its capacity or its whole share.
+    given_in_round: usize,
+    was_crowded: bool,
+    gathering: Gathering,
+    /// Whether the call in progress would wait for a message, and so may as well pause before a round.
+    pub(super) may_pause: bool,
 }
 
 impl<T> Rounds<T> {
@@ -48,7 +56,25 @@ impl<T> Rounds<T> {
         let mailbox = Arc::new(Mailbox::new(Arc::clone(&presence.board)));
         let ready = ReadySet::new(Arc::clone(&presence.board));
         let (requests, is_busy, seats, vacant, deleted, round, turn, given, giver) = Default::default();
-        Self { core, mailbox, requests, presence, is_busy, seats, vacant, deleted, ready, round, turn, given, giver }
+        Self {
+            core,
+            mailbox,
+            requests,
+            presence,
+            is_busy,
+            seats,
+            vacant,
+            deleted,
+            ready,
+            round,
+            turn,
+            given,
+            giver,
+            given_in_round: 0,
+            was_crowded: false,
+            gathering: Gathering::new(),
+            may_pause: false,
+        }
     }
 
     pub(super) fn add(&mut self, subscription: Subscription<T>) {
@@ -68,6 +94,9 @@ impl<T> Rounds<T> {
     }
 
     fn remove(&mut self, seat: usize) {
+        if seat == self.giver {
+            self.given = 0;
+        }
         if let Some(_subscription) = self.seats[seat].take() {
             self.vacant.push(seat);
         }
@@ -104,6 +133,20 @@ impl<T> Rounds<T> {
                 Request::Leave(queue) => _ = self.leave(&queue),
             }
         }
+    }
+
+    /// The next message of the queue whose turn it is, if nothing else needs attention. Nearly all the messages of a busy
+    /// consumer come this way.
+    #[inline(always)]
+    pub(super) fn continue_turn(&mut self, caller: usize) -> Option<Delivery<T>> {
+        if !(1..SHARE - 1).contains(&self.given) || self.mailbox.requests.has_any(&mut self.requests) {
+            return None;
+        }
+        let subscription = self.seats.get_mut(self.giver)?.as_mut()?;
+        let message = subscription.take_single(&self.core)?;
+        self.given += 1;
+        self.presence.busy_with.store(caller, Relaxed);
+        Some(subscription.deliver(message, subscription.missed))
     }
 
     /// Polls `take`, which calls [`serve`](Self::serve). With a waker, any news after that wakes it.
@@ -216,22 +259,41 @@ impl<T> Rounds<T> {
         subscription.deliver(message, subscription.missed)
     }
 
-    #[inline]
+    #[inline(never)]
     fn start_round(&mut self) {
+        let (messages, was_crowded) = (std::mem::take(&mut self.given_in_round), std::mem::take(&mut self.was_crowded));
+        if self.may_pause && messages > 0 {
+            let published = || self.core.tallies.of(&ThreadId::current()).get(Count::Enqueued);
+            self.gathering.after_round(messages, was_crowded, published);
+        }
         self.round.clear();
         self.turn = 0;
         self.ready.take_into(&mut self.round);
+        // The first queues of a round have no earlier turns to be prefetched in.
+        if self.is_busy {
+            let first = |count: usize| self.round.iter().take(count).filter_map(|&seat| self.get(seat));
+            first(3 * PREFETCH_STEP).skip(1).for_each(|later| later.queue.prefetch_head());
+            first(2 * PREFETCH_STEP).for_each(|later| later.queue.prefetch_slots(&later.reader));
+            first(PREFETCH_STEP).for_each(|later| later.queue.prefetch_items(&later.reader));
+        }
     }
 
     #[inline(never)]
     fn end_turn(&mut self) {
+        if self.given > 0
+            && let Some(subscription) = &mut self.seats[self.giver]
+        {
+            subscription.reader.last_turn = self.given;
+            self.was_crowded |= self.given as u64 >= subscription.queue.limits.capacity / 2;
+            self.given_in_round += if self.given < SHARE { self.given } else { LARGE_ROUND };
+        }
         (self.turn, self.given) = (self.turn + 1, 0);
-        let seat_after = |steps: usize| self.round.get(self.turn + steps * PREFETCH_STEP).copied();
+        let seat_after = |steps: usize| self.round.get(self.turn + steps * PREFETCH_STEP - 1).copied();
         let after = |steps: usize| self.get(seat_after(steps)?);
         let Some(next) = after(1) else { return };
         seat_after(4).into_iter().for_each(|seat| each_line((&raw const self.seats[seat]).cast(), 128, prefetch));
         after(3).into_iter().for_each(|later| later.queue.prefetch_head());
-        after(2).into_iter().for_each(|later| later.queue.prefetch_slot(&later.reader));
+        after(2).into_iter().for_each(|later| later.queue.prefetch_slots(&later.reader));
         next.queue.prefetch_items(&next.reader);
     }
 }

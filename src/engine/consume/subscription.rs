@@ -2,7 +2,7 @@
 
 use crate::engine::core::Core;
 use crate::engine::counters::Count;
-use crate::engine::deliver::Courier;
+use crate::engine::deliver::Dispatcher;
 use crate::engine::error::ConsumeError;
 use crate::engine::message::{Delivery, QueueName, Sealed};
 use crate::engine::queue::{Flavour, Queue, Queued, Reader, Stretch};
@@ -30,16 +30,24 @@ pub(super) fn attach<T>(core: &Core<T>, name: &str, is_sole: bool) -> Result<Arc
 
 /// Gives up on a message whose time ran out before the timer came to it.
 #[cold]
-pub(super) fn expire<T>(core: &Core<T>, queue: &Queue<T>, queued: Queued<T>) {
-    Courier::run(core, &core.view.load(), |courier, _| courier.give_up(queue, queued.message, DeathReason::Expired));
+pub(super) fn expire<T>(core: &Core<T>, queue: &Arc<Queue<T>>, queued: Queued<T>) {
+    Dispatcher::run(core, |dispatcher, _| dispatcher.give_up(queue, queued.message, DeathReason::Expired));
 }
 
 impl<T> Subscription<T> {
     pub(super) fn new(core: &Arc<Core<T>>, name: &str) -> Result<Self, ConsumeError> {
         let queue = attach(core, name, true)?;
-        let (reader, name, id) = (queue.open_reader(), QueueName::new(&queue.entry), queue.id());
+        let (reader, name, id) = (Reader::new(), QueueName::new(&queue.entry), queue.id());
         let expected = queue.next_position() + rejected(&queue);
         Ok(Self { queue, reader, name, id, expected, missed: 0, core: Arc::clone(core) })
+    }
+
+    /// The oldest message, if it lies in a slot of its own.
+    #[inline(always)]
+    pub(super) fn take_single(&mut self, core: &Core<T>) -> Option<Sealed<T>> {
+        let message = self.queue.take_single(&mut self.reader).ok()?;
+        self.took(core, 1);
+        Some(message)
     }
 
     /// Only the pointer is passed up through the calls, and [`deliver`](Self::deliver) adds the rest.
@@ -54,7 +62,7 @@ impl<T> Subscription<T> {
 
     #[inline(never)]
     fn take_locked(&mut self, core: &Core<T>) -> Option<Sealed<T>> {
-        while let Some(queued) = self.queue.take_locked(&mut self.reader) {
+        while let Some(queued) = self.queue.take_locked(&self.reader) {
             if !queued.has_expired(&core.rules) {
                 self.reader.position = queued.position;
                 self.took(core, 1);
@@ -107,7 +115,6 @@ fn rejected<T>(queue: &Queue<T>) -> u64 {
 impl<T> Drop for Subscription<T> {
     fn drop(&mut self) {
         self.queue.bell.disconnect();
-        self.queue.close_reader(&mut self.reader);
         self.core.detach(&self.queue);
     }
 }

@@ -2,16 +2,16 @@
 //!
 //! Their copies are sorted by queue, so that each queue is pushed to once, and its consumer woken once.
 
-use super::{Courier, Flushed};
+use super::{Dispatcher, Flushed};
 use crate::cpu::prefetch_for_write;
 use crate::engine::message::{Envelope, Fresh, Sealed};
 use crate::engine::queue::{Flavour, Queue};
-use crate::engine::workspace::Workspace;
+use crate::engine::workspace::Routing;
 use crate::sync::{Item, Run, Values};
-use crate::{QueueId, Routes};
+use crate::{ExchangeId, QueueId, Routes};
+use std::hint::select_unpredictable;
+use std::{ops::Range, sync::Arc};
 
-/// The most messages routed in one call. They should stay in a core's own caches until they are sorted.
-const MOST_ROUTED: usize = 256;
 /// The most copies that wait in a sorter.
 const MOST_SORTED: usize = 1 << 15;
 /// Fewer messages than this are pushed one by one.
@@ -19,42 +19,53 @@ const LEAST_RUN: usize = if cfg!(leveret_loom) { 2 } else { 3 };
 const PREFETCH_AHEAD: usize = 16;
 
 /// Copies on their way to queues that take runs.
-struct Sorter<'a, 'w, T> {
-    groups: Vec<(&'a Queue<T>, Values<Envelope<T>>)>,
+pub(in crate::engine) struct Sorter<'a, 'w, T> {
+    groups: Vec<(&'a Arc<Queue<T>>, Values<Envelope<T>>)>,
     /// By queue index: one more than the place of the queue's group, or zero.
     numbers: &'w mut Vec<u32>,
     copies: usize,
 }
 
-impl<'a, T> Courier<'a, T> {
-    /// Routes the messages, which cannot fail, and gives their queues copies. It leaves the `Vec` empty.
+impl<'w, T> Sorter<'_, 'w, T> {
+    /// The most messages to route in one call. They should stay in a core's own caches until they are sorted.
+    pub(in crate::engine) const MOST_ROUTED: usize = 256;
+
+    pub(in crate::engine) fn new(numbers: &'w mut Vec<u32>) -> Self {
+        Self { groups: Vec::new(), numbers, copies: 0 }
+    }
+}
+
+impl<'a, T> Dispatcher<'a, T> {
+    /// Routes messages that came through a ring, which cannot fail, and gives their queues copies. It leaves the `Vec`
+    /// empty.
     pub(in crate::engine) fn deliver_all(
         &mut self,
-        messages: &mut Vec<Fresh<T>>,
-        workspace: &mut Workspace,
+        messages: &mut Vec<(Fresh<T>, ExchangeId)>,
+        Routing { scratch, group_numbers }: &mut Routing,
     ) -> Flushed {
-        let mut sorter = Sorter { groups: Vec::new(), numbers: &mut workspace.group_numbers, copies: 0 };
-        let mut total = Flushed::default();
-        messages.iter().take(PREFETCH_AHEAD).for_each(|message| message.prefetch_to_route());
+        let (mut sorter, mut total) = (Sorter::new(group_numbers), Flushed::default());
+        messages.iter().take(PREFETCH_AHEAD).for_each(|(message, _)| message.prefetch_to_route());
         let mut messages = messages.drain(..);
         while messages.len() > 0 {
             let mut later = messages.as_slice().iter().skip(PREFETCH_AHEAD);
-            let queries = messages.as_slice().iter().take(MOST_ROUTED).map(|message| {
-                later.next().into_iter().for_each(|later| later.prefetch_to_route());
-                message.query()
+            let queries = messages.as_slice().iter().take(Sorter::<T>::MOST_ROUTED).map(|(message, exchange)| {
+                later.next().into_iter().for_each(|(later, _)| later.prefetch_to_route());
+                message.query(*exchange)
             });
-            let routes = self.view.snapshot.route_batch(queries, &mut workspace.scratch);
-            if routes.has_passed_any() {
-                (0..routes.len()).for_each(|message| self.count_passed(routes.passed(message)));
+            let routes = self.view.snapshot.route_batch(queries, scratch);
+            for ((message, _), queues) in messages.as_slice().iter().zip(routes.iter()) {
+                // The count of a message with no copy or several is about to be used.
+                let queues = queues.unwrap_or_default();
+                let address = select_unpredictable(queues.len() != 1, message.address(), queues.as_ptr().cast());
+                prefetch_for_write(address);
             }
             let mut done = 0;
             while done < routes.len() {
                 let rest = &messages.as_slice()[..routes.len() - done];
-                let exchange = rest[0].exchange_id();
-                let count = rest.iter().take_while(|message| message.exchange_id() == exchange).count();
-                let counts = self.deliver_routed(&mut messages, routes, done..done + count, &mut sorter);
-                self.count_published(exchange, counts);
-                total.add(counts);
+                let exchange = rest[0].1;
+                let count = rest.iter().take_while(|(_, other)| *other == exchange).count();
+                let envelopes = messages.by_ref().map(|(message, _)| message);
+                total.add(self.deliver_routed(envelopes, exchange, routes, done..done + count, &mut sorter));
                 done += count;
             }
         }
@@ -62,14 +73,21 @@ impl<'a, T> Courier<'a, T> {
         total
     }
 
+    /// Gives the queues copies of the messages in a range of `routes`, which were all published to one exchange. Some
+    /// copies wait in the sorter for [`push_sorted`](Self::push_sorted).
     #[inline]
-    fn deliver_routed(
+    pub(in crate::engine) fn deliver_routed(
         &mut self,
-        messages: &mut std::vec::Drain<Fresh<T>>,
+        messages: impl Iterator<Item = Fresh<T>>,
+        exchange: ExchangeId,
         routes: &Routes,
-        range: std::ops::Range<usize>,
+        range: Range<usize>,
         sorter: &mut Sorter<'a, '_, T>,
     ) -> Flushed {
+        if routes.has_passed_any() {
+            range.clone().for_each(|message| self.count_passed(routes.passed(message)));
+        }
+        let mut counts = Flushed::default();
         let queues_of = |message| routes.get(message).expect("a message that might fail is given no credit");
         let first = queues_of(range.start);
         let is_same = |queues: &[QueueId]| std::ptr::eq(queues, first) || queues == first;
@@ -83,22 +101,17 @@ impl<'a, T> Courier<'a, T> {
             for (run, &id) in Run::split(messages.take(range.len()), first.len() as u32).zip(first) {
                 self.enqueue(self.view.queue(id), Item::Run(run));
             }
-            return Flushed { routed: range.len() as u64, ..Flushed::default() };
-        }
-
-        for (message, queues) in messages.as_slice().iter().zip(range.clone().map(queues_of)) {
-            // The count of a message with no copy or several is about to be used.
-            let address = std::hint::select_unpredictable(queues.len() != 1, message.address(), queues.as_ptr().cast());
-            prefetch_for_write(address);
-        }
-        let mut counts = Flushed::default();
-        for (queues, message) in range.map(queues_of).zip(messages) {
-            counts.add(self.distribute(message, queues, |courier, id, copy| courier.sort(sorter, id, copy)));
-            sorter.copies += queues.len();
-            if sorter.copies > MOST_SORTED {
-                self.push_sorted(sorter);
+            counts.routed = range.len() as u64;
+        } else {
+            for (queues, message) in range.map(queues_of).zip(messages) {
+                counts.add(self.distribute(message, queues, |dispatcher, id, copy| dispatcher.sort(sorter, id, copy)));
+                sorter.copies += queues.len();
+                if sorter.copies > MOST_SORTED {
+                    self.push_sorted(sorter);
+                }
             }
         }
+        self.count_published(exchange, counts);
         counts
     }
 
@@ -122,11 +135,15 @@ impl<'a, T> Courier<'a, T> {
         true
     }
 
-    fn push_sorted(&mut self, sorter: &mut Sorter<'a, '_, T>) {
+    pub(in crate::engine) fn push_sorted(&mut self, sorter: &mut Sorter<'a, '_, T>) {
         sorter.copies = 0;
         let mut groups = sorter.groups.drain(..);
         while let Some((queue, copies)) = groups.next() {
-            groups.as_slice().get(PREFETCH_AHEAD / 2).into_iter().for_each(|(later, _)| self.prefetch(later));
+            groups
+                .as_slice()
+                .get(PREFETCH_AHEAD / 2)
+                .into_iter()
+                .for_each(|(later, _)| later.prefetch_to_push(self.guard));
             sorter.numbers[queue.id().index()] = 0;
             if copies.len() >= LEAST_RUN && queue.wants_runs() {
                 self.enqueue(queue, Item::Run(Run::new(copies)));

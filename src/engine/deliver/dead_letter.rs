@@ -1,11 +1,12 @@
 //! Passing on what queues have given up on. [`Snapshot::dead_letter`](crate::Snapshot::dead_letter) says where to.
 
-use super::{Chore, Courier};
+use super::{Deferred, Dispatcher};
 use crate::engine::counters::Count;
 use crate::engine::message::{Envelope, Sealed};
 use crate::engine::queue::Queue;
 use crate::sync::Item;
 use crate::{DeathReason, Scratch};
+use std::sync::Arc;
 
 /// How many dead letters a blocking queue takes past its capacity. It refuses any more.
 const MOST_OVERFILL: u64 = 1 << 22;
@@ -18,22 +19,22 @@ pub(super) enum Departure {
     Refused,
 }
 
-impl<'a, T> Courier<'a, T> {
+impl<T> Dispatcher<'_, T> {
     /// A dead letter can push out another, so this goes on until none is left. The cut of cycles makes it end.
     #[inline(never)]
-    pub(super) fn bury_all(&mut self, scratch: &mut Scratch) {
+    pub(super) fn dead_letter_all(&mut self, scratch: &mut Scratch) {
         let mut next = 0;
-        while let Some(chore) = self.chores.get_mut(next) {
-            if matches!(chore, Chore::Bury(..))
-                && let Chore::Bury(queue, copy, departure) = std::mem::replace(chore, Chore::Done)
+        while let Some(action) = self.deferred.get_mut(next) {
+            if matches!(action, Deferred::DeadLetter(..))
+                && let Deferred::DeadLetter(queue, copy, departure) = std::mem::replace(action, Deferred::Done)
             {
-                self.bury(queue, copy, departure, scratch);
+                self.dead_letter(&queue, copy, departure, scratch);
             }
             next += 1;
         }
     }
 
-    fn bury(&mut self, queue: &'a Queue<T>, copy: Sealed<T>, departure: Departure, scratch: &mut Scratch) {
+    fn dead_letter(&mut self, queue: &Arc<Queue<T>>, copy: Sealed<T>, departure: Departure, scratch: &mut Scratch) {
         let (reason, if_lost) = match departure {
             Departure::Died(reason) => (reason, Count::Dropped),
             Departure::Refused => (DeathReason::MaxLength, Count::Rejected),
@@ -45,21 +46,21 @@ impl<'a, T> Courier<'a, T> {
         }
         let Some(mut letter) = letter.filter(|letter| !letter.queues.is_empty()) else {
             self.count_copy(queue, if_lost);
-            return self.chores.push(Chore::Refused(copy));
+            return self.deferred.push(Deferred::Refused(copy));
         };
         if let Departure::Refused = departure {
             self.count_copy(queue, Count::Bounced);
         }
         self.count_copy(queue, Count::DeadLettered);
         let (queues, label) = (std::mem::take(&mut letter.queues), letter.into());
-        self.distribute(Envelope::relabel(copy, label), &queues, |courier, id, copy| {
-            courier.enqueue_dead_letter(courier.view.queue(id), copy)
+        self.distribute(Envelope::relabel(copy, label), &queues, |dispatcher, id, copy| {
+            dispatcher.enqueue_dead_letter(dispatcher.view.queue(id), copy)
         });
     }
 
     /// Nothing holds a dead letter back, so one that finds no room must not use up everyone else's.
-    fn enqueue_dead_letter(&mut self, queue: &'a Queue<T>, copy: Sealed<T>) -> bool {
-        if queue.limits.blocks() && !(queue.has_room() && self.core.budget.has_room()) {
+    fn enqueue_dead_letter(&mut self, queue: &Arc<Queue<T>>, copy: Sealed<T>) -> bool {
+        if queue.limits.blocks() && !(queue.look_for_room(self.guard).is_some() && self.core.budget.has_room()) {
             if queue.depth() >= queue.limits.capacity + MOST_OVERFILL {
                 self.reject(queue, copy);
                 return false;

@@ -1,6 +1,6 @@
 //! What happens when a queue's timer rings.
 
-use super::Courier;
+use super::Dispatcher;
 use crate::engine::core::Core;
 use crate::engine::counters::Count;
 use crate::engine::queue::{Queue, Timekeeper};
@@ -8,20 +8,19 @@ use crate::{DeathReason, QueueId};
 
 impl<T: Send + Sync> Timekeeper for Core<T> {
     fn on_due(&self, id: QueueId) {
-        let view = self.view.load_full();
-        let Some(queue) = view.find_queue(id) else { return };
+        let Some(queue) = &self.with_view(|view| view.find_queue(id).cloned()) else { return };
         // While messages are between queues, the timer counts as holding one, so that a drain waits.
         queue.begin_hold();
         let mut expired = Vec::new();
         let (retried, inflow) = queue.handle_due(&self.rules, &mut expired);
         let _holds = Holds(self, queue, retried + 1);
         self.free_room(queue, expired.len() as u64);
-        Courier::run(self, &view, |courier, _| {
+        Dispatcher::run(self, |dispatcher, _| {
             if retried > 0 {
-                courier.tally.add(Count::Requeued, retried);
-                courier.announce(queue, retried, inflow);
+                dispatcher.tally.add(Count::Requeued, retried);
+                dispatcher.announce(queue, retried, inflow);
             }
-            expired.into_iter().for_each(|copy| courier.give_up(queue, copy, DeathReason::Expired));
+            expired.into_iter().for_each(|copy| dispatcher.give_up(queue, copy, DeathReason::Expired));
         });
     }
 }

@@ -1,158 +1,118 @@
 //! Seeing messages into their queues: the one way in, for publishers, workers, consumers and timers alike.
 //!
-//! A [`Courier`] works in two steps. Under an epoch's guard it pushes, and never waits. Afterwards it does whatever runs
+//! A [`Dispatcher`] works in two steps. Under an epoch's guard it pushes, and never waits. Afterwards it does whatever runs
 //! other people's code: it wakes those who wait, and drops what no queue has kept.
 
 mod bulk;
 mod dead_letter;
 mod expiry;
+mod outcome;
+
+pub(super) use bulk::Sorter;
+pub use outcome::{Flushed, Outcome};
 
 use super::core::Core;
 use super::counters::{Count, Tally};
 use super::message::{Envelope, Fresh, Sealed};
 use super::queue::{Queue, Queued};
 use super::view::View;
-use super::workspace::{self, Workspace};
+use super::workspace::{self, Routing};
+use crate::cpu::out_of_line;
 use crate::sync::epoch::{self, Guard};
-use crate::sync::{Cursor, Item, Wakeup};
-use crate::{DeathReason, ExchangeId, Overflow, QueueId};
+use crate::sync::{Cursor, Item, ThreadId, Wakeup};
+use crate::{DeathReason, ExchangeId, Overflow, QueueId, Scratch};
 use dead_letter::Departure;
-use smallvec::SmallVec;
+use std::sync::Arc;
 
-/// What became of one message.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Outcome {
-    /// How many queues took it.
-    pub queues: usize,
-    /// How many were full, and refused it.
-    pub rejected: usize,
-}
-
-impl Outcome {
-    /// Whether it matched no binding.
-    pub fn is_unroutable(self) -> bool {
-        self.queues + self.rejected == 0
-    }
-
-    /// Whether it was bound for some queues, and all of them refused it.
-    pub fn is_refused(self) -> bool {
-        self.queues == 0 && self.rejected > 0
-    }
-}
-
-/// What became of the messages since the last [`flush`](crate::Publisher::flush).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Flushed {
-    /// Messages that were bound for a queue at least.
-    pub routed: u64,
-    /// Messages that were bound for none.
-    pub unroutable: u64,
-    /// Routed messages that no queue took, as all were full.
-    pub refused: u64,
-    /// Copies that full queues refused.
-    pub rejected: u64,
-}
-
-impl Flushed {
-    const COUNTS: [Count; 4] = [Count::Routed, Count::Unroutable, Count::Refused, Count::Rejected];
-
-    #[inline(always)]
-    pub(super) fn counts(self) -> impl Iterator<Item = (Count, u64)> {
-        Self::COUNTS.into_iter().zip([self.routed, self.unroutable, self.refused, self.rejected])
-    }
-
-    pub(super) fn read(get: impl FnMut(Count) -> u64) -> Self {
-        let [routed, unroutable, refused, rejected] = Self::COUNTS.map(get);
-        Self { routed, unroutable, refused, rejected }
-    }
-
-    pub(super) fn since(self, earlier: Self) -> Self {
-        Self {
-            routed: self.routed - earlier.routed,
-            unroutable: self.unroutable - earlier.unroutable,
-            refused: self.refused - earlier.refused,
-            rejected: self.rejected - earlier.rejected,
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn add(&mut self, other: impl Into<Self>) {
-        let other = other.into();
-        self.routed += other.routed;
-        self.unroutable += other.unroutable;
-        self.refused += other.refused;
-        self.rejected += other.rejected;
-    }
-}
-
-impl From<Outcome> for Flushed {
-    #[inline(always)]
-    fn from(outcome: Outcome) -> Self {
-        let unroutable = u64::from(outcome.is_unroutable());
-        Self {
-            routed: 1 - unroutable,
-            unroutable,
-            refused: outcome.is_refused().into(),
-            rejected: outcome.rejected as u64,
-        }
-    }
-}
-
-/// What has to wait until the guard is gone.
-enum Chore<'a, T> {
-    /// So many messages have come for shared consumers.
-    Offer(&'a Queue<T>, u64),
+/// An action that has to wait until the pushes are done.
+enum Deferred<T> {
+    /// So many messages have come for shared consumers that are asleep.
+    WakeSharedConsumers(Arc<Queue<T>>, u64),
     /// Nobody will ever read this queue, yet a message has gone in.
-    Sweep(&'a Queue<T>),
+    Sweep(Arc<Queue<T>>),
     /// A large blocking queue has filled.
-    ReportFull(&'a Queue<T>),
+    ReportFull(Arc<Queue<T>>),
     /// A queue has given up on this copy. It is dead-lettered before the guard goes.
-    Bury(&'a Queue<T>, Sealed<T>, Departure),
+    DeadLetter(Arc<Queue<T>>, Sealed<T>, Departure),
     /// A copy that its queue has refused.
     Refused(Sealed<T>),
     Drop(#[expect(dead_code, reason = "it is kept to be dropped")] Sealed<T>),
     Done,
 }
 
-pub(super) struct Courier<'a, T> {
+pub(super) struct Dispatcher<'a, T> {
     pub(super) core: &'a Core<T>,
     pub(super) view: &'a View<T>,
+    pub(super) guard: &'a Guard,
+    thread: &'a ThreadId,
     pub(super) tally: &'a Tally,
-    guard: Guard,
     /// Copies that blocking queues have taken, and the budget has not been charged for.
     uncharged: i64,
     /// Copies that any queue has taken.
     enqueued: u64,
-    wakeups: SmallVec<[Wakeup; 2]>,
-    chores: SmallVec<[Chore<'a, T>; 2]>,
+    /// The sum of the inflows that blocking queues have reported after a push.
+    inflows: u64,
+    /// Whether another producer has pushed between this one's look for room and its push.
+    has_collided: bool,
+    wakeups: &'a mut Vec<Wakeup>,
+    deferred: Vec<Deferred<T>>,
 }
 
-impl<'a, T> Courier<'a, T> {
-    /// Lends a courier, and sees to all that follows from what it has done.
+impl<T> Dispatcher<'_, T> {
+    /// Lends a dispatcher that works on the newest view, and sees to all that follows from what it has done.
     #[inline(always)]
-    pub(super) fn run<R>(core: &'a Core<T>, view: &'a View<T>, work: impl FnOnce(&mut Self, &mut Workspace) -> R) -> R {
-        let (tally, wakeups, chores) = (core.tallies.mine(), SmallVec::new(), SmallVec::new());
-        let mut courier = Self { core, view, tally, guard: epoch::pin(), uncharged: 0, enqueued: 0, wakeups, chores };
-        let output = workspace::with(|workspace| {
-            let output = work(&mut courier, workspace);
-            if !courier.chores.is_empty() {
-                courier.bury_all(&mut workspace.scratch);
-            }
-            output
-        });
-        tally.add(Count::Enqueued, courier.enqueued);
-        let Self { guard, uncharged, wakeups, chores, .. } = courier;
-        drop(guard);
-        if uncharged != 0 {
-            core.budget.charge(tally, uncharged);
-        }
-        drop(wakeups);
-        if !chores.is_empty() {
-            do_chores(core, &chores);
-        }
-        output
+    pub(super) fn run<R>(core: &Core<T>, work: impl FnOnce(&mut Dispatcher<T>, &mut Routing) -> R) -> R {
+        Self::run_on(core, None, work)
+    }
+
+    /// [`run`](Self::run) on the view that messages were accepted under, if one is given.
+    #[inline(always)]
+    pub(super) fn run_on<R>(
+        core: &Core<T>,
+        view: Option<&View<T>>,
+        work: impl FnOnce(&mut Dispatcher<T>, &mut Routing) -> R,
+    ) -> R {
+        let thread = &ThreadId::current();
+        let tally = core.tallies.of(thread);
+        workspace::with(
+            #[inline(always)]
+            |workspace| {
+                let guard = epoch::pin();
+                let mut dispatcher = Dispatcher {
+                    core,
+                    view: view.unwrap_or_else(|| core.load_view(&guard).get()),
+                    guard: &guard,
+                    thread,
+                    tally,
+                    uncharged: 0,
+                    enqueued: 0,
+                    inflows: 0,
+                    has_collided: false,
+                    wakeups: &mut workspace.wakeups,
+                    deferred: Vec::new(),
+                };
+                let output = work(&mut dispatcher, &mut workspace.routing);
+                if !dispatcher.deferred.is_empty() {
+                    dispatcher.dead_letter_all(&mut workspace.routing.scratch);
+                }
+                let Dispatcher { uncharged, enqueued, has_collided, deferred, .. } = dispatcher;
+                tally.add(Count::Enqueued, enqueued);
+                drop(guard);
+                if uncharged != 0 {
+                    core.budget.charge(tally, uncharged);
+                }
+                if !workspace.wakeups.is_empty() {
+                    workspace.wakeups.clear();
+                }
+                if deferred.capacity() > 0 {
+                    run_deferred(core, deferred);
+                }
+                if has_collided && enqueued > 1 {
+                    workspace.contention.back_off(enqueued, tally.get(Count::Enqueued));
+                }
+                output
+            },
+        )
     }
 
     /// Charges the budget ahead for so many copies in blocking queues, if its limit allows.
@@ -163,15 +123,18 @@ impl<'a, T> Courier<'a, T> {
         is_allowed
     }
 
+    /// Notes a collision, unless the blocking queues have taken this message where its publisher expected them to.
     #[inline(always)]
-    pub(super) fn prefetch(&self, queue: &Queue<T>) {
-        queue.prefetch_to_push(&self.guard);
+    pub(super) fn expect_inflows(&mut self, sum: u64) {
+        self.has_collided = self.inflows != sum;
     }
 
     /// Gives each of the queues a copy. A blocking queue takes it even if full, so the caller has looked for room.
     #[inline(always)]
     pub(super) fn deliver(&mut self, message: Fresh<T>, queues: &[QueueId]) -> Outcome {
-        self.distribute(message, queues, |courier, id, copy| courier.enqueue(courier.view.queue(id), Item::One(copy)))
+        self.distribute(message, queues, |dispatcher, id, copy| {
+            dispatcher.enqueue(dispatcher.view.queue(id), Item::One(copy))
+        })
     }
 
     #[inline(always)]
@@ -194,9 +157,19 @@ impl<'a, T> Courier<'a, T> {
 
     /// The one place where a message enters a queue. Returns whether the queue took it.
     #[inline(always)]
-    fn enqueue(&mut self, queue: &'a Queue<T>, item: Item<Envelope<T>>) -> bool {
+    fn enqueue(&mut self, queue: &Arc<Queue<T>>, item: Item<Envelope<T>>) -> bool {
+        // The same code twice, so that the copy for the usual queue has nothing in it for the others.
+        if queue.limits.is_plain() {
+            self.push_and_announce(queue, item)
+        } else {
+            out_of_line(|| self.push_and_announce(queue, item))
+        }
+    }
+
+    #[inline(always)]
+    fn push_and_announce(&mut self, queue: &Arc<Queue<T>>, item: Item<Envelope<T>>) -> bool {
         let copies = item.len() as u64;
-        match queue.push(item, &self.core.rules, &self.guard) {
+        match queue.push(item, &self.core.rules, self.guard) {
             Ok(inflow) => {
                 self.enqueued += copies;
                 self.announce(queue, copies, inflow);
@@ -210,10 +183,10 @@ impl<'a, T> Courier<'a, T> {
     }
 
     #[cold]
-    fn refuse(&mut self, queue: &'a Queue<T>, item: Item<Envelope<T>>) {
+    fn refuse(&mut self, queue: &Arc<Queue<T>>, item: Item<Envelope<T>>) {
         let Item::One(copy) = item else { unreachable!("a queue that refuses takes no runs") };
         if queue.limits.overflow == Overflow::RejectPublishDlx {
-            self.chores.push(Chore::Bury(queue, copy, Departure::Refused));
+            self.deferred.push(Deferred::DeadLetter(Arc::clone(queue), copy, Departure::Refused));
         } else {
             self.reject(queue, copy);
         }
@@ -221,24 +194,24 @@ impl<'a, T> Courier<'a, T> {
 
     fn reject(&mut self, queue: &Queue<T>, copy: Sealed<T>) {
         self.count_copy(queue, Count::Rejected);
-        self.chores.push(Chore::Refused(copy));
+        self.deferred.push(Deferred::Refused(copy));
     }
 
-    /// Takes back the one message that this courier had, which every queue has refused, unless a queue takes it as a
+    /// Takes back the one message that this dispatcher had, which every queue has refused, unless a queue takes it as a
     /// dead letter.
-    pub(super) fn take_refused(&mut self, workspace: &mut Workspace) -> Option<Fresh<T>> {
-        let published = self.chores.iter().find_map(Chore::copy)?.clone();
-        self.bury_all(&mut workspace.scratch);
+    pub(super) fn take_refused(&mut self, scratch: &mut Scratch) -> Option<Fresh<T>> {
+        let published = self.deferred.iter().find_map(Deferred::copy)?.clone();
+        self.dead_letter_all(scratch);
         if self.enqueued > 0 {
             self.discard(published);
             return None;
         }
-        self.chores.retain(|chore| chore.copy().is_none());
+        self.deferred.retain(|action| action.copy().is_none());
         published.try_unique().ok()
     }
 
     /// Puts back a message that a shared consumer held, unless that has happened too often.
-    pub(super) fn requeue(&mut self, queue: &'a Queue<T>, mut queued: Queued<T>, delay: Option<u64>) {
+    pub(super) fn requeue(&mut self, queue: &Arc<Queue<T>>, mut queued: Queued<T>, delay: Option<u64>) {
         queued.returns = queued.returns.saturating_add(1);
         if queue.entry.settings.delivery_limit.is_some_and(|limit| queued.returns > limit) {
             return self.give_up(queue, queued.message, DeathReason::DeliveryLimit);
@@ -256,31 +229,34 @@ impl<'a, T> Courier<'a, T> {
 
     /// Follows up on messages that have gone into a queue, so that `inflow` have in all.
     #[inline(always)]
-    fn announce(&mut self, queue: &'a Queue<T>, copies: u64, inflow: u64) {
+    fn announce(&mut self, queue: &Arc<Queue<T>>, copies: u64, inflow: u64) {
         if queue.limits.blocks() {
             self.uncharged += copies as i64;
+            self.inflows = self.inflows.wrapping_add(inflow);
             if queue.limits.slack() > 0 && queue.is_over(inflow + 1) {
-                self.chores.push(Chore::ReportFull(queue));
+                self.deferred.push(Deferred::ReportFull(Arc::clone(queue)));
             }
         } else if queue.limits.overflow == Overflow::DropHead {
             self.trim(queue, inflow);
         }
-        match queue.bell.ring(&self.guard) {
+        match queue.bell.ring(self.guard) {
             Some(wakeup) => self.wakeups.push(wakeup),
-            None if queue.has_sleeping_shared_consumers() => self.chores.push(Chore::Offer(queue, copies)),
+            None if queue.has_sleeping_shared_consumers() => {
+                self.deferred.push(Deferred::WakeSharedConsumers(Arc::clone(queue), copies))
+            }
             None => {}
         }
         self.sweep_if_unread(queue);
     }
 
     #[inline(always)]
-    fn sweep_if_unread(&mut self, queue: &'a Queue<T>) {
+    fn sweep_if_unread(&mut self, queue: &Arc<Queue<T>>) {
         if queue.is_deleted() || (self.core.is_ownerless() && queue.consumers() == 0) {
-            self.chores.push(Chore::Sweep(queue));
+            self.deferred.push(Deferred::Sweep(Arc::clone(queue)));
         }
     }
 
-    fn trim(&mut self, queue: &'a Queue<T>, inflow: u64) {
+    fn trim(&mut self, queue: &Arc<Queue<T>>, inflow: u64) {
         let mut cursor = Cursor::default();
         while let Some(oldest) = queue.pop_excess(inflow, &mut cursor) {
             self.give_up(queue, oldest, DeathReason::MaxLength);
@@ -288,9 +264,9 @@ impl<'a, T> Courier<'a, T> {
     }
 
     /// Dead-letters or drops a copy that has left its queue.
-    pub(super) fn give_up(&mut self, queue: &'a Queue<T>, copy: Sealed<T>, reason: DeathReason) {
+    pub(super) fn give_up(&mut self, queue: &Arc<Queue<T>>, copy: Sealed<T>, reason: DeathReason) {
         if queue.entry.settings.dead_letter_exchange.is_some() {
-            self.chores.push(Chore::Bury(queue, copy, Departure::Died(reason)));
+            self.deferred.push(Deferred::DeadLetter(Arc::clone(queue), copy, Departure::Died(reason)));
         } else {
             self.count_copy(queue, Count::Dropped);
             self.discard(copy);
@@ -300,8 +276,8 @@ impl<'a, T> Courier<'a, T> {
     #[inline(always)]
     fn discard(&mut self, copy: Sealed<T>) {
         // Only a payload's destructor has to wait for the guard to go.
-        if std::mem::needs_drop::<T>() {
-            self.chores.push(Chore::Drop(copy));
+        if std::mem::needs_drop::<T>() && !copy.is_plain_memory() {
+            self.deferred.push(Deferred::Drop(copy));
         }
     }
 
@@ -311,43 +287,53 @@ impl<'a, T> Courier<'a, T> {
     }
 
     /// Counts messages that were published to an exchange.
-    #[inline(always)]
     pub(super) fn count_published(&self, exchange: ExchangeId, messages: Flushed) {
-        let meter = self.view.meter(exchange).stripe(self.tally);
+        let meter = self.view.meter(exchange).of(self.thread);
         messages.counts().for_each(|(count, amount)| meter.add(count, amount));
         // Rejected copies have been counted one by one.
         Flushed { rejected: 0, ..messages }.counts().for_each(|(count, amount)| self.tally.add(count, amount));
     }
 
+    /// Counts one message that was published to an exchange.
+    #[inline(always)]
+    pub(super) fn count_outcome(&self, exchange: ExchangeId, outcome: Outcome) {
+        if outcome.rejected > 0 {
+            return self.count_published(exchange, outcome.into());
+        }
+        let count = if outcome.queues > 0 { Count::Routed } else { Count::Unroutable };
+        self.view.meter(exchange).of(self.thread).add(count, 1);
+        self.tally.add(count, 1);
+    }
+
     #[inline(always)]
     pub(super) fn count_passed(&self, exchanges: &[ExchangeId]) {
-        exchanges.iter().for_each(|&id| self.view.meter(id).stripe(self.tally).add(Count::Passed, 1));
+        exchanges.iter().for_each(|&id| self.view.meter(id).of(self.thread).add(Count::Passed, 1));
     }
 }
 
-impl<T> Chore<'_, T> {
+impl<T> Deferred<T> {
     fn copy(&self) -> Option<&Sealed<T>> {
         match self {
-            Self::Refused(copy) | Self::Bury(_, copy, _) => Some(copy),
+            Self::Refused(copy) | Self::DeadLetter(_, copy, _) => Some(copy),
             _ => None,
         }
     }
 }
 
-/// The copies in the chores are dropped with them, after all this.
+/// The copies that the actions hold are dropped last, so that a destructor that panics or waits delays no wake-up.
 #[inline(never)]
-fn do_chores<T>(core: &Core<T>, chores: &[Chore<T>]) {
+fn run_deferred<T>(core: &Core<T>, deferred: Vec<Deferred<T>>) {
     let mut purged = Vec::new();
-    for chore in chores {
-        match *chore {
-            Chore::Offer(queue, messages) => queue.extras().consumers.wake(messages),
-            Chore::ReportFull(queue) => queue.report_full(&core.budget),
-            Chore::Sweep(queue) => {
+    for action in &deferred {
+        match action {
+            Deferred::WakeSharedConsumers(queue, messages) => queue.extras().consumers.wake(*messages),
+            Deferred::ReportFull(queue) => queue.report_full(&core.budget),
+            Deferred::Sweep(queue) => {
                 let swept = queue.sweep(Vec::new());
                 core.write_off(queue, &swept);
                 purged.push(swept);
             }
-            Chore::Bury(..) | Chore::Refused(_) | Chore::Drop(_) | Chore::Done => {}
+            Deferred::DeadLetter(..) | Deferred::Refused(_) | Deferred::Drop(_) | Deferred::Done => {}
         }
     }
 }

@@ -4,24 +4,23 @@
 //! it will be read, and a short label with no headers leaves the end of the envelope untouched.
 
 use super::Message;
-use crate::cpu::{each_line, out_of_line, prefetch};
+use crate::cpu::{each_line, out_of_line, prefetch, prefetch_for_write};
 use crate::snapshot::ExchangeEntry;
-use crate::sync::{Shared, Unique};
+use crate::sync::{DropInSteps, Shared, Unique};
 use crate::{Death, ExchangeId, Headers, Query, dead_letter::DeadLetter, dead_letter::Dying};
 use arrayvec::ArrayString;
 use std::{fmt, mem::offset_of, ptr};
 
 /// These make an envelope with a payload of 64 bytes three cache lines.
-const PLAIN_TEXT: usize = 96;
-const HEADED_TEXT: usize = 68;
+const PLAIN_TEXT: usize = 88;
+const HEADED_TEXT: usize = 60;
 /// Five cache lines, which hold the longest key that AMQP allows and a usual name.
-const SPILLED_TEXT: usize = 308;
+const SPILLED_TEXT: usize = 292;
 
 /// An accepted message. All its copies share this one.
 #[repr(C)]
 pub struct Envelope<T> {
     body: Body<T>,
-    exchange: ExchangeId,
     label: Label,
 }
 
@@ -34,6 +33,14 @@ enum Body<T> {
     Own(T),
     /// That of the message that this is a dead letter of, which has copies in other queues.
     Borrowed(Sealed<T>),
+    /// The last copy has gone, and only the label waits to be dropped.
+    Dropped,
+}
+
+impl<T> DropInSteps for Envelope<T> {
+    fn drop_observable_part(&mut self) {
+        self.body = Body::Dropped;
+    }
 }
 
 /// The text is the routing key, then the exchange's name.
@@ -67,12 +74,12 @@ struct LongLabel {
 }
 
 /// What a dead letter is labelled with.
-pub(in crate::engine) struct DeadLabel(ExchangeId, Label);
+pub(in crate::engine) struct DeadLabel(Label);
 
 impl From<DeadLetter<'_>> for DeadLabel {
     fn from(letter: DeadLetter) -> Self {
         let key = str::from_utf8(letter.key).expect("both the message's key and the queue's are text");
-        Self(letter.exchange_id, Label::long(key, letter.exchange, letter.headers, letter.deaths))
+        Self(Label::long(key, letter.exchange, letter.headers, letter.deaths))
     }
 }
 
@@ -114,14 +121,14 @@ fn push_both<const CAPACITY: usize>(text: &mut ArrayString<CAPACITY>, key: &str,
 }
 
 impl<T> Envelope<T> {
-    /// Seals a message that has been checked.
+    /// Moves a message that has been checked into an envelope.
     #[inline(always)]
-    pub(in crate::engine) fn new(message: Message<T>, exchange: &ExchangeEntry, has_more_keys: bool) -> Fresh<T> {
+    pub(super) fn new(message: Message<T>, exchange: &ExchangeEntry, has_more_keys: bool) -> Fresh<T> {
         let Message { routing_key, headers, payload, .. } = message;
         let (key, name) = (&*routing_key, &*exchange.declared.name);
         let (key_len, text_len) = (key.len() as u8, key.len() + name.len());
         let label = || Label::Plain { key_len, text: ArrayString::new() };
-        let mut envelope = Unique::new(|| Self { body: Body::Own(payload), exchange: exchange.id, label: label() });
+        let mut envelope = Unique::new(|| Self { body: Body::Own(payload), label: label() });
         if !headers.is_empty() && !has_more_keys && text_len <= HEADED_TEXT {
             envelope.label = Label::Headed { key_len, headers, text: ArrayString::new() };
         } else if has_more_keys || text_len > SPILLED_TEXT {
@@ -172,13 +179,14 @@ impl<T> Envelope<T> {
     pub fn payload(&self) -> &T {
         match &self.body {
             Body::Own(payload) => payload,
-            Body::Borrowed(original) => original.borrowed_payload(),
+            _ => self.borrowed_payload(),
         }
     }
 
     #[cold]
     fn borrowed_payload(&self) -> &T {
-        self.payload()
+        let Body::Borrowed(original) = &self.body else { unreachable!("an envelope with a copy has a payload") };
+        original.payload()
     }
 
     /// The payload, unless another copy or a dead letter still has it.
@@ -191,6 +199,7 @@ impl<T> Envelope<T> {
         match envelope.into_inner().body {
             Body::Own(payload) => Ok(payload),
             Body::Borrowed(original) => Self::try_into_payload(original),
+            Body::Dropped => unreachable!("an envelope with a copy has a payload"),
         }
     }
 
@@ -224,35 +233,31 @@ impl<T> Envelope<T> {
     }
 
     /// Turns a copy into a dead letter. Other copies stay as they are, and share its payload.
-    pub(in crate::engine) fn relabel(copy: Sealed<T>, DeadLabel(exchange, label): DeadLabel) -> Fresh<T> {
+    pub(in crate::engine) fn relabel(copy: Sealed<T>, DeadLabel(label): DeadLabel) -> Fresh<T> {
         match copy.try_unique() {
             Ok(mut envelope) => {
-                (envelope.exchange, envelope.label) = (exchange, label);
+                envelope.label = label;
+                envelope.drop_with_last_copy();
                 envelope
             }
             Err(copy) => {
                 // Always the first envelope, so that a message that goes round and round grows no chain.
                 let original = if let Body::Borrowed(original) = &copy.body { original.clone() } else { copy };
-                Unique::new(|| Self { body: Body::Borrowed(original), exchange, label })
+                Unique::new(|| Self { body: Body::Borrowed(original), label })
             }
         }
     }
 
     #[inline(always)]
-    pub(in crate::engine) fn exchange_id(&self) -> ExchangeId {
-        self.exchange
-    }
-
-    #[inline(always)]
-    pub(in crate::engine) fn query(&self) -> Query<'_> {
+    pub(in crate::engine) fn query(&self, exchange: ExchangeId) -> Query<'_> {
         let (text, key_len) = self.label.text();
-        Query::new(self.exchange, &text.as_bytes()[..key_len], self.headers())
+        Query::new(exchange, &text.as_bytes()[..key_len], self.headers())
     }
 
     /// Starts loading what routing reads. Takes only addresses, and reads nothing.
     #[inline(always)]
     pub(in crate::engine) fn prefetch_to_route(&self) {
-        let start = ptr::from_ref(&self.exchange).cast::<u8>();
+        let start = ptr::from_ref(&self.label).cast::<u8>();
         prefetch(start);
         prefetch(start.wrapping_add(64));
     }
@@ -260,7 +265,13 @@ impl<T> Envelope<T> {
     /// Starts loading what a consumer reads of the copy at `address`: the count, the payload and the label's kind.
     #[inline(always)]
     pub(in crate::engine) fn prefetch_to_receive(address: *const u8) {
-        each_line(address, size_of::<usize>() + offset_of!(Self, label) + 1, prefetch);
+        // The first line has the count of copies, which is about to be written.
+        prefetch_for_write(address);
+        each_line(
+            address.wrapping_add(64),
+            (Sealed::<T>::VALUE_OFFSET + offset_of!(Self, label) + 1).saturating_sub(64),
+            prefetch,
+        );
     }
 }
 

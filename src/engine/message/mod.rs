@@ -3,9 +3,11 @@
 mod envelope;
 mod incoming;
 mod outgoing;
+mod sealer;
 
 pub use envelope::Envelope;
 pub(super) use envelope::{Fresh, Sealed};
 pub use incoming::{Address, Message};
 pub(super) use outgoing::QueueName;
 pub use outgoing::{Delivery, Returned};
+pub(super) use sealer::{HeapBytes, Sealer};

@@ -9,7 +9,7 @@ use std::{fmt, ops::Deref, sync::Arc};
 /// A short name is copied, which costs less than counting a reference to it.
 #[derive(Clone)]
 pub(in crate::engine) struct QueueName {
-    short: ArrayString<28>,
+    short: ArrayString<44>,
     long: Option<Arc<QueueEntry>>,
 }
 

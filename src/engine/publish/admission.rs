@@ -7,42 +7,41 @@
 //! | it is one of a batch, and there is credit | the publisher routes the batch, as a worker would |
 //! | none of these | the publisher delivers it alone, if its queues have room |
 
+use super::bulk;
 use super::coverage::Coverage;
-use super::direct::{self, Entrance};
+use super::direct::{self, Entrance, Remarks};
 use super::offer::Offer;
-use super::stream::{Permit, Stream};
-use super::turn::{Obstacle, Stop, Turn};
-use crate::engine::budget::{Credit, LEAST_CREDIT};
+use super::stream::{Stream, is_for_small_queue};
+use super::turn::{Obstacle, Reason, Stop, Turn};
+use crate::ablation::Speedup;
 use crate::engine::core::Core;
-use crate::engine::deliver::{Courier, Flushed};
+use crate::engine::deliver::Flushed;
 use crate::engine::error::{EngineError, Refusal};
-use crate::engine::message::{Envelope, Message, Returned};
 use crate::engine::pace::Pace;
 use crate::engine::view::View;
 use crate::snapshot::ExchangeEntry;
-use std::sync::Arc;
 use std::task::{Poll, Waker};
+use std::{sync::Arc, time::Instant};
 
 /// While so many returned messages are uncollected, mandatory ones are refused.
 const MOST_RETURNED: usize = 65_536;
-/// The most messages that a publisher routes in one go.
-const MOST_IN_BULK: usize = 4096;
+/// When a batch cannot be delivered in bulk, so many of its messages are delivered one by one before the next try.
+const SINGLES_BETWEEN_TRIES: usize = 256;
 
 pub(super) struct Admission<T> {
-    view: Arc<View<T>>,
     stream: Option<Stream<T>>,
-    /// That of the last credit for a batch that was routed here.
+    /// The exchanges that the last batch's credit covered. Kept so that the next batch need not work them out again.
     coverage: Option<Coverage>,
     pace: Pace,
     /// Since the last flush, without what the open stream has still to tell.
     outcomes: Flushed,
-    pub(super) returned: Vec<Returned<T>>,
+    pub(super) remarks: Remarks<T>,
 }
 
 impl<T> Admission<T> {
     pub(super) fn new(core: &Core<T>) -> Self {
-        let (outcomes, returned) = Default::default();
-        Self { view: core.view.load_full(), stream: None, coverage: None, pace: Pace::new(), outcomes, returned }
+        let (stream, coverage, outcomes, remarks) = Default::default();
+        Self { stream, coverage, pace: Pace::new(core.settings.forced_path), outcomes, remarks }
     }
 
     /// Accepts messages until there is none left or one is stopped. Never waits.
@@ -55,96 +54,131 @@ impl<T> Admission<T> {
         turn: &mut Turn<T>,
         may_open_ring: bool,
     ) -> Result<(), Stop<T>> {
-        while let Some(message) = offer.first() {
-            if let Some(permit) = self.reserve(message, turn.core) {
-                permit.send(offer.accept());
-                turn.leave();
-                continue;
+        // Nearly every single message goes the same way as the one before.
+        if offer.len() == 1 && self.pace.skips_next() {
+            match &mut self.stream {
+                None => return self.deliver_one(offer, turn),
+                Some(stream) => _ = self.pace.is_busy() && stream.send(turn.core, offer) > 0,
             }
-            self.accept_otherwise(offer, turn, may_open_ring)?;
         }
+        while offer.len() > 0 {
+            self.accept_some(offer, turn, may_open_ring)?;
+        }
+        turn.leave();
         Ok(())
     }
 
-    /// Room in the ring: the way of nearly all messages under sustained load.
-    #[inline(always)]
-    pub(super) fn reserve(&mut self, message: &Message<T>, core: &Core<T>) -> Option<Permit<'_, T>> {
-        let stream = self.stream.as_mut().filter(|_| self.pace.is_busy() && core.is_current(&self.view))?;
-        let entrance = Entrance::of(message, &self.view).ok().filter(|entrance| entrance.is_plain)?;
-        let permit = stream.reserve(&self.view, entrance.exchange)?;
-        self.pace.count(1, None);
-        Some(permit)
-    }
-
-    /// Accepts a message at least, or gets the credit to.
+    /// Chooses a path, and accepts one message at least.
     #[inline(never)]
-    fn accept_otherwise<'a>(
+    fn accept_some<'a>(
         &mut self,
         offer: &mut impl Offer<'a, T>,
         turn: &mut Turn<T>,
         may_open_ring: bool,
     ) -> Result<(), Stop<T>> {
-        let core = turn.core;
-        if !core.is_current(&self.view) {
-            self.refresh(core)?;
+        let (core, offered) = (turn.core, offer.len());
+        if core.is_closed() {
+            return Err(Reason::refused(Refusal::Closed));
         }
-        if self.stream.is_some() {
-            self.forget_closed_stream();
-        }
-        let Self { view, stream, coverage, pace, outcomes, returned } = self;
-        let message = offer.first().expect("there is a message");
-        let entrance = Entrance::of(message, view)?;
-        if message.mandatory && returned.len() >= MOST_RETURNED {
-            return Err(Stop::Refused(Refusal::ReturnsUncollected));
-        }
-
-        if !entrance.is_plain {
-            // Among such messages, each would have to wait for the ring to empty.
-            pace.reset();
-        } else if pace.is_busy() && get_credit(stream, core, view, entrance.exchange, may_open_ring) {
+        self.pace.resume();
+        if self.pace.is_busy() && self.send_to_worker(core, offer, may_open_ring) {
+            turn.leave();
+            self.pace.count(offered - offer.len(), None);
             return Ok(());
         }
-        if let Some(stream) = stream {
-            stream.forfeit();
-            if !stream.is_delivered() {
-                pace.interrupt();
-                return Err(Stop::Blocked(Obstacle::Worker(Arc::clone(stream.link()))));
-            }
-        }
+        self.wait_for_worker()?;
 
-        let offered = offer.len();
-        if offered as u64 >= LEAST_CREDIT.max(2) && entrance.is_plain {
-            let started = pace.start_timing(offered);
-            if let Some(delivered) = deliver_in_bulk(core, view, entrance.exchange, coverage, offer) {
-                turn.leave();
-                outcomes.add(delivered);
-                pace.count(offered - offer.len(), started);
-                return Ok(());
-            }
+        let started = Instant::now();
+        if self.pace.wants_bulk(offered) && Speedup::Bulk.is_on() {
+            self.deliver_in_bulk(core, offer);
         }
-        let started = pace.start_timing(1);
-        let (outcome, came_back) =
-            direct::deliver(view, entrance, offer, turn).inspect_err(|_| pace.note_held_back())?;
-        outcomes.add(outcome);
-        returned.extend(came_back);
-        pace.count(1, started);
+        if offer.len() < offered {
+            turn.leave();
+        }
+        // A few messages in bulk have not paid for routing the rest in vain.
+        let singles = if offered - offer.len() < 8 { offer.len().min(SINGLES_BETWEEN_TRIES) } else { 0 };
+        let delivered = (0..singles).try_for_each(|_| self.deliver_one(offer, turn));
+        self.pace.count(offered - offer.len(), Some(started));
+        delivered
+    }
+
+    /// Sends the first messages down the ring, if there is credit for them. Returns whether it has sent any.
+    fn send_to_worker<'a>(&mut self, core: &Core<T>, offer: &mut impl Offer<'a, T>, may_open_ring: bool) -> bool {
+        if self.stream.as_mut().is_some_and(|stream| stream.send(core, offer) > 0) {
+            return true;
+        }
+        self.forget_closed_stream();
+        let (view, message) = (core.view(), offer.first().expect("there is a message"));
+        let Ok(Entrance { exchange, is_plain, .. }) = Entrance::of(message, &view) else { return false };
+        // To tell whether a message is for a small queue, the publisher has to route it. A batch is then better
+        // delivered here too.
+        let has_small_queue = view.reach(exchange).is_some_and(|reach| reach.has_small_queue);
+        if !is_plain || (has_small_queue && (offer.len() > 1 || is_for_small_queue(&view, exchange, message))) {
+            // Among such messages, each would have to wait for the ring to empty.
+            self.pace.reset();
+            return false;
+        }
+        self.get_credit(core, &view, exchange, may_open_ring).is_some_and(|stream| stream.send(core, offer) > 0)
+    }
+
+    fn get_credit(
+        &mut self,
+        core: &Core<T>,
+        view: &Arc<View<T>>,
+        exchange: &ExchangeEntry,
+        may_open_ring: bool,
+    ) -> Option<&mut Stream<T>> {
+        match &mut self.stream {
+            Some(stream) => stream.renew(core, view, exchange).then_some(())?,
+            None if may_open_ring => self.stream = Stream::open(core, view, exchange),
+            None => {}
+        }
+        self.stream.as_mut()
+    }
+
+    /// A publisher delivers a message itself only once its ring is empty, which keeps its messages in order.
+    fn wait_for_worker(&mut self) -> Result<(), Stop<T>> {
+        self.forget_closed_stream();
+        let Some(stream) = &mut self.stream else { return Ok(()) };
+        stream.forfeit();
+        if stream.is_delivered() {
+            return Ok(());
+        }
+        self.pace.pause();
+        Err(Reason::blocked(Obstacle::Worker(Arc::clone(stream.link()))))
+    }
+
+    fn deliver_in_bulk<'a>(&mut self, core: &Core<T>, offer: &mut impl Offer<'a, T>) {
+        let view = core.view();
+        if let Some(Ok(Entrance { exchange, is_plain: true, .. })) = offer.first().map(|it| Entrance::of(it, &view))
+            && let Some(delivered) = bulk::deliver(core, &view, exchange, &mut self.coverage, offer)
+        {
+            self.outcomes.add(delivered);
+        }
+    }
+
+    #[inline(always)]
+    fn deliver_one<'a>(&mut self, offer: &mut impl Offer<'a, T>, turn: &mut Turn<T>) -> Result<(), Stop<T>> {
+        if self.remarks.returned.len() >= MOST_RETURNED && offer.first().is_some_and(|message| message.mandatory) {
+            return Err(Reason::refused(Refusal::ReturnsUncollected));
+        }
+        let outcome =
+            direct::deliver(turn.core, offer, &mut self.remarks).inspect_err(|_| self.pace.note_held_back())?;
+        turn.add_lead(std::mem::take(&mut self.remarks.overtaking));
+        turn.leave();
+        self.outcomes.add(outcome);
         Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn is_streaming(&self) -> bool {
+        self.stream.is_some()
     }
 
     /// The publisher's task lets others run, though it has room.
     pub(super) fn pause(&mut self) {
-        self.pace.interrupt();
-        self.stream.iter_mut().for_each(|stream| stream.give_back(&self.view));
-    }
-
-    #[cold]
-    fn refresh(&mut self, core: &Core<T>) -> Result<(), Stop<T>> {
-        if core.is_closed() {
-            return Err(Stop::Refused(Refusal::Closed));
-        }
-        self.stream.iter_mut().for_each(Stream::forfeit);
-        self.view = core.view.load_full();
-        Ok(())
+        self.pace.pause();
+        self.stream.iter_mut().for_each(Stream::give_back);
     }
 
     fn forget_closed_stream(&mut self) {
@@ -168,58 +202,5 @@ impl<T> Admission<T> {
             self.outcomes.add(stream.collect());
         }
         Poll::Ready(Ok(std::mem::take(&mut self.outcomes)))
-    }
-}
-
-fn get_credit<T>(
-    stream: &mut Option<Stream<T>>,
-    core: &Core<T>,
-    view: &Arc<View<T>>,
-    exchange: &ExchangeEntry,
-    may_open_ring: bool,
-) -> bool {
-    match stream {
-        Some(stream) => stream.renew(core, view, exchange),
-        None if may_open_ring => {
-            *stream = Stream::open(core, view, exchange);
-            stream.is_some()
-        }
-        None => false,
-    }
-}
-
-/// Routes and delivers the first messages together, as many as one credit covers.
-fn deliver_in_bulk<'a, T>(
-    core: &Core<T>,
-    view: &View<T>,
-    first: &ExchangeEntry,
-    last_coverage: &mut Option<Coverage>,
-    offer: &mut impl Offer<'a, T>,
-) -> Option<Flushed> {
-    let (credit, coverage) = Coverage::borrow(core, view, first, *last_coverage, offer.len().min(MOST_IN_BULK))?;
-    let coverage = last_coverage.insert(coverage);
-    let _repayment = Repayment(core, credit);
-    Courier::run(core, view, |courier, workspace| {
-        if core.is_closed() {
-            return None;
-        }
-        let mut messages = Vec::with_capacity(credit.messages as usize);
-        while messages.len() < credit.messages as usize
-            && let Some(message) = offer.first()
-            && let Ok(Entrance { exchange, is_plain: true, .. }) = Entrance::of(message, view)
-            && coverage.covers(view, exchange)
-        {
-            messages.push(Envelope::new(offer.accept(), exchange, false));
-        }
-        Some(courier.deliver_all(&mut messages, workspace))
-    })
-}
-
-/// Repays a credit, also when a payload's destructor has panicked.
-struct Repayment<'a, T>(&'a Core<T>, Credit);
-
-impl<T> Drop for Repayment<'_, T> {
-    fn drop(&mut self) {
-        self.0.budget.repay(self.1);
     }
 }

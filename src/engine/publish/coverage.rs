@@ -31,6 +31,12 @@ impl Coverage {
         wider.filter(|&wider| wider != own).and_then(lend).or_else(|| lend(own))
     }
 
+    /// Whether a message to a covered exchange must still be routed, to see that it is bound for no small queue.
+    #[inline(always)]
+    pub(super) fn has_small_queue(&self) -> bool {
+        self.reach.has_small_queue
+    }
+
     #[inline(always)]
     pub(super) fn covers<T>(&mut self, view: &View<T>, exchange: &ExchangeEntry) -> bool {
         if exchange.id != self.last && view.reach(exchange).is_some_and(|reach| self.reach.or(reach) == self.reach) {

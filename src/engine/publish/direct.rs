@@ -1,13 +1,15 @@
 //! Delivering one message on the caller's thread, with a look at each of its queues first.
 
 use super::offer::Offer;
-use super::turn::{Obstacle, Stop, Turn};
-use crate::engine::deliver::{Courier, Outcome};
+use super::turn::{Obstacle, Reason, Stop};
+use crate::engine::core::Core;
+use crate::engine::deliver::{Dispatcher, Outcome};
 use crate::engine::error::Refusal;
-use crate::engine::message::{Envelope, Message, Returned};
+use crate::engine::message::{Message, Returned};
 use crate::engine::queue::Queue;
 use crate::engine::reach::ExchangeSet;
 use crate::engine::view::View;
+use crate::engine::workspace::Routing;
 use crate::snapshot::{ExchangeEntry, check_message};
 use crate::{ExchangeId, QueueId, RouteError};
 use std::sync::Arc;
@@ -30,69 +32,100 @@ impl<'v> Entrance<'v> {
     }
 }
 
-/// Delivers the first message to all its queues or to none. If it is mandatory and none takes it, it comes back.
-#[inline]
-pub(super) fn deliver<'a, T>(
-    view: &View<T>,
-    entrance: Entrance,
-    offer: &mut impl Offer<'a, T>,
-    turn: &mut Turn<T>,
-) -> Result<(Outcome, Option<Returned<T>>), Stop<T>> {
-    let Entrance { exchange, has_more_keys, .. } = entrance;
-    // Dropped only after the courier has finished.
-    let mut unwanted = None;
-    let delivered = Courier::run(turn.core, view, |courier, workspace| {
-        if courier.core.is_closed() {
-            return Err(Stop::Refused(Refusal::Closed));
-        }
-        let Message { routing_key, headers, mandatory, .. } = offer.first().expect("there is a message");
-        let (scratch, is_mandatory) = (&mut workspace.scratch, *mandatory);
-        let queues = view.snapshot.route_from(exchange, routing_key.as_bytes(), headers, scratch)?;
-        match look_for_room(courier, queues) {
-            Ok((copies, is_awaited)) if courier.try_reserve(copies) => *turn.lead += u64::from(is_awaited),
-            Ok(_) => return Err(Stop::Blocked(Obstacle::Engine(courier.core.budget.has_room()))),
-            Err(full) => return Err(blocked_by(full, exchange.id, scratch.passed())),
-        }
-
-        let (message, mut outcome, mut returned) = (offer.accept(), Outcome::default(), None);
-        if !queues.is_empty() {
-            outcome = courier.deliver(Envelope::new(message, exchange, has_more_keys), queues);
-        } else if is_mandatory {
-            returned = Some(Returned { message: Envelope::new(message, exchange, has_more_keys), was_routed: false });
-        } else {
-            unwanted = Some(message);
-        }
-        courier.count_published(exchange.id, outcome.into());
-        courier.count_passed(scratch.passed());
-        if is_mandatory && outcome.is_refused() {
-            returned = courier.take_refused(workspace).map(|message| Returned { message, was_routed: true });
-        }
-        Ok((outcome, returned))
-    })?;
-    turn.leave();
-    Ok(delivered)
+/// What a delivery tells its caller besides the outcome. Both are rare.
+pub(super) struct Remarks<T> {
+    /// Mandatory messages that no queue has taken.
+    pub(super) returned: Vec<Returned<T>>,
+    /// How many messages have passed publishers that were waiting for one of their queues.
+    pub(super) overtaking: u64,
 }
 
-/// How many of the queues block when full, and whether others wait for one of those. Or else one that is full.
-#[inline(always)]
-fn look_for_room<'v, T>(courier: &Courier<'v, T>, queues: &[QueueId]) -> Result<(u64, bool), &'v Arc<Queue<T>>> {
-    let (mut blocking, mut is_awaited) = (0, false);
-    for queue in queues.iter().map(|&id| courier.view.queue(id)) {
-        courier.prefetch(queue);
-        if queue.limits.blocks() {
-            if !queue.has_room() {
-                return Err(queue);
+impl<T> Default for Remarks<T> {
+    #[inline(always)]
+    fn default() -> Self {
+        Self { returned: Vec::new(), overtaking: 0 }
+    }
+}
+
+/// Delivers the first message to all its queues or to none. Never waits.
+#[inline(never)]
+pub(super) fn deliver<'a, T>(
+    core: &Core<T>,
+    offer: &mut impl Offer<'a, T>,
+    remarks: &mut Remarks<T>,
+) -> Result<Outcome, Stop<T>> {
+    Dispatcher::run(
+        core,
+        #[inline(always)]
+        |dispatcher, Routing { scratch, .. }| {
+            if core.is_closed() {
+                return Err(Reason::refused(Refusal::Closed));
             }
-            blocking += 1;
-            is_awaited |= queue.extras_if_any().is_some_and(|extras| !extras.publishers.in_turn.is_empty());
+            let (view, message) = (dispatcher.view, offer.first().expect("there is a message"));
+            let Entrance { exchange, has_more_keys, .. } = Entrance::of(message, view).map_err(Reason::refused)?;
+            let queues = view
+                .snapshot
+                .route_from(exchange, message.routing_key.as_bytes(), &message.headers, scratch)
+                .map_err(Reason::refused)?;
+            let room = match look_for_room(dispatcher, queues) {
+                Ok(room) => room,
+                Err(full) => return Err(blocked_by(full, exchange.id, scratch.passed())),
+            };
+            if !dispatcher.try_reserve(room.copies) {
+                return Err(Reason::blocked(Obstacle::Engine(core.budget.has_room())));
+            }
+            remarks.overtaking += u64::from(room.is_awaited);
+
+            let is_mandatory = message.mandatory;
+            let envelope = core.sealer.seal(offer.accept(), exchange, has_more_keys);
+            let mut outcome = Outcome::default();
+            if is_mandatory && queues.is_empty() {
+                remarks.returned.push(Returned { message: envelope, was_routed: false });
+            } else {
+                outcome = dispatcher.deliver(envelope, queues);
+                dispatcher.expect_inflows(room.inflows);
+            }
+            dispatcher.count_outcome(exchange.id, outcome);
+            dispatcher.count_passed(scratch.passed());
+            if is_mandatory && outcome.is_refused() {
+                remarks
+                    .returned
+                    .extend(dispatcher.take_refused(scratch).map(|message| Returned { message, was_routed: true }));
+            }
+            Ok(outcome)
+        },
+    )
+}
+
+/// What a look at a message's blocking queues has found, when all of them have room.
+#[derive(Default)]
+struct Room {
+    copies: u64,
+    /// The sum of their inflows once they have the message, unless another message comes between.
+    inflows: u64,
+    /// Whether other publishers are waiting for one of them.
+    is_awaited: bool,
+}
+
+/// Fails with the first blocking queue that is full.
+#[inline(always)]
+fn look_for_room<'v, T>(dispatcher: &Dispatcher<'v, T>, queues: &[QueueId]) -> Result<Room, &'v Arc<Queue<T>>> {
+    let mut room = Room::default();
+    for queue in queues.iter().map(|&id| dispatcher.view.queue(id)) {
+        if queue.limits.blocks() {
+            room.inflows = room.inflows.wrapping_add(queue.look_for_room(dispatcher.guard).ok_or(queue)?);
+            room.copies += 1;
+            room.is_awaited |= queue.extras_if_any().is_some_and(|extras| !extras.publishers.in_turn.is_empty());
+        } else {
+            queue.prefetch_to_push(dispatcher.guard);
         }
     }
-    Ok((blocking, is_awaited))
+    Ok(room)
 }
 
 #[cold]
 fn blocked_by<T>(queue: &Arc<Queue<T>>, first: ExchangeId, passed: &[ExchangeId]) -> Stop<T> {
     let way =
         passed.iter().chain([&first]).fold(ExchangeSet::default(), |way, id| way.with(ExchangeSet::of(id.index())));
-    Stop::Blocked(Obstacle::Queue(Arc::clone(queue), way))
+    Reason::blocked(Obstacle::Queue(Arc::clone(queue), way))
 }

@@ -4,6 +4,7 @@
 //! a ring to a worker ([`stream`]). Either way one attempt never waits, and [`turn`] repeats it until there is room.
 
 mod admission;
+mod bulk;
 mod coverage;
 mod direct;
 mod offer;

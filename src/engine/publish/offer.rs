@@ -9,21 +9,27 @@ use std::collections::VecDeque;
 pub(in crate::engine) type SendResult<R, T> = Result<R, PublishError<Message<'static, T>>>;
 
 pub(super) trait Offer<'a, T> {
-    fn len(&self) -> usize;
-    fn first(&self) -> Option<&Message<'a, T>>;
+    /// The messages that have not been accepted yet.
+    fn messages(&self) -> &[Message<'a, T>];
+
     /// Accepts the first message, of which there must be one.
     fn accept(&mut self) -> Message<'a, T>;
-}
 
-impl<'a, T> Offer<'a, T> for Option<Message<'a, T>> {
     #[inline(always)]
     fn len(&self) -> usize {
-        usize::from(self.is_some())
+        self.messages().len()
     }
 
     #[inline(always)]
     fn first(&self) -> Option<&Message<'a, T>> {
-        self.as_ref()
+        self.messages().first()
+    }
+}
+
+impl<'a, T> Offer<'a, T> for Option<Message<'a, T>> {
+    #[inline(always)]
+    fn messages(&self) -> &[Message<'a, T>] {
+        self.as_slice()
     }
 
     #[inline(always)]
@@ -46,13 +52,9 @@ impl<'v, 'a, T> Batch<'v, 'a, T> {
 
 impl<'a, T> Offer<'a, T> for Batch<'_, 'a, T> {
     #[inline(always)]
-    fn len(&self) -> usize {
-        self.rest.len()
-    }
-
-    #[inline(always)]
-    fn first(&self) -> Option<&Message<'a, T>> {
-        self.rest.front()
+    fn messages(&self) -> &[Message<'a, T>] {
+        // Nothing is ever pushed, so the deque does not wrap round.
+        self.rest.as_slices().0
     }
 
     #[inline(always)]
@@ -70,13 +72,13 @@ impl<T> Drop for Batch<'_, '_, T> {
 /// Counts the first message as one that a call has failed on.
 #[cold]
 pub(super) fn count_refusal<'a, T>(core: &Core<T>, offer: &impl Offer<'a, T>) {
-    let (tally, view) = (core.tallies.mine(), core.view.load());
-    tally.add(Count::Refused, 1);
+    let view = core.view();
+    core.tallies.add(Count::Refused, 1);
     let exchange = offer.first().and_then(|message| match message.exchange.as_ref() {
         crate::ExchangeRef::Name(name) => view.snapshot.exchange_id(name),
         crate::ExchangeRef::Id(id) => view.snapshot.exchange(id).map(|_| id),
     });
-    exchange.into_iter().for_each(|id| view.meter(id).stripe(tally).add(Count::Refused, 1));
+    exchange.into_iter().for_each(|id| view.meter(id).add(Count::Refused, 1));
 }
 
 #[cold]
@@ -85,7 +87,10 @@ pub(super) fn hand_back<T>(
     refusal: Refusal,
     mut offer: Option<Message<T>>,
 ) -> PublishError<Message<'static, T>> {
-    count_refusal(core, &offer);
+    // Routing has counted a mandatory message that comes back.
+    if !matches!(refusal, Refusal::Unroutable | Refusal::Rejected) {
+        count_refusal(core, &offer);
+    }
     PublishError { refusal, message: offer.accept().into_owned() }
 }
 

@@ -8,7 +8,7 @@ use crate::engine::core::Core;
 use crate::engine::deliver::Flushed;
 use crate::engine::error::{EngineError, PublishError, Refusal};
 use crate::engine::message::{Message, Returned};
-use crate::sync::wait::{deadline_after, has_budget, spend};
+use crate::sync::wait::{COST_OF_PUBLISHING, deadline_after, spend};
 use std::task::{Context, Poll, ready};
 use std::{fmt, future::poll_fn, sync::Arc, time::Duration};
 
@@ -137,7 +137,7 @@ impl<T> Publisher<T> {
     /// [`send_batch`](Self::send_batch) on any runtime. If the future is dropped, the `Vec` holds exactly the
     /// messages that were not published.
     pub async fn send_batch_async(&mut self, messages: &mut Vec<Message<'_, T>>) -> Result<(), Refusal> {
-        let (mut offer, mut turn) = (Batch::new(messages), Turn::new(&self.core, &mut self.lead));
+        let (mut offer, mut turn) = (Batch::new(messages), Turn::new(&self.core, Some(&mut self.lead)));
         let sent = poll_fn(|context| poll_offer(&mut self.admission, &mut offer, &mut turn, context)).await;
         sent.inspect_err(|_| count_refusal(&self.core, &offer))
     }
@@ -179,22 +179,13 @@ impl<T> Publisher<T> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn take_returned(&mut self) -> Vec<Returned<T>> {
-        std::mem::take(&mut self.admission.returned)
+        std::mem::take(&mut self.admission.remarks.returned)
     }
 
     #[inline(always)]
     fn send_one(&mut self, message: Message<T>, patience: Patience) -> SendResult<(), T> {
-        if let Some(permit) = self.admission.reserve(&message, &self.core) {
-            permit.send(message);
-            return Ok(());
-        }
-        self.send_otherwise(message, patience)
-    }
-
-    #[inline(never)]
-    fn send_otherwise(&mut self, message: Message<T>, patience: Patience) -> SendResult<(), T> {
         let mut offer = Some(message);
-        self.offer(&mut offer, patience).map_err(|refusal| hand_back(&self.core, refusal, offer))
+        self.offer(&mut offer, patience).map_err(|refusal| hand_back(&self.core, refusal, offer.take()))
     }
 
     /// Not an `async fn`, which would copy the message twice more.
@@ -205,19 +196,11 @@ impl<T> Publisher<T> {
         to_error: impl Fn(PublishError<Message<'static, T>>) -> E,
     ) -> impl Future<Output = Result<(), E>> {
         let Self { core, admission, lead } = self;
-        let (mut offer, mut turn) = (Some(message), Turn::new(core, lead));
+        let (mut offer, mut turn) = (Some(message), Turn::new(core, Some(lead)));
         poll_fn(
             #[inline(always)]
             move |context| {
-                let sent = if has_budget()
-                    && let Some(permit) = offer.first().and_then(|message| admission.reserve(message, turn.core))
-                {
-                    permit.send(offer.accept());
-                    spend(1);
-                    Ok(())
-                } else {
-                    ready!(poll_offer(admission, &mut offer, &mut turn, context))
-                };
+                let sent = ready!(poll_offer(admission, &mut offer, &mut turn, context));
                 // Now, since the caller may keep a future that has finished.
                 turn.leave();
                 Poll::Ready(sent.map_err(|refusal| to_error(hand_back(turn.core, refusal, offer.take()))))
@@ -233,7 +216,11 @@ impl<T> Publisher<T> {
     #[inline(always)]
     fn offer<'a>(&mut self, offer: &mut impl Offer<'a, T>, patience: Patience) -> Result<(), Refusal> {
         let may_open_ring = patience != Patience::None;
-        Turn::new(&self.core, &mut self.lead).run(patience, |turn| self.admission.attempt(offer, turn, may_open_ring))
+        Turn::new(&self.core, Some(&mut self.lead)).run(
+            patience,
+            #[inline(always)]
+            |turn| self.admission.attempt(offer, turn, may_open_ring),
+        )
     }
 }
 
@@ -245,11 +232,16 @@ pub(super) fn poll_offer<'a, T>(
     context: &Context<'_>,
 ) -> Poll<Result<(), Refusal>> {
     let offered = offer.len();
-    // A runtime runs a task on the core that woke it. So headers that were just built stay in one cache, unless a worker
-    // comes between.
-    let may_open_ring = offer.first().is_none_or(|message| !message.headers.are_unshared());
-    let sent = turn.poll(context, |turn| admission.attempt(offer, turn, may_open_ring));
-    spend((offered - offer.len()).max(sent.is_ready().into()));
+    // A runtime runs a task on the core that woke it. So headers on the heap stay in one cache, unless a worker comes
+    // between.
+    let may_open_ring = offer.first().is_none_or(|message| message.headers.heap_bytes() == 0);
+    let sent = turn.poll(
+        context,
+        #[inline(always)]
+        |turn| admission.attempt(offer, turn, may_open_ring),
+    );
+    let cost = if admission.is_streaming() { 1 } else { COST_OF_PUBLISHING };
+    spend(cost * (offered - offer.len()).max(sent.is_ready().into()));
     if sent.is_pending() && turn.place.is_none() {
         admission.pause();
     }

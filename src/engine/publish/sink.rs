@@ -24,7 +24,7 @@ use std::{fmt, pin::Pin};
 pub struct PublishSink<T> {
     publisher: Publisher<T>,
     waiting: Option<Message<'static, T>>,
-    place: Option<Place<T>>,
+    place: Option<Box<Place<T>>>,
 }
 
 impl<T> Publisher<T> {
@@ -66,7 +66,7 @@ impl<'a, T> futures_sink::Sink<Message<'a, T>> for PublishSink<T> {
         let Self { publisher: Publisher { core, admission, lead }, waiting, .. } = self.get_mut();
         assert!(waiting.is_none(), "start_send was called without poll_ready");
         let mut offer = Some(message);
-        match Turn::new(core, lead).run(Patience::None, |turn| admission.attempt(&mut offer, turn, true)) {
+        match Turn::new(core, Some(lead)).run(Patience::None, |turn| admission.attempt(&mut offer, turn, true)) {
             Err(refusal) if !refusal.is_full() => return Err(hand_back(core, refusal, offer).refusal),
             _ => *waiting = offer.map(Message::into_owned),
         }

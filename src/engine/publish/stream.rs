@@ -1,12 +1,15 @@
 //! A publisher's end of a ring, and the credit that it sends under.
 
 use super::coverage::Coverage;
+use super::direct::Entrance;
+use super::offer::Offer;
 use crate::engine::budget::Credit;
 use crate::engine::core::Core;
 use crate::engine::deliver::Flushed;
-use crate::engine::message::{Envelope, Message};
-use crate::engine::ring::{self, Entry, Grant, Link, RingWriter, Writing};
+use crate::engine::message::Message;
+use crate::engine::ring::{self, Entry, Grant, Link, RingWriter};
 use crate::engine::view::View;
+use crate::engine::workspace;
 use crate::snapshot::ExchangeEntry;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::epoch;
@@ -17,6 +20,8 @@ const MOST_GRANTED: usize = 1024;
 
 pub(super) struct Stream<T> {
     ring: RingWriter<T>,
+    /// The view of the last grant.
+    view: Arc<View<T>>,
     sent: u64,
     /// How many more messages the last grant is for.
     credit: u64,
@@ -25,26 +30,13 @@ pub(super) struct Stream<T> {
     collected: Flushed,
 }
 
-/// Room for one message in a ring.
-pub(super) struct Permit<'a, T> {
-    ring: Writing<'a, T>,
-    exchange: &'a ExchangeEntry,
-}
-
-impl<T> Permit<'_, T> {
-    #[inline(always)]
-    pub(super) fn send(mut self, message: Message<T>) {
-        self.ring.push(Entry::Message(Envelope::new(message, self.exchange, false)));
-    }
-}
-
 impl<T> Stream<T> {
     /// Opens a ring to the worker that has the fewest, if there is credit to be had and the engine is open.
     pub(super) fn open(core: &Core<T>, view: &Arc<View<T>>, exchange: &ExchangeEntry) -> Option<Self> {
         let shard = core.shards.iter().min_by_key(|shard| shard.open_rings.load(Relaxed))?;
         let (credit, coverage) =
             Coverage::borrow(core, view, exchange, None, core.settings.ring_size.min(MOST_GRANTED))?;
-        let (mut ring, reader) = ring::open(core.settings.ring_size);
+        let (ring, reader) = ring::open(core.settings.ring_size);
         ring.write().expect("no worker has it yet").push(grant(view, credit));
 
         let guard = epoch::pin();
@@ -57,23 +49,37 @@ impl<T> Stream<T> {
         shard.new_rings.push(reader);
         drop(guard);
         shard.signal.notify();
-        Some(Self { ring, sent: 0, credit: credit.messages, coverage, collected: Flushed::default() })
+        Some(Self {
+            ring,
+            view: Arc::clone(view),
+            sent: 0,
+            credit: credit.messages,
+            coverage,
+            collected: Flushed::default(),
+        })
     }
 
-    /// Room for a message, if the last grant covers it. It must be used.
-    #[inline(always)]
-    pub(super) fn reserve<'a>(&'a mut self, view: &View<T>, exchange: &'a ExchangeEntry) -> Option<Permit<'a, T>> {
-        if self.credit == 0 || !self.coverage.covers(view, exchange) {
-            return None;
+    /// Sends the first messages down the ring, for as long as the last grant covers them. Returns how many it has sent.
+    #[inline(never)]
+    pub(super) fn send<'a>(&mut self, core: &Core<T>, offer: &mut impl Offer<'a, T>) -> usize {
+        let (view, credit_before) = (&*self.view, self.credit);
+        let Some(mut ring) = self.ring.write() else { return 0 };
+        while self.credit > 0
+            && let Some(message) = offer.first()
+            && core.is_current(view)
+            && let Ok(Entrance { exchange, is_plain: true, .. }) = Entrance::of(message, view)
+            && self.coverage.covers(view, exchange)
+            && !(self.coverage.has_small_queue() && is_for_small_queue(view, exchange, message))
+        {
+            ring.push(Entry::Message(core.sealer.seal(offer.accept(), exchange, false), exchange.id));
+            (self.credit, self.sent) = (self.credit - 1, self.sent + 1);
         }
-        let ring = self.ring.write()?;
-        (self.credit, self.sent) = (self.credit - 1, self.sent + 1);
-        Some(Permit { ring, exchange })
+        (credit_before - self.credit) as usize
     }
 
     /// Replaces the last grant with one that covers the exchange, if there is room in the ring and credit to be had.
     pub(super) fn renew(&mut self, core: &Core<T>, view: &Arc<View<T>>, exchange: &ExchangeEntry) -> bool {
-        let Some(room @ 2..) = self.ring.write().map(|mut ring| ring.room()) else { return false };
+        let Some(room @ 2..) = self.ring.write().map(|ring| ring.room()) else { return false };
         let most = (room - 1).min(MOST_GRANTED);
         let Some((credit, coverage)) = Coverage::borrow(core, view, exchange, Some(self.coverage), most) else {
             return false;
@@ -82,7 +88,7 @@ impl<T> Stream<T> {
             core.budget.repay(credit);
             return false;
         }
-        (self.credit, self.coverage) = (credit.messages, coverage);
+        (self.view, self.credit, self.coverage) = (Arc::clone(view), credit.messages, coverage);
         true
     }
 
@@ -93,16 +99,16 @@ impl<T> Stream<T> {
     }
 
     /// [`forfeit`](Self::forfeit), and has the worker repay it now, for other publishers to borrow.
-    pub(super) fn give_back(&mut self, view: &Arc<View<T>>) {
+    pub(super) fn give_back(&mut self) {
         // A message that was not sent has left room for this.
         if std::mem::take(&mut self.credit) > 0
             && let Some(mut ring) = self.ring.write()
         {
-            ring.push(grant(view, Credit::default()));
+            ring.push(grant(&self.view, Credit::default()));
         }
     }
 
-    pub(super) fn is_closed(&mut self) -> bool {
+    pub(super) fn is_closed(&self) -> bool {
         self.ring.is_closed()
     }
 
@@ -121,6 +127,17 @@ impl<T> Stream<T> {
         let total = Flushed::read(|count| self.link().progress.counts.get(count));
         total.since(std::mem::replace(&mut self.collected, total))
     }
+}
+
+/// Routes a message to see whether one of its queues has no slack. Such a message has to look for room before it is
+/// accepted.
+pub(super) fn is_for_small_queue<T>(view: &View<T>, exchange: &ExchangeEntry, message: &Message<T>) -> bool {
+    workspace::with(|workspace| {
+        let (key, scratch) = (message.routing_key.as_bytes(), &mut workspace.routing.scratch);
+        view.snapshot
+            .route_from(exchange, key, &message.headers, scratch)
+            .is_ok_and(|queues| view.has_small_queue(queues))
+    })
 }
 
 fn grant<T>(view: &Arc<View<T>>, credit: Credit) -> Entry<T> {

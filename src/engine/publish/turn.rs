@@ -3,28 +3,48 @@
 //! Whoever finds room takes it. Whoever finds none joins the queue's [`Line`], and keeps its place until it has got a
 //! message in. The more it has sent past others who were waiting, the further back it joins.
 
-use crate::RouteError;
 use crate::engine::core::Core;
 use crate::engine::error::Refusal;
-use crate::engine::queue::{Flavour, Queue};
+use crate::engine::queue::Queue;
 use crate::engine::reach::ExchangeSet;
 use crate::engine::ring::Link;
-use crate::sync::wait::{cooperate, spin};
-use crate::sync::{Line, Ticket, fence, thread};
+use crate::sync::wait::{cooperate, pause, spin};
+use crate::sync::{Line, Ticket, thread};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::{sync::Arc, time::Instant};
+use std::time::{Duration, Instant};
 
 /// How often a publisher that has been woken lets those ahead of it run first. It then goes on without them, so that
 /// one that is paused holds up nobody.
 const DEFERRALS: u8 = if cfg!(leveret_loom) { 0 } else { 3 };
 
+/// A publisher that finds a queue full stays away while the consumer takes some messages, since each look slows the
+/// consumer down. This is about half the time in which the fastest consumer takes one.
+const PAUSE_PER_PLACE: Duration = Duration::from_nanos(if cfg!(leveret_loom) { 0 } else { 10 });
+const MOST_PLACES_AWAITED: u64 = 256;
+
 /// The most rounds that a publisher sits out.
 const MOST_LEAD: u64 = 4096;
 
 /// Why an attempt has left a message with the caller.
-pub(super) enum Stop<T> {
+pub(super) enum Reason<T> {
     Refused(Refusal),
     Blocked(Obstacle<T>),
+}
+
+/// Boxed, so that the result of an attempt that succeeds fits in registers.
+pub(super) type Stop<T> = Box<Reason<T>>;
+
+impl<T> Reason<T> {
+    #[cold]
+    pub(super) fn refused(refusal: impl Into<Refusal>) -> Stop<T> {
+        Box::new(Self::Refused(refusal.into()))
+    }
+
+    #[cold]
+    pub(super) fn blocked(obstacle: Obstacle<T>) -> Stop<T> {
+        Box::new(Self::Blocked(obstacle))
+    }
 }
 
 pub(super) enum Obstacle<T> {
@@ -41,13 +61,6 @@ pub(in crate::engine) enum Patience {
     None,
     /// Until then, or for ever.
     Until(Option<Instant>),
-}
-
-impl<T> From<RouteError> for Stop<T> {
-    #[cold]
-    fn from(error: RouteError) -> Self {
-        Self::Refused(error.into())
-    }
 }
 
 impl<T> Obstacle<T> {
@@ -89,21 +102,23 @@ pub(super) struct Place<T> {
 /// One call's standing among those who wait. Dropping it leaves the line.
 pub(super) struct Turn<'a, T> {
     pub(super) core: &'a Core<T>,
-    pub(super) place: Option<Place<T>>,
-    /// By how many messages the publisher is ahead of those whom it has kept waiting.
-    pub(super) lead: &'a mut u64,
+    /// Boxed, since most calls never wait.
+    pub(super) place: Option<Box<Place<T>>>,
+    /// By how many messages the publisher is ahead of those whom it has kept waiting. A call on the engine has no
+    /// publisher, and so no lead.
+    pub(super) lead: Option<&'a mut u64>,
     is_sink: bool,
 }
 
 impl<'a, T> Turn<'a, T> {
     #[inline(always)]
-    pub(super) fn new(core: &'a Core<T>, lead: &'a mut u64) -> Self {
+    pub(super) fn new(core: &'a Core<T>, lead: Option<&'a mut u64>) -> Self {
         Self { core, place: None, lead, is_sink: false }
     }
 
     /// The turn of a sink, which keeps its place between polls.
-    pub(super) fn of_sink(core: &'a Core<T>, lead: &'a mut u64, place: Option<Place<T>>) -> Self {
-        Self { core, place, lead, is_sink: true }
+    pub(super) fn of_sink(core: &'a Core<T>, lead: &'a mut u64, place: Option<Box<Place<T>>>) -> Self {
+        Self { core, place, lead: Some(lead), is_sink: true }
     }
 
     /// Repeats `attempt`, blocking in between, until it succeeds, is refused, or has had its time.
@@ -113,31 +128,37 @@ impl<'a, T> Turn<'a, T> {
         patience: Patience,
         mut attempt: impl FnMut(&mut Self) -> Result<R, Stop<T>>,
     ) -> Result<R, Refusal> {
-        match (attempt(self), patience) {
-            (Ok(output), _) => Ok(output),
-            (Err(Stop::Refused(refusal)), _) => Err(refusal),
-            (Err(Stop::Blocked(obstacle)), Patience::None) => Err(obstacle.refusal()),
-            (Err(Stop::Blocked(obstacle)), Patience::Until(deadline)) => self.block(obstacle, deadline, &mut attempt),
+        match attempt(self) {
+            Ok(output) => Ok(output),
+            Err(stop) => self.block(*stop, patience, &mut attempt),
         }
     }
 
     #[inline(never)]
     fn block<R>(
         &mut self,
-        mut obstacle: Obstacle<T>,
-        deadline: Option<Instant>,
+        reason: Reason<T>,
+        patience: Patience,
         attempt: &mut dyn FnMut(&mut Self) -> Result<R, Stop<T>>,
     ) -> Result<R, Refusal> {
+        let (mut obstacle, deadline) = match (reason, patience) {
+            (Reason::Refused(refusal), _) => return Err(refusal),
+            (Reason::Blocked(obstacle), Patience::None) => return Err(obstacle.refusal()),
+            (Reason::Blocked(obstacle), Patience::Until(deadline)) => (obstacle, deadline),
+        };
         let core = self.core;
         // Room often comes within microseconds. To spin for it while others sleep would be to jump the line.
         let spun = spin(deadline, || {
             if obstacle.line(self).is_some_and(|line| !line.is_empty()) {
                 return Poll::Ready(None);
             }
-            match attempt(self) {
+            if let Obstacle::Queue(queue, _) = &obstacle {
+                pause(PAUSE_PER_PLACE * queue.limits.capacity.min(MOST_PLACES_AWAITED) as u32);
+            }
+            match attempt(self).map_err(|stop| *stop) {
                 Ok(output) => Poll::Ready(Some(Ok(output))),
-                Err(Stop::Refused(refusal)) => Poll::Ready(Some(Err(refusal))),
-                Err(Stop::Blocked(latest)) => {
+                Err(Reason::Refused(refusal)) => Poll::Ready(Some(Err(refusal))),
+                Err(Reason::Blocked(latest)) => {
                     obstacle = latest;
                     Poll::Pending
                 }
@@ -148,7 +169,10 @@ impl<'a, T> Turn<'a, T> {
                 while self.defers() {
                     thread::yield_now();
                 }
-                self.attempt_or_wait(waker, &mut *attempt)
+                match attempt(self) {
+                    Ok(output) => Poll::Ready(Ok(output)),
+                    Err(stop) => self.wait_and_retry(*stop, waker, attempt),
+                }
             })
         };
         let outcome = spun.flatten().or_else(sleep);
@@ -160,31 +184,39 @@ impl<'a, T> Turn<'a, T> {
     pub(super) fn poll<R>(
         &mut self,
         context: &Context<'_>,
-        attempt: impl FnMut(&mut Self) -> Result<R, Stop<T>>,
+        mut attempt: impl FnMut(&mut Self) -> Result<R, Stop<T>>,
     ) -> Poll<Result<R, Refusal>> {
         if self.defers() {
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
         std::task::ready!(cooperate(context));
-        self.attempt_or_wait(context.waker(), attempt)
+        match attempt(self) {
+            Ok(output) => Poll::Ready(Ok(output)),
+            Err(stop) => self.wait_and_retry(*stop, context.waker(), &mut attempt),
+        }
     }
 
-    #[inline(always)]
-    fn attempt_or_wait<R>(
+    /// Arranges for a wake-up, and then attempts again, in case the obstacle has gone meanwhile.
+    #[inline(never)]
+    fn wait_and_retry<R>(
         &mut self,
+        mut reason: Reason<T>,
         waker: &Waker,
-        mut attempt: impl FnMut(&mut Self) -> Result<R, Stop<T>>,
+        attempt: &mut dyn FnMut(&mut Self) -> Result<R, Stop<T>>,
     ) -> Poll<Result<R, Refusal>> {
         let mut has_waited = false;
         loop {
-            match attempt(self) {
-                Ok(output) => return Poll::Ready(Ok(output)),
-                Err(Stop::Refused(refusal)) => return Poll::Ready(Err(refusal)),
-                Err(Stop::Blocked(obstacle)) if has_waited && self.waits_for(&obstacle) => return Poll::Pending,
-                Err(Stop::Blocked(obstacle)) => self.wait(obstacle, waker),
+            match reason {
+                Reason::Refused(refusal) => return Poll::Ready(Err(refusal)),
+                Reason::Blocked(obstacle) if has_waited && self.waits_for(&obstacle) => return Poll::Pending,
+                Reason::Blocked(obstacle) => self.wait(obstacle, waker),
             }
             has_waited = true;
+            match attempt(self) {
+                Ok(output) => return Poll::Ready(Ok(output)),
+                Err(stop) => reason = *stop,
+            }
         }
     }
 
@@ -200,19 +232,18 @@ impl<'a, T> Turn<'a, T> {
         }
         let earlier = self.place.as_ref().and_then(|place| place.ticket);
         let turns_had = match &obstacle {
-            Obstacle::Queue(..) => std::mem::take(self.lead).min(MOST_LEAD),
+            Obstacle::Queue(..) => self.lead.as_deref_mut().map_or(0, std::mem::take).min(MOST_LEAD),
             _ => 1,
         };
         let ticket = obstacle.line(self).map(|line| line.wait(earlier, turns_had, waker));
-        let place = self.place.insert(Place { obstacle, ticket, deferrals: 0 });
+        let place = self.place.insert(Box::new(Place { obstacle, ticket, deferrals: 0 }));
         match &place.obstacle {
             Obstacle::Queue(queue, way) => {
                 if earlier.is_none() {
                     self.core.note_awaited(queue, *way);
                 }
-                // A consumer takes the messages of a run with only a light fence.
-                if queue.limits.flavour == Flavour::Runs {
-                    fence::heavy();
+                if queue.is_taking_from_run() {
+                    waker.wake_by_ref();
                 }
             }
             Obstacle::Engine(_) => {}
@@ -244,12 +275,20 @@ impl<'a, T> Turn<'a, T> {
 
     #[cold]
     fn leave_line(&mut self) {
-        let Some(Place { obstacle, ticket: Some(ticket), .. }) = self.place.take() else { return };
+        let Some(Place { obstacle, ticket: Some(ticket), .. }) = self.place.take().map(|place| *place) else { return };
         let available = || match &obstacle {
             Obstacle::Queue(queue, _) => queue.rough_room(),
             _ => self.core.budget.has_room().into(),
         };
-        *self.lead += obstacle.line(self).map_or(0, |line| line.leave(ticket, available));
+        let rounds_early = obstacle.line(self).map_or(0, |line| line.leave(ticket, available));
+        self.add_lead(rounds_early);
+    }
+
+    #[inline(always)]
+    pub(super) fn add_lead(&mut self, messages: u64) {
+        if let Some(lead) = &mut self.lead {
+            **lead += messages;
+        }
     }
 }
 

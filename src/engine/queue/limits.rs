@@ -84,6 +84,12 @@ impl Limits {
         self.overflow == Overflow::Block
     }
 
+    /// Whether it is the usual queue: one that is lock-free, and never drops or refuses a message.
+    #[inline(always)]
+    pub(in crate::engine) fn is_plain(&self) -> bool {
+        self.blocks() && self.flavour != Flavour::Locked
+    }
+
     #[inline(always)]
     pub(in crate::engine) fn refuses(&self) -> bool {
         matches!(self.overflow, Overflow::RejectPublish | Overflow::RejectPublishDlx)

@@ -21,10 +21,11 @@ use super::message::Envelope;
 use super::reach::ExchangeSet;
 use super::stats::QueueStats;
 use crate::QueueId;
+use crate::ablation::Speedup;
 use crate::snapshot::QueueEntry;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use crate::sync::{Bell, Biased, List, Opened, Waiters, epoch, fence};
+use crate::sync::{Bell, List, Opened, TryLock, Waiters, epoch, fence};
 use locked::Locked;
 use std::sync::{Arc, OnceLock};
 
@@ -59,8 +60,10 @@ const _: () = assert!(cfg!(leveret_loom) || size_of::<Inflow>() + List::<()>::TA
 
 struct Outflow<T> {
     extra: AtomicU64,
-    /// The rest of the run that a sole consumer is in the middle of.
-    opened: Biased<Option<Opened<Envelope<T>>>>,
+    /// Messages taken from open runs. It is written only under the lock below, so a plain store will do.
+    from_runs: AtomicU64,
+    /// The rest of the run that a sole consumer is in the middle of. A purge takes it away.
+    opened: TryLock<Option<Opened<Envelope<T>>>>,
 }
 
 /// What an idle queue, or one that just passes messages to one consumer, does without.
@@ -85,7 +88,7 @@ impl<T> Queue<T> {
         let queue = Self {
             inflow: Inflow { extra: AtomicU64::new(0), seen_outflow: AtomicU64::new(0), padding: [0; 4] },
             list: List::new(),
-            outflow: Outflow { extra: AtomicU64::new(0), opened: Biased::new(None) },
+            outflow: Outflow { extra: AtomicU64::new(0), from_runs: AtomicU64::new(0), opened: TryLock::new(None) },
             entry,
             limits,
             bell: Bell::new(),
@@ -132,13 +135,8 @@ impl<T> Queue<T> {
     }
 
     #[inline(always)]
-    fn inflow(&self) -> u64 {
-        self.list.tail_hint() + self.inflow.extra.load(Relaxed)
-    }
-
-    #[inline(always)]
     fn outflow(&self) -> u64 {
-        self.list.head() + self.outflow.extra.load(Relaxed)
+        self.list.head() + self.outflow.extra.load(Relaxed) + self.outflow.from_runs.load(Relaxed)
     }
 
     /// Whether a message may yet be put back. If not, those that have been are visible.
@@ -150,11 +148,11 @@ impl<T> Queue<T> {
         self.unbalanced_stats().depth
     }
 
-    /// It can be a little too high while, or just after, producers race.
+    /// It can be too high while, or just after, producers race.
     #[inline]
     pub(super) fn rough_room(&self) -> u64 {
-        let outflow = self.outflow();
-        if self.is_too_heavy() { 0 } else { (self.limits.capacity + outflow).saturating_sub(self.inflow()) }
+        let (outflow, inflow) = (self.outflow(), self.list.tail_hint() + self.inflow.extra.load(Relaxed));
+        if self.is_too_heavy() { 0 } else { (self.limits.capacity + outflow).saturating_sub(inflow) }
     }
 
     pub(super) fn stats(&self) -> QueueStats {
@@ -214,7 +212,7 @@ impl<T> Queue<T> {
     /// Whether a run would reach its consumer as one. Shared consumers take messages apart.
     #[inline]
     pub(super) fn wants_runs(&self) -> bool {
-        self.limits.flavour == Flavour::Runs && !self.is_shared()
+        self.limits.flavour == Flavour::Runs && !self.is_shared() && Speedup::Runs.is_on()
     }
 
     /// Takes everything out. Whoever pushes later sees that it is deleted, and must [sweep](Self::sweep) it.

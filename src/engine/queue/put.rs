@@ -8,10 +8,11 @@ use crate::sync::epoch::Guard;
 use crate::sync::{Cursor, Item, fence};
 
 impl<T> Queue<T> {
-    /// Whether a blocking queue takes one more message from a publisher.
+    /// If a blocking queue takes one more message from a publisher: how many messages will then have flowed in.
     #[inline(always)]
-    pub(in crate::engine) fn has_room(&self) -> bool {
-        !self.is_over(self.inflow() + 1) && !self.is_too_heavy()
+    pub(in crate::engine) fn look_for_room(&self, guard: &Guard) -> Option<u64> {
+        let inflow = self.list.tail_before_push(guard) + self.inflow.extra.load(Relaxed) + 1;
+        (!self.is_over(inflow) && !self.is_too_heavy()).then_some(inflow)
     }
 
     /// Whether it would be over its capacity once so many messages had flowed in.

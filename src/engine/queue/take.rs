@@ -1,19 +1,34 @@
 //! A queue's end for consumers. Each call that takes something has fenced for [`Queue::report_room`].
 
 use super::{Queue, Queued};
+use crate::ablation::Speedup;
 use crate::cpu::prefetch;
 use crate::engine::message::{Envelope, Sealed};
 use crate::sync::atomic::Ordering::Relaxed;
-use crate::sync::{Claim, Cursor, Item, Opened, Run, epoch, fence};
+use crate::sync::{Cursor, HeapHint, Item, NoSingle, Opened, Run, epoch, fence};
 
-const PREFETCH_AHEAD: usize = 6;
+/// A message is prefetched this many messages before it is taken, which covers a miss to the farthest core.
+const PREFETCH_AHEAD: usize = 8;
+/// A slot is prefetched this many messages before it is taken, so that it is there to prefetch its message from.
+const SLOTS_AHEAD: usize = 4 * PREFETCH_AHEAD;
 
 /// What a sole consumer reads a queue with.
 pub(in crate::engine) struct Reader {
-    claim: Claim,
     cursor: Cursor,
-    /// That of the first message last taken, in a queue without runs.
+    /// Whether the queue may have an open run. If it has none, the consumer needs no lock.
+    may_be_in_run: bool,
+    /// The queue position of the first message that the last `take` returned. Not kept for queues that hold runs.
     pub(in crate::engine) position: u64,
+    /// How many messages the queue gave in its last turn. About as many slots are prefetched for the next turn, since
+    /// loading an empty slot would take its cache line from the producer.
+    pub(in crate::engine) last_turn: usize,
+}
+
+impl Reader {
+    pub(in crate::engine) fn new() -> Self {
+        // An earlier consumer may have left a run open.
+        Self { cursor: Cursor::default(), may_be_in_run: true, position: 0, last_turn: 0 }
+    }
 }
 
 /// Consecutive messages that have been taken together.
@@ -41,19 +56,6 @@ pub(in crate::engine) struct Purged<T> {
 }
 
 impl<T> Queue<T> {
-    /// The caller has attached as the sole consumer, and must [close](Self::close_reader) it before detaching.
-    pub(in crate::engine) fn open_reader(&self) -> Reader {
-        Reader {
-            claim: self.outflow.opened.claim().expect("the queue has no other reader"),
-            cursor: Cursor::default(),
-            position: 0,
-        }
-    }
-
-    pub(in crate::engine) fn close_reader(&self, reader: &mut Reader) {
-        self.outflow.opened.disclaim(&mut reader.claim);
-    }
-
     /// The position of the first message that no consumer has had yet, in a queue without runs.
     pub(in crate::engine) fn next_position(&self) -> u64 {
         self.next_locked_position().unwrap_or_else(|| self.list.head())
@@ -66,8 +68,13 @@ impl<T> Queue<T> {
 
     #[inline(always)]
     pub(in crate::engine) fn has_nothing_for(&self, reader: &mut Reader) -> bool {
-        self.outflow.opened.enter(&mut reader.claim).is_none_or(|mut opened| opened.get().is_none())
-            && self.is_empty(&mut reader.cursor)
+        !reader.may_be_in_run && self.is_empty(&mut reader.cursor)
+    }
+
+    /// Whether a message may be leaving an open run just now. Its consumer has then looked for waiting publishers
+    /// already, and the room that it makes wakes none that has come since.
+    pub(in crate::engine) fn is_taking_from_run(&self) -> bool {
+        self.outflow.opened.is_locked()
     }
 
     #[inline(always)]
@@ -77,73 +84,91 @@ impl<T> Queue<T> {
     }
 
     #[inline(always)]
-    pub(in crate::engine) fn prefetch_slot(&self, reader: &Reader) {
-        prefetch(self.list.head_address(&reader.cursor));
+    pub(in crate::engine) fn prefetch_slots(&self, reader: &Reader) {
+        self.list.prefetch_slots(reader.last_turn.clamp(1, SLOTS_AHEAD), &reader.cursor);
     }
 
     #[inline(always)]
     pub(in crate::engine) fn prefetch_items(&self, reader: &Reader) {
-        let first = (0..PREFETCH_AHEAD as u64).map_while(|distance| self.list.address_ahead(distance, &reader.cursor));
-        first.for_each(Envelope::<T>::prefetch_to_receive);
+        let first = (self.list.head()..).take(PREFETCH_AHEAD);
+        first.map_while(|position| reader.cursor.addresses_at(position)).for_each(prefetch_message::<T>);
     }
 
-    /// The oldest message, unless that is in the locked part. While a purge is under way there is none, and the bell
-    /// rings when it is over.
+    /// The oldest message, unless that is in the locked part. While a purge is under way there may be none, and the
+    /// purge wakes the consumer when it is over.
     #[inline(always)]
     pub(in crate::engine) fn take(&self, reader: &mut Reader) -> Option<Sealed<T>> {
-        let mut entered = self.outflow.opened.enter(&mut reader.claim)?;
-        let opened = entered.get();
-        if let Some(run) = opened {
-            run.address_ahead(PREFETCH_AHEAD).into_iter().for_each(Envelope::<T>::prefetch_to_receive);
-            let message = run.next();
-            self.took_from(opened, 1);
-            return message;
+        match self.take_single(reader) {
+            Ok(message) => Some(message),
+            Err(NoSingle::Empty) => None,
+            Err(NoSingle::RunIsNext) => self.take_under_lock(reader),
         }
+    }
+
+    /// The oldest message, if it lies in a slot of its own.
+    #[inline(always)]
+    pub(in crate::engine) fn take_single(&self, reader: &mut Reader) -> Result<Sealed<T>, NoSingle> {
+        self.may_take_singles(reader)?;
+        let (position, message) = self.list.pop_single(&mut reader.cursor)?;
+        fence::after_rmw();
+        reader.position = position;
+        prefetch_after::<T>(position, &reader.cursor);
+        if reader.last_turn > SLOTS_AHEAD {
+            reader.cursor.prefetch_slot(position + SLOTS_AHEAD as u64);
+        }
+        Ok(message)
+    }
+
+    #[inline(always)]
+    fn may_take_singles(&self, reader: &Reader) -> Result<(), NoSingle> {
+        if reader.may_be_in_run {
+            Err(NoSingle::RunIsNext)
+        } else if self.has_locked() {
+            Err(NoSingle::Empty)
+        } else {
+            Ok(())
+        }
+    }
+
+    #[inline(never)]
+    fn take_under_lock(&self, reader: &mut Reader) -> Option<Sealed<T>> {
+        let mut opened = self.outflow.opened.try_lock()?;
+        let message = if let Some(run) = &mut *opened {
+            run.ahead(PREFETCH_AHEAD).into_iter().for_each(|later| Envelope::<T>::prefetch_to_receive(later.address()));
+            if std::mem::needs_drop::<T>() {
+                run.ahead(PREFETCH_AHEAD / 2).into_iter().for_each(|sooner| sooner.heap_hint().prefetch());
+            }
+            let message = run.next();
+            self.took_from_run(&mut opened, 1);
+            message
+        } else {
+            self.pop_item(reader).map(|item| unpack(item, &mut opened))
+        };
+        reader.may_be_in_run = opened.is_some();
+        message
+    }
+
+    /// The oldest item of the list, unless the locked part comes first.
+    fn pop_item(&self, reader: &mut Reader) -> Option<Item<Envelope<T>>> {
         if self.has_locked() {
             return None;
         }
         let (position, item) = self.list.pop_before(u64::MAX, &mut reader.cursor)?;
         fence::after_rmw();
         reader.position = position;
-        Some(self.unpack(item, opened, &reader.cursor))
+        Some(item)
     }
 
     /// The oldest message in the locked part, unless an open run comes first.
-    pub(in crate::engine) fn take_locked(&self, reader: &mut Reader) -> Option<Queued<T>> {
-        let mut entered = self.outflow.opened.enter(&mut reader.claim)?;
-        if entered.get().is_none() { self.pop_locked() } else { None }
+    pub(in crate::engine) fn take_locked(&self, reader: &Reader) -> Option<Queued<T>> {
+        if reader.may_be_in_run { None } else { self.pop_locked() }
     }
 
-    /// The first message of an item. The rest of a run stays open.
+    /// Counts messages out of the open run, whose lock the caller has.
     #[inline(always)]
-    fn unpack(&self, item: Item<Envelope<T>>, opened: &mut Option<Opened<Envelope<T>>>, cursor: &Cursor) -> Sealed<T> {
-        match item {
-            Item::One(message) => {
-                self.prefetch_later(cursor);
-                message
-            }
-            Item::Run(run) => {
-                let first = run.as_slice().iter().take(PREFETCH_AHEAD + 1);
-                first.for_each(|message| Envelope::<T>::prefetch_to_receive(message.address()));
-                opened.insert(run.open()).next().expect("a run has several messages")
-            }
-        }
-    }
-
-    /// The messages of a backlog have left the caches by the time that they are taken.
-    #[inline(always)]
-    fn prefetch_later(&self, cursor: &Cursor) {
-        let later = self.list.address_ahead(PREFETCH_AHEAD as u64 - 1, cursor);
-        later.into_iter().for_each(Envelope::<T>::prefetch_to_receive);
-    }
-
-    /// Counts messages out of the open run. Nobody else writes that count meanwhile, so a plain store will do.
-    #[inline(always)]
-    fn took_from(&self, opened: &mut Option<Opened<Envelope<T>>>, count: usize) {
+    fn took_from_run(&self, opened: &mut Option<Opened<Envelope<T>>>, count: usize) {
         opened.take_if(|run| run.len() == 0);
-        self.outflow.extra.store(self.outflow.extra.load(Relaxed) + count as u64, Relaxed);
-        // Pairs with the heavy fence of a publisher that goes to sleep.
-        fence::light();
+        self.outflow.from_runs.store(self.outflow.from_runs.load(Relaxed) + count as u64, Relaxed);
     }
 
     /// Up to `most` of the oldest messages, unless the next is in the locked part.
@@ -154,28 +179,31 @@ impl<T> Queue<T> {
         most: usize,
         singles: &mut Vec<Sealed<T>>,
     ) -> Option<Stretch<T>> {
-        let mut entered = self.outflow.opened.enter(&mut reader.claim)?;
-        let (opened, before) = (entered.get(), singles.len());
-        if let Some(run) = opened {
+        let before = singles.len();
+        match self.may_take_singles(reader).and_then(|()| self.list.pop_singles(most, &mut reader.cursor, singles)) {
+            Ok(position) => {
+                fence::after_rmw();
+                reader.position = position;
+                return Some(Stretch::Singles(singles.len() - before));
+            }
+            Err(NoSingle::Empty) => return None,
+            Err(NoSingle::RunIsNext) => {}
+        }
+        let mut opened = self.outflow.opened.try_lock()?;
+        if let Some(run) = &mut *opened {
             singles.extend(run.take(most));
-            self.took_from(opened, singles.len() - before);
-        } else if self.has_locked() {
-            return None;
-        } else if let Some(position) = self.list.pop_singles(most, &mut reader.cursor, singles) {
-            fence::after_rmw();
-            reader.position = position;
+            self.took_from_run(&mut opened, singles.len() - before);
         } else {
-            let (position, item) = self.list.pop_before(u64::MAX, &mut reader.cursor)?;
-            fence::after_rmw();
-            reader.position = position;
-            match item {
+            reader.may_be_in_run = false;
+            match self.pop_item(reader)? {
                 Item::Run(run) if run.as_slice().len() <= most => {
-                    self.took_from(opened, run.as_slice().len() - 1);
+                    self.took_from_run(&mut opened, run.as_slice().len() - 1);
                     return Some(Stretch::Run(run));
                 }
-                item => singles.push(self.unpack(item, opened, &reader.cursor)),
+                item => singles.push(unpack(item, &mut opened)),
             }
         }
+        reader.may_be_in_run = opened.is_some();
         Some(Stretch::Singles(singles.len() - before))
     }
 
@@ -190,7 +218,7 @@ impl<T> Queue<T> {
         fence::after_rmw();
         match item {
             Item::One(message) => {
-                self.prefetch_later(cursor);
+                prefetch_after::<T>(position, cursor);
                 Some((Queued::new(message, position), 0))
             }
             Item::Run(run) => {
@@ -204,17 +232,18 @@ impl<T> Queue<T> {
     /// Puts what an earlier sole consumer left of a run where shared consumers will find it.
     pub(in crate::engine) fn prepare_to_share(&self) {
         self.extras();
-        self.outflow.opened.visit(|opened| opened.take().map(|run| self.spread(run, 0)));
+        if let Some(run) = self.outflow.opened.lock().take() {
+            self.spread(run, 0);
+        }
     }
 
     /// Takes out all that is there now. Yields to a consumer that is in the middle of taking a message, and the caller
     /// must then ring the bell.
     pub(in crate::engine) fn purge(&self) -> Purged<T> {
-        self.outflow.opened.visit(|opened| {
-            let rest = Vec::from_iter(opened.take().into_iter().flatten().map(Item::One));
-            self.outflow.extra.fetch_add(rest.len() as u64, Relaxed);
-            self.sweep(rest)
-        })
+        let mut opened = self.outflow.opened.lock();
+        let rest = Vec::from_iter(opened.take().into_iter().flatten().map(Item::One));
+        self.outflow.extra.fetch_add(rest.len() as u64, Relaxed);
+        self.sweep(rest)
     }
 
     /// Takes out all but an open run, which a deleted queue no longer has. Waits for no consumer.
@@ -227,5 +256,34 @@ impl<T> Queue<T> {
         }
         fence::full();
         Purged { items, delayed }
+    }
+}
+
+/// The first message of an item. The rest of a run stays open.
+#[inline(always)]
+fn unpack<T>(item: Item<Envelope<T>>, opened: &mut Option<Opened<Envelope<T>>>) -> Sealed<T> {
+    match item {
+        Item::One(message) => message,
+        Item::Run(run) => {
+            let first = run.as_slice().iter().take(PREFETCH_AHEAD + 1);
+            first.for_each(|message| Envelope::<T>::prefetch_to_receive(message.address()));
+            opened.insert(run.open()).next().expect("a run has several messages")
+        }
+    }
+}
+
+/// Starts loading a message that comes some time after the one that has just been taken.
+#[inline(always)]
+fn prefetch_after<T>(position: u64, cursor: &Cursor) {
+    cursor.addresses_at(position + PREFETCH_AHEAD as u64).into_iter().for_each(prefetch_message::<T>);
+}
+
+#[inline(always)]
+fn prefetch_message<T>((envelope, heap): (*const u8, HeapHint)) {
+    if Speedup::Prefetch.is_on() {
+        Envelope::<T>::prefetch_to_receive(envelope);
+        if std::mem::needs_drop::<T>() {
+            heap.prefetch();
+        }
     }
 }
