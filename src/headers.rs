@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
-use std::{fmt, ops::Deref, sync::Arc};
+use std::{fmt, num::NonZero, ops::Deref, sync::Arc};
 
 /// The headers of a message, or the arguments of a binding, exchange or queue. Clones share one list.
 ///
@@ -28,15 +28,39 @@ pub struct Headers(Storage);
 #[derive(Clone)]
 enum Storage {
     Static(&'static [Header<'static>]),
-    Shared {
-        list: Arc<[Header<'static>]>,
-        /// How many of the list's headers count. A list that has been reused can be longer.
-        len: u32,
-        /// About how much heap memory the list owns, or the maximum if that is more.
-        bytes: u16,
-        /// Whether it is a copy of borrowed headers, which the next such copy can be written over.
-        is_copy: bool,
-    },
+    Shared(Arc<[Header<'static>]>, Summary),
+}
+
+/// Facts about a list, packed into one word. With smaller fields the compiler moves a `Headers` in odd pieces, and each
+/// read of it then stalls the processor.
+#[derive(Clone, Copy)]
+struct Summary(NonZero<u64>);
+
+impl Summary {
+    fn new(len: usize, bytes: usize, is_copy: bool) -> Self {
+        let len = u32::try_from(len).expect("a list has fewer than 2^32 headers");
+        let bytes = u16::try_from(bytes).unwrap_or(u16::MAX);
+        let word = u64::from(len) | u64::from(bytes) << 32 | u64::from(is_copy) << 48;
+        Self(NonZero::new(word).expect("an empty list is static"))
+    }
+
+    /// How many of the list's headers count. A list that has been reused can be longer.
+    #[inline(always)]
+    fn len(self) -> usize {
+        self.0.get() as u32 as usize
+    }
+
+    /// About how much heap memory the list owns. Any amount from 64 KiB on is given as that.
+    #[inline(always)]
+    fn bytes(self) -> usize {
+        ((self.0.get() >> 32) as u16).into()
+    }
+
+    /// Whether the list is a copy of borrowed headers, which the next such copy can be written over.
+    #[inline(always)]
+    fn is_copy(self) -> bool {
+        self.0.get() >> 48 == 1
+    }
 }
 
 /// The most heap memory that a thread's spare lists own together.
@@ -67,14 +91,13 @@ impl Headers {
 
     fn shared(list: Arc<[Header<'static>]>, len: usize, is_copy: bool) -> Self {
         let bytes = size_of_val(&*list) + list.iter().map(heap_bytes).sum::<usize>();
-        let len = len.try_into().expect("a list has fewer than 2^32 headers");
-        Self(Storage::Shared { list, len, bytes: bytes.try_into().unwrap_or(u16::MAX), is_copy })
+        Self(Storage::Shared(list, Summary::new(len, bytes, is_copy)))
     }
 
     /// About how much heap memory they own. Any amount from 64 KiB on is given as that.
     #[inline(always)]
     pub(crate) fn heap_bytes(&self) -> usize {
-        if let Storage::Shared { bytes, .. } = self.0 { bytes.into() } else { 0 }
+        if let Storage::Shared(_, summary) = self.0 { summary.bytes() } else { 0 }
     }
 
     #[inline]
@@ -115,7 +138,7 @@ impl Deref for Headers {
     fn deref(&self) -> &Self::Target {
         match &self.0 {
             Storage::Static(headers) => headers,
-            Storage::Shared { list, len, .. } => &list[..*len as usize],
+            Storage::Shared(list, summary) => &list[..summary.len()],
         }
     }
 }
@@ -182,16 +205,16 @@ fn overwrite((name, value): &mut Header<'static>, (new_name, new_value): &Header
 impl Drop for Headers {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Storage::Shared { is_copy: true, .. } = self.0 {
+        if matches!(self.0, Storage::Shared(_, summary) if summary.is_copy()) {
             keep_as_spare(std::mem::replace(&mut self.0, Storage::Static(&[])));
         }
     }
 }
 
 fn keep_as_spare(storage: Storage) {
-    let Storage::Shared { list, bytes, .. } = storage else { return };
+    let Storage::Shared(list, summary) = storage else { return };
     let _ = SPARES.try_with(|spares| {
-        let ((lists, total_bytes), bytes) = (&mut *spares.borrow_mut(), usize::from(bytes));
+        let ((lists, total_bytes), bytes) = (&mut *spares.borrow_mut(), summary.bytes());
         if Arc::strong_count(&list) == 1 && *total_bytes + bytes <= SPARE_BYTES && Speedup::HeaderReuse.is_on() {
             *total_bytes += bytes;
             lists.push((list, bytes));

@@ -15,16 +15,20 @@ use crate::sync::{Inbox, Signal, TryLock, TryLockGuard, rtrb};
 use crossbeam_utils::CachePadded;
 use std::sync::Arc;
 
+/// Each kind holds one word. With a wider one, every push would copy the entry through memory and stall.
 pub(super) enum Entry<T> {
-    Message(Fresh<T>, ExchangeId),
+    Message(Fresh<T>),
+    /// The next messages are published to this exchange. It uses up credit as a message does.
+    Exchange(ExchangeId),
     /// Comes ahead of the messages that it covers, which is why changes to the topology take effect in order.
     Grant(Box<Grant<T>>),
 }
 
-/// The topology that the next messages are routed by, and the credit under which they were accepted.
+/// The topology that the next messages are routed by, the credit under which they were accepted, and their exchange.
 pub(super) struct Grant<T> {
     pub(super) view: Arc<View<T>>,
     pub(super) credit: Credit,
+    pub(super) exchange: ExchangeId,
 }
 
 /// What a worker tells a publisher.

@@ -29,6 +29,7 @@ const TRIM_AFTER: Duration = Duration::from_secs(1);
 struct Stream<T> {
     ring: RingReader<T>,
     view: Option<Arc<View<T>>>,
+    exchange: ExchangeId,
     credit: Credit,
     /// How many more messages that credit is for.
     unused: u64,
@@ -63,7 +64,14 @@ fn serve<T>(core: &Core<T>, shard: &Shard<T>, streams: &mut Vec<Stream<T>>) {
     while !streams.is_empty() || await_ring(core, shard, messages.capacity() > 0) {
         let now = Instant::now();
         while let Some(ring) = shard.new_rings.pop(&mut cursor) {
-            streams.push(Stream { ring, view: None, credit: Credit::default(), unused: 0, last_busy: now });
+            streams.push(Stream {
+                ring,
+                view: None,
+                exchange: ExchangeId::from_bits(0),
+                credit: Credit::default(),
+                unused: 0,
+                last_busy: now,
+            });
         }
         let mut routed = 0;
         let is_finishing = core.is_finishing();
@@ -118,16 +126,17 @@ impl<T> Stream<T> {
         let (mut spent, mut delivered) = (Credit::default(), 0);
         for entry in entries.read_chunk(count).expect("so many have been written") {
             match entry {
-                Entry::Message(message, exchange) => {
-                    messages.push((message, exchange));
+                Entry::Message(message) => {
+                    messages.push((message, self.exchange));
                     self.unused -= 1;
                 }
+                Entry::Exchange(exchange) => (self.exchange, self.unused) = (exchange, self.unused - 1),
                 Entry::Grant(grant) => {
                     if let Some(old) = self.view.as_ref().filter(|old| !Arc::ptr_eq(old, &grant.view)) {
                         delivered += deliver(core, old, messages, &link.progress);
                     }
                     spent += mem::replace(&mut self.credit, grant.credit);
-                    (self.view, self.unused) = (Some(grant.view), grant.credit.messages);
+                    (self.view, self.exchange, self.unused) = (Some(grant.view), grant.exchange, grant.credit.messages);
                 }
             }
         }

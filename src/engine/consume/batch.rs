@@ -7,7 +7,7 @@ use crate::engine::message::{Delivery, Envelope, Sealed};
 use crate::engine::queue::Stretch;
 use std::fmt;
 
-const PREFETCH_AHEAD: usize = 8;
+const PREFETCH_AHEAD: usize = 12;
 /// Between batches, a consumer keeps room for so many messages.
 const KEPT_CAPACITY: usize = 4096;
 
@@ -180,6 +180,11 @@ impl<'a, T> Group<'a, T> {
         (0..self.len).map(move |index| {
             if let Some(later) = messages.get(index + PREFETCH_AHEAD) {
                 Envelope::<T>::prefetch_to_receive(later.address());
+            }
+            if std::mem::needs_drop::<T>()
+                && let Some(sooner) = messages.get(index + PREFETCH_AHEAD / 2)
+            {
+                sooner.heap_hint().prefetch();
             }
             &*messages[index]
         })

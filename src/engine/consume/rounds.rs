@@ -143,7 +143,7 @@ impl<T> Rounds<T> {
             return None;
         }
         let subscription = self.seats.get_mut(self.giver)?.as_mut()?;
-        let message = subscription.take_single(&self.core)?;
+        let message = subscription.take_unlocked(&self.core)?;
         self.given += 1;
         self.presence.busy_with.store(caller, Relaxed);
         Some(subscription.deliver(message, subscription.missed))

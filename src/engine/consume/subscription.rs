@@ -42,10 +42,10 @@ impl<T> Subscription<T> {
         Ok(Self { queue, reader, name, id, expected, missed: 0, core: Arc::clone(core) })
     }
 
-    /// The oldest message, if it lies in a slot of its own.
+    /// The oldest message, unless that is in the queue's locked part.
     #[inline(always)]
-    pub(super) fn take_single(&mut self, core: &Core<T>) -> Option<Sealed<T>> {
-        let message = self.queue.take_single(&mut self.reader).ok()?;
+    pub(super) fn take_unlocked(&mut self, core: &Core<T>) -> Option<Sealed<T>> {
+        let message = self.queue.take(&mut self.reader)?;
         self.took(core, 1);
         Some(message)
     }
@@ -53,11 +53,7 @@ impl<T> Subscription<T> {
     /// Only the pointer is passed up through the calls, and [`deliver`](Self::deliver) adds the rest.
     #[inline(always)]
     pub(super) fn take(&mut self, core: &Core<T>) -> Option<Sealed<T>> {
-        let Some(message) = self.queue.take(&mut self.reader) else {
-            return if self.queue.has_locked() { self.take_locked(core) } else { None };
-        };
-        self.took(core, 1);
-        Some(message)
+        self.take_unlocked(core).or_else(|| if self.queue.has_locked() { self.take_locked(core) } else { None })
     }
 
     #[inline(never)]
@@ -71,7 +67,7 @@ impl<T> Subscription<T> {
             core.free_room(&self.queue, 1);
             expire(core, &self.queue, queued);
         }
-        self.queue.take(&mut self.reader).inspect(|_| self.took(core, 1))
+        self.take_unlocked(core)
     }
 
     /// Some of the oldest messages, `most` at most.

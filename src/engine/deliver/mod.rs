@@ -132,9 +132,12 @@ impl<T> Dispatcher<'_, T> {
     /// Gives each of the queues a copy. A blocking queue takes it even if full, so the caller has looked for room.
     #[inline(always)]
     pub(super) fn deliver(&mut self, message: Fresh<T>, queues: &[QueueId]) -> Outcome {
-        self.distribute(message, queues, |dispatcher, id, copy| {
-            dispatcher.enqueue(dispatcher.view.queue(id), Item::One(copy))
-        })
+        self.distribute(
+            message,
+            queues,
+            #[inline(always)]
+            |dispatcher, id, copy| dispatcher.enqueue(dispatcher.view.queue(id), Item::One(copy)),
+        )
     }
 
     #[inline(always)]

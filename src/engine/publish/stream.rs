@@ -3,6 +3,7 @@
 use super::coverage::Coverage;
 use super::direct::Entrance;
 use super::offer::Offer;
+use crate::ExchangeId;
 use crate::engine::budget::Credit;
 use crate::engine::core::Core;
 use crate::engine::deliver::Flushed;
@@ -20,8 +21,9 @@ const MOST_GRANTED: usize = 1024;
 
 pub(super) struct Stream<T> {
     ring: RingWriter<T>,
-    /// The view of the last grant.
+    /// The view of the last grant, and the exchange that the worker was last told of.
     view: Arc<View<T>>,
+    exchange: ExchangeId,
     sent: u64,
     /// How many more messages the last grant is for.
     credit: u64,
@@ -37,7 +39,7 @@ impl<T> Stream<T> {
         let (credit, coverage) =
             Coverage::borrow(core, view, exchange, None, core.settings.ring_size.min(MOST_GRANTED))?;
         let (ring, reader) = ring::open(core.settings.ring_size);
-        ring.write().expect("no worker has it yet").push(grant(view, credit));
+        ring.write().expect("no worker has it yet").push(grant(view, credit, exchange.id));
 
         let guard = epoch::pin();
         if core.is_closed() {
@@ -52,6 +54,7 @@ impl<T> Stream<T> {
         Some(Self {
             ring,
             view: Arc::clone(view),
+            exchange: exchange.id,
             sent: 0,
             credit: credit.messages,
             coverage,
@@ -62,8 +65,9 @@ impl<T> Stream<T> {
     /// Sends the first messages down the ring, for as long as the last grant covers them. Returns how many it has sent.
     #[inline(never)]
     pub(super) fn send<'a>(&mut self, core: &Core<T>, offer: &mut impl Offer<'a, T>) -> usize {
-        let (view, credit_before) = (&*self.view, self.credit);
-        let Some(mut ring) = self.ring.write() else { return 0 };
+        let (view, sent_before) = (&*self.view, self.sent);
+        // Locked as late as possible, since that waits for the last message's stores to reach the cache.
+        let mut locked_ring = None;
         while self.credit > 0
             && let Some(message) = offer.first()
             && core.is_current(view)
@@ -71,10 +75,19 @@ impl<T> Stream<T> {
             && self.coverage.covers(view, exchange)
             && !(self.coverage.has_small_queue() && is_for_small_queue(view, exchange, message))
         {
-            ring.push(Entry::Message(core.sealer.seal(offer.accept(), exchange, false), exchange.id));
+            if locked_ring.is_none() {
+                locked_ring = self.ring.write();
+            }
+            let Some(ring) = &mut locked_ring else { break };
+            if exchange.id != self.exchange {
+                ring.push(Entry::Exchange(exchange.id));
+                (self.exchange, self.credit) = (exchange.id, self.credit - 1);
+                continue;
+            }
+            ring.push(Entry::Message(core.sealer.seal(offer.accept(), exchange, false)));
             (self.credit, self.sent) = (self.credit - 1, self.sent + 1);
         }
-        (credit_before - self.credit) as usize
+        (self.sent - sent_before) as usize
     }
 
     /// Replaces the last grant with one that covers the exchange, if there is room in the ring and credit to be had.
@@ -84,11 +97,12 @@ impl<T> Stream<T> {
         let Some((credit, coverage)) = Coverage::borrow(core, view, exchange, Some(self.coverage), most) else {
             return false;
         };
-        if self.ring.write().map(|mut ring| ring.push(grant(view, credit))).is_none() {
+        if self.ring.write().map(|mut ring| ring.push(grant(view, credit, exchange.id))).is_none() {
             core.budget.repay(credit);
             return false;
         }
-        (self.view, self.credit, self.coverage) = (Arc::clone(view), credit.messages, coverage);
+        (self.view, self.exchange) = (Arc::clone(view), exchange.id);
+        (self.credit, self.coverage) = (credit.messages, coverage);
         true
     }
 
@@ -104,7 +118,7 @@ impl<T> Stream<T> {
         if std::mem::take(&mut self.credit) > 0
             && let Some(mut ring) = self.ring.write()
         {
-            ring.push(grant(&self.view, Credit::default()));
+            ring.push(grant(&self.view, Credit::default(), self.exchange));
         }
     }
 
@@ -131,6 +145,7 @@ impl<T> Stream<T> {
 
 /// Routes a message to see whether one of its queues has no slack. Such a message has to look for room before it is
 /// accepted.
+#[inline]
 pub(super) fn is_for_small_queue<T>(view: &View<T>, exchange: &ExchangeEntry, message: &Message<T>) -> bool {
     workspace::with(|workspace| {
         let (key, scratch) = (message.routing_key.as_bytes(), &mut workspace.routing.scratch);
@@ -140,6 +155,6 @@ pub(super) fn is_for_small_queue<T>(view: &View<T>, exchange: &ExchangeEntry, me
     })
 }
 
-fn grant<T>(view: &Arc<View<T>>, credit: Credit) -> Entry<T> {
-    Entry::Grant(Box::new(Grant { view: Arc::clone(view), credit }))
+fn grant<T>(view: &Arc<View<T>>, credit: Credit, exchange: ExchangeId) -> Entry<T> {
+    Entry::Grant(Box::new(Grant { view: Arc::clone(view), credit, exchange }))
 }

@@ -107,7 +107,7 @@ impl<T> Queue<T> {
 
     /// The oldest message, if it lies in a slot of its own.
     #[inline(always)]
-    pub(in crate::engine) fn take_single(&self, reader: &mut Reader) -> Result<Sealed<T>, NoSingle> {
+    fn take_single(&self, reader: &mut Reader) -> Result<Sealed<T>, NoSingle> {
         self.may_take_singles(reader)?;
         let (position, message) = self.list.pop_single(&mut reader.cursor)?;
         fence::after_rmw();
@@ -130,7 +130,7 @@ impl<T> Queue<T> {
         }
     }
 
-    #[inline(never)]
+    #[inline]
     fn take_under_lock(&self, reader: &mut Reader) -> Option<Sealed<T>> {
         let mut opened = self.outflow.opened.try_lock()?;
         let message = if let Some(run) = &mut *opened {
