@@ -4,4 +4,4 @@
 //! [`Standing`] says whether a given one counts. A [`Setting`] is a value with its [`Origin`]. For the values alone,
 //! use [`QueueSettings`](crate::QueueSettings).
 
-pub use crate::settings::{ApplyTo, Origin, Policy, Setting, Standing};
+pub use crate::settings::{ApplyTo, Origin, Policy, Priorities, Setting, Standing};

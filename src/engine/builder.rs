@@ -140,7 +140,7 @@ impl Builder {
         self
     }
 
-    /// Is called with the name of a queue or an exchange and that of a setting, such as `x-max-priority`, when one is
+    /// Is called with the name of a queue or an exchange and that of a setting, such as `x-expires`, when one is
     /// declared or loaded with a setting that the engine does not act on. By default a line goes to standard error.
     pub fn on_ignored(mut self, hook: impl Fn(&str, &str) + Send + Sync + 'static) -> Self {
         self.on_ignored = Arc::new(hook);

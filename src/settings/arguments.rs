@@ -31,6 +31,10 @@ impl Queue {
             max_bytes: settings.max_bytes,
             message_ttl: settings.message_ttl,
             delivery_limit: settings.delivery_limit,
+            max_priority: self.setting("max-priority").and_then(|setting| match setting.value {
+                Value::Int(max) => Some(max.try_into().unwrap_or(u8::MAX)),
+                _ => None,
+            }),
             dead_letter_exchange: settings.dead_letter_exchange,
             dead_letter_key: settings.dead_letter_key,
         };

@@ -101,6 +101,8 @@ pub(crate) const DEAD_LETTER_EXCHANGE: Key = Key::new("x-dead-letter-exchange", 
     .field(|options| options.extras.as_ref()?.dead_letter_exchange.as_deref().map(Value::from));
 pub(crate) const DEAD_LETTER_KEY: Key = Key::new("x-dead-letter-routing-key", Shape::Text, Precedence::Argument)
     .field(|options| options.extras.as_ref()?.dead_letter_key.as_deref().map(Value::from));
+pub(crate) const MAX_PRIORITY: Key = Key::new("x-max-priority", Shape::Count, Precedence::ArgumentOnly)
+    .field(|options| options.extras.as_ref()?.max_priority.map(count));
 
 pub(crate) static KEYS: [Key; 14] = [
     QUEUE_TYPE,
@@ -115,7 +117,7 @@ pub(crate) static KEYS: [Key; 14] = [
     Key::new("x-expires", Shape::Count, Precedence::Smallest),
     Key::new("x-max-age", Shape::Text, Precedence::ByType),
     Key::new("x-consumer-timeout", Shape::Count, Precedence::Smallest),
-    Key::new("x-max-priority", Shape::Count, Precedence::ArgumentOnly),
+    MAX_PRIORITY,
     Key::new("x-single-active-consumer", Shape::Flag, Precedence::ArgumentOnly),
 ];
 

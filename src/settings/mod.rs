@@ -13,4 +13,4 @@ pub(crate) use options::Extras;
 pub use options::{Overflow, QueueOptions, QueueType};
 pub(crate) use policy::Policies;
 pub use policy::{ApplyTo, Policy, Standing};
-pub use resolve::{Origin, QueueSettings, Setting};
+pub use resolve::{Origin, Priorities, QueueSettings, Setting};

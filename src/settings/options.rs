@@ -123,6 +123,7 @@ pub(crate) struct Extras {
     pub(crate) max_bytes: Option<u64>,
     pub(crate) message_ttl: Option<Duration>,
     pub(crate) delivery_limit: Option<u32>,
+    pub(crate) max_priority: Option<u8>,
     pub(crate) dead_letter_exchange: Option<Arc<str>>,
     pub(crate) dead_letter_key: Option<Arc<str>>,
 }
@@ -172,6 +173,12 @@ impl QueueOptions {
     /// Gives dead letters this routing key, in place of their own key, `CC` and `BCC` (`x-dead-letter-routing-key`).
     pub fn dead_letter_key(self, key: impl AsRef<str>) -> Self {
         self.with_extra(|extras| extras.dead_letter_key = Some(key.as_ref().into()))
+    }
+
+    /// Gives a classic queue the priorities from 0 to `max` (`x-max-priority`). A quorum queue has
+    /// [priorities of its own](crate::policy::Priorities), whatever this says.
+    pub fn max_priority(self, max: u8) -> Self {
+        self.with_extra(|extras| extras.max_priority = Some(max))
     }
 
     /// Sets the type.

@@ -41,6 +41,31 @@ pub struct QueueSettings {
     pub dead_letter_exchange: Option<Arc<str>>,
     /// The routing key of its dead letters. Without one each keeps its own.
     pub dead_letter_key: Option<Arc<str>>,
+    /// How it orders messages that have priorities.
+    pub priorities: Priorities,
+    /// Whether a message that a consumer puts back joins the back of the queue, and not its old place.
+    pub requeues_to_back: bool,
+    /// Whether it takes dead letters while it is full, although it refuses what is published.
+    pub takes_dead_letters_when_full: bool,
+}
+
+/// How a queue orders messages by their priority.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Priorities {
+    /// It pays no heed to priorities.
+    #[default]
+    Ignored,
+    /// A message with a higher priority always comes first.
+    Strict {
+        /// Any higher priority counts as this one.
+        max: u8,
+        /// The priority of a message that has none.
+        default: u8,
+    },
+    /// Priorities from 5 up are high, and the rest normal. Two high messages come out for each normal one, so that
+    /// neither kind starves.
+    HighAndNormal,
 }
 
 /// One setting in force on a queue or an exchange.
@@ -101,7 +126,7 @@ impl Queue {
         self.options.policies.standings(self.options.type_in_force().into())
     }
 
-    /// The arguments and policy keys that an engine does not act on, such as `x-max-priority`. Those that only say
+    /// The arguments and policy keys that an engine does not act on, such as `x-expires`. Those that only say
     /// how a broker stores or replicates the queue are left out.
     pub fn ignored_settings(&self) -> Vec<&str> {
         let sources = Sources::of(&self.options);
@@ -185,6 +210,13 @@ impl<'a> Sources<'a> {
             delivery_limit: count(&keys::DELIVERY_LIMIT).map(|limit| limit.try_into().unwrap_or(u32::MAX)),
             dead_letter_exchange: text(&keys::DEAD_LETTER_EXCHANGE),
             dead_letter_key: text(&keys::DEAD_LETTER_KEY),
+            priorities: match (self.queue_type, count(&keys::MAX_PRIORITY)) {
+                (QueueType::Classic, Some(max @ 1..)) => Priorities::Strict { max: max.min(255) as u8, default: 0 },
+                (QueueType::Quorum, _) => Priorities::HighAndNormal,
+                _ => Priorities::Ignored,
+            },
+            requeues_to_back: self.queue_type == QueueType::Quorum && count(&keys::DELIVERY_LIMIT).is_none(),
+            takes_dead_letters_when_full: self.queue_type == QueueType::Quorum,
         }
     }
 

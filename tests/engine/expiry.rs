@@ -118,9 +118,9 @@ fn a_setting_without_effect_is_reported_and_loses_nothing() -> Outcome {
     let log = Arc::clone(&reports);
     let builder = Builder::new().on_ignored(move |queue, name| log.lock().unwrap().push(format!("{queue} {name}")));
     let engine = start(builder.default_capacity(2), &[("plain", expiring(PATIENCE))]);
-    engine.declare_queue_with("urgent", roomy().arguments([("x-max-priority", 9)]))?;
+    engine.declare_queue_with("urgent", roomy().arguments([("x-expires", 9)]))?;
     engine.declare_queue_with("unweighed", roomy().arguments([("x-max-length-bytes", 9)]))?;
-    assert_eq!(*reports.lock().unwrap(), ["urgent x-max-priority", "unweighed x-max-length-bytes"]);
+    assert_eq!(*reports.lock().unwrap(), ["urgent x-expires", "unweighed x-max-length-bytes"]);
     assert_eq!(fill(&mut engine.publisher(), "unweighed").0, 2);
     Ok(())
 }

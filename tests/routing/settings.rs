@@ -179,14 +179,15 @@ fn a_vhosts_default_type_need_not_be_repeated() {
 #[test]
 fn loading_warns_once_of_each_setting_without_effect() {
     let arguments =
-        json!({"x-max-priority": 5, "x-mesage-ttl": 1, "x-queue-mode": "lazy", "x-single-active-consumer": false});
+        json!({"x-consumer-timeout": 5, "x-mesage-ttl": 1, "x-queue-mode": "lazy", "x-single-active-consumer": false});
     let definitions = file(arguments, json!({"expires": 9, "ha-mode": "all", "message-ttl": 1}), json!({}));
-    assert_eq!(queue(&definitions).ignored_settings(), ["expires", "x-max-priority", "x-mesage-ttl"]);
+    assert_eq!(queue(&definitions).ignored_settings(), ["expires", "x-consumer-timeout", "x-mesage-ttl"]);
     assert_eq!(definitions.warnings.len(), 3);
 
-    let queues = json!({"queues": (["a", "b"].map(|name| json!({"name": name, "arguments": {"x-max-priority": 5}})))});
+    let queues =
+        json!({"queues": (["a", "b"].map(|name| json!({"name": name, "arguments": {"x-consumer-timeout": 5}})))});
     let warnings = Definitions::from_slice(queues.to_string().as_bytes()).unwrap().warnings;
-    assert_eq!(warnings, [r#"queue "a" and 1 more: the engine does not act on "x-max-priority""#]);
+    assert_eq!(warnings, [r#"queue "a" and 1 more: the engine does not act on "x-consumer-timeout""#]);
     assert_eq!(
         (warnings[0].rule, &warnings[0].object),
         (WarningRule::IgnoredSetting, &Some(Object::Queue("a".into())))

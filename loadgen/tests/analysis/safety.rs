@@ -61,7 +61,7 @@ fn colour_can_be_forced_and_no_color_wins() {
 
 #[test]
 fn settings_that_only_the_engine_ignores_get_no_warning() {
-    let file = sketch().queue("jobs", json!({"x-max-priority": 5})).file();
+    let file = sketch().queue("jobs", json!({"x-expires": 5})).file();
     for args in
         [&["route", &file, "-e", "", "-k", "jobs"][..], &["diff", &file, &file], &["graph", &file, "--format", "dot"]]
     {
