@@ -5,7 +5,7 @@ use leveret::limits::{MAX_HEADERS, MAX_KEY_BYTES, MAX_NAME_BYTES};
 use leveret::{Header, Headers};
 use serde::{Deserialize, Serialize};
 
-/// All of a message that routing looks at. It serializes as a line of a messages file.
+/// All of a message that exchanges and queues look at. It serializes as a line of a messages file.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Publish {
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -14,6 +14,12 @@ pub struct Publish {
     pub routing_key: String,
     #[serde(default, skip_serializing_if = "<[Header]>::is_empty")]
     pub headers: Headers,
+    /// AMQP's `priority` property.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub priority: Option<u8>,
+    /// AMQP's `expiration` property: the message's own TTL, in milliseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expiration: Option<u64>,
 }
 
 impl Publish {

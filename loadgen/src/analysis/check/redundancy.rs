@@ -120,7 +120,7 @@ fn witness(binding: &Binding, kind: &ExchangeKind, frequency: &Frequency<'_>) ->
     };
     // Only a wildcard matches a literal `#` in a key.
     let words: Vec<_> = binding.key.split('.').map(|word| if word == "*" { "#" } else { word }).collect();
-    Publish { vhost: None, exchange: String::new(), routing_key: words.join("."), headers }
+    Publish::new("", words.join(".")).headers(headers)
 }
 
 /// Whether `wide` is sure to match every message that `narrow` does.

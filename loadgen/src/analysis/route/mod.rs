@@ -119,7 +119,7 @@ fn messages(args: &Args, source: &Source) -> Result<Vec<Publish>> {
         }
     }
     let routing_key = args.key.clone().unwrap_or_default();
-    let message = Publish { vhost: None, exchange, routing_key, headers: headers.into_iter().collect() };
+    let message = Publish { headers: headers.into_iter().collect(), ..Publish::new(exchange, routing_key) };
     message.check_limits()?;
     Ok(vec![message])
 }

@@ -96,6 +96,7 @@ impl Line {
             exchange: self.exchange.context(r#"the message has no "exchange" (the default exchange is "")"#)?,
             routing_key: self.routing_key.unwrap_or_default(),
             headers: self.headers.unwrap_or_default(),
+            ..Publish::default()
         };
         let publish = capture::complete(plain, self.routing_keys.as_deref(), self.properties.as_ref())?;
         publish.as_ref().map_or(Ok(()), Publish::check_limits)?;
