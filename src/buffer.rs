@@ -72,6 +72,12 @@ impl<T> std::ops::Deref for Buffer<T> {
     }
 }
 
+impl<T> std::ops::DerefMut for Buffer<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.items[..self.len]
+    }
+}
+
 /// Keeps the length in a register while a loop appends.
 pub(crate) struct Appender<'a, T> {
     items: &'a mut [T],

@@ -35,6 +35,14 @@ pub enum TopologyError {
     /// A binding on a consistent-hash exchange has a key that is no weight.
     #[error("the key of a consistent-hash binding must be a whole number from 1 to {max}, not {0:?}", max = u32::MAX)]
     BadWeight(String),
+    /// A binding on an MQTT or a NATS exchange has a pattern that the protocol forbids.
+    #[error("the pattern {pattern:?} cannot be bound: {reason}")]
+    BadPattern {
+        /// The pattern.
+        pattern: String,
+        /// The rule that the pattern breaks.
+        reason: SubjectError,
+    },
     /// A blocking queue that can hold nothing would hold its publishers back for ever.
     #[error("queue {0:?} blocks when full, so its capacity and its limit in bytes must be at least 1")]
     NoCapacity(String),
@@ -54,6 +62,40 @@ pub enum TopologyError {
     /// An input is too large.
     #[error(transparent)]
     Limit(#[from] LimitError),
+}
+
+/// Why an MQTT or a NATS exchange does not take a pattern or a routing key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SubjectError {
+    /// Both protocols need at least one character.
+    #[error("it is empty")]
+    Empty,
+    /// MQTT forbids control characters and Unicode's non-characters. NATS forbids spaces, tabs and line breaks.
+    #[error("the protocol forbids the character {0:?}")]
+    Character(char),
+    /// An MQTT key is not text.
+    #[error("MQTT needs valid UTF-8")]
+    NotUtf8,
+    /// A NATS subject starts or ends with a dot, or has two dots in a row.
+    #[error("NATS forbids an empty token, so a dot cannot come first, last or after another dot")]
+    EmptyToken,
+    /// A pattern continues after this wildcard, which is MQTT's `#` or NATS's `>`.
+    #[error("the wildcard {0:?} must come last")]
+    WildcardNotLast(&'static str),
+    /// An MQTT pattern has this wildcard beside other characters, as in `sensor+`.
+    #[error("the wildcard {0:?} must be a whole level")]
+    WildcardInLevel(&'static str),
+    /// An MQTT key contains this wildcard.
+    #[error("MQTT allows the wildcard {0:?} only in a subscription")]
+    WildcardInKey(&'static str),
+    /// An MQTT pattern starts with `$share/`. In a shared subscription several clients compete for one queue's messages,
+    /// which a binding alone cannot express.
+    #[error(
+        "a shared subscription is a queue with several consumers: bind the filter after \"$share/GROUP/\" to one queue \
+         for the group, and let the group's clients share that queue"
+    )]
+    SharedSubscription,
 }
 
 /// Why a message cannot be routed. One that merely matches nothing is not an error: it has no queues.

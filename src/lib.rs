@@ -71,14 +71,14 @@ pub use engine::{
     ExchangeStats, Flushed, Group, Held, IntoIter, ManualClock, Membership, Message, Metrics, Outcome, PublishError,
     PublishSink, Publisher, QueueStats, RecvError, RecvTimeoutError, Refusal, Returned, SharedConsumer,
 };
-pub use error::{RouteError, TopologyError};
+pub use error::{RouteError, SubjectError, TopologyError};
 pub use headers::Headers;
 pub use id::{ExchangeId, ExchangeRef, QueueId};
 pub use limits::LimitError;
 pub use queue_map::QueueMap;
 pub use router::{Edit, Reader, Router};
 pub use settings::{Overflow, QueueOptions, QueueSettings, QueueType};
-pub use snapshot::{Death, DeathReason, Query, Routes, Scratch, Snapshot};
+pub use snapshot::{BindingId, Death, DeathReason, Query, Routes, Scratch, Snapshot};
 pub use sync::Wait;
 pub use topology::{Binding, Destination, Exchange, ExchangeKind, ExchangeOptions, Queue, Topology};
 pub use value::{Header, Value};

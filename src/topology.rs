@@ -38,6 +38,16 @@ pub enum ExchangeKind {
     Fanout,
     /// Those whose pattern matches the routing key: `*` takes one word, `#` any number.
     Topic,
+    /// Those whose MQTT topic filter matches the routing key. `/` separates the levels, `+` takes one level, and a final `#`
+    /// takes any number. A wildcard in the first level does not match a key that starts with `$`.
+    ///
+    /// A filter that MQTT forbids is refused, and [a key that it forbids](Self::check_key) matches nothing.
+    Mqtt,
+    /// Those whose NATS subject matches the routing key. `.` separates the tokens, `*` takes one token, and a final `>`
+    /// takes one or more.
+    ///
+    /// A subject that NATS forbids is refused, and [a key that it forbids](Self::check_key) matches nothing.
+    Nats,
     /// Those whose arguments match the message's headers.
     Headers,
     /// One of them, by a hash of the routing key or of the header that the `hash-header` argument names.
@@ -51,11 +61,16 @@ pub enum ExchangeKind {
 
 impl ExchangeKind {
     /// RabbitMQ's name for the type.
+    ///
+    /// RabbitMQ has no [`Mqtt`](Self::Mqtt) or [`Nats`](Self::Nats) exchange, so those are named as plugins that no broker
+    /// has. A broker then refuses an export that contains one, and does not route by other rules.
     pub fn as_str(&self) -> &str {
         match self {
             Self::Direct => "direct",
             Self::Fanout => "fanout",
             Self::Topic => "topic",
+            Self::Mqtt => "x-leveret-mqtt",
+            Self::Nats => "x-leveret-nats",
             Self::Headers => "headers",
             Self::ConsistentHash => "x-consistent-hash",
             Self::ModulusHash => "x-modulus-hash",

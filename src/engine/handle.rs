@@ -177,13 +177,8 @@ impl<T> Engine<T> {
         patterns: impl IntoIterator<Item = impl AsRef<str>>,
         options: QueueOptions,
     ) -> Result<Consumer<T>, TopologyError> {
-        let id = self.declare_queue_with("", options.durable(false).auto_delete())?;
-        let name = self.snapshot().queue_name(id).map(String::from).unwrap_or_default();
-        // From here on the consumer deletes the queue if anything fails. It is there before any message can be.
-        let consumer = self.consume(&name).map_err(|_| TopologyError::UnknownQueue(name.clone()))?;
-        self.exchange_id(exchange).ok_or_else(|| TopologyError::UnknownExchange(exchange.into()))?;
-        let patterns = Vec::from_iter(patterns);
-        self.edit(|edit| patterns.iter().try_for_each(|pattern| edit.bind(exchange, &name, pattern.as_ref())))?;
+        let mut consumer = self.consumer();
+        consumer.bind_new_queue(options, exchange, &Vec::from_iter(patterns))?;
         Ok(consumer)
     }
 }

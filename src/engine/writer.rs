@@ -176,8 +176,9 @@ impl Writer {
 
 /// Whether a new binding on the exchange takes no message away from any queue.
 fn only_adds_copies(snapshot: &Snapshot, exchange: usize) -> bool {
-    use ExchangeKind::{Direct, Fanout, Headers, Topic};
+    use ExchangeKind::{Direct, Fanout, Headers, Mqtt, Nats, Topic};
     snapshot.exchanges.get(exchange).is_some_and(|entry| {
-        entry.declared.alternate().is_none() && matches!(entry.declared.options.kind, Direct | Fanout | Topic | Headers)
+        entry.declared.alternate().is_none()
+            && matches!(entry.declared.options.kind, Direct | Fanout | Topic | Mqtt | Nats | Headers)
     })
 }

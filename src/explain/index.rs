@@ -99,7 +99,9 @@ enum Condition<'t> {
 impl<'t> Condition<'t> {
     fn of(binding: &'t Binding, kind: &ExchangeKind) -> Self {
         match kind {
-            ExchangeKind::Direct | ExchangeKind::Topic => Self::Key(&binding.key),
+            ExchangeKind::Direct | ExchangeKind::Topic | ExchangeKind::Mqtt | ExchangeKind::Nats => {
+                Self::Key(&binding.key)
+            }
             ExchangeKind::Headers => Self::Arguments(&binding.arguments),
             ExchangeKind::ConsistentHash | ExchangeKind::ModulusHash => Self::Picked(&binding.destination),
             ExchangeKind::Fanout | ExchangeKind::Plugin(_) => Self::Always,

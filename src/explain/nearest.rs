@@ -45,7 +45,7 @@ impl<'t> Neighbourhood<'t> {
 
     /// The nearest bindings, given that none matches.
     pub(super) fn nearest(&self, kind: &ExchangeKind, key: &[u8], headers: &[Header<'_>]) -> Vec<Miss<'t>> {
-        let keys: Vec<_> = routing_keys(key, headers).map(String::from_utf8_lossy).collect();
+        let keys: Vec<_> = routing_keys(key, headers).collect();
         let mut misses: Vec<_> = (self.candidates(kind, key, headers).into_iter())
             .map(|position| self.bindings[position])
             .filter_map(|binding| Some((binding, reason::diagnose(binding, kind, &keys, headers)?)))
@@ -93,7 +93,8 @@ impl<'t> Neighbourhood<'t> {
         }
         let key = key.trim_ascii().to_ascii_lowercase();
         let end = key.len().min(KEY_END);
-        let words = key.split(|byte| b".*#".contains(byte)).filter(|word| !word.is_empty());
+        let punctuation: &[u8] = if *kind == ExchangeKind::Mqtt { b"/+#" } else { b".*#>" };
+        let words = key.split(|byte| punctuation.contains(byte)).filter(|word| !word.is_empty());
         for part in words.chain([&key[..end], &key[key.len() - end..]]) {
             found(self.hasher.hash_one(part));
         }

@@ -2,11 +2,10 @@
 //!
 //! Whether it matches is never decided here. A likely slip is confirmed by repairing it and asking the real matcher.
 
-use std::borrow::Cow;
 use std::{fmt, slice};
 
-use crate::matching::{HeaderTests, MatchMode};
-use crate::{Binding, ExchangeKind, Header, Value};
+use crate::matching::{HeaderTests, MatchMode, Part, Syntax};
+use crate::{Binding, ExchangeKind, Header, SubjectError, Value};
 
 /// One thing that kept a binding from matching. It displays as a phrase, with users' text quoted and escaped.
 ///
@@ -34,7 +33,7 @@ pub enum Reason {
     Whitespace,
     /// It would match on a topic exchange, but this one is direct.
     WildcardOnDirect,
-    /// It would match if `*` or `#` were a wildcard inside this word of the pattern.
+    /// It would match if the wildcard character inside this word of the pattern were a wildcard.
     WildcardInWord(String),
     /// A word of the pattern is not the key's.
     Word {
@@ -51,11 +50,15 @@ pub enum Reason {
     WordCount {
         /// How many the pattern takes.
         expected: usize,
-        /// Whether it has a `#`, and so takes more as well.
+        /// Whether it has a `#` or a `>`, and so takes more as well.
         or_more: bool,
         /// How many the key has.
         found: usize,
     },
+    /// MQTT or NATS forbids the key, so it matches no binding.
+    ForbiddenKey(SubjectError),
+    /// The key starts with `$`, which in MQTT a pattern that starts with a wildcard does not match.
+    ReservedKey,
     /// The message has no header of this name. `BCC` is never visible to a binding.
     HeaderAbsent(String),
     /// A header has another value or type.
@@ -85,6 +88,8 @@ impl fmt::Display for Reason {
                 let (least, plural) = (if *or_more { "at least " } else { "" }, if *expected == 1 { "" } else { "s" });
                 write!(f, "the pattern takes {least}{expected} word{plural} and the key has {found}")
             }
+            Self::ForbiddenKey(reason) => write!(f, "the key is not allowed: {reason}"),
+            Self::ReservedKey => f.write_str("a wildcard in the first level does not match a key that starts with $"),
             Self::HeaderAbsent(name) => write!(f, "header {name:?} is absent"),
             Self::HeaderValue { name, expected, found } => {
                 write!(f, "header {name:?} is {}, not {}", Typed(found), Typed(expected))
@@ -158,19 +163,19 @@ impl Gap {
 }
 
 /// Why `binding` misses a message with these `keys` (the routing key, CC and BCC) and `headers`.
-pub(super) fn diagnose(
-    binding: &Binding,
-    kind: &ExchangeKind,
-    keys: &[Cow<'_, str>],
-    headers: &[Header<'_>],
-) -> Option<Gap> {
-    let between = match kind {
-        ExchangeKind::Direct => direct_gap,
-        ExchangeKind::Topic => topic_gap,
-        ExchangeKind::Headers => return headers_gap(binding, headers),
-        _ => return None,
+pub(super) fn diagnose(binding: &Binding, kind: &ExchangeKind, keys: &[&[u8]], headers: &[Header<'_>]) -> Option<Gap> {
+    if *kind == ExchangeKind::Headers {
+        return headers_gap(binding, headers);
+    }
+    let gap_to = |key: &[u8]| {
+        let text = String::from_utf8_lossy(key);
+        match (Syntax::of(kind), kind.check_key(key)) {
+            (_, Err(reason)) => Some(Gap::of(Reason::ForbiddenKey(reason), unlikeness(&binding.key, &text))),
+            (Some(syntax), Ok(())) => Some(topic_gap(binding, kind, syntax, &text)),
+            (None, Ok(())) => (*kind == ExchangeKind::Direct).then(|| direct_gap(binding, &text)),
+        }
     };
-    let gaps = keys.iter().map(|key| between(binding, key)).filter(|gap| !gap.reasons.is_empty());
+    let gaps = keys.iter().copied().filter_map(gap_to).filter(|gap| !gap.reasons.is_empty());
     gaps.min_by(|a, b| a.distance.total_cmp(&b.distance))
 }
 
@@ -188,22 +193,25 @@ fn direct_gap(binding: &Binding, key: &str) -> Gap {
     Gap::of(slip, 0.0)
 }
 
-fn words(key: &str) -> Vec<&str> {
-    if key.is_empty() { Vec::new() } else { key.split('.').collect() }
-}
-
-fn is_wildcard(word: &str) -> bool {
-    word == "*" || word == "#"
-}
-
-fn topic_gap(binding: &Binding, key: &str) -> Gap {
-    let (pattern, key) = (words(&binding.key), words(key));
-    if let Some(slip) = topic_slip(binding, &pattern, &key) {
+fn topic_gap(binding: &Binding, kind: &ExchangeKind, syntax: Syntax, key: &str) -> Gap {
+    let (pattern, words) = (Vec::from_iter(syntax.parts(&binding.key)), Vec::from_iter(syntax.words(key)));
+    if let Some(slip) = topic_slip(binding, kind, syntax, &words) {
         return Gap::of(slip, 0.0);
     }
+    let mut gap = words_gap(&pattern, &words);
+    if syntax.is_reserved(key.as_bytes()) && !matches!(pattern.first(), Some(Part::Literal(_))) {
+        gap.add(Reason::ReservedKey, SLIP);
+    }
+    gap.shared_among(pattern.iter().filter(|part| matches!(part, Part::Literal(_))).count())
+}
+
+/// The words, and the number of words, in which a key differs from a pattern.
+fn words_gap(pattern: &[Part], key: &[&str]) -> Gap {
     let mut gap = Gap::default();
-    let mut compare = |expected: &str, at: usize| {
-        if expected != "*" && expected != key[at] {
+    let mut compare = |part: Part, at: usize| {
+        if let Part::Literal(expected) = part
+            && expected != key[at]
+        {
             let reason = Reason::Word { position: at + 1, expected: expected.into(), found: key[at].into() };
             // The first word usually names the subject, so it tells the most.
             gap.add(reason, unlikeness(expected, key[at]) * if at == 0 { 1.5 } else { 1.0 });
@@ -211,56 +219,65 @@ fn topic_gap(binding: &Binding, key: &str) -> Gap {
     };
 
     // Words before the first `#` line up with the start of the key, and those after the last with its end.
-    let mut parts = pattern.split(|&word| word == "#");
-    let (head, tail) = (parts.next().unwrap_or_default(), parts.next_back());
+    let mut runs = pattern.split(|&part| part == Part::Many);
+    let (head, tail) = (runs.next().unwrap_or_default(), runs.next_back());
     let start = head.len().min(key.len());
     let end = key.len().saturating_sub(tail.map_or(0, <[_]>::len)).max(start);
-    head.iter().zip(0..start).for_each(|(word, at)| compare(word, at));
-    tail.unwrap_or_default().iter().rev().zip((end..key.len()).rev()).for_each(|(word, at)| compare(word, at));
+    head.iter().zip(0..start).for_each(|(&part, at)| compare(part, at));
+    tail.unwrap_or_default().iter().rev().zip((end..key.len()).rev()).for_each(|(&part, at)| compare(part, at));
 
-    let (expected, found, or_more) = (pattern.iter().filter(|&&word| word != "#").count(), key.len(), tail.is_some());
+    let expected = pattern.iter().filter(|&&part| part != Part::Many).count();
+    let (found, or_more) = (key.len(), tail.is_some());
     if found < expected || (found > expected && !or_more) {
         gap.add(Reason::WordCount { expected, or_more, found }, 0.4 * expected.abs_diff(found) as f32);
-    } else if let Some(word) = first_absent(parts, &key[start..end]) {
+    } else if let Some(word) = first_absent(runs, &key[start..end]) {
         gap.add(Reason::WordAbsent(word), 1.0);
     }
-    gap.shared_among(pattern.iter().filter(|word| !is_wildcard(word)).count())
+    gap
 }
 
-/// The first of the `runs` of words that cannot be found, in order, in `key`.
-fn first_absent<'a>(mut runs: impl Iterator<Item = &'a [&'a str]>, mut key: &[&str]) -> Option<String> {
+/// The first of the `runs` of words that cannot be found, in order, in `key`. Only AMQP has words between two `#`.
+fn first_absent<'a>(mut runs: impl Iterator<Item = &'a [Part<'a>]>, mut key: &[&str]) -> Option<String> {
     let absent = runs.find(|run| {
-        let fits = |window: &[&str]| run.iter().zip(window).all(|(&word, &found)| word == "*" || word == found);
+        let takes = |(&part, &found): (&Part, &&str)| part == Part::One || part == Part::Literal(found);
+        let fits = |window: &[&str]| run.iter().zip(window).all(takes);
         let place = if run.is_empty() { Some(0) } else { key.windows(run.len()).position(fits) };
         place.inspect(|place| key = &key[place + run.len()..]).is_none()
     });
-    absent.map(|run| run.join("."))
+    let text = |part: &Part<'a>| if let Part::Literal(word) = *part { word } else { "*" };
+    absent.map(|run| Vec::from_iter(run.iter().map(text)).join("."))
 }
 
 /// The slip, if any, whose repair makes the pattern match.
-fn topic_slip(binding: &Binding, pattern: &[&str], key: &[&str]) -> Option<Reason> {
-    let matches_after = |repair: &dyn Fn(&str) -> String| {
-        let repaired = |words: &[&str]| words.iter().map(|word| repair(word)).collect::<Vec<_>>().join(".");
-        let binding = Binding { key: repaired(pattern).into(), ..binding.clone() };
-        binding.matches(&ExchangeKind::Topic, repaired(key).as_bytes(), &[])
+fn topic_slip(binding: &Binding, kind: &ExchangeKind, syntax: Syntax, key: &[&str]) -> Option<Reason> {
+    let (pattern, separator) = (Vec::from_iter(syntax.words(&binding.key)), char::from(syntax.separator()).to_string());
+    let matches_after = |kind: &ExchangeKind, repair: &dyn Fn(&str) -> String| {
+        let repaired = |words: &[&str]| words.iter().map(|word| repair(word)).collect::<Vec<_>>().join(&separator);
+        let binding = Binding { key: repaired(&pattern).into(), ..binding.clone() };
+        binding.matches(kind, repaired(key).as_bytes(), &[])
     };
     let any_word_has = |test: fn(char) -> bool| pattern.iter().chain(key).any(|word| word.contains(test));
 
-    if any_word_has(char::is_uppercase) && matches_after(&str::to_lowercase) {
+    if any_word_has(char::is_uppercase) && matches_after(kind, &str::to_lowercase) {
         return Some(Reason::Case);
     }
-    if any_word_has(char::is_whitespace) && matches_after(&|word| word.trim().into()) {
+    if any_word_has(char::is_whitespace) && matches_after(kind, &|word| word.trim().into()) {
         return Some(Reason::Whitespace);
     }
-    let partial = *pattern.iter().find(|word| !is_wildcard(word) && word.contains(['*', '#']))?;
-    let (before, after) = partial.split_once(['*', '#'])?;
-    let (before, after) = (before.trim_end_matches('/'), after.trim_matches(['*', '#', '/']));
-    let as_glob = |word: &str| match word {
+    // MQTT refuses a wildcard inside a word, so the rest concerns AMQP and NATS, whose words are both separated by dots.
+    let wildcards @ [_, many] = syntax.wildcards();
+    let is_wildcard_character = |character: char| wildcards.iter().any(|wildcard| wildcard.starts_with(character));
+    let partial = *pattern.iter().find(|word| !wildcards.contains(word) && word.contains(is_wildcard_character))?;
+    let (before, after) = partial.split_once(is_wildcard_character)?;
+    let before = before.trim_end_matches('/');
+    let after = after.trim_matches(|character| character == '/' || is_wildcard_character(character));
+    let as_amqp_glob = |word: &str| match word {
         _ if word == partial => "#.\0.#".into(),
-        _ if !is_wildcard(word) && word.starts_with(before) && word.ends_with(after) => "\0".into(),
+        _ if word == many => "#".into(),
+        _ if !wildcards.contains(&word) && word.starts_with(before) && word.ends_with(after) => "\0".into(),
         _ => word.into(),
     };
-    matches_after(&as_glob).then(|| Reason::WildcardInWord(partial.into()))
+    matches_after(&ExchangeKind::Topic, &as_amqp_glob).then(|| Reason::WildcardInWord(partial.into()))
 }
 
 fn headers_gap(binding: &Binding, headers: &[Header<'_>]) -> Option<Gap> {

@@ -9,15 +9,20 @@ pub(crate) mod consistent_hash;
 mod direct;
 mod fanout;
 mod headers;
+mod hit;
 mod list;
 mod modulus_hash;
+mod subjects;
+mod syntax;
 mod targets;
 mod topic;
 mod word;
 
 pub(crate) use direct::Direct;
 pub use headers::{HeaderTests, MatchMode};
+pub(crate) use hit::{CHUNK, Hit, Input};
 pub(crate) use list::Members;
+pub(crate) use syntax::{Part, Syntax};
 pub(crate) use targets::Target;
 
 use crate::buffer::Buffer;
@@ -28,35 +33,9 @@ use fanout::Fanout;
 use headers::HeaderIndex;
 use list::Lists;
 use modulus_hash::ModulusHash;
+use subjects::Subjects;
 use targets::Change;
 use topic::Topic;
-
-/// The most messages that are matched together: enough to overlap cache misses, and few enough that the working
-/// space stays in the first-level cache.
-pub(crate) const CHUNK: usize = 64;
-
-/// What a matcher reads of a message.
-#[derive(Clone, Copy)]
-pub(crate) struct Input<'a> {
-    pub(crate) key: &'a [u8],
-    pub(crate) headers: &'a [Header<'a>],
-}
-
-/// A message has matched. It may meet one queue in several hits.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Hit {
-    pub(crate) target: Target,
-    /// Its place in its chunk.
-    pub(crate) message: u8,
-}
-
-impl Hit {
-    /// A hit of a message that is matched alone.
-    #[inline(always)]
-    pub(crate) fn only(target: Target) -> Self {
-        Self { target, message: 0 }
-    }
-}
 
 /// A binding's place in bind order, where that matters: on a consistent hash.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,6 +48,13 @@ pub(crate) struct Workspace {
     pub(crate) headers: headers::Workspace,
 }
 
+impl Workspace {
+    /// Grows the buffers now, so that matching an everyday key against patterns allocates nothing later.
+    pub(crate) fn reserve(&mut self) {
+        self.topic.reserve();
+    }
+}
+
 /// The table of each kind of exchange.
 // A tag byte of its own is quicker to test than one hidden in a field's spare values.
 #[derive(Clone)]
@@ -77,6 +63,7 @@ pub(crate) enum Index {
     Direct(Direct),
     Fanout(Fanout),
     Topic(Topic),
+    Subjects(Subjects),
     Headers(HeaderIndex),
     ConsistentHash(ConsistentHash),
     ModulusHash(ModulusHash),
@@ -88,6 +75,8 @@ pub(crate) enum Index {
 pub(crate) struct Matcher {
     index: Index,
     lists: Lists,
+    /// How many of the bindings lead to exchanges.
+    exchange_bindings: usize,
 }
 
 impl Matcher {
@@ -95,13 +84,15 @@ impl Matcher {
         let index = match kind {
             ExchangeKind::Direct => Index::Direct(Direct::default()),
             ExchangeKind::Fanout => Index::Fanout(Fanout::default()),
-            ExchangeKind::Topic => Index::Topic(Topic::default()),
+            ExchangeKind::Topic => Index::Topic(Topic::new(Syntax::Amqp)),
+            ExchangeKind::Mqtt => Index::Subjects(Subjects::new(Syntax::Mqtt)),
+            ExchangeKind::Nats => Index::Subjects(Subjects::new(Syntax::Nats)),
             ExchangeKind::Headers => Index::Headers(HeaderIndex::default()),
             ExchangeKind::ConsistentHash => Index::ConsistentHash(ConsistentHash::new(arguments)),
             ExchangeKind::ModulusHash => Index::ModulusHash(ModulusHash::default()),
             ExchangeKind::Plugin(_) => Index::Unknown,
         };
-        Self { index, lists: Lists::default() }
+        Self { index, lists: Lists::default(), exchange_bindings: 0 }
     }
 
     /// `name` is that of the target. Changes nothing if it fails.
@@ -112,30 +103,40 @@ impl Matcher {
         target: Target,
         name: &str,
     ) -> Result<Receipt, TopologyError> {
+        let mut receipt = Receipt::default();
         match &mut self.index {
-            Index::ConsistentHash(ring) => return ring.add(key, target).map(Receipt),
+            Index::ConsistentHash(ring) => receipt = Receipt(ring.add(key, target)?),
             Index::ModulusHash(hash) => hash.add(target, name),
             Index::Headers(index) => index.check(&HeaderTests::of(arguments)?)?,
+            Index::Subjects(subjects) => {
+                let checked = subjects.syntax().check_pattern(key);
+                checked.map_err(|reason| TopologyError::BadPattern { pattern: key.into(), reason })?;
+            }
             _ => {}
         }
         self.update(Change::Add, key, arguments, target);
-        Ok(Receipt::default())
+        Ok(receipt)
     }
 
     pub(crate) fn remove(&mut self, key: &str, arguments: &Headers, target: Target) {
         match &mut self.index {
             Index::ConsistentHash(ring) => ring.remove(target),
             Index::ModulusHash(hash) => hash.remove(target),
-            _ => self.update(Change::Remove, key, arguments, target),
+            _ => {}
         }
+        self.update(Change::Remove, key, arguments, target);
     }
 
     fn update(&mut self, change: Change, key: &str, arguments: &Headers, target: Target) {
+        if !target.is_queue() {
+            change.tally(&mut self.exchange_bindings);
+        }
         let apply = |before| self.lists.apply(before, change, target);
         match &mut self.index {
             Index::Direct(direct) => direct.update(key, apply),
             Index::Fanout(fanout) => fanout.update(change, target),
             Index::Topic(topic) => topic.update(change, key, apply),
+            Index::Subjects(subjects) => subjects.update(change, key, apply),
             Index::Headers(index) => {
                 index.update(change, &HeaderTests::of(arguments).expect("checked when the binding was added"), apply);
             }
@@ -161,18 +162,24 @@ impl Matcher {
     /// No one key matches more bindings than this. `None` if the exchange cannot route.
     pub(crate) fn most_matches(&self) -> Option<u64> {
         let longest_list = self.lists.longest.max(1) as u64;
+        let most_in = |topic: &Topic| longest_list.saturating_mul(topic.most_patterns_matched() as u64);
         match &self.index {
             Index::Direct(_) => Some(longest_list),
-            Index::Topic(topic) => Some(longest_list.saturating_mul(topic.most_patterns_matched() as u64)),
+            Index::Topic(topic) => Some(most_in(topic)),
+            Index::Subjects(subjects) => subjects.tables().map(most_in).max(),
             Index::ConsistentHash(_) | Index::ModulusHash(_) => Some(1),
             Index::Fanout(_) | Index::Headers(_) => Some(u64::MAX),
             Index::Unknown => None,
         }
     }
 
+    pub(crate) fn leads_to_exchanges(&self) -> bool {
+        self.exchange_bindings > 0
+    }
+
     /// Whether the keys in `CC` and `BCC` are matched too.
     pub(crate) fn reads_every_key(&self) -> bool {
-        matches!(self.index, Index::Direct(_) | Index::Topic(_) | Index::ModulusHash(_))
+        matches!(self.index, Index::Direct(_) | Index::Topic(_) | Index::Subjects(_) | Index::ModulusHash(_))
     }
 
     #[inline]
@@ -188,6 +195,7 @@ impl Matcher {
     pub(crate) fn cache_worth(&self) -> u8 {
         match &self.index {
             Index::Topic(topic) => 1 + u8::from(topic.is_scattered()),
+            Index::Subjects(subjects) => 1 + u8::from(subjects.tables().any(Topic::is_scattered)),
             Index::ConsistentHash(ring) if !ring.reads_headers() => 1,
             _ => 0,
         }
@@ -201,11 +209,25 @@ impl Matcher {
                 #[inline(always)]
                 move || topic.find(key, &mut workspace.topic, hits),
             ),
+            Index::Subjects(subjects) => with_wide_instructions(
+                #[inline(always)]
+                move || subjects.find(key, &mut workspace.topic, hits),
+            ),
             Index::Headers(index) => with_wide_instructions(
                 #[inline(always)]
                 move || index.find(headers, &mut workspace.headers, hits),
             ),
             _ => self.only_hit(key, headers).into_iter().for_each(|target| hits.push(Hit::only(target))),
+        }
+    }
+
+    /// Appends the hits of a chunk, in no particular order. The exchange must be of a kind that matches patterns.
+    #[inline]
+    pub(crate) fn find_patterns(&self, chunk: &[Input], workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
+        match &self.index {
+            Index::Topic(topic) => topic.find_each(chunk, &mut workspace.topic, hits),
+            Index::Subjects(subjects) => subjects.find_each(chunk, &mut workspace.topic, hits),
+            _ => unreachable!("only patterns are matched a chunk at a time"),
         }
     }
 
@@ -217,7 +239,7 @@ impl Matcher {
             Index::Fanout(fanout) => fanout.hit(),
             Index::ModulusHash(hash) => hash.find([key]),
             Index::ConsistentHash(ring) => ring.find(key, headers),
-            Index::Topic(_) | Index::Headers(_) | Index::Unknown => None,
+            Index::Topic(_) | Index::Subjects(_) | Index::Headers(_) | Index::Unknown => None,
         }
     }
 }

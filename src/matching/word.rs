@@ -1,7 +1,7 @@
 //! The words of keys and the values of headers, in sixteen bytes each.
 
 use super::targets::Change;
-use crate::hash::{Seed, same};
+use crate::hash::{Seed, read_short, same, window};
 use crate::persistent::TextMap;
 use std::hash::Hasher;
 
@@ -47,6 +47,13 @@ impl Word {
     pub(super) fn half_hash(self, seed: &Seed) -> u64 {
         seed.start(self.low, self.high)
     }
+}
+
+/// The bytes of a key that is shorter than sixteen, followed by zeros.
+#[inline(always)]
+pub(super) fn padded_to_sixteen(key: &[u8]) -> [u8; 16] {
+    let eight = |from: usize| u128::from(u64::from_le_bytes(*window(key, from))) << (8 * from);
+    key.len().checked_sub(8).map_or_else(|| read_short(key).into(), |last| eight(0) | eight(last)).to_le_bytes()
 }
 
 #[derive(Clone, Copy, Default)]

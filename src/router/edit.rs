@@ -182,6 +182,11 @@ impl Edit<'_> {
         topology.bindings.iter().try_for_each(|binding| self.link(Link::of(binding)))
     }
 
+    /// The topology with the changes so far.
+    pub(crate) fn draft(&self) -> &Snapshot {
+        &self.draft
+    }
+
     fn ensure_exchange(&mut self, name: &str, options: ExchangeOptions) -> Result<ExchangeId> {
         rules::check_not_default(name)?;
         if let Some(entry) = self.draft.entry_named(name).filter(|entry| *entry.declared.name == *name) {

@@ -105,7 +105,7 @@ impl Snapshot {
             _ if let Some(keys) = self.exact_keys(entry) => !keys.fits_cache(),
             _ if entry.consults(&work.recent) => !work.recent.is_small(),
             Index::Headers(index) => !index.fits_cache(),
-            Index::Topic(_) => true,
+            Index::Topic(_) | Index::Subjects(_) => true,
             Index::Fanout(_) => entry.fanout_queues().is_some(),
             _ => false,
         }
@@ -127,10 +127,10 @@ impl Snapshot {
                 let span = routes.keep_list(members);
                 return routes.spans.resize(routes.len() + chunk.len(), span);
             }
-            Index::Topic(topic) if !entry.consults(&work.recent) => {
+            Index::Topic(_) | Index::Subjects(_) if !entry.consults(&work.recent) => {
                 work.recent.skip(entry, chunk.len());
                 chunk_hits.clear();
-                topic.find_each(chunk, &mut work.walk.workspace.topic, chunk_hits);
+                entry.matcher.find_patterns(chunk, &mut work.walk.workspace, chunk_hits);
                 sort_hits(chunk.len(), chunk_hits, entry.has_alternate, routes)
             }
             _ => {

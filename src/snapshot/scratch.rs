@@ -5,7 +5,7 @@ use super::single::{Found, Ready, Work};
 use super::{ExchangeEntry, Routes, Snapshot};
 use crate::buffer::Buffer;
 use crate::matching::{Hit, Members};
-use crate::{ExchangeId, Header, QueueId, RouteError};
+use crate::{ExchangeId, ExchangeRef, Header, QueueId, RouteError};
 use std::fmt;
 
 /// One thread's working space for routing, and its cache of recent keys.
@@ -95,6 +95,47 @@ impl Scratch {
             Found::Listed(members) => lend(&mut self.kept, members),
             Found::Appended => &self.kept.queues,
         })
+    }
+}
+
+impl Snapshot {
+    /// The queues that get a message, each once and in no particular order.
+    ///
+    /// Never waits. For many messages, [`route_batch`](Self::route_batch) is faster.
+    #[inline(always)]
+    pub fn route<'s, 'e>(
+        &self,
+        exchange: impl Into<ExchangeRef<'e>>,
+        key: impl AsRef<[u8]>,
+        headers: &[Header],
+        scratch: &'s mut Scratch,
+    ) -> Result<&'s [QueueId], RouteError> {
+        let entry = self.entrance(exchange.into())?;
+        self.route_from(entry, key.as_ref(), headers, scratch)
+    }
+
+    /// The same from an exchange that [`entrance`](Self::entrance) gave.
+    #[inline(always)]
+    pub(crate) fn route_from<'s>(
+        &self,
+        entry: &ExchangeEntry,
+        key: &[u8],
+        headers: &[Header],
+        scratch: &'s mut Scratch,
+    ) -> Result<&'s [QueueId], RouteError> {
+        scratch.route(self, entry, key, headers, Kept::hold)
+    }
+
+    /// The same for a caller that holds the snapshot for as long as the answer, which may then lie in either.
+    #[inline(always)]
+    pub(crate) fn route_in_place<'s>(
+        &'s self,
+        exchange: ExchangeRef,
+        key: &[u8],
+        headers: &[Header],
+        scratch: &'s mut Scratch,
+    ) -> Result<&'s [QueueId], RouteError> {
+        scratch.route(self, self.entrance(exchange)?, key, headers, |_, members| members.queues())
     }
 }
 

@@ -4,7 +4,7 @@ use leveret::definitions::Definitions;
 use leveret::{Binding, ExchangeKind, ExchangeOptions, Headers, Router};
 use rand::prelude::*;
 
-use crate::shared::generate::{Generator, KINDS};
+use crate::shared::generate::{Generator, KINDS, SUBJECT_KINDS};
 use crate::shared::model::{Change, Publish};
 use crate::shared::paths::check_snapshot;
 use crate::shared::twins::{Twins, grow_and_shrink, seeds};
@@ -20,6 +20,30 @@ fn one_exchange_grows_and_shrinks() {
     for (seed, kind) in seeds(24).zip([ExchangeKind::Topic, ExchangeKind::Headers].iter().cycle()) {
         grow_and_shrink(seed, kind, &[3, 5, 10, 40, 200]);
     }
+}
+
+#[test]
+fn mqtt_and_nats_exchanges_grow_and_shrink() {
+    for (seed, kind) in seeds(24).zip(SUBJECT_KINDS.iter().cycle()) {
+        let steps: &[usize] = if seed < 2 { &[5, 100, 1000] } else { &[3, 5, 10, 40, 200] };
+        grow_and_shrink(seed, kind, steps);
+    }
+}
+
+#[test]
+fn topologies_that_mix_the_three_syntaxes_route_like_the_model() {
+    let mut routed = [0, 0];
+    for seed in seeds(40) {
+        let mut twins = Twins::generated(seed, Generator::new(seed).with_subjects(), 150);
+        let publishes = twins.publishes(100);
+        twins.check_routing(&publishes);
+        twins.check_listing();
+        for publish in publishes.iter().filter(|publish| twins.model.route(publish).is_ok_and(|to| !to.is_empty())) {
+            let kind = twins.model.exchanges.get(&publish.exchange).map(|options| &options.kind);
+            SUBJECT_KINDS.iter().zip(&mut routed).for_each(|(it, count)| *count += usize::from(kind == Some(it)));
+        }
+    }
+    assert!(routed.iter().all(|&count| count > 100), "only {routed:?} MQTT and NATS messages reach a queue");
 }
 
 #[test]
@@ -45,7 +69,7 @@ fn every_commit_shows_at_once_and_leaves_older_snapshots_alone() {
         for step in 0..100 {
             // Several changes in one commit often include a refused one, which must undo the rest.
             twins.commit_random(if step % 5 == 0 { 6 } else { 1 });
-            publishes[step % 10] = twins.generator.publish(&twins.model.bindings);
+            publishes[step % 10] = twins.generator.publish(&twins.model);
             twins.check_routing(&publishes);
             if step % 10 == 0 {
                 twins.check_listing();

@@ -36,13 +36,14 @@ use std::{fmt, future::poll_fn, pin::Pin, sync::Arc};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Consumer<T> {
-    rounds: Rounds<T>,
+    pub(super) rounds: Rounds<T>,
     lent: Lent<T>,
+    pub(super) bindings: crate::snapshot::SubscriberBindings,
 }
 
 impl<T> Consumer<T> {
     pub(in crate::engine) fn new(core: Arc<Core<T>>) -> Self {
-        Self { rounds: Rounds::new(core), lent: Lent::new() }
+        Self { rounds: Rounds::new(core), lent: Lent::new(), bindings: Default::default() }
     }
 
     /// Adds a queue that has no consumer.

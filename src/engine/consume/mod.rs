@@ -1,6 +1,7 @@
 //! A message's way out: to a [`Consumer`] that has its queues to itself, or to one of several [`SharedConsumer`]s.
 
 mod batch;
+mod bindings;
 mod consumer;
 mod gathering;
 mod held;

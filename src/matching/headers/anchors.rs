@@ -10,9 +10,9 @@ use crate::buffer::Buffer;
 use crate::cpu::{each_line, prefetch};
 use crate::hash::Seed;
 use crate::matching::alone::Alone;
+use crate::matching::hit::{CHUNK, Hit};
 use crate::matching::targets::{Change, Target};
 use crate::matching::word::Word;
-use crate::matching::{CHUNK, Hit};
 use crate::persistent::{Slab, Slot, Table};
 use std::sync::Arc;
 

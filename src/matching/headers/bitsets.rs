@@ -11,7 +11,7 @@ use super::message::Met;
 use crate::buffer::Buffer;
 use crate::cpu::with_wide_instructions;
 use crate::hash::{Seed, hash_any};
-use crate::matching::Hit;
+use crate::matching::hit::Hit;
 use crate::matching::targets::{Change, Target};
 use crate::matching::word::Word;
 use crate::persistent::{Slot, Table};

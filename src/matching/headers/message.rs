@@ -5,7 +5,7 @@
 
 use super::condition;
 use crate::hash::{read_short, window};
-use crate::matching::Input;
+use crate::matching::hit::Input;
 use crate::matching::word::{Dictionary, Word};
 use crate::{Header, Value};
 

@@ -15,9 +15,9 @@ pub use self::arguments::{HeaderTests, MatchMode};
 
 use self::message::Conditions;
 use self::rules::Rules;
+use super::hit::{Hit, Input};
 use super::targets::{Change, Target};
 use super::word::{Dictionary, Word};
-use super::{Hit, Input};
 use crate::buffer::Buffer;
 use crate::limits::{LimitError, MAX_TESTED_NAMES};
 use crate::persistent::{Slab, TextMap};

@@ -26,14 +26,18 @@ use self::split::{EVERY_PLACE, Lookup, Sentence, Words, word_of};
 use self::strays::Strays;
 use self::trie::Trie;
 use super::alone::Alone;
+use super::hit::{CHUNK, Hit, Input};
+use super::syntax::{Part, Syntax};
 use super::targets::{Change, Target};
 use super::word::Dictionary;
-use super::{CHUNK, Hit, Input};
 use crate::buffer::Buffer;
 use crate::cpu::with_wide_instructions;
 
 /// If the layouts run out with no more patterns than this, most later ones would not fit either.
 const SCATTERED_PATTERNS: usize = 3 * MAX_COST;
+
+/// How many bytes of a key, and how many lookups, [`Workspace::reserve`] makes room for. AMQP's longest key fits.
+const RESERVED_ITEMS: usize = 256;
 
 /// Buffers that matching reuses.
 #[derive(Default)]
@@ -44,8 +48,20 @@ pub(crate) struct Workspace {
     trie: paths::Workspace,
 }
 
+impl Workspace {
+    pub(super) fn reserve(&mut self) {
+        self.words.reserve_for_key(RESERVED_ITEMS);
+        self.attempts.append(RESERVED_ITEMS);
+        self.lists.append(RESERVED_ITEMS);
+        self.trie.reserve(RESERVED_ITEMS);
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Topic {
+    syntax: Syntax,
+    /// The separator of `syntax`, kept here so that matching need not work it out for each key.
+    separator: u8,
     layouts: Layouts,
     prefixes: Prefixes,
     trie: Trie,
@@ -60,6 +76,15 @@ pub(crate) struct Topic {
 }
 
 impl Topic {
+    pub(super) fn new(syntax: Syntax) -> Self {
+        Self { syntax, separator: syntax.separator(), ..Self::default() }
+    }
+
+    #[inline(always)]
+    pub(super) fn syntax(&self) -> Syntax {
+        self.syntax
+    }
+
     pub(super) fn update(
         &mut self,
         change: Change,
@@ -70,7 +95,7 @@ impl Topic {
             self.empty_key = apply(self.empty_key);
             return;
         }
-        match &*tokens(pattern, |text| self.long_words.apply(change, text)) {
+        match &*tokens(self.syntax, pattern, |text| self.long_words.apply(change, text)) {
             [Token::Hash] => self.every_key = apply(self.every_key),
             pattern => self.update_pattern(pattern, apply),
         }
@@ -166,7 +191,8 @@ impl Topic {
             (_, true) => EVERY_PLACE,
             _ => self.layouts.places_read(),
         };
-        let lookup = Lookup { seed: self.layouts.seed(), dictionary: &self.long_words, wanted };
+        let lookup =
+            Lookup { seed: self.layouts.seed(), dictionary: &self.long_words, wanted, separator: self.separator };
         let sentences = &words.split::<N>(inputs, lookup)[..inputs.len()];
         if let Some(target) = self.every_key {
             sentences.iter().for_each(|sentence| hits.push(sentence.hit(target)));
@@ -205,15 +231,17 @@ impl Topic {
 
 /// The words of a pattern that is not empty. Between two literal words only the number of `*` and the presence of a
 /// `#` matter, so each such stretch becomes its `*` followed by one `#` at most.
-fn tokens(pattern: &str, mut number: impl FnMut(&[u8]) -> u64) -> Vec<Token> {
+fn tokens(syntax: Syntax, pattern: &str, mut number: impl FnMut(&[u8]) -> u64) -> Vec<Token> {
     let mut tokens = Vec::with_capacity(8);
-    for text in pattern.split('.') {
+    for part in syntax.parts(pattern) {
         let follows_hash = tokens.last() == Some(&Token::Hash);
-        match text {
-            "#" if follows_hash => {}
-            "#" => tokens.push(Token::Hash),
-            "*" => tokens.insert(tokens.len() - usize::from(follows_hash), Token::Star),
-            _ => tokens.push(Token::Literal(word_of(text.as_bytes(), &mut number))),
+        match part {
+            Part::Many if follows_hash => {}
+            Part::Many => tokens.push(Token::Hash),
+            Part::One => tokens.insert(tokens.len() - usize::from(follows_hash), Token::Star),
+            Part::Literal(text) => {
+                tokens.push(Token::Literal(word_of(text.as_bytes(), syntax.separator(), &mut number)))
+            }
         }
     }
     tokens
@@ -244,7 +272,7 @@ mod tests {
         for (usual, odd) in [(12, 17), (12, 60), (90, 33), (1000, 60)] {
             let (usual, odd) = (usual_patterns(usual), odd_patterns(odd));
             for order in [[&usual, &odd], [&odd, &usual]] {
-                let mut topic = Topic::default();
+                let mut topic = Topic::new(Syntax::Amqp);
                 order.into_iter().for_each(|patterns| change(&mut topic, Change::Add, patterns));
                 change(&mut topic, Change::Remove, &odd);
                 assert_eq!((topic.layouts.len(), topic.layouts.cost()), (usual.len(), 2));
@@ -255,7 +283,7 @@ mod tests {
 
     #[test]
     fn a_key_matches_one_pattern_of_a_layout_unless_that_slides() {
-        let mut topic = Topic::default();
+        let mut topic = Topic::new(Syntax::Amqp);
         change(&mut topic, Change::Add, &usual_patterns(1000));
         assert_eq!(topic.most_patterns_matched(), 2);
         change(&mut topic, Change::Add, &["#", "#.a.#", "#.s0.#", "#.end.#", "#.a.#.s1.#"].map(String::from));
@@ -267,7 +295,7 @@ mod tests {
 
     #[test]
     fn a_common_layout_is_admitted_although_odd_patterns_came_first() {
-        let mut topic = Topic::default();
+        let mut topic = Topic::new(Syntax::Amqp);
         change(&mut topic, Change::Add, &odd_patterns(60));
         change(&mut topic, Change::Add, &usual_patterns(1000));
         assert!(topic.layouts.len() > 900);

@@ -10,8 +10,8 @@ use super::long_key;
 use super::split::{ANY_WORD, Sentence, Words};
 use super::trie::{Cursor, Frontier, Node, Probe, Step, Trie};
 use crate::buffer::Buffer;
-use crate::matching::Hit;
 use crate::matching::alone::Alone;
+use crate::matching::hit::Hit;
 use crate::matching::word::Word;
 use ahash::AHashSet;
 
@@ -57,6 +57,14 @@ pub(super) struct Workspace {
     frontier: Frontier,
     floated: Floated,
     long_key: Option<Box<long_key::Workspace>>,
+}
+
+impl Workspace {
+    pub(super) fn reserve(&mut self, items: usize) {
+        self.frontier.reached.append(items);
+        self.frontier.probes.append(items);
+        self.floated.reserve(items);
+    }
 }
 
 /// `any_floats` tells whether [`floats`] holds for any path.

@@ -11,7 +11,7 @@ use super::split::{ANY_WORD, Sentence, Words};
 use crate::buffer::Buffer;
 use crate::cpu::{each_line, prefetch};
 use crate::hash::window;
-use crate::matching::Hit;
+use crate::matching::hit::Hit;
 use crate::matching::targets::{Change, Target};
 use crate::matching::word::Word;
 use crate::persistent::Slab;

@@ -4,10 +4,10 @@
 //! found, and words read, in pieces of a fixed size, whatever the lengths.
 
 use crate::cpu::{ones, positions_of};
-use crate::hash::{Seed, read_short, window};
+use crate::hash::{Seed, window};
+use crate::matching::hit::{Hit, Input};
 use crate::matching::targets::Target;
-use crate::matching::word::{Dictionary, Word};
-use crate::matching::{Hit, Input};
+use crate::matching::word::{Dictionary, Word, padded_to_sixteen};
 use std::ops::Range;
 
 /// The longest word that is its own [`Word`]: its bytes, its dot, and zeros. So its top byte is zero or a dot.
@@ -56,6 +56,7 @@ pub(super) struct Lookup<'a> {
     pub(super) dictionary: &'a Dictionary,
     /// A bit for each place at which a long word is looked up. The last stands for all later places too.
     pub(super) wanted: u64,
+    pub(super) separator: u8,
 }
 
 /// The words of one key, or of a chunk of them.
@@ -77,11 +78,11 @@ fn numbered(number: u64) -> Word {
 }
 
 /// One word by itself. `number` is asked if it is long.
-pub(super) fn word_of(text: &[u8], number: impl FnOnce(&[u8]) -> u64) -> Word {
+pub(super) fn word_of(text: &[u8], separator: u8, number: impl FnOnce(&[u8]) -> u64) -> Word {
     if text.len() > INLINE {
         return numbered(number(text));
     }
-    let mut padded = [b'.'; 16];
+    let mut padded = [separator; 16];
     padded[..text.len()].copy_from_slice(text);
     masked(&padded, &MASKS[text.len()])
 }
@@ -117,7 +118,7 @@ impl Words {
             if self.text.len() < at + key.len() + PADDING {
                 self.grow_text(at + key.len() + PADDING);
             }
-            first_dots[number] = copy(key, &mut self.text[at..at + key.len() + PADDING]);
+            first_dots[number] = copy(key, lookup.separator, &mut self.text[at..at + key.len() + PADDING]);
             at += key.len() + 1;
         }
 
@@ -173,7 +174,7 @@ impl Words {
         while start <= key.end {
             while dots == 0 {
                 block += BLOCK;
-                dots = dots_in(window(text, block));
+                dots = dots_in(lookup.separator, window(text, block));
             }
             let end = block + dots.trailing_zeros() as usize;
             let word = match MASKS.get(end - start) {
@@ -205,6 +206,12 @@ impl Words {
         long.clear();
     }
 
+    /// Makes room for any one key of up to `len` bytes.
+    pub(super) fn reserve_for_key(&mut self, len: usize) {
+        self.grow_text(self.text.len().max(len + PADDING));
+        self.reserve(len + BLOCK);
+    }
+
     #[inline(always)]
     fn reserve(&mut self, words: usize) {
         if self.all.len() < words + REACH {
@@ -226,38 +233,34 @@ impl Words {
 
 /// Copies a key and a dot to a place with [`PADDING`] to spare. Returns a bit for each dot in the key's first block.
 #[inline(always)]
-fn copy(key: &[u8], to: &mut [u8]) -> u64 {
+fn copy(key: &[u8], separator: u8, to: &mut [u8]) -> u64 {
     // The dots are read from the key itself. Reading them from the copy would have to wait until it is written.
     let dots = match key.len() {
         ..16 => {
             let padded = padded_to_sixteen(key);
             to[..16].copy_from_slice(&padded);
-            positions_of(b'.', &padded).into()
+            positions_of(separator, &padded).into()
         }
         // Overlapping windows, where `memcpy` would branch on the length.
         len @ 16..BLOCK => [0, 16.min(len - 16), 32.min(len - 16), len - 16].into_iter().fold(0, |dots, from| {
             let piece = *window::<_, 16>(key, from);
             to[from..from + 16].copy_from_slice(&piece);
-            dots | u64::from(positions_of(b'.', &piece)) << from
+            dots | u64::from(positions_of(separator, &piece)) << from
         }),
         len => {
             to[..len].copy_from_slice(key);
-            dots_in(window(key, 0))
+            dots_in(separator, window(key, 0))
         }
     };
-    to[key.len()] = b'.';
+    to[key.len()] = separator;
     dots
 }
 
 #[inline(always)]
-fn padded_to_sixteen(key: &[u8]) -> [u8; 16] {
-    let eight = |from: usize| u128::from(u64::from_le_bytes(*window(key, from))) << (8 * from);
-    key.len().checked_sub(8).map_or_else(|| read_short(key).into(), |last| eight(0) | eight(last)).to_le_bytes()
-}
-
-#[inline(always)]
-fn dots_in(block: &[u8; BLOCK]) -> u64 {
-    [0, 16, 32, 48].into_iter().fold(0, |dots, from| dots | u64::from(positions_of(b'.', window(block, from))) << from)
+fn dots_in(separator: u8, block: &[u8; BLOCK]) -> u64 {
+    [0, 16, 32, 48]
+        .into_iter()
+        .fold(0, |dots, from| dots | u64::from(positions_of(separator, window(block, from))) << from)
 }
 
 #[cfg(test)]
@@ -272,10 +275,11 @@ mod tests {
             let key =
                 |period| Vec::from_iter((1..=len).map(|at| if at % period == 0 { b'.' } else { at as u8 | 0x40 }));
             let keys = [1, 2, 3, 7, 16, 17, 63, 64, 65, 300].map(key);
-            let mut word = |text| word_of(text, |text| dictionary.apply(Change::Add, text));
+            let mut word = |text| word_of(text, b'.', |text| dictionary.apply(Change::Add, text));
             let expected = keys.each_ref().map(|key| Vec::from_iter(key.split(|&byte| byte == b'.').map(&mut word)));
             let inputs = keys.each_ref().map(|key| Input { key, headers: &[] });
-            let lookup = Lookup { seed: &Seed::default(), dictionary: &dictionary, wanted: EVERY_PLACE };
+            let lookup =
+                Lookup { seed: &Seed::default(), dictionary: &dictionary, wanted: EVERY_PLACE, separator: b'.' };
             let found = |words: &Words, at: Sentence| words.all[at.first as usize..][..at.count.into()].to_vec();
             let together = words.split::<10>(&inputs, lookup).map(|sentence| found(&words, sentence));
             assert!(together == expected, "{len} bytes");

@@ -9,7 +9,7 @@
 
 use crate::buffer::Buffer;
 use crate::hash::{Seed, same};
-use crate::matching::Hit;
+use crate::matching::hit::Hit;
 use crate::matching::targets::{Change, Target};
 use crate::matching::word::Word;
 use crate::persistent::{Pair, Slot, Table};
@@ -94,7 +94,7 @@ pub(super) struct Probe {
 #[derive(Default)]
 pub(super) struct Frontier {
     pub(super) reached: Buffer<(Node, Cursor)>,
-    probes: Buffer<Probe>,
+    pub(super) probes: Buffer<Probe>,
 }
 
 #[derive(Clone)]

@@ -1,6 +1,6 @@
 //! One table of bindings, each with messages that it matches and messages that it does not.
 
-use leveret::ExchangeKind::{self, Direct, Fanout, Topic};
+use leveret::ExchangeKind::{self, Direct, Fanout, Mqtt, Nats, Topic};
 use leveret::{Binding, Headers, Router, Value};
 
 use super::model::{Change, Model, Publish};
@@ -43,6 +43,26 @@ const CASES: &[Row] = &[
     (Topic, "*.sixteen-letters!", &["@.sixteen-letters!"], &["@.sixteen-letters?", "@.sixteen-letters"]),
     (Topic, "@.*.@.#", &["@.@.@", "@.x.@.~"], &["@.@", "@.x.@x", "x@.x.@"]),
     (Topic, "~.#.a.*", &["~.a.x", "~.~.a.a"], &["~.a", "x.~.a.x"]),
+
+    (Mqtt, "#", &["a", "/", "a/b", "a/$b", "a b", "é", "@/@"], &["", "$SYS", "$SYS/a", "+", "a/#", "a+b", "a\0", "@/@\n"]),
+    (Mqtt, "+", &["a", "a.b", "*", "@"], &["", "/a", "a/", "$a", "+"]),
+    (Mqtt, "+/+", &["/", "/a", "a/", "a/b"], &["a", "a/b/c", "$a/b"]),
+    (Mqtt, "a/#", &["a", "a/", "a/b/c", "a/~"], &["ab", "/a", "A", "a/+"]),
+    (Mqtt, "a/+/#", &["a/", "a/b", "a/b/c"], &["a", "b/a"]),
+    (Mqtt, "a//b", &["a//b"], &["a/b", "a/x/b"]),
+    (Mqtt, "a.*", &["a.*"], &["a.b", "a/*"]),
+    (Mqtt, "$SYS/#", &["$SYS", "$SYS/a", "$SYS/$a"], &["SYS/a", "$sys/a", "$SYS/#"]),
+    (Mqtt, "$a/+/@", &["$a//@", "$a/@/@"], &["$a/@", "$a/x/@x"]),
+    (Mqtt, "+/$a", &["a/$a", "/$a"], &["$a/$a"]),
+    (Mqtt, "fifteen-letter./+", &["fifteen-letter./a"], &["fifteen-letter/a", "fifteen-letter../a"]),
+
+    (Nats, ">", &["a", "a.b", "$a", "*", "a.>", "é", "~"], &["", ".", "a.", ".a", "a..b", "a b", "~..~", "~.a\tb"]),
+    (Nats, "*", &["a", "a/b", "*", ">", "#", "@"], &["", "a.b"]),
+    (Nats, "a.>", &["a.b", "a.b.c", "a.~"], &["a", "a.", "ab.c"]),
+    (Nats, "a.*.>", &["a.b.c", "a.b.~"], &["a.b", "a..c"]),
+    (Nats, "a.#", &["a.#"], &["a", "a.b"]),
+    (Nats, "a*.b>", &["a*.b>"], &["a.b", "ax.bx"]),
+    (Nats, "@.*.@", &["@.x.@"], &["@.@", "@..@", "@.x.@x"]),
 
     (ExchangeKind::Headers, "", &["", "a=1"], &[]),
     (ExchangeKind::Headers, "x-match=any", &[], &["", "a=1"]),

@@ -7,11 +7,15 @@ use super::model::{Change, Model, Publish, words};
 
 pub const KINDS: [ExchangeKind; 4] =
     [ExchangeKind::Direct, ExchangeKind::Fanout, ExchangeKind::Topic, ExchangeKind::Headers];
+/// The kinds that RabbitMQ does not have.
+pub const SUBJECT_KINDS: [ExchangeKind; 2] = [ExchangeKind::Mqtt, ExchangeKind::Nats];
 pub const EXCHANGES: usize = 6;
 
 pub struct Generator {
     pub rng: SmallRng,
     pub queues: usize,
+    /// The kinds of the exchanges that it declares.
+    kinds: Vec<ExchangeKind>,
     words: Vec<String>,
     max_words: usize,
     wildcard_share: f64,
@@ -38,6 +42,7 @@ impl Generator {
             queues: *[3, 12, 150].choose(&mut rng).unwrap(),
             max_words: *[2, 4, 4, 9, 20, 70].choose(&mut rng).unwrap(),
             wildcard_share: *[0.0, 0.1, 0.4, 0.8].choose(&mut rng).unwrap(),
+            kinds: KINDS.to_vec(),
             words,
             header_names,
             rng,
@@ -48,6 +53,13 @@ impl Generator {
     pub fn widened(mut self) -> Self {
         self.words.extend((0..100).map(|index| format!("n{index}")));
         Self { max_words: 5, queues: 150, ..self }
+    }
+
+    /// Also declares MQTT and NATS exchanges, and writes keys in their syntaxes.
+    pub fn with_subjects(mut self) -> Self {
+        self.kinds.extend(SUBJECT_KINDS);
+        self.words.extend(["$s".to_owned(), "a b".to_owned()]);
+        self
     }
 
     fn chance(&mut self, probability: f64) -> bool {
@@ -109,8 +121,19 @@ impl Generator {
         names.into_iter().map(|name| (name, self.value())).collect()
     }
 
+    /// A pattern in the syntax of `kind`. Most of those for MQTT and NATS are ones that the protocol allows.
+    fn pattern(&mut self, kind: &ExchangeKind) -> String {
+        let mut words = self.dotted(self.max_words, self.wildcard_share);
+        if SUBJECT_KINDS.contains(kind) && self.chance(0.9) {
+            let is_forbidden = |word: &str| word.contains(['\0', ' ']) || word == "##";
+            words.retain(|word| !is_forbidden(word) && (*kind == ExchangeKind::Mqtt || !word.is_empty()));
+            words.iter_mut().rev().skip(1).filter(|word| *word == "#").for_each(|word| *word = "*".into());
+        }
+        clipped(translated(&words.join("."), &ExchangeKind::Topic, kind))
+    }
+
     pub fn binding(&mut self, source: &str, kind: &ExchangeKind) -> Binding {
-        let key = clipped(self.dotted(self.max_words, self.wildcard_share).join("."));
+        let key = self.pattern(kind);
         let binding = match self.chance(0.15) {
             true => Binding::exchange(source, self.exchange(), key),
             false => Binding::queue(source, self.queue(), key),
@@ -130,7 +153,7 @@ impl Generator {
     pub fn options(&mut self) -> ExchangeOptions {
         let (internal, auto_delete) = (self.chance(0.1), self.chance(0.25));
         let alternate = self.chance(0.3).then(|| self.exchange());
-        let mut options = ExchangeOptions::new(KINDS.choose(&mut self.rng).unwrap().clone());
+        let mut options = ExchangeOptions::new(self.kinds.choose(&mut self.rng).unwrap().clone());
         (options.internal, options.auto_delete, options.alternate) = (internal, auto_delete, alternate);
         options
     }
@@ -167,11 +190,14 @@ impl Generator {
     }
 
     /// Mostly a message aimed at one of the bindings.
-    pub fn publish(&mut self, bindings: &[Binding]) -> Publish {
+    pub fn publish(&mut self, model: &Model) -> Publish {
         let mut publish = Publish { exchange: self.exchange(), key: clipped(self.key()), headers: Headers::default() };
         let mut headers = if self.chance(0.5) { self.fields(14) } else { Vec::new() };
-        if let Some(binding) = bindings.choose(&mut self.rng).filter(|_| self.chance(0.8)) {
-            publish.key = if self.chance(0.2) { binding.key.to_string() } else { self.key_near(&binding.key) };
+        if let Some(binding) = model.bindings.choose(&mut self.rng).filter(|_| self.chance(0.8)) {
+            let kind = &model.exchanges[&*binding.source].kind;
+            let pattern = translated(&binding.key, kind, &ExchangeKind::Topic);
+            let key = if self.chance(0.2) { pattern } else { self.key_near(&pattern) };
+            publish.key = translated(&key, &ExchangeKind::Topic, kind);
             if self.chance(0.7) {
                 publish.exchange = binding.source.to_string();
             }
@@ -192,6 +218,17 @@ impl Generator {
         }
         Publish { headers: headers.into_iter().collect(), ..publish }
     }
+}
+
+/// A key or a pattern of one kind of exchange, with the separator and the wildcards of another.
+fn translated(text: &str, from: &ExchangeKind, to: &ExchangeKind) -> String {
+    let symbols = |kind: &ExchangeKind| match kind {
+        ExchangeKind::Mqtt => ['/', '+', '#'],
+        ExchangeKind::Nats => ['.', '*', '>'],
+        _ => ['.', '*', '#'],
+    };
+    let (from, to) = (symbols(from), symbols(to));
+    text.chars().map(|old| from.iter().position(|&symbol| symbol == old).map_or(old, |at| to[at])).collect()
 }
 
 fn clipped(mut key: String) -> String {

@@ -1,4 +1,4 @@
-//! RabbitMQ's rules written the slow, obvious way, sharing no logic with the library.
+//! RabbitMQ's rules, and those of MQTT and NATS, written the slow, obvious way, sharing no logic with the library.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -66,6 +66,9 @@ impl Model {
                 if !arrives || (source.kind == ExchangeKind::Headers && match_mode(&binding.arguments).is_none()) {
                     return false;
                 }
+                if !allows_pattern(&source.kind, &binding.key) {
+                    return false;
+                }
                 if !self.bindings.iter().any(|other| identical(other, &binding)) {
                     self.bindings.push(binding);
                 }
@@ -127,6 +130,8 @@ impl Model {
             let matches = |binding: &&Binding| match options.kind {
                 ExchangeKind::Direct => keys.contains(&&*binding.key),
                 ExchangeKind::Topic => key_words.iter().any(|key| topic_matches(&words(&binding.key), key)),
+                ExchangeKind::Mqtt => keys.iter().any(|key| mqtt_matches(&binding.key, key)),
+                ExchangeKind::Nats => keys.iter().any(|key| nats_matches(&binding.key, key)),
                 ExchangeKind::Headers => headers_match(&binding.arguments, &headers),
                 _ => true,
             };
@@ -167,6 +172,58 @@ pub fn topic_matches(pattern: &[&str], key: &[&str]) -> bool {
         };
     }
     taken.contains(&key.len())
+}
+
+fn is_mqtt_text(text: &str) -> bool {
+    !text.is_empty() && !text.contains(char::is_control)
+}
+
+fn is_nats_subject(text: &str) -> bool {
+    !text.split('.').any(str::is_empty) && !text.contains([' ', '\t', '\r', '\n'])
+}
+
+fn allows_pattern(kind: &ExchangeKind, pattern: &str) -> bool {
+    match kind {
+        ExchangeKind::Mqtt => {
+            let before_hash = pattern.strip_suffix("/#").unwrap_or(pattern);
+            let is_sound = |level: &str| level == "+" || !level.contains(['+', '#']);
+            let has_sound_levels = pattern == "#" || before_hash.split('/').all(is_sound);
+            is_mqtt_text(pattern) && has_sound_levels && !pattern.starts_with("$share/")
+        }
+        ExchangeKind::Nats => is_nats_subject(pattern) && !pattern.rsplit('.').skip(1).any(|token| token == ">"),
+        _ => true,
+    }
+}
+
+fn mqtt_matches(filter: &str, topic: &str) -> bool {
+    if !is_mqtt_text(topic) || topic.contains(['+', '#']) || (topic.starts_with('$') && filter.starts_with(['+', '#']))
+    {
+        return false;
+    }
+    let mut levels = topic.split('/');
+    for wanted in filter.split('/') {
+        if wanted == "#" {
+            return true;
+        } else if !levels.next().is_some_and(|level| wanted == "+" || wanted == level) {
+            return false;
+        }
+    }
+    levels.next().is_none()
+}
+
+fn nats_matches(pattern: &str, subject: &str) -> bool {
+    if !is_nats_subject(subject) {
+        return false;
+    }
+    let mut tokens = subject.split('.');
+    for wanted in pattern.split('.') {
+        match tokens.next() {
+            Some(_) if wanted == ">" => return true,
+            Some(token) if wanted == "*" || wanted == token => {}
+            _ => return false,
+        }
+    }
+    tokens.next().is_none()
 }
 
 fn match_mode(arguments: &Headers) -> Option<&str> {

@@ -4,7 +4,7 @@ use leveret::{Binding, ExchangeKind, Router};
 use rand::prelude::*;
 
 use super::Answer;
-use super::generate::{EXCHANGES, Generator};
+use super::generate::{EXCHANGES, Generator, SUBJECT_KINDS};
 use super::model::{Change, Model, Publish};
 use super::paths::{Paths, check_snapshot};
 
@@ -30,8 +30,13 @@ impl Twins {
         twins
     }
 
+    /// A topology that RabbitMQ could have.
     pub fn random(seed: u64, changes: usize) -> Self {
-        let mut twins = Self::new(seed, Generator::new(seed));
+        Self::generated(seed, Generator::new(seed), changes)
+    }
+
+    pub fn generated(seed: u64, generator: Generator, changes: usize) -> Self {
+        let mut twins = Self::new(seed, generator);
         for index in 0..EXCHANGES {
             let options = twins.generator.options();
             twins.commit(&[Change::DeclareExchange(format!("e{index}"), options)]);
@@ -59,7 +64,7 @@ impl Twins {
     }
 
     pub fn publishes(&mut self, count: usize) -> Vec<Publish> {
-        (0..count).map(|_| self.generator.publish(&self.model.bindings)).collect()
+        (0..count).map(|_| self.generator.publish(&self.model)).collect()
     }
 
     pub fn expect(&self, publishes: &[Publish]) -> Vec<(Publish, Answer)> {
@@ -92,6 +97,7 @@ impl Twins {
 pub fn grow_and_shrink(seed: u64, kind: &ExchangeKind, steps: &[usize]) {
     let is_large = steps.iter().sum::<usize>() > 1000;
     let generator = if is_large { Generator::new(seed).widened() } else { Generator::new(seed) };
+    let generator = if SUBJECT_KINDS.contains(kind) { generator.with_subjects() } else { generator };
     let mut twins = Twins::new(seed, generator);
     twins.commit(&[Change::DeclareExchange("e0".to_owned(), kind.clone().into())]);
     let check = |twins: &mut Twins| {

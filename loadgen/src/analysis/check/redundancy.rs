@@ -130,7 +130,7 @@ fn covers(wide: &Binding, narrow: &Binding, kind: &ExchangeKind) -> bool {
         ExchangeKind::Topic => pattern_covers(&wide.key, &narrow.key),
         ExchangeKind::Headers => conditions_cover(&wide.arguments, &narrow.arguments),
         ExchangeKind::Fanout | ExchangeKind::ConsistentHash => true,
-        ExchangeKind::ModulusHash | ExchangeKind::Plugin(_) => false,
+        ExchangeKind::ModulusHash | ExchangeKind::Plugin(_) | ExchangeKind::Mqtt | ExchangeKind::Nats => false,
     }
 }
 

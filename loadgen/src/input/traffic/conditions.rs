@@ -54,7 +54,7 @@ impl<'a> Demand<'a> {
                 }
                 Err(_) => vec![],
             },
-            ExchangeKind::Plugin(_) => vec![],
+            ExchangeKind::Plugin(_) | ExchangeKind::Mqtt | ExchangeKind::Nats => vec![],
         }
     }
 }
