@@ -8,6 +8,7 @@ use super::entry::{Entry, is_misspelling};
 use super::error::{Cause, Error, Quoted};
 use super::json::Borrowed;
 use crate::Value;
+use crate::settings::Version;
 
 pub(super) const LAVINMQ_VERSION: &str = "lavinmq_version";
 
@@ -26,6 +27,14 @@ const FAMILIAR_FIELDS: [&str; 12] = [
     "rabbitmq_version",
     LAVINMQ_VERSION,
 ];
+
+/// The version of RabbitMQ that a top-level field names, if it is a field that does.
+pub(super) fn stated_version(name: &str, value: &Value<'_>) -> Option<Version> {
+    match (name, value) {
+        ("rabbit_version" | "rabbitmq_version", Value::Str(release)) => Version::nearest(release),
+        _ => None,
+    }
+}
 
 /// Takes a file's entries as they are parsed.
 pub(super) trait Reader {

@@ -9,7 +9,7 @@ use super::Definitions;
 use super::exchange::DELAYED_TYPE;
 use super::loader::OPERATOR_POLICY;
 use super::policy::{self, Deadline, Rules};
-use crate::settings::{ApplyTo, Policy};
+use crate::settings::{ApplyTo, Policy, Version};
 use crate::topology::ALTERNATE;
 use crate::{Binding, Destination, Exchange, Headers, Queue, QueueType, Topology};
 
@@ -32,7 +32,12 @@ pub(super) fn write(definitions: &Definitions, writer: impl Write) -> io::Result
     let (operator, ordinary): (Vec<_>, _) = all_policies.iter().chain(&made_up).partition(|policy| policy.operator);
 
     let mut out = BufWriter::new(writer);
-    section(&mut out, "{", "vhosts", vhosts.iter().map(Vhost::entry))?;
+    out.write_all(b"{")?;
+    if let Some(version) = definitions.stated_version.or_else(|| definitions.vhosts.values().find_map(version_to_state))
+    {
+        write!(out, "\n  \"rabbit_version\": \"{version}\",")?;
+    }
+    section(&mut out, "", "vhosts", vhosts.iter().map(Vhost::entry))?;
     section(&mut out, ",", "parameters", operator.into_iter().map(ParameterEntry::of))?;
     section(&mut out, ",", "policies", ordinary.into_iter().map(PolicyEntry::of))?;
     section(&mut out, ",", "exchanges", vhosts.iter().flat_map(Vhost::exchanges))?;
@@ -40,6 +45,11 @@ pub(super) fn write(definitions: &Definitions, writer: impl Write) -> io::Result
     section(&mut out, ",", "bindings", vhosts.iter().flat_map(Vhost::bindings))?;
     out.write_all(b"\n}\n")?;
     out.flush()
+}
+
+/// The version that a file must name for these queues to read back with the same behaviour, if it must name one.
+pub(super) fn version_to_state(topology: &Topology) -> Option<Version> {
+    Some(topology.queues.first()?.options.version).filter(|version| *version != Version::NEWEST)
 }
 
 /// A vhost that came from a router has its policies only on its exchanges and queues.
@@ -52,11 +62,11 @@ fn with_policies_in_use(definitions: &Definitions) -> Vec<Policy> {
 
 fn section(
     out: &mut impl Write,
-    opening: &str,
+    separator: &str,
     name: &str,
     entries: impl Iterator<Item = impl Serialize>,
 ) -> io::Result<()> {
-    write!(out, "{opening}\n  \"{name}\": [")?;
+    write!(out, "{separator}\n  \"{name}\": [")?;
     let mut empty = true;
     for entry in entries {
         out.write_all(if empty { b"\n    " } else { b",\n    " })?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ahash::AHashSet;
 
-use super::document::{LAVINMQ_VERSION, Reader};
+use super::document::{LAVINMQ_VERSION, Reader, stated_version};
 use super::entry::{Entry, is_misspelling};
 use super::error::{Cause, Error, Quoted};
 use super::json::to_headers;
@@ -13,7 +13,7 @@ use super::policy::{self, Deadline, Rules};
 use super::vhost::{Draft, Origin};
 use super::warning::{Object, WarningRule, Warnings};
 use super::{DEFAULT_VHOST, Definitions, exchange, queue};
-use crate::settings::Policy;
+use crate::settings::{Policy, Version};
 use crate::{Binding, Destination, Exchange, Queue, QueueType, Value, limits};
 
 pub(super) const OPERATOR_POLICY: &str = "operator_policy";
@@ -38,12 +38,15 @@ pub(super) struct Loader {
     names: AHashSet<Arc<str>>,
     warnings: Warnings,
     is_from_lavinmq: bool,
+    stated_version: Option<Version>,
+    names_a_vhost: bool,
 }
 
 impl Reader for Loader {
     const SECTIONS: &[&str] = &["vhosts", "parameters", "policies", "exchanges", "queues", "bindings"];
 
     fn entry(&mut self, section: &'static str, index: u32, entry: &mut Entry<'_>) -> Result<(), Cause> {
+        self.names_a_vhost |= section == "vhosts" || entry.name("vhost").is_some();
         match section {
             "vhosts" => self.add_vhost(entry),
             "parameters" => self.add_parameter(entry),
@@ -61,17 +64,20 @@ impl Reader for Loader {
         Ok(())
     }
 
-    fn other_field(&mut self, name: &str, _: &Value<'_>) {
+    fn other_field(&mut self, name: &str, value: &Value<'_>) {
+        self.stated_version = stated_version(name, value).or(self.stated_version);
         self.is_from_lavinmq |= name == LAVINMQ_VERSION;
     }
 }
 
 impl Loader {
-    pub fn finish(mut self) -> Result<Definitions, Error> {
+    /// `version` overrides the one that the file states.
+    pub fn finish(mut self, version: Option<Version>) -> Result<Definitions, Error> {
         if self.drafts.is_empty() {
             draft(&mut self.drafts, DEFAULT_VHOST.into());
         }
-        let Self { drafts, mut policies, mut warnings, is_from_lavinmq, shovelled, .. } = self;
+        let Self { drafts, mut policies, mut warnings, is_from_lavinmq, shovelled, stated_version, .. } = self;
+        let (stated_version, is_nameless) = (version.or(stated_version), !self.names_a_vhost);
         if drafts.values().any(|draft| draft.listed) {
             for (name, _) in drafts.iter().filter(|(_, draft)| !draft.listed) {
                 let text = format_args!(r#"vhost {} is used but not listed under "vhosts"; it is added"#, Quoted(name));
@@ -85,6 +91,7 @@ impl Loader {
         let (mut vhosts, mut undeclared_queues) = (BTreeMap::new(), BTreeMap::new());
         for (name, mut draft) in drafts {
             draft.is_from_lavinmq = is_from_lavinmq;
+            draft.version = stated_version.unwrap_or(Version::NEWEST);
             let own_policies = grouped.get(&*name).map_or(&[][..], Vec::as_slice);
             let mut rules = Rules::compile(own_policies, deadline).map_err(Error::new)?;
             let (topology, undeclared) = draft.finish(&mut rules, &mut warnings).map_err(Error::new)?;
@@ -94,7 +101,16 @@ impl Loader {
             }
         }
         let warnings = warnings.into_vec();
-        Ok(Definitions { vhosts, default_queue_types, policies, warnings, undeclared_queues, shovelled })
+        Ok(Definitions {
+            vhosts,
+            default_queue_types,
+            policies,
+            warnings,
+            undeclared_queues,
+            shovelled,
+            is_nameless,
+            stated_version,
+        })
     }
 
     fn add_vhost(&mut self, entry: &mut Entry<'_>) -> Result<(), Cause> {

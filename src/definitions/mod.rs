@@ -40,7 +40,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use crate::settings::{ApplyTo, Policy};
+pub use crate::settings::{ApplyTo, Policy, Version};
 pub use error::Error;
 pub use text::{MAX_FILE_BYTES, read_text};
 pub use warning::{Object, Warning, WarningRule};
@@ -67,13 +67,24 @@ pub struct Definitions {
     pub undeclared_queues: BTreeMap<String, BTreeSet<Arc<str>>>,
     /// The queues that shovels fill and the exchanges that they read, each with its vhost. These need no binding.
     pub shovelled: Vec<(Arc<str>, Object)>,
+    /// The version of RabbitMQ that was asked for, or else the nearest to the file's `rabbit_version`. Change it with
+    /// [`set_version`](Self::set_version).
+    pub stated_version: Option<Version>,
+    /// Whether the file names no vhost, as the export of one vhost does not. Its topology is then filed under `/`.
+    pub is_nameless: bool,
 }
 
 impl Definitions {
-    /// Reads a file, in time and memory linear in its size.
+    /// Reads a file, in time and memory linear in its size. Its queues follow the rules of the version of RabbitMQ
+    /// that it names, or else of the newest.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::read_for(path, None)
+    }
+
+    /// Reads a file for a given version of RabbitMQ, whichever the file names. `None` leaves the choice to the file.
+    pub fn read_for(path: impl AsRef<Path>, version: Option<Version>) -> Result<Self, Error> {
         let path = path.as_ref();
-        Self::parse(text::read_file(path)).map_err(|error| error.in_file(path))
+        Self::parse(text::read_file(path), version).map_err(|error| error.in_file(path))
     }
 
     /// Reads the contents of a file.
@@ -84,16 +95,60 @@ impl Definitions {
     /// assert_eq!(error.to_string(), r#"line 1, column 31: exchanges[0]: exchange "logs": "type" is missing"#);
     /// ```
     pub fn from_slice(bytes: &[u8]) -> Result<Self, Error> {
-        Self::parse(read_text(bytes))
+        Self::from_slice_for(bytes, None)
     }
 
-    fn parse(text: io::Result<String>) -> Result<Self, Error> {
+    /// Reads the contents of a file as [`read_for`](Self::read_for) does.
+    ///
+    /// ```
+    /// # use leveret::definitions::{Definitions, Version};
+    /// let file = br#"{"queues": [{"name": "jobs", "arguments": {"x-queue-type": "quorum"}}]}"#;
+    /// let old = Definitions::from_slice_for(file, Some(Version::V3_13))?;
+    /// assert_eq!(old.vhosts["/"].queues[0].settings().delivery_limit, None);
+    /// # Ok::<(), leveret::definitions::Error>(())
+    /// ```
+    pub fn from_slice_for(bytes: &[u8], version: Option<Version>) -> Result<Self, Error> {
+        Self::parse(read_text(bytes), version)
+    }
+
+    fn parse(text: io::Result<String>, version: Option<Version>) -> Result<Self, Error> {
         let mut loader = loader::Loader::default();
         document::parse(&text?, document::Syntax::Lenient, &mut loader)?;
-        loader.finish()
+        loader.finish(version)
     }
 
-    /// Puts a queue that the file does not have under its vhost's policies and default type, as a broker does.
+    /// The version of RabbitMQ whose rules the queues follow: the stated one, or else the newest.
+    pub fn version(&self) -> Version {
+        self.stated_version.unwrap_or(Version::NEWEST)
+    }
+
+    /// Gives the export of one vhost the name of that vhost. Definitions that name their vhosts are left as they are.
+    pub fn name_vhost(&mut self, name: &str) {
+        fn rename<T>(by_vhost: &mut BTreeMap<String, T>, name: &str) {
+            if let Some(value) = by_vhost.remove(DEFAULT_VHOST) {
+                by_vhost.insert(name.to_owned(), value);
+            }
+        }
+        if !std::mem::take(&mut self.is_nameless) {
+            return;
+        }
+        rename(&mut self.vhosts, name);
+        rename(&mut self.undeclared_queues, name);
+        self.policies.iter_mut().for_each(|policy| name.clone_into(&mut policy.vhost));
+        let of_warnings = self.warnings.iter_mut().filter_map(|warning| warning.vhost.as_mut());
+        let of_shovels = self.shovelled.iter_mut().map(|(vhost, _)| vhost);
+        of_warnings.chain(of_shovels).for_each(|vhost| *vhost = name.into());
+    }
+
+    /// Makes every queue follow the rules of `version`. The warnings stay as they were when the file was read.
+    pub fn set_version(&mut self, version: Version) {
+        self.stated_version = Some(version);
+        for queue in self.vhosts.values_mut().flat_map(|topology| &mut topology.queues) {
+            queue.options.version = version;
+        }
+    }
+
+    /// Puts a queue that the file does not have under the version, and its vhost's policies and default type, as a broker does.
     ///
     /// ```
     /// # use leveret::{QueueOptions, Router, definitions::Definitions};
@@ -106,7 +161,7 @@ impl Definitions {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn apply_policies(&self, vhost: &str, queue: &str, options: QueueOptions) -> Result<QueueOptions, Error> {
-        let options = QueueOptions { default_type: self.default_queue_type(vhost), ..options };
+        let options = QueueOptions { default_type: self.default_queue_type(vhost), version: self.version(), ..options };
         let policies = Vec::from_iter(self.policies.iter().filter(|policy| policy.vhost == vhost));
         let matching = policy::Rules::compile(&policies, policy::Deadline::start())
             .and_then(|mut rules| rules.matching(options.type_in_force().into(), queue));
@@ -144,6 +199,12 @@ impl Definitions {
 impl From<Topology> for Definitions {
     fn from(topology: Topology) -> Self {
         let policies = policy::in_use(&topology, DEFAULT_VHOST);
-        Self { vhosts: BTreeMap::from([(DEFAULT_VHOST.to_owned(), topology)]), policies, ..Self::default() }
+        let stated_version = export::version_to_state(&topology);
+        Self {
+            vhosts: BTreeMap::from([(DEFAULT_VHOST.to_owned(), topology)]),
+            policies,
+            stated_version,
+            ..Self::default()
+        }
     }
 }

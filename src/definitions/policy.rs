@@ -12,7 +12,7 @@ use super::json::{kind_of, to_headers};
 use super::pattern;
 use super::queue::repair_settings;
 use super::warning::Warn;
-use crate::settings::{ApplyTo, Policies, Policy, Standing, keys::KEYS};
+use crate::settings::{ApplyTo, Policies, Policy, Standing, Target, keys::KEYS};
 use crate::topology::ALTERNATE;
 use crate::{Exchange, Queue, Topology, limits};
 
@@ -144,13 +144,13 @@ pub(super) fn alternate(policies: &Policies) -> Option<&str> {
 }
 
 /// Describes a tie in which it matters which policy RabbitMQ picks.
-pub(super) fn tie(policies: &Policies, object: ApplyTo, name: &str) -> Option<String> {
-    let winners = policies.winners(object);
+pub(super) fn tie(policies: &Policies, target: Target, name: &str) -> Option<String> {
+    let winners = policies.winners(target);
     let differ = |a: &Policy, b: &Policy| {
         let differs = |setting| a.definition.get(setting) != b.definition.get(setting);
-        if object == ApplyTo::Exchanges { differs(ALTERNATE) } else { KEYS.iter().any(|key| differs(key.name())) }
+        if target.kind == ApplyTo::Exchanges { differs(ALTERNATE) } else { KEYS.iter().any(|key| differs(key.name())) }
     };
-    policies.standings(object).filter(|(_, standing)| *standing == Standing::Ties).find_map(|(rival, _)| {
+    policies.standings(target).filter(|(_, standing)| *standing == Standing::Ties).find_map(|(rival, _)| {
         let winner = winners[usize::from(rival.operator)].filter(|winner| differ(winner, rival))?;
         let [first, second, name] = [&winner.name, &rival.name, name].map(Quoted);
         Some(format!(

@@ -12,7 +12,7 @@ use super::warning::{Object, WarningRule, Warnings};
 use super::{exchange, queue};
 use crate::matching::HeaderTests;
 use crate::matching::consistent_hash::parse_weight;
-use crate::settings::ApplyTo;
+use crate::settings::{ApplyTo, Target, Version};
 use crate::topology::{ALTERNATE, OPTIONAL_EXCHANGES, RESERVED_PREFIX};
 use crate::{
     Binding, Destination, Exchange, ExchangeKind, ExchangeOptions, Queue, QueueOptions, QueueType, Router, Topology,
@@ -40,6 +40,7 @@ pub(super) struct Draft {
     /// The type of queues that name none.
     pub queue_type: QueueType,
     pub is_from_lavinmq: bool,
+    pub version: Version,
     topology: Topology,
     /// Positions in `topology`.
     exchanges: AHashMap<Arc<str>, usize>,
@@ -135,7 +136,7 @@ impl Draft {
                 .map_err(|error| format!("{object} in vhost {}: {error}", Quoted(vhost)))?;
             options.policies = rules.matching(ApplyTo::Exchanges, name)?;
             *policy_alternate = policy::alternate(&options.policies).map(str::to_owned);
-            if let Some(tie) = policy::tie(&options.policies, ApplyTo::Exchanges, name) {
+            if let Some(tie) = policy::tie(&options.policies, ApplyTo::Exchanges.into(), name) {
                 warnings.add(WarningRule::PolicyTie, Some(vhost), Some(object), format_args!("{tie}"));
             }
         }
@@ -149,9 +150,10 @@ impl Draft {
             queue::settle_type(options, self.queue_type);
             limits::check_headers(&options.arguments)
                 .map_err(|error| format!("{object} in vhost {}: {error}", Quoted(&self.name)))?;
-            let kind = options.type_in_force().into();
-            options.policies = rules.matching(kind, name)?;
-            if let Some(tie) = policy::tie(&options.policies, kind, name) {
+            options.version = self.version;
+            let target = Target::from(&*options);
+            options.policies = rules.matching(target.kind, name)?;
+            if let Some(tie) = policy::tie(&options.policies, target, name) {
                 warnings.add(WarningRule::PolicyTie, Some(&self.name), Some(object), format_args!("{tie}"));
             }
         }

@@ -45,6 +45,7 @@ impl Queue {
             queue_type: Some(settings.queue_type),
             auto_delete: own.auto_delete,
             durable: own.durable,
+            version: own.version,
             arguments: arguments.into_iter().collect(),
             ..QueueOptions::default()
         }
@@ -97,7 +98,7 @@ impl QueueOptions {
 
     /// Refuses a value that a setting does not take, whether it is the queue's own or a policy's.
     pub(crate) fn check_values(&self, queue: &str) -> Result<(), TopologyError> {
-        let policies = self.policies.winners(self.type_in_force().into());
+        let policies = self.policies.winners(self);
         for key in KEYS.iter().filter(|key| key.is_acted_on()) {
             let field = key.field.and_then(|field| field(self));
             let own = [field.as_ref(), self.arguments.get(key.argument)].map(|value| (key.argument, value));
@@ -132,7 +133,8 @@ impl QueueOptions {
         };
         let settings = KEYS.iter().map(|key| (property(key), is_same(key)));
         // A queue's settings are fixed when it is made, so a policy that comes later cannot take effect.
-        let keeps_policy = new.policies.is_empty() || Sources::of(self).settings() == Sources::of(new).settings();
+        let keeps_policy = new.policies.is_empty()
+            || Sources::of(self).settings() == Sources::of(&Self { version: self.version, ..new.clone() }).settings();
         let mut properties = fields.into_iter().chain(settings).chain([("policy", keeps_policy)]);
         properties.find(|(_, is_same)| !is_same).map(|(property, _)| property)
     }

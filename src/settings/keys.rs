@@ -30,6 +30,8 @@ pub(crate) enum Shape {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Precedence {
     Smallest,
+    /// The smallest, except that on a stream a policy beats the argument.
+    SmallestUnlessStream,
     Argument,
     /// The argument on a classic queue, and the policy on the others.
     ByType,
@@ -89,7 +91,7 @@ pub(crate) const QUEUE_TYPE: Key = Key::new("x-queue-type", Shape::QueueType, Pr
     .field(|options| Some(options.queue_type?.as_str().into()));
 pub(crate) const MAX_LENGTH: Key =
     Key::new("x-max-length", Shape::Count, Precedence::Smallest).field(|options| options.capacity.map(count));
-pub(crate) const MAX_BYTES: Key = Key::new("x-max-length-bytes", Shape::Count, Precedence::Smallest)
+pub(crate) const MAX_BYTES: Key = Key::new("x-max-length-bytes", Shape::Count, Precedence::SmallestUnlessStream)
     .field(|options| options.extras.as_ref()?.max_bytes.map(count));
 pub(crate) const OVERFLOW: Key = Key::new("x-overflow", Shape::Overflow, Precedence::ByType)
     .field(|options| (options.overflow != Overflow::Block).then(|| options.overflow.as_str().into()));
@@ -101,6 +103,7 @@ pub(crate) const DEAD_LETTER_EXCHANGE: Key = Key::new("x-dead-letter-exchange", 
     .field(|options| options.extras.as_ref()?.dead_letter_exchange.as_deref().map(Value::from));
 pub(crate) const DEAD_LETTER_KEY: Key = Key::new("x-dead-letter-routing-key", Shape::Text, Precedence::Argument)
     .field(|options| options.extras.as_ref()?.dead_letter_key.as_deref().map(Value::from));
+pub(crate) const DEAD_LETTER_STRATEGY: Key = Key::new("x-dead-letter-strategy", Shape::Text, Precedence::Argument);
 pub(crate) const MAX_PRIORITY: Key = Key::new("x-max-priority", Shape::Count, Precedence::ArgumentOnly)
     .field(|options| options.extras.as_ref()?.max_priority.map(count));
 
@@ -113,7 +116,7 @@ pub(crate) static KEYS: [Key; 14] = [
     DELIVERY_LIMIT,
     DEAD_LETTER_EXCHANGE,
     DEAD_LETTER_KEY,
-    Key::new("x-dead-letter-strategy", Shape::Text, Precedence::Argument),
+    DEAD_LETTER_STRATEGY,
     Key::new("x-expires", Shape::Count, Precedence::Smallest),
     Key::new("x-max-age", Shape::Text, Precedence::ByType),
     Key::new("x-consumer-timeout", Shape::Count, Precedence::Smallest),

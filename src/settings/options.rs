@@ -1,6 +1,6 @@
 //! What a queue is declared with.
 
-use super::{Policies, Policy};
+use super::{Policies, Policy, Version};
 use crate::Headers;
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -47,7 +47,7 @@ pub enum QueueType {
     /// The plain queue.
     #[default]
     Classic,
-    /// The replicated queue. Its delivery limit is 20 unless something sets another.
+    /// The replicated queue. Since RabbitMQ 4.0, its delivery limit is 20 unless something sets another.
     Quorum,
     /// The log, which never dead-letters. An engine consumes it like any other queue.
     Stream,
@@ -113,6 +113,8 @@ pub struct QueueOptions {
     pub arguments: Headers,
     /// The type that its vhost gives to queues that state none.
     pub(crate) default_type: QueueType,
+    /// The version of RabbitMQ whose rules it follows.
+    pub(crate) version: Version,
     pub(crate) policies: Policies,
     pub(crate) extras: Option<Arc<Extras>>,
 }
@@ -222,6 +224,7 @@ impl Default for QueueOptions {
             durable: true,
             arguments: Headers::new(),
             default_type: QueueType::Classic,
+            version: Version::default(),
             policies: Policies::default(),
             extras: None,
         }

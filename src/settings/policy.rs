@@ -1,6 +1,6 @@
 //! Policies, and which of those that match an exchange or a queue counts.
 
-use super::QueueType;
+use super::{Feature, QueueOptions, QueueType, Version};
 use crate::Headers;
 use std::{cmp::Reverse, sync::Arc};
 
@@ -57,9 +57,34 @@ impl ApplyTo {
     pub(crate) fn covers(self, object: Self) -> bool {
         self == object || self == Self::All || (self == Self::Queues && object != Self::Exchanges)
     }
+}
 
-    /// The settings that keep a whole policy from applying to this kind of object, as of RabbitMQ 4.2.
+/// What decides whether a policy can apply to an exchange or a queue, apart from the name.
+#[derive(Clone, Copy)]
+pub(crate) struct Target {
+    pub(crate) kind: ApplyTo,
+    version: Version,
+}
+
+/// For an exchange, which takes every policy on every version.
+impl From<ApplyTo> for Target {
+    fn from(kind: ApplyTo) -> Self {
+        Self { kind, version: Version::default() }
+    }
+}
+
+impl From<&QueueOptions> for Target {
+    fn from(options: &QueueOptions) -> Self {
+        Self { kind: options.type_in_force().into(), version: options.version }
+    }
+}
+
+impl Target {
+    /// Whether this setting keeps a whole policy from applying.
     fn lacks(self, setting: &str) -> bool {
+        if setting == "queue-leader-locator" {
+            return self.kind == ApplyTo::ClassicQueues && !self.version.has(Feature::ClassicLeaderLocator);
+        }
         let of_streams = matches!(setting, "max-age" | "stream-max-segment-size-bytes" | "initial-cluster-size");
         let of_quorum_queues = matches!(
             setting,
@@ -84,11 +109,11 @@ impl ApplyTo {
             setting,
             "expires" | "message-ttl" | "dead-letter-exchange" | "dead-letter-routing-key" | "max-length" | "overflow"
         );
-        match self {
-            Self::ClassicQueues => of_streams || of_quorum_queues,
-            Self::QuorumQueues => of_streams || of_classic_queues,
-            Self::Streams => of_classic_queues || of_quorum_queues || of_both,
-            Self::All | Self::Exchanges | Self::Queues => false,
+        match self.kind {
+            ApplyTo::ClassicQueues => of_streams || of_quorum_queues,
+            ApplyTo::QuorumQueues => of_streams || of_classic_queues,
+            ApplyTo::Streams => of_classic_queues || of_quorum_queues || of_both,
+            ApplyTo::All | ApplyTo::Exchanges | ApplyTo::Queues => false,
         }
     }
 }
@@ -125,12 +150,14 @@ impl Policies {
         self.0.is_none()
     }
 
-    pub(crate) fn standings(&self, object: ApplyTo) -> impl Iterator<Item = (&Policy, Standing<'_>)> {
-        let covering = self.0.as_deref().into_iter().flatten().filter(move |policy| policy.apply_to.covers(object));
-        // That of the ordinary winner, and that of the operator's.
+    pub(crate) fn standings(&self, target: impl Into<Target>) -> impl Iterator<Item = (&Policy, Standing<'_>)> {
+        let target = target.into();
+        let covering =
+            self.0.as_deref().into_iter().flatten().filter(move |policy| policy.apply_to.covers(target.kind));
+        // The priority of the winning policy, and the priority of the winning operator policy.
         let mut winning_priorities = [None; 2];
         covering.map(move |policy| {
-            let lacking = policy.definition.iter().find(|(setting, _)| object.lacks(setting));
+            let lacking = policy.definition.iter().find(|(setting, _)| target.lacks(setting));
             let winning = &mut winning_priorities[usize::from(policy.operator)];
             let standing = match (lacking, *winning) {
                 (Some((setting, _)), _) => Standing::Unsupported(setting),
@@ -146,9 +173,9 @@ impl Policies {
     }
 
     /// The policy in force, and the operator policy.
-    pub(crate) fn winners(&self, object: ApplyTo) -> [Option<&Policy>; 2] {
+    pub(crate) fn winners(&self, target: impl Into<Target>) -> [Option<&Policy>; 2] {
         let mut winners = [None; 2];
-        for (policy, _) in self.standings(object).filter(|(_, standing)| *standing == Standing::Wins) {
+        for (policy, _) in self.standings(target).filter(|(_, standing)| *standing == Standing::Wins) {
             winners[usize::from(policy.operator)] = Some(policy);
         }
         winners

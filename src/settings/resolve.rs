@@ -1,11 +1,14 @@
 //! Works out the value of each setting, and where it came from.
 
 use super::keys::{self, KEYS, Key, Precedence};
-use super::{Overflow, Policy, QueueOptions, QueueType, Standing};
+use super::{Feature, Overflow, Policy, QueueOptions, QueueType, Standing};
 use crate::{Queue, Value};
 use std::{sync::Arc, time::Duration};
 
+/// RabbitMQ's default since 4.0.
 const QUORUM_DELIVERY_LIMIT: i64 = 20;
+/// A quorum queue's priorities since RabbitMQ 4.3. The default is the one that AMQP 1.0 prescribes.
+const STRICT_QUORUM_PRIORITIES: Priorities = Priorities::Strict { max: 31, default: 4 };
 
 /// The settings that an engine acts on, as they stand after options, arguments and policies.
 ///
@@ -47,6 +50,12 @@ pub struct QueueSettings {
     pub requeues_to_back: bool,
     /// Whether it takes dead letters while it is full, although it refuses what is published.
     pub takes_dead_letters_when_full: bool,
+    /// Whether it has a delivery limit that `basic.nack` counts towards. `basic.reject` and the loss of a consumer
+    /// always count.
+    pub counts_nacks: bool,
+    /// Whether it keeps each dead letter until a queue has accepted it. The strategy `at-least-once` has that effect
+    /// only on a quorum queue with a dead-letter exchange and the overflow `reject-publish`.
+    pub dead_letters_at_least_once: bool,
 }
 
 /// How a queue orders messages by their priority.
@@ -123,7 +132,7 @@ impl Queue {
 
     /// The policies and operator policies that match it, highest priority first, and how each fares.
     pub fn policies(&self) -> impl Iterator<Item = (&Policy, Standing<'_>)> {
-        self.options.policies.standings(self.options.type_in_force().into())
+        self.options.policies.standings(&self.options)
     }
 
     /// The arguments and policy keys that an engine does not act on, such as `x-expires`. Those that only say
@@ -185,7 +194,7 @@ pub(super) struct Sources<'a> {
 impl<'a> Sources<'a> {
     pub(super) fn of(options: &'a QueueOptions) -> Self {
         let queue_type = options.type_in_force();
-        Self { options, queue_type, policies: options.policies.winners(queue_type.into()) }
+        Self { options, queue_type, policies: options.policies.winners(options) }
     }
 
     pub(super) fn without_policies(self) -> Self {
@@ -201,23 +210,35 @@ impl<'a> Sources<'a> {
         // A queue that RabbitMQ would never find full must lose nothing at an engine's default capacity either.
         let overflow = self.overflow().filter(|it| it.origin == Origin::Options || self.limits().next().is_some());
         let overflow = overflow.and_then(|setting| Overflow::parse(setting.value.as_str()?));
+        let (is_quorum, version) = (self.queue_type == QueueType::Quorum, self.options.version);
+        let delivery_limit = count(&keys::DELIVERY_LIMIT).map(|limit| limit.try_into().unwrap_or(u32::MAX));
         QueueSettings {
             queue_type: self.queue_type,
             capacity: count(&keys::MAX_LENGTH).map(|length| length.try_into().unwrap_or(usize::MAX)),
             max_bytes: count(&keys::MAX_BYTES),
             overflow: overflow.unwrap_or(Overflow::Block),
             message_ttl: count(&keys::MESSAGE_TTL).map(Duration::from_millis),
-            delivery_limit: count(&keys::DELIVERY_LIMIT).map(|limit| limit.try_into().unwrap_or(u32::MAX)),
+            delivery_limit,
             dead_letter_exchange: text(&keys::DEAD_LETTER_EXCHANGE),
             dead_letter_key: text(&keys::DEAD_LETTER_KEY),
             priorities: match (self.queue_type, count(&keys::MAX_PRIORITY)) {
                 (QueueType::Classic, Some(max @ 1..)) => Priorities::Strict { max: max.min(255) as u8, default: 0 },
-                (QueueType::Quorum, _) => Priorities::HighAndNormal,
+                (QueueType::Quorum, _) if version.has(Feature::StrictQuorumPriorities) => STRICT_QUORUM_PRIORITIES,
+                (QueueType::Quorum, _) if version.has(Feature::QuorumPriorities) => Priorities::HighAndNormal,
                 _ => Priorities::Ignored,
             },
-            requeues_to_back: self.queue_type == QueueType::Quorum && count(&keys::DELIVERY_LIMIT).is_none(),
-            takes_dead_letters_when_full: self.queue_type == QueueType::Quorum,
+            requeues_to_back: is_quorum && delivery_limit.is_none() && version.has(Feature::RequeueToBack),
+            takes_dead_letters_when_full: is_quorum,
+            counts_nacks: delivery_limit.is_some() && (!is_quorum || version.has(Feature::CountedNacks)),
+            dead_letters_at_least_once: is_quorum && self.asks_for_at_least_once(),
         }
+    }
+
+    fn asks_for_at_least_once(&self) -> bool {
+        let is = |key, text| self.given(key).is_some_and(|setting| setting.value.as_str() == Some(text));
+        is(&keys::DEAD_LETTER_STRATEGY, "at-least-once")
+            && is(&keys::OVERFLOW, Overflow::RejectPublish.as_str())
+            && self.given(&keys::DEAD_LETTER_EXCHANGE).is_some()
     }
 
     /// A stream's limit in bytes says how much history it keeps, not when it is full.
@@ -232,10 +253,20 @@ impl<'a> Sources<'a> {
         match key.name() {
             "queue-type" => setting(self.queue_type.as_str().into(), given.map_or(Origin::Default, |it| it.origin)),
             "overflow" => self.overflow(),
-            "delivery-limit" if given.is_none() && self.queue_type == QueueType::Quorum => {
-                setting(QUORUM_DELIVERY_LIMIT.into(), Origin::Default)
-            }
+            "delivery-limit" if self.queue_type == QueueType::Quorum => self.quorum_delivery_limit(given),
             "dead-letter-routing-key" => given.filter(|_| self.given(&keys::DEAD_LETTER_EXCHANGE).is_some()),
+            _ => given,
+        }
+    }
+
+    fn quorum_delivery_limit(&self, given: Option<Setting<'a>>) -> Option<Setting<'a>> {
+        let limit = |returns: i64, origin| Setting { name: keys::DELIVERY_LIMIT.name(), value: returns.into(), origin };
+        if self.options.version.has(Feature::DefaultDeliveryLimit) {
+            return given.or(Some(limit(QUORUM_DELIVERY_LIMIT, Origin::Default)));
+        }
+        // Before a negative limit meant none, it was a number like any other, which the first return exceeds.
+        match self.options.declared(&keys::DELIVERY_LIMIT) {
+            Some(Setting { value: Value::Int(..0), origin, .. }) => Some(limit(0, origin)),
             _ => given,
         }
     }
@@ -261,12 +292,15 @@ impl<'a> Sources<'a> {
             let value = borrowed(policy?.definition.get(key.name()), key)?;
             Some(Setting { name: key.name(), value, origin: Origin::Policy(policy?) })
         });
+        // As an unsigned number, "no limit" is above every limit.
+        let size = |setting: &Setting| if let Value::Int(number) = setting.value { number as u64 } else { u64::MAX };
         match key.precedence {
-            // As an unsigned number, "no limit" is above every limit.
-            Precedence::Smallest => [own, policy, operator].into_iter().flatten().min_by_key(|it| match it.value {
-                Value::Int(number) => number as u64,
-                _ => u64::MAX,
-            }),
+            Precedence::SmallestUnlessStream if self.queue_type == QueueType::Stream => {
+                [policy, operator].into_iter().flatten().min_by_key(size).or(own)
+            }
+            Precedence::Smallest | Precedence::SmallestUnlessStream => {
+                [own, policy, operator].into_iter().flatten().min_by_key(size)
+            }
             Precedence::ByType if self.queue_type != QueueType::Classic => operator.or(policy).or(own),
             Precedence::ByType | Precedence::Argument => own.or(operator).or(policy),
             Precedence::ArgumentOnly => own,

@@ -73,13 +73,13 @@ fn versions_differ_on_declarations() {
 #[test]
 fn the_version_is_the_files_own_or_the_newest() {
     for (release, expected) in
-        [("3.8.9", Version::V3_13), ("4.0.5", Version::V4_2), ("5.0.0", Version::V4_3), ("?", Version::V4_3)]
+        [("3.8.9", Version::V3_13), ("4.0.5", Version::V4_0), ("5.0.0", Version::V4_3), ("?", Version::V4_3)]
     {
         assert_eq!(judge(json!({"rabbit_version": release}).to_string(), None).unwrap().version, expected);
     }
     assert_eq!(
-        ["3.13", "4.2.5", "4.1", "4"].map(|it| it.parse().ok()),
-        [Some(Version::V3_13), Some(Version::V4_2), None, None]
+        ["3.13", "4.2.5", "4.1", "4.4", "4"].map(|it| it.parse().ok()),
+        [Some(Version::V3_13), Some(Version::V4_2), Some(Version::V4_1), None, None]
     );
     let lavinmq = data("mistakes/load/lavinmq-mqtt.json");
     assert_eq!((judge(&lavinmq, None).unwrap().refusals.len(), refusals(&lavinmq, Version::V4_2).len()), (0, 2));

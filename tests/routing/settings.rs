@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use leveret::definitions::{Definitions, Object, WarningRule};
-use leveret::policy::{Origin, Standing};
+use leveret::definitions::{Definitions, Object, Version, WarningRule};
+use leveret::policy::{Origin, Priorities, Standing};
 use leveret::{Headers, Overflow, Queue, QueueOptions, QueueType, Router, TopologyError, Value};
 use serde_json_lenient::{Value as Json, json};
 
-use crate::load;
+use crate::{data, load};
 
 /// A file with the queue `q`, and a policy and an operator policy for it.
 fn file(arguments: Json, policy: Json, operator: Json) -> Definitions {
@@ -40,6 +40,8 @@ fn each_setting_has_its_precedence_and_its_origin() {
         ("quorum", "delivery-limit", none(), none(), none(), json!(20), "default"),
         ("quorum", "delivery-limit", json!(-1), none(), none(), json!(-1), "argument"),
         ("quorum", "delivery-limit", json!(-1), json!(50), none(), json!(50), "policy"),
+        ("stream", "max-length-bytes", json!(5), json!(7), json!(9), json!(7), "policy"),
+        ("stream", "max-length-bytes", json!(5), json!(7), json!(6), json!(6), "operator"),
         ("stream", "max-age", json!("1D"), json!("7D"), none(), json!("7D"), "policy"),
         ("classic", "overflow", json!("drop-head"), none(), json!("reject-publish"), json!("drop-head"), "argument"),
         (
@@ -212,7 +214,10 @@ fn a_built_in_exchange_keeps_its_policy_through_a_router() {
     assert_eq!(topic.alternate_setting().unwrap().origin, Origin::Policy(&definitions.policies[0]));
 
     let exported = Definitions::from(router.topology()).to_json();
-    assert_eq!(Definitions::from_slice(exported.as_bytes()).unwrap(), definitions);
+    assert_eq!(
+        Definitions::from_slice(exported.as_bytes()).unwrap(),
+        Definitions { is_nameless: false, ..definitions }
+    );
 }
 
 #[test]
@@ -245,4 +250,70 @@ fn a_vhost_without_queues_keeps_its_default_type() {
     assert_eq!(Definitions::from_slice(definitions.to_json().as_bytes()).unwrap(), definitions);
     let options = definitions.apply_policies("/", "q", QueueOptions::default()).unwrap();
     assert_eq!(Queue { name: "q".into(), options }.settings().queue_type, QueueType::Quorum);
+}
+
+fn quorum_queue(version: Version, arguments: Json) -> Queue {
+    let mut file = json!({"queues": [{"name": "q", "arguments": arguments}]});
+    file["queues"][0]["arguments"]["x-queue-type"] = "quorum".into();
+    queue(&Definitions::from_slice_for(file.to_string().as_bytes(), Some(version)).unwrap()).clone()
+}
+
+#[test]
+fn a_quorum_queue_follows_its_version() {
+    let strict = Priorities::Strict { max: 31, default: 4 };
+    for (version, limit, priorities, counts_nacks, negative_limit, requeues_to_back) in [
+        (Version::V3_13, None, Priorities::Ignored, true, Some(0), true),
+        (Version::V4_0, Some(20), Priorities::HighAndNormal, true, None, true),
+        (Version::V4_1, Some(20), Priorities::HighAndNormal, true, None, true),
+        (Version::V4_2, Some(20), Priorities::HighAndNormal, true, None, true),
+        (Version::V4_3, Some(20), strict, false, None, false),
+    ] {
+        let [plain, limited, negative] = [json!({}), json!({"x-delivery-limit": 3}), json!({"x-delivery-limit": -1})]
+            .map(|arguments| quorum_queue(version, arguments).settings());
+        assert_eq!((plain.delivery_limit, plain.priorities), (limit, priorities), "{version}");
+        assert_eq!((limited.counts_nacks, limited.requeues_to_back), (counts_nacks, false), "{version}");
+        assert_eq!(negative.delivery_limit, negative_limit, "{version}");
+        let unlimited = if limit.is_none() { plain } else { negative };
+        assert_eq!(unlimited.requeues_to_back, requeues_to_back, "{version}");
+    }
+}
+
+#[test]
+fn the_version_is_the_given_one_or_the_files_own_and_survives_a_router_and_an_export() {
+    let file = data("mistakes/versions/313-quorum-no-limit.json");
+    for (given, limit) in [(None, None), (Some(Version::V4_1), Some(20))] {
+        let definitions = Definitions::from_slice_for(file.as_bytes(), given).unwrap();
+        let exported = Definitions::from(load(&definitions.vhosts["/"]).topology()).to_json();
+        let again = Definitions::from_slice(exported.as_bytes()).unwrap();
+        assert_eq!(again.version(), given.unwrap_or(Version::V3_13));
+        assert_eq!(queue(&again).settings().delivery_limit, limit);
+        let restated = Queue { name: "q".into(), options: queue(&again).effective_options() };
+        assert_eq!(restated.settings(), queue(&definitions).settings());
+    }
+    let declared = Queue { name: "q".into(), options: QueueOptions::default().queue_type(QueueType::Quorum) };
+    assert_eq!(declared.settings(), quorum_queue(Version::V4_2, json!({})).settings());
+}
+
+#[test]
+fn a_leader_locator_keeps_a_policy_from_a_classic_queue_on_3_13() {
+    let file = data("mistakes/versions/313-leader-locator.json");
+    let old = Definitions::from_slice(file.as_bytes()).unwrap();
+    assert_eq!(queue(&old).policies().next().unwrap().1, Standing::Unsupported("queue-leader-locator"));
+    assert_eq!(queue(&old).settings().message_ttl, None);
+    let new = Definitions::from_slice_for(file.as_bytes(), Some(Version::V4_0)).unwrap();
+    assert_eq!(queue(&new).settings().message_ttl, Some(Duration::from_secs(1)));
+}
+
+#[test]
+fn at_least_once_needs_an_exchange_and_reject_publish() {
+    let whole = json!({
+        "x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish", "x-dead-letter-exchange": "",
+    });
+    let holds = |arguments| quorum_queue(Version::V4_2, arguments).settings().dead_letters_at_least_once;
+    assert!(holds(whole.clone()));
+    for argument in whole.as_object().unwrap().keys() {
+        let mut partial = whole.clone();
+        partial.as_object_mut().unwrap().remove(argument);
+        assert!(!holds(partial), "without {argument}");
+    }
 }

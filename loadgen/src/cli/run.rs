@@ -9,6 +9,7 @@ use super::load_flags::LoadArgs;
 use super::output::OutputArgs;
 use super::report;
 use crate::input::SourceArgs;
+use crate::input::traffic::Purpose;
 use crate::load_test::plan::{Plan, Settings};
 use crate::load_test::results::{Summary, latency};
 use crate::support::output_file::OutputFile;
@@ -45,6 +46,9 @@ pub fn execute(args: Args) -> Result<ExitCode> {
     let [hgrm, html] = OutputFile::check_all([&args.hgrm, &args.output.html], args.source.files())?;
     let source = args.source.load()?;
     let backend = args.load.backend()?;
+    if backend.purpose() == Purpose::Engine {
+        source.warn_of_ignored_settings();
+    }
     let settings = args.load.settings(source.scenario.as_ref(), &backend, &Settings::default())?;
     let traffic = source.traffic(settings.purpose)?;
     let plan = Plan::new(&source, &traffic, &settings)?;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use leveret::Topology;
-use leveret::definitions::{Definitions, MAX_FILE_BYTES, WarningRule};
+use leveret::definitions::{Definitions, MAX_FILE_BYTES, Version, Warning, WarningRule};
 
 use super::messages;
 use super::presets::{self, Messages, Preset};
@@ -37,9 +37,16 @@ pub struct SourceArgs {
     /// Seeds made-up traffic and presets [default: 1]
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
+
+    #[arg(long, value_name = "VERSION", help = Self::RABBITMQ_HELP)]
+    pub rabbitmq: Option<Version>,
 }
 
 impl SourceArgs {
+    /// The help of `--rabbitmq`, for the commands that declare the flag themselves.
+    pub const RABBITMQ_HELP: &str =
+        "Follow the rules of RabbitMQ 3.13, 4.0, 4.1, 4.2 or 4.3 [default: the file's rabbit_version, else 4.3]";
+
     /// The paths that these arguments name, if they are files.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         self.source.as_deref().map(Path::new).into_iter().chain(self.messages.as_deref())
@@ -59,7 +66,7 @@ impl SourceArgs {
             _ if is_scenario(name) => self.load_scenario(name)?,
             _ => self.load_topology(name, Path::new(""))?,
         };
-        // A run on the engine says for itself which settings it ignores, and nothing else depends on them.
+        // Ignored settings matter only to a command that plays the topology, which asks for them itself.
         for warning in source.definitions.warnings.iter().filter(|it| it.rule != WarningRule::IgnoredSetting) {
             terminal::warn(warning);
         }
@@ -80,8 +87,8 @@ impl SourceArgs {
 
     /// Loads `file` in place of `SOURCE`, and leaves its warnings to the caller.
     pub fn load_file(&self, file: &DefinitionsFile) -> Result<Source> {
-        let definitions = Definitions::from_slice(&file.bytes).with_context(|| file.name.clone())?;
-        Ok(self.apply_to(Source::from_definitions(&file.name, definitions, self.seed.unwrap_or(DEFAULT_SEED))))
+        let definitions = Definitions::from_slice_for(&file.bytes, self.rabbitmq).with_context(|| file.name.clone())?;
+        self.apply_to(Source::from_definitions(&file.name, definitions, self.seed.unwrap_or(DEFAULT_SEED)))
     }
 
     fn read_standard_input(&self) -> Result<DefinitionsFile> {
@@ -97,6 +104,7 @@ impl SourceArgs {
             messages: self.messages.clone().or_else(|| file.messages()),
             vhost: self.vhost.clone().or_else(|| file.vhost()),
             seed: self.seed.or(file.seed()),
+            rabbitmq: self.rabbitmq,
         };
         let mut source = merged.load_topology(file.topology(), file.folder()).with_context(|| name.to_owned())?;
         name.clone_into(&mut source.name);
@@ -115,17 +123,29 @@ impl SourceArgs {
                 let advice = if hint.is_empty() { "; `leveret presets` lists the presets" } else { &hint };
                 bail!("{} is neither a file nor a preset{advice}", quote(&path.to_string_lossy()))
             }
-            _ => Source::from_definitions(name, Definitions::read(&path)?, seed),
+            _ => Source::from_definitions(name, Definitions::read_for(&path, self.rabbitmq)?, seed),
         };
-        Ok(self.apply_to(source))
+        self.apply_to(source)
     }
 
-    fn apply_to(&self, mut source: Source) -> Source {
+    fn apply_to(&self, mut source: Source) -> Result<Source> {
         source.messages.clone_from(&self.messages);
-        if let Some(vhost) = &self.vhost {
-            source.vhost.clone_from(vhost);
+        if let Some(version) = self.rabbitmq {
+            source.definitions.set_version(version);
         }
-        source
+        if let Some(vhost) = &self.vhost {
+            source.definitions.name_vhost(vhost);
+            source.vhost.clone_from(vhost);
+        } else if let Some(path) = self.messages.as_ref().filter(|_| source.definitions.is_nameless) {
+            let mut sample = Vec::new();
+            messages::for_each(path, |publish, payload_size| {
+                sample.push((publish, payload_size));
+                Ok(())
+            })?;
+            source.take_vhost_name_from(sample.iter().map(|(publish, _)| publish));
+            source.sample = Some(sample);
+        }
+        Ok(source)
     }
 }
 
@@ -172,13 +192,25 @@ pub struct Source {
     pub vhost: String,
     pub seed: u64,
     preset_messages: Option<Messages>,
+    /// The contents of [`messages`](Self::messages), if loading had to read them: a pipe has them only once.
+    sample: Option<Vec<(Publish, Option<u32>)>>,
 }
 
 impl Source {
     pub fn from_definitions(name: &str, definitions: Definitions, seed: u64) -> Self {
         let vhost = default_vhost(&definitions).to_owned();
         let name = name.to_owned();
-        Self { name, definitions, scenario: None, preset: None, messages: None, vhost, seed, preset_messages: None }
+        Self {
+            name,
+            definitions,
+            scenario: None,
+            preset: None,
+            messages: None,
+            vhost,
+            seed,
+            preset_messages: None,
+            sample: None,
+        }
     }
 
     pub fn from_preset(preset: Preset, seed: u64) -> Self {
@@ -191,6 +223,7 @@ impl Source {
     pub fn resized(&self, size: usize) -> Result<Self> {
         let preset = self.preset.with_context(|| format!("only a preset can be resized, and {} is none", self.name))?;
         let mut resized = Self::from_preset(preset.resized(size)?, self.seed);
+        resized.definitions.set_version(self.definitions.version());
         resized.name.clone_from(&self.name);
         resized.messages.clone_from(&self.messages);
         if let Some(scenario) = &self.scenario {
@@ -199,10 +232,32 @@ impl Source {
         Ok(resized)
     }
 
+    /// The export of one vhost has no name, so it takes the name that a sample gives, if all its messages agree.
+    pub fn take_vhost_name_from<'p>(&mut self, sample: impl IntoIterator<Item = &'p Publish>) {
+        let mut names = sample.into_iter().map(|publish| publish.vhost.as_deref());
+        if self.definitions.is_nameless
+            && let Some(Some(first)) = names.next()
+            && names.all(|name| name == Some(first))
+        {
+            self.definitions.name_vhost(first);
+            first.clone_into(&mut self.vhost);
+        }
+    }
+
     fn follow(&mut self, file: ScenarioFile) -> Result<()> {
         let Some(topology) = self.definitions.vhosts.get_mut(&self.vhost) else { return Err(self.missing_vhost()) };
         self.scenario = Some(file.apply_to(topology)?);
         Ok(())
+    }
+
+    /// A warning for each setting that the engine does not act on, so that playing the topology leaves its effect out.
+    pub fn ignored_settings(&self) -> impl Iterator<Item = &Warning> {
+        self.definitions.warnings.iter().filter(|warning| warning.rule == WarningRule::IgnoredSetting)
+    }
+
+    /// Prints those warnings, for a command that is about to play the topology without a broker.
+    pub fn warn_of_ignored_settings(&self) {
+        self.ignored_settings().for_each(terminal::warn);
     }
 
     /// The topology of [`vhost`](Self::vhost).
@@ -224,6 +279,9 @@ impl Source {
 
     /// The messages that the user described, in a file or as a scenario's streams.
     pub fn given_messages(&self) -> Result<Option<Vec<Publish>>> {
+        if let Some(sample) = self.sample.as_ref().filter(|sample| !sample.is_empty()) {
+            return Ok(Some(sample.iter().map(|(publish, _)| publish.clone()).collect()));
+        }
         match (&self.messages, self.streams()) {
             (Some(path), _) => messages::read(path).map(Some),
             (None, Some(scenario)) => scenario.messages(self.seed).map(|message| Ok(Some(message?.0))).collect(),
@@ -236,7 +294,10 @@ impl Source {
     pub fn traffic(&self, purpose: Purpose) -> Result<Traffic> {
         let mut traffic = traffic::Builder::new(&self.vhost);
         if let Some(path) = &self.messages {
-            messages::for_each(path, |publish, payload_size| traffic.push_sized(&publish, payload_size))?;
+            match &self.sample {
+                Some(sample) => sample.iter().try_for_each(|(publish, size)| traffic.push_sized(publish, *size))?,
+                None => messages::for_each(path, |publish, size| traffic.push_sized(&publish, size))?,
+            }
             ensure!(!traffic.is_empty(), "{} holds no messages", messages::label(path));
         } else if let Some(scenario) = self.streams() {
             for message in scenario.messages(self.seed) {

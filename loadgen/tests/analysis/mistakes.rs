@@ -209,8 +209,8 @@ fn the_version_decides_what_is_refused_and_what_is_limited() {
         assert_eq!(found.iter().filter(|finding| finding["rule"] == "import-refused").count(), refused);
     }
     assert!(findings(&[&data("mistakes/check/delivery-limit-drops.json"), "--rabbitmq", "3.13"]).is_empty());
-    leveret(&["check", &file, "--rabbitmq", "5"]).assert_refuses("3.13, 4.2 and 4.3");
-    leveret(&["check", "fanout-16", "--rabbitmq", "4.2"]).assert_refuses("a definitions file");
+    leveret(&["check", &file, "--rabbitmq", "5"]).assert_refuses("3.13, 4.0, 4.1, 4.2 and 4.3");
+    leveret(&["check", "fanout-16", "--rabbitmq", "4.2"]).assert_prints(0, &["No mistakes found"]);
 }
 
 #[test]

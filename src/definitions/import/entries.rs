@@ -17,6 +17,7 @@ use crate::definitions::json::kind_of;
 use crate::definitions::loader::OPERATOR_POLICY;
 use crate::definitions::{DEFAULT_VHOST, Object};
 use crate::headers::find;
+use crate::settings::Feature;
 use crate::topology::DELAYED;
 use crate::{Header, QueueType, Value};
 
@@ -202,7 +203,7 @@ impl<'s> Judge<'s> {
             return None;
         }
         let arguments = self.arguments(entry);
-        if self.version == Version::V3_13 && !matches!(entry.get("durable"), Some(Value::Bool(_))) {
+        if !self.version.has(Feature::CheckedImport) && !matches!(entry.get("durable"), Some(Value::Bool(_))) {
             self.fault(r#"RabbitMQ 3.13 needs "durable" to be true or false"#, r#"Set "durable": true."#);
         }
         let mut kind = self.text(entry, "type");
@@ -282,7 +283,7 @@ impl<'s> Judge<'s> {
         let key = key.unwrap_or(&Value::Void);
         let text = key.as_str();
         // 3.13 stores any key, and trips only where it splits one into words.
-        let needs_text = if self.version == Version::V3_13 { kind == "topic" } else { *key != Value::Void };
+        let needs_text = if self.version.has(Feature::CheckedImport) { *key != Value::Void } else { kind == "topic" };
         if needs_text && text.is_none() {
             return self.fault(format!(r#""routing_key" must be a string, not {}"#, kind_of(key)), "Put it in quotes.");
         }
@@ -298,7 +299,7 @@ impl<'s> Judge<'s> {
             "x-local-random" if text != Some("") => {
                 self.fault("this type of exchange takes only an empty key", r#"Set "routing_key" to ""."#);
             }
-            "topic" if self.version >= Version::V4_3 && hashes() > MAX_HASHES => {
+            "topic" if self.version.has(Feature::SizeLimits) && hashes() > MAX_HASHES => {
                 self.fault(format!("since 4.3.5 a pattern has {MAX_HASHES} # at most"), "Use fewer of them.");
             }
             _ => {}

@@ -20,70 +20,14 @@ mod rules;
 mod settings;
 mod survey;
 
+use std::fmt;
 use std::sync::Arc;
-use std::{fmt, str::FromStr};
 
 use super::document::{self, Syntax};
 use super::{Error, Object, read_text};
+pub use crate::settings::{UnknownVersion, Version};
 use entries::Judge;
 use survey::Survey;
-
-/// A series of RabbitMQ releases, taken at its latest patch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Version {
-    /// 3.13, the last with mirrored queues.
-    V3_13,
-    /// 4.2.
-    V4_2,
-    /// 4.3, which refuses queues that are not durable.
-    V4_3,
-}
-
-impl Version {
-    /// The newest whose rules are known.
-    pub const NEWEST: Self = Self::V4_3;
-
-    /// Its name, such as `4.2`.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::V3_13 => "3.13",
-            Self::V4_2 => "4.2",
-            Self::V4_3 => "4.3",
-        }
-    }
-
-    /// The series whose rules are nearest to those of a release such as `4.1.3`.
-    fn nearest(release: &str) -> Option<Self> {
-        let mut numbers = release.split(['.', '-', '+']).map(str::parse::<u32>);
-        Some(match (numbers.next()?.ok()?, numbers.next()?.ok()?) {
-            (..4, _) => Self::V3_13,
-            (4, ..3) => Self::V4_2,
-            _ => Self::NEWEST,
-        })
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
-    }
-}
-
-/// A version of RabbitMQ whose rules are not known.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the versions of RabbitMQ whose rules are known are 3.13, 4.2 and 4.3")]
-pub struct UnknownVersion;
-
-/// Reads `4.2`, or a release of that series such as `4.2.5`.
-impl FromStr for Version {
-    type Err = UnknownVersion;
-
-    fn from_str(text: &str) -> Result<Self, UnknownVersion> {
-        let is_named = |version: &Self| text.split('.').take(2).eq(version.as_str().split('.'));
-        Self::nearest(text).filter(is_named).ok_or(UnknownVersion)
-    }
-}
 
 /// What a version of RabbitMQ would make of a file.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,16 +1,16 @@
-//! The one table of which arguments and policy keys each version of RabbitMQ takes, and with what values.
+//! The arguments and policy keys that RabbitMQ takes, and with what values.
 //!
-//! It assumes that the plugins shipped with RabbitMQ are enabled. The rows for 3.13 and 4.2 have been compared with
-//! live brokers; where 4.3 differs, they follow RabbitMQ's source, guides and release notes.
+//! It assumes that the plugins shipped with RabbitMQ are enabled. The rows for 3.13, 4.1 and 4.2 have been compared
+//! with live brokers; where 4.3 differs, they follow RabbitMQ's source, guides and release notes.
 
 use std::fmt;
-use std::ops::RangeInclusive;
 
-use super::Version::{self, V3_13, V4_2, V4_3};
 use crate::QueueType::{self, Classic, Quorum, Stream};
 use crate::Value;
+use crate::settings::{Feature, Version};
 
-/// One setting, on some versions. A setting whose use or values differ between versions has several rows.
+/// One setting, on some versions. A setting whose use or values differ between versions has several rows,
+/// and the first row that holds is the one that counts.
 pub(super) struct Rule {
     /// Its name in a policy. As a queue's argument it has `x-` in front.
     pub name: &'static str,
@@ -18,7 +18,27 @@ pub(super) struct Rule {
     /// The queue types that take it as an argument. The others refuse it, unless no type takes it.
     pub argument_of: &'static [QueueType],
     pub policies: Policies,
-    pub versions: RangeInclusive<Version>,
+    /// A feature, and whether the row holds on the versions that have it or on those that lack it.
+    condition: Option<(Feature, bool)>,
+}
+
+impl Rule {
+    const fn with(self, feature: Feature) -> Self {
+        Self { condition: Some((feature, true)), ..self }
+    }
+
+    const fn without(self, feature: Feature) -> Self {
+        Self { condition: Some((feature, false)), ..self }
+    }
+
+    pub fn holds_on(&self, version: Version) -> bool {
+        self.condition.is_none_or(|(feature, is_needed)| version.has(feature) == is_needed)
+    }
+
+    /// The oldest version on which the row holds.
+    pub fn since(&self) -> Version {
+        Version::ALL.iter().copied().find(|&version| self.holds_on(version)).unwrap_or(Version::NEWEST)
+    }
 }
 
 /// Which policies may hold a setting.
@@ -52,90 +72,84 @@ const PROMOTIONS: Values = Values::OneOf(&["when-synced", "always"]);
 
 const QUEUES: &[QueueType] = &[Classic, Quorum];
 const EVERY_TYPE: &[QueueType] = &[Classic, Quorum, Stream];
-const ALWAYS: RangeInclusive<Version> = V3_13..=V4_3;
 
-const fn rule(
-    name: &'static str,
-    values: Values,
-    argument_of: &'static [QueueType],
-    policies: Policies,
-    versions: RangeInclusive<Version>,
-) -> Rule {
-    Rule { name, values, argument_of, policies, versions }
+const fn rule(name: &'static str, values: Values, argument_of: &'static [QueueType], policies: Policies) -> Rule {
+    Rule { name, values, argument_of, policies, condition: None }
 }
 
 #[rustfmt::skip]
 pub(super) static RULES: &[Rule] = {
+    use Feature::*;
     use Policies::{None, OperatorToo, Ordinary};
     use Values::{Age, Any, Between, Flag, OneOf, Text};
     &[
-        rule("queue-type", OneOf(&["classic", "quorum", "stream"]), EVERY_TYPE, None, ALWAYS),
-        rule("alternate-exchange", Text, &[], Ordinary, ALWAYS),
+        rule("queue-type", OneOf(&["classic", "quorum", "stream"]), EVERY_TYPE, None),
+        rule("alternate-exchange", Text, &[], Ordinary),
 
         // Limits
-        rule("max-length", COUNT, QUEUES, OperatorToo, ALWAYS),
-        rule("max-length-bytes", COUNT, EVERY_TYPE, OperatorToo, ALWAYS),
-        rule("overflow", OVERFLOWS, QUEUES, OperatorToo, ALWAYS),
-        rule("message-ttl", Between(0, TEN_YEARS_MS), QUEUES, None, ALWAYS),
-        rule("message-ttl", COUNT, &[], OperatorToo, ALWAYS),
-        rule("expires", Between(1, TEN_YEARS_MS), QUEUES, None, ALWAYS),
-        rule("expires", POSITIVE, &[], OperatorToo, ALWAYS),
-        rule("max-age", Age, &[Stream], Ordinary, ALWAYS),
+        rule("max-length", COUNT, QUEUES, OperatorToo),
+        rule("max-length-bytes", COUNT, EVERY_TYPE, OperatorToo),
+        rule("overflow", OVERFLOWS, QUEUES, OperatorToo),
+        rule("message-ttl", Between(0, TEN_YEARS_MS), QUEUES, None),
+        rule("message-ttl", COUNT, &[], OperatorToo),
+        rule("expires", Between(1, TEN_YEARS_MS), QUEUES, None),
+        rule("expires", POSITIVE, &[], OperatorToo),
+        rule("max-age", Age, &[Stream], Ordinary),
 
         // Dead letters and retries
-        rule("dead-letter-exchange", Text, QUEUES, Ordinary, ALWAYS),
-        rule("dead-letter-routing-key", Text, QUEUES, Ordinary, ALWAYS),
-        rule("dead-letter-strategy", OneOf(&["at-most-once", "at-least-once"]), &[Quorum], Ordinary, ALWAYS),
-        rule("delivery-limit", Any, &[Quorum], None, ALWAYS),
-        rule("delivery-limit", COUNT, &[], OperatorToo, V3_13..=V3_13),
-        rule("delivery-limit", Between(i64::MIN, i64::MAX), &[], OperatorToo, V4_2..=V4_3),
-        rule("delayed-retry-type", RETRY_TYPES, &[Quorum], OperatorToo, V4_3..=V4_3),
-        rule("delayed-retry-min", COUNT, &[Quorum], OperatorToo, V4_3..=V4_3),
-        rule("delayed-retry-max", COUNT, &[Quorum], OperatorToo, V4_3..=V4_3),
+        rule("dead-letter-exchange", Text, QUEUES, Ordinary),
+        rule("dead-letter-routing-key", Text, QUEUES, Ordinary),
+        rule("dead-letter-strategy", OneOf(&["at-most-once", "at-least-once"]), &[Quorum], Ordinary),
+        rule("delivery-limit", Any, &[Quorum], None),
+        rule("delivery-limit", COUNT, &[], OperatorToo).without(DefaultDeliveryLimit),
+        rule("delivery-limit", Between(i64::MIN, i64::MAX), &[], OperatorToo).with(DefaultDeliveryLimit),
+        rule("delayed-retry-type", RETRY_TYPES, &[Quorum], OperatorToo).with(DelayedRetry),
+        rule("delayed-retry-min", COUNT, &[Quorum], OperatorToo).with(DelayedRetry),
+        rule("delayed-retry-max", COUNT, &[Quorum], OperatorToo).with(DelayedRetry),
 
         // Consumers
-        rule("max-priority", Between(0, 255), &[Classic], None, ALWAYS),
-        rule("single-active-consumer", Flag, QUEUES, None, ALWAYS),
-        rule("consumer-timeout", COUNT, &[], Ordinary, ALWAYS),
-        rule("consumer-timeout", COUNT, &[Quorum], None, V4_3..=V4_3),
-        rule("consumer-disconnected-timeout", COUNT, &[], Ordinary, V4_3..=V4_3),
+        rule("max-priority", Between(0, 255), &[Classic], None),
+        rule("single-active-consumer", Flag, QUEUES, None),
+        rule("consumer-timeout", COUNT, &[], Ordinary),
+        rule("consumer-timeout", COUNT, &[Quorum], None).with(QuorumConsumerTimeouts),
+        rule("consumer-disconnected-timeout", COUNT, &[Quorum], Ordinary).with(QuorumConsumerTimeouts),
 
         // Storage
-        rule("queue-mode", OneOf(&["default", "lazy"]), &[Classic], Ordinary, ALWAYS),
-        rule("queue-version", Between(1, 2), &[], OperatorToo, ALWAYS),
-        rule("queue-version", Between(1, 2), &[Classic], None, V3_13..=V4_2),
-        rule("queue-version", Between(2, 2), &[Classic], None, V4_3..=V4_3),
-        rule("max-in-memory-length", COUNT, &[Quorum], OperatorToo, ALWAYS),
-        rule("max-in-memory-bytes", COUNT, &[Quorum], OperatorToo, ALWAYS),
-        rule("stream-max-segment-size-bytes", Between(0, 3_000_000_000), &[Stream], Ordinary, ALWAYS),
-        rule("stream-filter-size-bytes", Between(16, 255), &[], Ordinary, ALWAYS),
+        rule("queue-mode", OneOf(&["default", "lazy"]), &[Classic], Ordinary),
+        rule("queue-version", Between(1, 2), &[], OperatorToo),
+        rule("queue-version", Between(1, 2), &[Classic], None).with(ClassicStorageV1),
+        rule("queue-version", Between(2, 2), &[Classic], None).without(ClassicStorageV1),
+        rule("max-in-memory-length", COUNT, &[Quorum], OperatorToo),
+        rule("max-in-memory-bytes", COUNT, &[Quorum], OperatorToo),
+        rule("stream-max-segment-size-bytes", Between(0, 3_000_000_000), &[Stream], Ordinary),
+        rule("stream-filter-size-bytes", Between(16, 255), &[], Ordinary),
 
         // Placement
-        rule("quorum-initial-group-size", POSITIVE, &[Quorum], None, ALWAYS),
-        rule("target-group-size", POSITIVE, &[], OperatorToo, ALWAYS),
-        rule("initial-cluster-size", POSITIVE, &[Stream], None, ALWAYS),
-        rule("initial-cluster-size", COUNT, &[], Ordinary, ALWAYS),
-        rule("queue-leader-locator", LEADER_LOCATORS, &[], Ordinary, ALWAYS),
-        rule("queue-leader-locator", LEADER_LOCATORS, &[Quorum, Stream], None, V3_13..=V3_13),
-        rule("queue-leader-locator", LOCATORS, EVERY_TYPE, None, V4_2..=V4_3),
-        rule("queue-master-locator", Any, &[Classic], None, V4_2..=V4_2),
-        rule("queue-master-locator", MASTER_LOCATORS, &[Classic], Ordinary, V3_13..=V3_13),
-        rule("queue-master-locator", LOCATORS, &[], OperatorToo, V4_2..=V4_2),
+        rule("quorum-initial-group-size", POSITIVE, &[Quorum], None),
+        rule("target-group-size", POSITIVE, &[], OperatorToo),
+        rule("initial-cluster-size", POSITIVE, &[Stream], None),
+        rule("initial-cluster-size", COUNT, &[], Ordinary),
+        rule("queue-leader-locator", LEADER_LOCATORS, &[], Ordinary),
+        rule("queue-leader-locator", LEADER_LOCATORS, &[Quorum, Stream], None).without(ClassicLeaderLocator),
+        rule("queue-leader-locator", LOCATORS, EVERY_TYPE, None).with(ClassicLeaderLocator),
+        rule("queue-master-locator", MASTER_LOCATORS, &[Classic], Ordinary).without(ClassicLeaderLocator),
+        rule("queue-master-locator", Any, &[Classic], None).with(MasterLocator),
+        rule("queue-master-locator", LOCATORS, &[], OperatorToo).with(MasterLocator),
 
         // Mirroring
-        rule("ha-mode", OneOf(&["all", "exactly", "nodes"]), &[], OperatorToo, V3_13..=V3_13),
-        rule("ha-params", Any, &[], OperatorToo, V3_13..=V3_13),
-        rule("ha-sync-mode", OneOf(&["automatic", "manual"]), &[], OperatorToo, V3_13..=V3_13),
-        rule("ha-sync-batch-size", POSITIVE, &[], Ordinary, V3_13..=V3_13),
-        rule("ha-promote-on-shutdown", PROMOTIONS, &[], Ordinary, V3_13..=V3_13),
-        rule("ha-promote-on-failure", PROMOTIONS, &[], Ordinary, V3_13..=V3_13),
+        rule("ha-mode", OneOf(&["all", "exactly", "nodes"]), &[], OperatorToo).with(MirroredQueues),
+        rule("ha-params", Any, &[], OperatorToo).with(MirroredQueues),
+        rule("ha-sync-mode", OneOf(&["automatic", "manual"]), &[], OperatorToo).with(MirroredQueues),
+        rule("ha-sync-batch-size", POSITIVE, &[], Ordinary).with(MirroredQueues),
+        rule("ha-promote-on-shutdown", PROMOTIONS, &[], Ordinary).with(MirroredQueues),
+        rule("ha-promote-on-failure", PROMOTIONS, &[], Ordinary).with(MirroredQueues),
 
         // Plugins
-        rule("federation-upstream", Text, &[], Ordinary, ALWAYS),
-        rule("federation-upstream-set", Text, &[], Ordinary, ALWAYS),
-        rule("federation-upstream-pattern", Text, &[], Ordinary, ALWAYS),
-        rule("shards-per-node", COUNT, &[], Ordinary, ALWAYS),
-        rule("routing-key", Text, &[], Ordinary, ALWAYS),
+        rule("federation-upstream", Text, &[], Ordinary),
+        rule("federation-upstream-set", Text, &[], Ordinary),
+        rule("federation-upstream-pattern", Text, &[], Ordinary),
+        rule("shards-per-node", COUNT, &[], Ordinary),
+        rule("routing-key", Text, &[], Ordinary),
     ]
 };
 

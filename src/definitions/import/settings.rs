@@ -6,7 +6,7 @@ use crate::definitions::error::Quoted;
 use crate::definitions::json::kind_of;
 use crate::definitions::pattern;
 use crate::headers::find;
-use crate::settings::ApplyTo;
+use crate::settings::{ApplyTo, Feature};
 use crate::{Header, QueueType, Value};
 
 fn rules_for(name: &str) -> impl Iterator<Item = &'static Rule> + Clone {
@@ -61,7 +61,7 @@ pub(super) fn check_queue(queue: &Declared, arguments: &[Header<'_>], version: V
             format!("a {queue_type} queue must be durable and not auto-delete; the import may report success, but makes no queue"),
             r#"Set "durable": true and "auto_delete": false, or make it a classic queue."#,
         ));
-    } else if !queue.durable && version >= Version::V4_3 {
+    } else if !queue.durable && !version.has(Feature::TransientQueues) {
         faults.push(Fault::new(
             "since 4.3 a queue must be durable, unless it is exclusive",
             r#"Set "durable": true, with "x-expires" if it should go when unused."#,
@@ -72,8 +72,8 @@ pub(super) fn check_queue(queue: &Declared, arguments: &[Header<'_>], version: V
 /// An argument that no queue type knows is kept and ignored.
 fn check_argument(argument: &str, value: &Value<'_>, queue_type: QueueType, version: Version) -> Option<Fault> {
     let mut rules = rules_for(argument.strip_prefix("x-")?).filter(|rule| !rule.argument_of.is_empty());
-    let Some(rule) = rules.clone().find(|rule| rule.versions.contains(&version)) else {
-        return rules.any(|rule| *rule.versions.end() < version).then(|| withdrawn(argument));
+    let Some(rule) = rules.clone().find(|rule| rule.holds_on(version)) else {
+        return rules.any(|rule| rule.since() < version).then(|| withdrawn(argument));
     };
     if rule.argument_of.contains(&queue_type) {
         return check_value(argument, value, rule.values);
@@ -128,7 +128,7 @@ fn check_pattern(value: &Value<'_>) -> Option<Fault> {
 
 fn check_definition(definition: &[Header<'_>], operator: bool, version: Version, faults: &mut Vec<Fault>) {
     let (mirroring, others): (Vec<_>, Vec<_>) =
-        definition.iter().partition(|(name, _)| name.starts_with("ha-") && version > Version::V3_13);
+        definition.iter().partition(|(name, _)| name.starts_with("ha-") && !version.has(Feature::MirroredQueues));
     if !mirroring.is_empty() {
         let names = Vec::from_iter(mirroring.iter().map(|(name, _)| Quoted(name).to_string())).join(", ");
         faults.push(Fault::new(
@@ -137,7 +137,7 @@ fn check_definition(definition: &[Header<'_>], operator: bool, version: Version,
         ));
     }
     faults.extend(others.into_iter().filter_map(|(name, value)| check_setting(name, value, operator, version)));
-    if version == Version::V3_13 {
+    if version.has(Feature::MirroredQueues) {
         faults.extend(check_mirroring(definition));
     }
     if definition.iter().filter(|(name, _)| name.starts_with("federation-upstream")).count() > 1 {
@@ -148,16 +148,16 @@ fn check_definition(definition: &[Header<'_>], operator: bool, version: Version,
 fn check_setting(name: &str, value: &Value<'_>, operator: bool, version: Version) -> Option<Fault> {
     let of_policies = |name| rules_for(name).filter(|rule| rule.policies != Policies::None);
     let quoted = Quoted(name);
-    Some(match of_policies(name).find(|rule| rule.versions.contains(&version)) {
+    Some(match of_policies(name).find(|rule| rule.holds_on(version)) {
         Some(rule) if operator && rule.policies < Policies::OperatorToo => {
             Fault::new(format!("an operator policy cannot set {quoted}"), "Move it to an ordinary policy.")
         }
         Some(rule) => return check_value(name, value, rule.values),
-        None if of_policies(name).any(|rule| *rule.versions.end() < version) => withdrawn(name),
+        None if of_policies(name).any(|rule| rule.since() < version) => withdrawn(name),
         None => {
             let plain = name.strip_prefix("x-").unwrap_or(name);
             let remedy = match (of_policies(plain).next(), rules_for(plain).next()) {
-                (Some(rule), _) if plain == name => format!("Remove it, or use RabbitMQ {}.", rule.versions.start()),
+                (Some(rule), _) if plain == name => format!("Remove it, or use RabbitMQ {}.", rule.since()),
                 (Some(_), _) => format!("Write {plain:?}: a policy leaves off the x-."),
                 (None, Some(_)) => format!(r#"Give the queues the argument "x-{plain}"; no policy can set it."#),
                 (None, None) => format!("Correct {quoted}, or remove it."),

@@ -4,7 +4,7 @@ use ahash::{AHashMap, AHashSet};
 
 use super::Version;
 use crate::definitions::DEFAULT_VHOST;
-use crate::definitions::document::{LAVINMQ_VERSION, Reader};
+use crate::definitions::document::{LAVINMQ_VERSION, Reader, stated_version};
 use crate::definitions::entry::Entry;
 use crate::definitions::error::Cause;
 use crate::definitions::exchange::DELAYED_TYPE;
@@ -93,9 +93,7 @@ impl Reader for Survey {
             self.is_whole_broker |= !users.is_empty();
             self.users.extend(users.iter().filter_map(|user| text_in(Some(user), "name")).map(str::to_owned));
         }
-        if matches!(name, "rabbit_version" | "rabbitmq_version") {
-            self.version = value.as_str().and_then(Version::nearest).or(self.version);
-        }
+        self.version = stated_version(name, value).or(self.version);
     }
 }
 

@@ -67,9 +67,6 @@ Every vhost is checked unless --vhost names one. Errors exit 1; warnings alone e
 pub struct Args {
     #[command(flatten)]
     source: SourceArgs,
-    /// Judge for this broker: 3.13, 4.2 or 4.3 [default: the file's rabbit_version, else the newest]
-    #[arg(long, value_name = "VERSION")]
-    rabbitmq: Option<Version>,
     /// Leave out the findings of this rule (repeat for more)
     #[arg(long, value_name = "RULE", value_parser = rule_names(), hide_possible_values = true)]
     allow: Vec<String>,
@@ -137,12 +134,10 @@ pub fn execute(args: Args) -> Result<ExitCode> {
 /// The source, and for a definitions file what RabbitMQ would make of it, even if it does not load here.
 fn load(args: &Args) -> Result<(Result<Source>, Option<Verdict>)> {
     let Some(file) = args.source.read_file()? else {
-        let source = args.source.load()?;
-        ensure!(args.rabbitmq.is_none(), "--rabbitmq judges a definitions file, and {} is none", source.name);
-        return Ok((Ok(source), None));
+        return Ok((Ok(args.source.load()?), None));
     };
     let (source, verdict) = thread::scope(|scope| {
-        let verdict = scope.spawn(|| import::judge(&file.bytes, args.rabbitmq));
+        let verdict = scope.spawn(|| import::judge(&file.bytes, args.source.rabbitmq));
         (args.source.load_file(&file), verdict.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
     });
     match verdict {

@@ -25,6 +25,7 @@ use std::process::ExitCode;
 use ahash::{AHashSet, RandomState};
 use anyhow::{Result, bail, ensure};
 use indexmap::IndexSet;
+use leveret::definitions::Version;
 
 use self::causes::Edits;
 use self::comparison::Comparison;
@@ -71,6 +72,8 @@ pub struct Args {
     /// Seeds presets [default: 1]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+    #[arg(long, value_name = "VERSION", help = SourceArgs::RABBITMQ_HELP)]
+    rabbitmq: Option<Version>,
     /// Print every cause, message and queue, not only the first few
     #[arg(long)]
     all: bool,
@@ -81,26 +84,29 @@ pub struct Args {
 
 pub fn execute(args: Args) -> Result<ExitCode> {
     ensure!([&args.old, &args.new] != [STANDARD_INPUT; 2], "standard input can hold one of the topologies, not both");
-    let given = SourceArgs { source: None, messages: args.messages, vhost: args.vhost, seed: args.seed };
+    let given =
+        SourceArgs { source: None, messages: None, vhost: args.vhost, seed: args.seed, rabbitmq: args.rabbitmq };
     let [mut old, mut new] = on_both([&args.old, &args.new], |name| given.load_named(name))?;
     if let Some(vhost) = &given.vhost
         && let (Err(error), Err(_)) = (old.topology(), new.topology())
     {
         bail!("neither file has a vhost {}: {error}", quote(vhost));
     }
-    let vhosts = vhosts(&old, &new, given.vhost.is_some());
 
     let mut report = Report::default();
-    match &given.messages {
+    match &args.messages {
         Some(path) => {
             let messages = messages::read(path)?;
             ensure!(!messages.is_empty(), "{} holds no messages", messages::label(path));
+            old.take_vhost_name_from(&messages);
+            new.take_vhost_name_from(&messages);
+            let vhosts = vhosts(&old, &new, given.vhost.is_some());
             replay(&old, &mut new, &vhosts, &args.ignore, messages, &mut report)?;
             report.note = report.changes.is_empty().then_some(NOT_PROOF);
         }
         None => {
             broker::add_inlets([&mut old, &mut new]);
-            for vhost in &vhosts {
+            for vhost in &vhosts(&old, &new, given.vhost.is_some()) {
                 let versions = Versions::load(&old, &mut new, vhost.as_deref(), &args.ignore)?;
                 versions.prove(&Budget::for_bindings(versions.bindings()), &mut report)?;
                 versions.compare_settings(&mut report);

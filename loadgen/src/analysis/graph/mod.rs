@@ -52,6 +52,8 @@ pub struct Args {
     /// Seeds presets [default: 1]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+    #[arg(long, value_name = "VERSION", help = SourceArgs::RABBITMQ_HELP)]
+    rabbitmq: Option<leveret::definitions::Version>,
     /// Draw every exchange, queue and key, however many there are
     #[arg(long)]
     all: bool,
@@ -69,7 +71,8 @@ enum Format {
 
 pub fn execute(args: Args) -> Result<ExitCode> {
     let is_chosen = args.vhost.is_some();
-    let source = SourceArgs { vhost: args.vhost, seed: args.seed, ..SourceArgs::default() }.load_named(&args.source)?;
+    let source = SourceArgs { vhost: args.vhost, seed: args.seed, rabbitmq: args.rabbitmq, ..SourceArgs::default() }
+        .load_named(&args.source)?;
     let topology = source.topology()?;
     if !is_chosen && source.definitions.vhosts.len() > 1 {
         terminal::note(format_args!("drawing vhost {}; choose another with --vhost", quote(&source.vhost)));
