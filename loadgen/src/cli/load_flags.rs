@@ -55,8 +55,12 @@ pub struct ScenarioArgs {
     #[arg(long, value_name = "QUEUE", help_heading = CONSUMERS)]
     requeue: Vec<String>,
 
-    /// Fail if more copies than this, or this percentage, are dropped, expire or are refused for good
-    /// [default: no limit; 0 in a sweep]
+    /// Reject with basic.nack in this queue, which RabbitMQ 4.3 does not count towards a delivery limit
+    #[arg(long, value_name = "QUEUE", help_heading = CONSUMERS)]
+    nack: Vec<String>,
+
+    /// Fail if more copies than this, or this percentage, are dropped, expire or are refused for good. A message makes
+    /// one copy for each queue that it reaches [default: no limit; 0 in a sweep]
     #[arg(long, value_name = "N|N%", help_heading = "Limits")]
     max_dropped: Option<Allowance>,
 
@@ -65,6 +69,7 @@ pub struct ScenarioArgs {
     memory: Option<u64>,
 }
 
+const ENGINE: &str = "Tuning the in-process engine (not for use with a broker)";
 const CONSUMERS: &str = "Each queue's consumers (repeat these for several queues)";
 
 impl ScenarioArgs {
@@ -106,8 +111,9 @@ impl ScenarioArgs {
 
     fn queues(&self) -> impl Iterator<Item = Consumers> {
         let requeue = self.requeue.iter().map(|queue| Consumers { requeue: true, ..Consumers::of(queue) });
+        let nack = self.nack.iter().map(|queue| Consumers { nack: true, ..Consumers::of(queue) });
         let others = [&self.consumer_count, &self.consumer_delay, &self.reject, &self.reject_times];
-        others.into_iter().flatten().cloned().chain(requeue)
+        others.into_iter().flatten().cloned().chain(requeue).chain(nack)
     }
 }
 
@@ -150,15 +156,15 @@ pub struct LoadArgs {
     min_rate: Option<f64>,
 
     /// Routing threads; 0 routes on the publisher's thread [default: the engine's choice]
-    #[arg(long, value_name = "N", help_heading = "Engine")]
+    #[arg(long, value_name = "N", help_heading = ENGINE)]
     workers: Option<usize>,
 
     /// Capacity of the queues that have no limit of their own [default: 65536]
-    #[arg(long, value_name = "N", value_parser = parse_size, help_heading = "Engine")]
+    #[arg(long, value_name = "N", value_parser = parse_size, help_heading = ENGINE)]
     queue_capacity: Option<usize>,
 
     /// Poll in place of sleeping; wants a core for every thread
-    #[arg(long, help_heading = "Engine")]
+    #[arg(long, help_heading = ENGINE)]
     busy_poll: bool,
 
     #[cfg(feature = "amqp")]

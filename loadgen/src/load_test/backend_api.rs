@@ -101,6 +101,8 @@ pub enum Change {
 pub struct QueueCounts {
     /// Copies that wait for a consumer.
     pub depth: u64,
+    /// Copies that a delayed exchange still holds back. They are not part of `depth`.
+    pub delayed: Discards,
     /// Copies known to have entered it.
     pub arrived: u64,
     /// Where `arrived` is not exact: the dead letters that came and left again with no consumer seeing them.

@@ -5,6 +5,7 @@ mod budget;
 mod command;
 mod lifecycle;
 mod planted;
+mod real_designs;
 mod released;
 mod report;
 mod signals;
@@ -53,6 +54,13 @@ impl Shop {
         shop.write("shop.json", &json!({"queues": declared.collect::<Value>()}).to_string());
         shop.write_messages([json!({"exchange": "", "routing_key": queues[0].0})]);
         shop
+    }
+
+    /// The page that these words write.
+    #[track_caller]
+    fn page(&self, words: &str, status: i32) -> String {
+        self.text(&format!("{words} --html report.html"), status);
+        self.read("report.html")
     }
 
     fn read(&self, name: &str) -> String {

@@ -23,7 +23,7 @@ mod examples;
 mod file;
 mod finding;
 mod graph;
-mod names;
+pub(crate) mod names;
 mod policies;
 mod redundancy;
 mod report;

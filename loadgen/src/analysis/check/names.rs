@@ -38,6 +38,11 @@ pub(super) fn is_for_later(name: &str) -> bool {
     has_any(name, &[&DEAD_LETTER_WORDS, &FAILURE_WORDS, &DELAY_WORDS])
 }
 
+/// `orders.retry`, `delay-level-3`.
+pub(crate) fn is_for_delays(name: &str) -> bool {
+    has_any(name, &[&DELAY_WORDS])
+}
+
 /// The words that are left when those of failure are taken out: `orders` for `orders.dlq`.
 pub(super) fn subject(name: &str) -> Vec<String> {
     words(name)

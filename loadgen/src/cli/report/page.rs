@@ -2,7 +2,7 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use crate::load_test::results::RunResult;
+use crate::load_test::results::{ABOUT_COPIES, Caveats, RunResult};
 use crate::support::provenance::Provenance;
 use crate::support::terminal::{clip, counted, escape};
 
@@ -16,6 +16,16 @@ pub enum Verdict {
     Good(String),
     Doubtful(String),
     Bad(String),
+}
+
+impl Verdict {
+    /// Good news is in doubt if the topology has settings that were not modelled.
+    pub fn given(self, caveats: &Caveats) -> Self {
+        match (self, caveats.not_modelled.len()) {
+            (Self::Good(_), ignored @ 1..) => Self::Doubtful(format!("{} not modelled", counted(ignored, "setting"))),
+            (verdict, _) => verdict,
+        }
+    }
 }
 
 /// What a page is about.
@@ -68,6 +78,7 @@ pub fn document(subject: &Subject, verdict: &Verdict, body: Markup) -> String {
                 }
                 main { (body) }
                 footer {
+                    p { "Queues count copies: " (ABOUT_COPIES) "." }
                     @if let Some(caveat) = subject.caveat { p { (caveat) } }
                     p { code { (escape(&origin.command.join(" "))) } }
                     p {
@@ -82,10 +93,12 @@ pub fn document(subject: &Subject, verdict: &Verdict, body: Markup) -> String {
 }
 
 /// What to know before trusting the figures.
-pub fn notices<'a>(failures: impl IntoIterator<Item = &'a String>, warnings: &[String]) -> Markup {
+pub fn notices(failures: &[String], warnings: &[String], caveats: &Caveats) -> Markup {
     html! {
         @for failure in failures { p.notice.error { (escape(failure)) } }
         @for warning in warnings { p.notice.warning { (escape(warning)) } }
+        @for setting in &caveats.not_modelled { p.notice.warning { "Not modelled: " (escape(setting)) } }
+        @for assumption in &caveats.assumptions { p.notice.assumed { "Assumed: " (escape(assumption)) } }
     }
 }
 

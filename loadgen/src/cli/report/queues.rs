@@ -4,8 +4,8 @@ use maud::{Markup, html};
 
 use super::chart::{Axis, Chart, Series, Shape};
 use super::page::{LONGEST_NAME, Verdict, cell, name, table};
-use crate::load_test::results::per_queue::{self, PerQueue, QueueFigures, copies, notable};
-use crate::load_test::results::{Curve, HEADINGS, cells};
+use crate::load_test::results::per_queue::{self, DELAYED, HELD_DEAD_LETTERS, PerQueue, QueueFigures, copies, notable};
+use crate::load_test::results::{ABOUT_HEADINGS, Curve, HEADINGS, cells};
 use crate::support::terminal::{clip, counted, thousands};
 use crate::support::units::{seconds, short};
 
@@ -18,7 +18,13 @@ const READINGS: usize = 64;
 /// The headline, if copies did not get through. `dropped` is their total over all queues.
 pub fn verdict(queues: &PerQueue, dropped: u64) -> Option<Verdict> {
     let [diverted, backlog] = [QueueFigures::diverted, QueueFigures::backlog].map(|it| per_queue::total(queues, it));
-    let fates = [(dropped, "dropped"), (diverted, "expired or overflowed"), (backlog, "never worked off")];
+    let fates = [
+        (dropped, "dropped"),
+        (per_queue::total(queues, |queue| queue.held_dead_letters), HELD_DEAD_LETTERS),
+        (diverted, "expired or overflowed"),
+        (backlog, "never worked off"),
+        (per_queue::total(queues, |queue| queue.delayed), DELAYED),
+    ];
     let (count, fate) = fates.into_iter().find(|&(count, _)| count > 0)?;
     Some(Verdict::Doubtful(format!("{} {fate}", copies(count))))
 }
@@ -38,6 +44,7 @@ pub fn sections(queues: &PerQueue) -> Markup {
         notable.iter().filter_map(|&(name, it)| Some((name, it, it.depth_over_time.as_ref()?))).collect();
     html! {
         (table("Queues", headings, 1, rows))
+        @if !notable.is_empty() { p.faint { (ABOUT_HEADINGS) } }
         @if !curves.is_empty() {
             div.charts.even {
                 @for &(name, queue, curve) in curves.iter().take(CHARTS) { (depth(name, queue, curve).render()) }

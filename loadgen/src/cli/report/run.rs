@@ -8,6 +8,7 @@ use super::page::{self, Subject, Verdict, cell, exchange_name, name, table, tile
 use super::{queues, topology};
 use crate::load_test::drive::Outcome;
 use crate::load_test::plan::Plan;
+use crate::load_test::results::per_queue::{DELAYED, HELD_DEAD_LETTERS, PARKED};
 use crate::load_test::results::{Interval, Latency, Percentile, QueueResult, RunResult};
 use crate::support::terminal::{counted, escape, thousands};
 use crate::support::units::{nanoseconds, seconds, short};
@@ -18,7 +19,7 @@ const ROWS: usize = 10;
 pub fn run_page(plan: &Plan, outcome: &Outcome) -> Result<String> {
     let result = &outcome.result;
     let body = html! {
-        (page::notices(&result.failures, &result.warnings))
+        (page::notices(&result.failures, &result.warnings, &result.caveats))
         (tiles(result))
         div.charts {
             (throughput(result).render())
@@ -29,7 +30,7 @@ pub fn run_page(plan: &Plan, outcome: &Outcome) -> Result<String> {
         (topology::sections(plan, &outcome.times_sent)?)
         div.tables { (accounts(result)) (rankings(result, plan.vhosts.len() > 1)) (settings(result)) }
     };
-    Ok(page::document(&Subject::of_run("load test", result), &verdict(result), body))
+    Ok(page::document(&Subject::of_run("load test", result), &verdict(result).given(&result.caveats), body))
 }
 
 fn verdict(result: &RunResult) -> Verdict {
@@ -52,7 +53,8 @@ fn tiles(result: &RunResult) -> Markup {
     let per_message = |count: u64| count as f64 / result.published.max(1) as f64;
     let sent = format!("{} in {}", short(result.published as f64), seconds(result.seconds));
     let fan_out = format!("{:.2} copies a message", per_message(result.copies.expected));
-    let load = result.rate.map_or("saturated: queueing".into(), |rate| format!("at {} a second", short(rate)));
+    let load =
+        result.rate.map_or("flat out, with queues kept full".into(), |rate| format!("at {} a second", short(rate)));
     let unroutable = format!("{:.1}%", 100.0 * per_message(result.unroutable));
     html! {
         dl.tiles {
@@ -127,7 +129,7 @@ fn latency(latency: &Latency) -> Chart {
     Chart {
         title: "Latency".into(),
         caption: if latency.saturated {
-            "By percentile; queueing under saturation"
+            "By percentile; time spent in queues that were kept full"
         } else {
             "By percentile, from when each was due"
         }
@@ -152,8 +154,10 @@ fn accounts(result: &RunResult) -> Markup {
         ("delivered", copies.delivered),
         ("dead-lettered on the way", copies.dead_lettered),
         ("processed", copies.processed),
-        ("parked where nobody reads", copies.parked),
+        (PARKED, copies.parked),
         ("still queued", copies.queued),
+        (DELAYED, copies.delayed),
+        (HELD_DEAD_LETTERS, copies.held_dead_letters),
         ("dropped or expired", copies.dropped),
         ("refused by a full queue", copies.rejected),
     ];
@@ -187,7 +191,7 @@ fn rankings(result: &RunResult, several_vhosts: bool) -> Markup {
         (queues("Queues with faults", &result.faulty_queues, "Faults", |queue| queue.copies.fault_count()))
         (queues("Hottest queues", &result.hottest_queues, "Delivered", |queue| queue.copies.delivered))
         (queues("Deepest queues", &result.deepest_queues, "Peak depth", |queue| queue.peak_depth))
-        (table("What held publishers back", ["Cause", "For"], 1, held))
+        (table("What publishers had to wait for", ["Cause", "For"], 1, held))
         (table("Unroutable keys", ["Exchange", "Key", "Messages"], 2, unroutable))
         (table(&idle_title, ["Exchange", "Condition", "Destination"], 3, idle))
     }
@@ -200,7 +204,7 @@ fn settings(result: &RunResult) -> Markup {
         Some(("queues", thousands(result.queues))),
         Some(("publishers", result.publishers.to_string())),
         Some(("consumers", result.consumers.to_string())),
-        result.workers.map(|workers| ("workers", workers.to_string())),
+        result.workers.map(|workers| ("routing threads", workers.to_string())),
         Some(("payload", counted(result.size, "byte"))),
         Some(("messages in the cycle", thousands(result.cycle))),
         result.churn.map(|churn| ("binding changes a second", short(churn.changes_per_second))),

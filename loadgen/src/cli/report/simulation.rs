@@ -16,7 +16,7 @@ const PHASES_SHOWN: usize = 24;
 pub fn simulation_page(plan: &Plan, outcome: &Outcome) -> Result<String> {
     let result = &outcome.result;
     let body = html! {
-        (page::notices(&result.failures, &result.warnings))
+        (page::notices(&result.failures, &result.warnings, &result.caveats))
         (tiles(result))
         (queues::sections(&result.per_queue))
         (topology::sections(plan, &outcome.times_sent)?)
@@ -25,21 +25,26 @@ pub fn simulation_page(plan: &Plan, outcome: &Outcome) -> Result<String> {
     let Simulation { source, seed, provenance, .. } = result;
     let subject =
         Subject { kind: "simulation", source, target: "simulated time", caveat: Some(CAVEAT), seed: *seed, provenance };
-    Ok(page::document(&subject, &verdict(result), body))
+    Ok(page::document(&subject, &verdict(result).given(&result.caveats), body))
 }
 
 fn verdict(result: &Simulation) -> Verdict {
-    let short_of_consumers = result.per_queue.values().filter(|queue| queue.is_short_of_consumers()).count();
+    let count = |test: fn(&QueueFigures) -> bool| result.per_queue.values().filter(|queue| test(queue)).count();
+    let doubts = [
+        (count(QueueFigures::is_short_of_consumers), "short of consumers"),
+        (count(|queue| queue.parked() > 0), "filling up with no consumer"),
+        (count(QueueFigures::is_untimed), "not examined: no consumer delay was given"),
+    ];
     match queues::verdict(&result.per_queue, result.dropped) {
         _ if result.endless_loop.is_some() => Verdict::Bad("A loop never rests".into()),
         _ if result.partial => Verdict::Doubtful("Ended early".into()),
         _ if !result.failures.is_empty() => Verdict::Bad("A limit was missed".into()),
         _ if result.expected == 0 => Verdict::Doubtful("Nothing was routed".into()),
         Some(trouble) => trouble,
-        None if short_of_consumers > 0 => {
-            Verdict::Doubtful(format!("{} short of consumers", counted(short_of_consumers, "queue")))
-        }
-        None => Verdict::Good("Every queue keeps up".into()),
+        None => match doubts.into_iter().find(|&(queues, _)| queues > 0) {
+            Some((queues, doubt)) => Verdict::Doubtful(format!("{} {doubt}", counted(queues, "queue"))),
+            None => Verdict::Good("Every queue keeps up".into()),
+        },
     }
 }
 
@@ -52,7 +57,11 @@ fn tiles(result: &Simulation) -> Markup {
             None => tile(label, "0", "in any queue with consumers"),
         }
     };
-    let ending = if result.partial { "Stopped after" } else { "At rest after" };
+    let (ending, meaning) = if result.partial {
+        ("Stopped after", "before the scenario had played out")
+    } else {
+        ("At rest after", "when no message moved any more")
+    };
     html! {
         dl.tiles {
             (tile("Messages", &short(result.published as f64), &format!("in {}", seconds(result.publishing_seconds))))
@@ -60,7 +69,7 @@ fn tiles(result: &Simulation) -> Markup {
             (worst("Longest wait", |queue| queue.longest_wait_seconds, seconds))
             (worst("Longest drain", |queue| queue.drain_seconds.unwrap_or(0.0), seconds))
             (tile("Dropped", &short(result.dropped as f64), "copies, gone for good"))
-            (tile(ending, &seconds(result.seconds), "from the first message"))
+            (tile(ending, &seconds(result.seconds), meaning))
         }
     }
 }

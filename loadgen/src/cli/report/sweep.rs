@@ -5,23 +5,28 @@ use maud::{Markup, html};
 use super::chart::{Axis, Chart, Series, Shape};
 use super::page::{self, Subject, Verdict, cell, table, tile};
 use crate::load_test::results::RunResult;
-use crate::load_test::sweep::{SweepResult, Vary, is_sustained, remark};
+use crate::load_test::sweep::{ABOUT_HOLDING, SweepResult, Vary, is_sustained, remark};
 use crate::support::terminal::counted;
 use crate::support::units::{nanoseconds, short};
 
 pub fn sweep_page(sweep: &SweepResult) -> String {
     let body = html! {
-        (page::notices(&sweep.failures, &sweep.warnings))
+        (page::notices(&sweep.failures, &sweep.warnings, &sweep.caveats))
         (tiles(sweep))
         div.charts.tall {
             @if sweep.vary != Vary::Rate { (throughput(sweep).render()) }
             (latency(sweep).render())
         }
         (points(sweep))
+        @if sweep.points.iter().any(|point| point.rate.is_some()) { p.faint { (ABOUT_HOLDING) } }
     };
     // A sweep that was interrupted at once has no points, and so no run to describe.
     let bare = RunResult { provenance: sweep.provenance.clone(), source: sweep.source.clone(), ..Default::default() };
-    page::document(&Subject::of_run("sweep", sweep.points.first().unwrap_or(&bare)), &verdict(sweep), body)
+    page::document(
+        &Subject::of_run("sweep", sweep.points.first().unwrap_or(&bare)),
+        &verdict(sweep).given(&sweep.caveats),
+        body,
+    )
 }
 
 fn verdict(sweep: &SweepResult) -> Verdict {
@@ -36,7 +41,11 @@ fn verdict(sweep: &SweepResult) -> Verdict {
         None if sweep.vary == Vary::Rate => Verdict::Doubtful("No rate was held".into()),
         None if drops => Verdict::Doubtful("Copies were dropped".into()),
         None if !sweep.points.iter().all(is_sustained) => Verdict::Doubtful("The rate was not always held".into()),
-        None if sweep.points.iter().any(|point| point.copies.queued > 0) => {
+        None if sweep
+            .points
+            .iter()
+            .any(|point| point.copies.queued + point.copies.delayed + point.copies.held_dead_letters > 0) =>
+        {
             Verdict::Doubtful("Copies were left queued".into())
         }
         None => Verdict::Good("Every copy accounted for".into()),

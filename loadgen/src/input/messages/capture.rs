@@ -4,6 +4,7 @@
 use anyhow::{Context, Result, bail};
 use leveret::{Header, Headers, Value};
 
+use super::properties;
 use crate::routing::Publish;
 
 /// The exchange to which the firehose publishes a copy of each publish and each delivery.
@@ -16,6 +17,7 @@ pub(super) fn complete(
     properties: Option<&Value<'static>>,
 ) -> Result<Option<Publish>> {
     let headers = table(field(table(properties), "headers"));
+    let plain = with_properties(plain, table(properties))?;
     Ok(match routing_keys {
         Some(keys) => Some(with_keys(plain, keys.iter().map(String::as_str), headers)),
         None if headers.is_empty() => Some(plain),
@@ -35,8 +37,17 @@ fn from_firehose(key: &str, wrapper: &[Header<'static>]) -> Result<Option<Publis
         bail!(r#"a firehose message has no header "routing_keys""#)
     };
     let plain = Publish { vhost: text("vhost").map(str::to_owned), ..Publish::new(exchange, "") };
-    let headers = table(field(table(field(wrapper, "properties")), "headers"));
-    Ok(Some(with_keys(plain, keys.iter().filter_map(Value::as_str), headers)))
+    let recorded = table(field(wrapper, "properties"));
+    let headers = table(field(recorded, "headers"));
+    Ok(Some(with_keys(with_properties(plain, recorded)?, keys.iter().filter_map(Value::as_str), headers)))
+}
+
+/// Takes the priority and the expiration from a table of AMQP's properties, unless the message has its own.
+fn with_properties(plain: Publish, recorded: &[Header<'static>]) -> Result<Publish> {
+    let given = |name| field(recorded, name).filter(|value| **value != Value::Void);
+    let priority = given("priority").map(properties::priority).transpose()?;
+    let expiration = given("expiration").map(properties::expiration).transpose()?;
+    Ok(Publish { priority: plain.priority.or(priority), expiration: plain.expiration.or(expiration), ..plain })
 }
 
 /// RabbitMQ has removed `BCC` by the time it records a message, but the keys still show what it held.

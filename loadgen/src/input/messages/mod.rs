@@ -1,9 +1,10 @@
 //! Reads messages files, for `--messages`.
 //!
 //! A file holds one message a line as JSON, or a sample that RabbitMQ recorded. Each message becomes a [`Publish`]. For
-//! a recorded one, `capture` recovers the original keys and headers from the record.
+//! a recorded one, `capture` recovers the original keys, headers and properties from the record.
 
 mod capture;
+pub(super) mod properties;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -22,7 +23,7 @@ use crate::support::terminal::{self, quote};
 pub const STANDARD_INPUT: &str = "-";
 /// RabbitMQ's own default limit on a message. A larger payload in a sample is taken to have this size.
 pub const MAX_PAYLOAD_BYTES: usize = 16 << 20;
-const FIELDS: [&str; 4] = ["exchange", "routing_key", "headers", "vhost"];
+const FIELDS: [&str; 6] = ["exchange", "routing_key", "headers", "vhost", "priority", "expiration"];
 
 /// A publish as people write it, or as RabbitMQ records it.
 #[derive(Deserialize)]
@@ -32,6 +33,8 @@ struct Line {
     exchange: Option<String>,
     routing_key: Option<String>,
     headers: Option<Headers>,
+    priority: Option<Value<'static>>,
+    expiration: Option<Value<'static>>,
     /// AMQP's properties, among them the headers.
     properties: Option<Value<'static>>,
     /// In the tracing log: the routing key, and then those in `CC` and `BCC`.
@@ -66,7 +69,14 @@ impl Line {
     /// Other fields are noted in `ignored`, unless one looks like a slip for a field that is missing.
     fn check_other_fields(&self, ignored: &mut Vec<String>) -> Result<()> {
         const REPORTED: usize = 5;
-        let given = [self.exchange.is_some(), self.routing_key.is_some(), self.headers.is_some(), self.vhost.is_some()];
+        let given = [
+            self.exchange.is_some(),
+            self.routing_key.is_some(),
+            self.headers.is_some(),
+            self.vhost.is_some(),
+            self.priority.is_some(),
+            self.expiration.is_some(),
+        ];
         let is_definitions =
             self.exchange.is_none() && ["exchanges", "bindings"].iter().any(|&name| self.others.contains_key(name));
         ensure!(!is_definitions, "this looks like a definitions file; give it as SOURCE");
@@ -96,7 +106,8 @@ impl Line {
             exchange: self.exchange.context(r#"the message has no "exchange" (the default exchange is "")"#)?,
             routing_key: self.routing_key.unwrap_or_default(),
             headers: self.headers.unwrap_or_default(),
-            ..Publish::default()
+            priority: self.priority.as_ref().map(properties::priority).transpose()?,
+            expiration: self.expiration.as_ref().map(properties::expiration).transpose()?,
         };
         let publish = capture::complete(plain, self.routing_keys.as_deref(), self.properties.as_ref())?;
         publish.as_ref().map_or(Ok(()), Publish::check_limits)?;
@@ -239,6 +250,22 @@ mod tests {
     }
 
     #[test]
+    fn a_priority_and_an_expiration_are_read_from_every_kind_of_record() {
+        let properties = r#""properties": {"priority": 7, "expiration": "500"}"#;
+        let wrapper = format!(r#"{{"exchange_name": "a", "routing_keys": [""], {properties}}}"#);
+        for line in [
+            r#"{"exchange": "a", "priority": 7, "expiration": 500}"#.to_owned(),
+            r#"{"exchange": "a", "priority": "7", "expiration": "500"}"#.to_owned(),
+            format!(r#"{{"exchange": "a", "payload_bytes": 2, {properties}}}"#),
+            format!(r#"{{"exchange": "a", "type": "published", "routing_keys": [""], {properties}}}"#),
+            format!(r#"{{"exchange": "amq.rabbitmq.trace", "properties": {{"priority": 1, "headers": {wrapper}}}}}"#),
+        ] {
+            let expected = Publish { priority: Some(7), expiration: Some(500), ..Publish::new("a", "") };
+            assert_eq!(parsed(&line), Ok(vec![expected]), "{line}");
+        }
+    }
+
+    #[test]
     fn errors_name_the_line_and_the_cause() {
         let long_key = format!(r#"{{"exchange": "a", "routing_key": "{}"}}"#, "k".repeat(MAX_KEY_BYTES + 1));
         for (line, cause) in [
@@ -250,6 +277,13 @@ mod tests {
             (r#"{"exchanges": []}"#, "a definitions file"),
             ("exchange,key", "as a JSON object"),
             ("7", "expected a message such as"),
+            (r#"{"exchange": "a", "priority": 256}"#, "from 0 to 255, not 256"),
+            (
+                r#"{"exchange": "a", "expiration": "5s"}"#,
+                r#"milliseconds, such as 500 or "500", up to ten years, not "5s""#,
+            ),
+            (r#"{"exchange": "a", "properties": {"expiration": -1}}"#, "not -1"),
+            (r#"{"exchange": "a", "Priority": 1}"#, r#"did you mean "priority"?"#),
             (&long_key, "the limit is 4096"),
         ] {
             let error = parsed(&format!("{{\"exchange\": \"a\"}}\n\n{line}")).unwrap_err();

@@ -27,6 +27,8 @@ pub struct Consumers {
     pub reject_times: Option<u32>,
     /// A rejected message goes back into the queue.
     pub requeue: bool,
+    /// The consumers reject with `basic.nack`, and not with `basic.reject`.
+    pub nack: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +52,7 @@ impl Consumers {
         self.reject = later.reject.or(self.reject);
         self.reject_times = later.reject_times.or(self.reject_times);
         self.requeue |= later.requeue;
+        self.nack |= later.nack;
     }
 }
 
@@ -65,6 +68,8 @@ pub struct QueueTable {
     reject_times: Option<Count<0, MAX_REJECT_TIMES>>,
     #[serde(default)]
     requeue: bool,
+    #[serde(default)]
+    nack: bool,
     max_length: Option<Count<0, MAX_CAPACITY>>,
     overflow: Option<OverflowName>,
 }
@@ -134,6 +139,7 @@ impl QueueTable {
             reject: self.reject.map(|share| share.0),
             reject_times: self.reject_times.map(|times| times.0 as u32),
             requeue: self.requeue,
+            nack: self.nack,
         })
     }
 }

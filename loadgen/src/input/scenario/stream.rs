@@ -14,6 +14,7 @@ use toml::Spanned;
 use super::limits::MAX_PAYLOAD_BYTES;
 use super::template::{Draws, Template};
 use super::text::Text;
+use crate::input::messages::properties;
 use crate::routing::Publish;
 use crate::support::suggest;
 use crate::support::terminal::quote;
@@ -28,6 +29,8 @@ pub struct Stream {
     headers: BTreeMap<Spanned<String>, ValueTemplate>,
     pub weight: Option<Spanned<f64>>,
     size: Option<Spanned<ValueTemplate>>,
+    priority: Option<Spanned<ValueTemplate>>,
+    expiration: Option<Spanned<ValueTemplate>>,
 }
 
 impl Stream {
@@ -51,9 +54,9 @@ impl Stream {
         publish.headers = self.headers.iter().map(header).collect::<Result<_>>()?;
         publish.check_limits().map_err(at(self.headers.keys().next().map_or(self.span(), Spanned::span)))?;
 
-        let Some(size) = &self.size else { return Ok((publish, None)) };
-        let bytes = size.get_ref().draw(draws).and_then(|drawn| payload_size(&drawn)).map_err(at(size.span()))?;
-        Ok((publish, Some(bytes)))
+        publish.priority = draw_number(&self.priority, properties::priority, draws, text)?;
+        publish.expiration = draw_number(&self.expiration, properties::expiration, draws, text)?;
+        Ok((publish, draw_number(&self.size, payload_size, draws, text)?))
     }
 
     /// About how much memory one of its messages takes in a cycle.
@@ -67,6 +70,18 @@ impl Stream {
         }
         Ok(bytes / SAMPLES)
     }
+}
+
+/// Draws a value for a field, if the stream has that field, and has `read` check the value.
+fn draw_number<N>(
+    field: &Option<Spanned<ValueTemplate>>,
+    read: fn(&Value) -> Result<N>,
+    draws: &mut Draws,
+    text: &Text,
+) -> Result<Option<N>> {
+    let Some(template) = field else { return Ok(None) };
+    let number = template.get_ref().draw(draws).and_then(|drawn| read(&drawn));
+    number.map(Some).map_err(|error| text.error_at(template.span(), format_args!("{error:#}")))
 }
 
 fn header_bytes(headers: &[Header]) -> usize {

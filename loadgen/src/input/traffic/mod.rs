@@ -40,6 +40,14 @@ pub struct Prepared<'a> {
     pub headers: &'static [Header<'static>],
 }
 
+/// The properties of a message that its queues act on.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Properties {
+    pub priority: Option<u8>,
+    /// In milliseconds.
+    pub expiration: Option<u64>,
+}
+
 #[derive(Clone, Copy)]
 struct Entry {
     target: u32,
@@ -56,7 +64,9 @@ pub struct Traffic {
     entries: Vec<Entry>,
     keys: String,
     headers: &'static [Header<'static>],
+    /// These two end with the last message that has one, so most traffic pays nothing for them.
     payload_sizes: Vec<Option<u32>>,
+    properties: Vec<Properties>,
 }
 
 impl Traffic {
@@ -110,6 +120,12 @@ impl Traffic {
         self.payload_sizes.get(index).copied().flatten().map(|size| size as usize)
     }
 
+    /// `None` if the message has neither a priority nor an expiration, and no later message has.
+    #[inline]
+    pub fn properties(&self, index: usize) -> Option<Properties> {
+        self.properties.get(index).copied()
+    }
+
     pub fn distinct_keys(&self) -> usize {
         self.iter().map(|message| message.routing_key).collect::<AHashSet<_>>().len()
     }
@@ -119,7 +135,8 @@ impl Traffic {
         let message = self.get(index);
         let Target { vhost, exchange } = self.targets[message.target].clone();
         let publish = Publish::new(exchange, message.routing_key).headers(Headers::from_static(message.headers));
-        Publish { vhost: Some(vhost), ..publish }
+        let Properties { priority, expiration } = self.properties(index).unwrap_or_default();
+        Publish { vhost: Some(vhost), priority, expiration, ..publish }
     }
 }
 
@@ -135,8 +152,14 @@ pub struct Builder {
 impl Builder {
     /// Messages that name no vhost will go to `vhost`.
     pub fn new(vhost: &str) -> Self {
-        let traffic =
-            Traffic { targets: vec![], entries: vec![], keys: String::new(), headers: &[], payload_sizes: vec![] };
+        let traffic = Traffic {
+            targets: vec![],
+            entries: vec![],
+            keys: String::new(),
+            headers: &[],
+            payload_sizes: vec![],
+            properties: vec![],
+        };
         let (target_indexes, headers, strings) = Default::default();
         Self { vhost: vhost.to_owned(), traffic, target_indexes, headers, strings }
     }
@@ -156,6 +179,11 @@ impl Builder {
             traffic.targets.push(Target { vhost: vhost.to_owned(), exchange: publish.exchange.clone() });
             next_target
         });
+        let properties = Properties { priority: publish.priority, expiration: publish.expiration };
+        if properties != Properties::default() {
+            traffic.properties.resize(traffic.len(), Properties::default());
+            traffic.properties.push(properties);
+        }
         traffic.entries.push(Entry {
             target,
             key_start: offset(traffic.keys.len())?,
@@ -223,7 +251,7 @@ mod tests {
         let in_vhost = |vhost: &str, publish| Publish { vhost: Some(vhost.to_owned()), ..publish };
         let publishes = [
             Publish::new("a", "größe.1").headers([("h", Value::from("v")), ("n", Value::from(1))]),
-            in_vhost("other", Publish::new("a", "")),
+            in_vhost("other", Publish { priority: Some(3), expiration: Some(0), ..Publish::new("a", "") }),
             Publish::new("a", "größe.1").headers([("h", "v")]),
         ];
         let mut builder = Builder::new("/");

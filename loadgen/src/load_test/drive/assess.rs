@@ -14,7 +14,7 @@ use crate::load_test::plan::{Plan, Role, Settings, ns};
 use crate::load_test::results::latency::{self, Histogram};
 use crate::load_test::results::per_queue::{self, PerQueue};
 use crate::load_test::results::{
-    Churn, Copies, HeldBack, IdleBinding, LISTED, MOST_QUEUES, QueueResult, RunResult, UnroutableKey,
+    Caveats, Churn, Copies, HeldBack, IdleBinding, LISTED, MOST_QUEUES, Play, QueueResult, RunResult, UnroutableKey,
 };
 use crate::support::provenance::Provenance;
 use crate::support::terminal::quote;
@@ -79,6 +79,7 @@ pub fn assess(findings: Findings, description: &Description, plan: &Plan, settin
             changes_per_second: findings.changes as f64 / publishing,
         }),
         warnings: Vec::new(),
+        caveats: Caveats::of(plan, Play::Run(settings.purpose)),
         failures: Vec::new(),
         per_queue: per_queue(&findings, plan, settings, published, publishing),
         hottest_queues: rank_queues(&findings, plan, |copies, _| copies.delivered),

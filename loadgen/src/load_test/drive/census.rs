@@ -24,6 +24,7 @@ pub struct Census {
 pub struct Totals {
     pub depth: u64,
     pub deepest: u64,
+    pub delayed: u64,
     pub arrived: u64,
     /// Only those that surely came straight from a publisher, and that no consumer had.
     pub discarded: u64,
@@ -62,6 +63,7 @@ impl Census {
             }
             self.totals.depth += counts.depth;
             self.totals.deepest = self.totals.deepest.max(counts.depth);
+            self.totals.delayed += counts.delayed.known();
             self.totals.arrived += counts.arrived;
             if !queue.rejects() && !queue.gets_dead_letters {
                 self.totals.discarded +=
@@ -76,11 +78,15 @@ impl Census {
         self.costs[0].min(self.costs[1])
     }
 
-    /// Whether some queue holds a copy that will leave it: for a consumer, or by a TTL within `horizon`.
+    /// Whether some queue holds a copy that will leave it: for a consumer, or by a TTL within `horizon`. A copy that a
+    /// delayed exchange holds back counts too.
     pub fn expects_movement(&self, plan: &Plan, horizon: Duration) -> bool {
         let will_move =
-            |queue: &Queue| queue.role.is_consumed() || queue.settings.message_ttl.is_some_and(|ttl| ttl <= horizon);
-        plan.queues.iter().zip(&self.counts).any(|(queue, counts)| counts.depth > 0 && will_move(queue))
+            |queue: &Queue| queue.role.is_consumed() || queue.shortest_ttl().is_some_and(|ttl| ttl <= horizon);
+        plan.queues
+            .iter()
+            .zip(&self.counts)
+            .any(|(queue, counts)| (counts.depth > 0 && will_move(queue)) || counts.delayed.known() > 0)
     }
 }
 
@@ -95,6 +101,7 @@ fn since(now: QueueCounts, before: QueueCounts, queue: &Queue) -> QueueCounts {
         .map_or(u64::MAX, |it| it as u64);
     QueueCounts {
         depth: now.depth.min(most),
+        delayed: now.delayed,
         arrived: now.arrived.saturating_sub(before.arrived),
         passed_through: now.passed_through.map(|now| now.saturating_sub(before.passed_through.unwrap_or(0))),
         dead_lettered: discards(now.dead_lettered, before.dead_lettered, queue.may_drop() || queue.may_refuse()),

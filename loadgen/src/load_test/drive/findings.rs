@@ -75,6 +75,8 @@ pub fn settle<'a>(
             account.service = service;
             account.dead_lettered = copies.dead_lettered;
             account.dropped = copies.gone();
+            account.held_dead_letters = copies.held_dead_letters;
+            account.delayed = copies.delayed;
             account.timed_wait = control.longest_waits[queue].load(Relaxed);
             account.time_lost = tally.time_lost;
             account.history.close(end);
@@ -110,6 +112,7 @@ fn settle_queue(
         Manner::AfterTheRun => service.left_over = copies.delivered,
         Manner::Pooled(_) => {}
     }
+    copies.held_dead_letters = plan.queues[queue].take_held_dead_letters(&mut copies.dropped, &mut copies.rejected);
     copies.processed = service.processed();
     *(if plan.queues[queue].role == Role::Unread { &mut copies.parked } else { &mut copies.queued }) =
         service.left_over;

@@ -4,18 +4,21 @@
 //! delivery costs a comparison and a step along the queue's list, and a clean run allocates nothing. Anything else
 //! is looked up in that list: absent, it was misrouted; ahead, it opens a gap; in a gap, it was reordered; otherwise
 //! it is a duplicate. Gaps still open at the end are the missing copies.
+//!
+//! In a queue with priorities or delays, a copy that fills a gap is no fault.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use ahash::AHashMap;
+use ahash::{AHashMap, AHashSet};
 
 use crate::load_test::backend_api::{Discards, INDEX_BITS, QueueCounts, index_of, ticket};
 use crate::load_test::plan::{Expectations, LANE_BYTES};
 use crate::load_test::results::Copies;
 
 /// A queue that discards opens gaps all the time, so a lane keeps only its latest. A copy that turns up from before
-/// those counts as a duplicate, which fails the run all the same.
+/// those counts as a duplicate, which fails the run all the same. In a queue that may reorder, such a copy makes up for
+/// one of the forgotten ones.
 const REMEMBERED_GAPS: usize = 256;
 
 /// What one publisher sent.
@@ -71,7 +74,9 @@ impl Lane {
 #[derive(Default)]
 struct Gaps {
     open: VecDeque<Range<u64>>,
+    /// How many ranks were in the gaps that are no longer kept, and where the last of those gaps ended.
     forgotten: u64,
+    forgotten_until: u64,
 }
 
 impl Gaps {
@@ -81,6 +86,7 @@ impl Gaps {
             && let Some(oldest) = self.open.pop_front()
         {
             self.forgotten += oldest.end - oldest.start;
+            self.forgotten_until = oldest.end;
         }
     }
 
@@ -93,6 +99,13 @@ impl Gaps {
             self.open.insert(at, rest);
         }
         true
+    }
+
+    /// Takes `rank` for one of the forgotten ranks, if it can be one.
+    fn fill_forgotten(&mut self, rank: u64) -> bool {
+        let is_possible = rank < self.forgotten_until && self.forgotten > 0;
+        self.forgotten -= u64::from(is_possible);
+        is_possible
     }
 
     fn within(&self, ranks: &Range<u64>) -> u64 {
@@ -131,6 +144,8 @@ pub struct Ledger<'a> {
     lanes: Vec<Lane>,
     gaps: AHashMap<usize, Gaps>,
     faults: AHashMap<usize, Copies>,
+    /// The queues in which copies may overtake each other.
+    reordering: AHashSet<usize>,
 }
 
 impl<'a> Ledger<'a> {
@@ -150,7 +165,13 @@ impl<'a> Ledger<'a> {
             lanes,
             gaps: AHashMap::new(),
             faults: AHashMap::new(),
+            reordering: AHashSet::new(),
         }
+    }
+
+    /// Accepts the copies of these queues in any order.
+    pub fn allowing_any_order(self, queues: impl IntoIterator<Item = usize>) -> Self {
+        Self { reordering: queues.into_iter().collect(), ..self }
     }
 
     /// Enters consecutive deliveries from one queue.
@@ -192,6 +213,10 @@ impl<'a> Ledger<'a> {
         if rank > awaited {
             gaps.open(awaited..rank);
             self.lanes[at] = Lane::at(following, at % self.publishers, self.expected.list(queue), self.expected);
+        } else if self.reordering.contains(&queue) {
+            if !gaps.fill(rank) && !gaps.fill_forgotten(rank) {
+                self.faults.entry(queue).or_default().duplicated += 1;
+            }
         } else if gaps.fill(rank) {
             self.faults.entry(queue).or_default().reordered += 1;
         } else {
@@ -244,9 +269,13 @@ fn explain(mut missing: u64, in_doubt: u64, counts: QueueCounts, copies: &mut Co
             copies.duplicated += count - std::mem::replace(*total, count);
         }
     }
+    copies.delayed = claim(counts.delayed.known());
     copies.unconfirmed = claim(in_doubt);
     for (_, total) in causes.into_iter().filter(|(discards, _)| *discards == Discards::Uncounted) {
         *total = claim(u64::MAX);
+    }
+    if counts.delayed == Discards::Uncounted {
+        copies.delayed = claim(u64::MAX);
     }
     copies.lost = missing;
 }
@@ -318,6 +347,18 @@ mod tests {
     fn forgotten_gaps_still_count() {
         let tickets: Vec<_> = (0..4000).step_by(4).collect();
         assert_eq!(settle(0, &tickets, &[sent(0..4000)], QueueCounts::default()).lost, 1000);
+    }
+
+    #[test]
+    fn a_queue_that_may_reorder_still_shows_what_was_lost_or_duplicated() {
+        let expected = Expectations::of(&[&[0]], 1);
+        let rows = Rows::new(&expected, 1, [&[0][..]].into_iter());
+        let faults_with = |last: &[u64]| {
+            let mut ledger = Ledger::new(&expected, &rows, &[0], &[0]).allowing_any_order([0]);
+            ledger.enter(0, (1..4000).step_by(2).chain((0..3998).step_by(2)).chain(last.iter().copied()));
+            faults(ledger.settle(0, &[sent(0..4000)], QueueCounts::default(), 0))
+        };
+        assert_eq!([&[3998][..], &[], &[3998, 0]].map(faults_with), [[0; 4], [1, 0, 0, 0], [0, 1, 0, 0]]);
     }
 
     #[test]

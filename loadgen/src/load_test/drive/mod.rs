@@ -104,7 +104,10 @@ impl<B: Backend> Driver<'_, B> {
         let shares = Share::all(settings, plan.cycle_len());
         let starts: Vec<_> = shares.iter().map(|share| share.start).collect();
         let rows = Rows::new(&plan.expectations, plan.queues.len(), duties.iter().map(|duty| &duty.queues[..]));
-        let ledger = |duty: &Duty| Ledger::new(&plan.expectations, &rows, &duty.queues, &starts);
+        let ledger = |duty: &Duty| {
+            let reordering = duty.queues.iter().copied().filter(|&queue| plan.queues[queue].may_reorder());
+            Ledger::new(&plan.expectations, &rows, &duty.queues, &starts).allowing_any_order(reordering)
+        };
         let ledgers: Vec<_> = duties.iter().map(ledger).collect();
         let census = Census::begin(backend, plan);
         let bar = progress_bar(settings, if pass == Pass::Warmup { "warming up" } else { "running" });

@@ -131,9 +131,9 @@ impl<'a, B: Backend> Monitor<'a, B> {
             self.closing_depth = self.census.totals.depth;
         }
         // Dead letters and queues that drop make no publisher wait, so the engine's own limit does not hold them.
-        let Totals { depth, deepest, .. } = self.census.totals;
+        let Totals { depth, deepest, delayed, .. } = self.census.totals;
         let in_process = self.settings.purpose == Purpose::Engine;
-        if self.is_eventful && in_process && self.budget.is_overrun(depth, deepest) {
+        if self.is_eventful && in_process && self.budget.is_overrun(depth + delayed, deepest) {
             let cause = "the queues filled the --memory; raise it, or lower their limits or the --size";
             self.control.end_early(EarlyEnd::Failed(cause.into()));
         }

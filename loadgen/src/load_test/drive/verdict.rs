@@ -4,8 +4,8 @@ use super::control::EarlyEnd;
 use super::findings::Findings;
 use super::publishing::Record;
 use crate::input::scenario::Allowance;
-use crate::load_test::plan::{Plan, Role, Settings, ns};
-use crate::load_test::results::per_queue::{self, QueueFigures, consumers_for};
+use crate::load_test::plan::{Plan, Queue, Role, Settings, ns};
+use crate::load_test::results::per_queue::{self, Account, QueueFigures, consumers_for};
 use crate::load_test::results::{RunResult, Shortfall};
 use crate::support::terminal::{quote, thousands};
 use crate::support::units::{nanoseconds, short};
@@ -39,9 +39,13 @@ impl Judge<'_> {
             let reached = short(result.published as f64 * 1e9 / self.findings.publishing_time() as f64);
             return Some((Shortfall::Publishing, format!(", and reached {reached}{cause}")));
         }
-        let shed = result.copies.gone() + per_queue::total(&result.per_queue, QueueFigures::diverted);
+        let diverted = per_queue::total(&result.per_queue, QueueFigures::diverted);
+        let shed = result.copies.gone() + result.copies.held_dead_letters + diverted;
         if shed > self.settings.max_dropped.unwrap_or(Allowance::NONE).of(result.copies.expected) {
-            return Some((Shortfall::Drops, format!(": {} did not get through", per_queue::copies(shed))));
+            return Some((
+                Shortfall::Drops,
+                format!("{} did not get through{}", per_queue::copies(shed), self.cause_of_loss().unwrap_or_default()),
+            ));
         }
         if let Some(queue) = self.findings.growing.first().copied().or_else(|| self.overloaded_queue(result)) {
             let name = quote(&self.plan.queues[queue].name);
@@ -49,6 +53,24 @@ impl Judge<'_> {
         }
         let behind = nanoseconds(self.consumers_lag()? as f64);
         Some((Shortfall::Backlog, format!(": the backlog kept growing, and consumers ended {behind} behind")))
+    }
+
+    /// How copies left the queue that lost the most. The counters do not tell one cause from another, so every cause
+    /// that the queue's settings allow is named.
+    fn cause_of_loss(&self) -> Option<String> {
+        let lost = |(queue, account): &(&Queue, &Account)| {
+            let is_served = !matches!(queue.role, Role::Delay | Role::Unread);
+            let diverted = if is_served { account.unserved().min(account.dead_lettered) } else { 0 };
+            account.dropped + account.held_dead_letters + diverted
+        };
+        let (queue, _) = self.plan.queues.iter().zip(&self.findings.accounts).max_by_key(lost)?;
+        let causes = [
+            (queue.may_expire(), "expired by a TTL"),
+            (queue.is_limited(), "met the length limit"),
+            (queue.rejects(), "were rejected"),
+        ];
+        let causes: Vec<_> = causes.into_iter().filter(|&(applies, _)| applies).map(|(_, cause)| cause).collect();
+        (!causes.is_empty()).then(|| format!(": messages {} in queue {}", causes.join(" or "), quote(&queue.name)))
     }
 
     /// A queue whose consumers cannot keep up with the last phase, even if the run was too short to show it.
@@ -118,7 +140,11 @@ impl Judge<'_> {
         let worst_lag = self.findings.publishers.iter().map(|record| record.worst_lag).max().unwrap_or(0);
         if let Some((rate, cause)) = result.rate.zip(shortfall) {
             let mean = if self.settings.phases.is_empty() { "" } else { "mean " };
-            warnings.push(format!("could not hold the {mean}rate of {} messages a second{cause}", short(rate)));
+            let rate = format!("the {mean}rate of {} messages a second", short(rate));
+            warnings.push(match result.shortfall {
+                Some(Shortfall::Drops) => format!("publishers kept to {rate}, but {cause}"),
+                _ => format!("could not hold {rate}{cause}"),
+            });
         } else if worst_lag > NOTABLE_LAG {
             let lag = nanoseconds(worst_lag as f64);
             warnings.push(format!("publishing fell {lag} behind and caught up; the latency includes that wait"));

@@ -6,21 +6,23 @@ use ahash::{AHashMap, AHashSet};
 use leveret::dead_letter::Dying;
 use leveret::{DeathReason, Destination, ExchangeKind, Scratch, Topology};
 
-use super::expectation::Expectations;
 use super::predict::Predictor;
 use super::queue::Queue;
+use crate::analysis::check::names::is_for_delays;
 
-/// How the queues that have both a TTL and a dead-letter exchange are fed.
+/// How the queues that have a dead-letter exchange are fed.
 #[derive(Default)]
 pub struct DeadLetterPaths {
     /// They have no binding.
     unbound: AHashSet<usize>,
     /// Each of their bindings is from an exchange that dead letters pass.
     on_the_way: AHashSet<usize>,
+    /// Each of their bindings is from an exchange with a name such as `retry` or `wait`.
+    behind_delay_exchanges: AHashSet<usize>,
 }
 
 impl DeadLetterPaths {
-    /// Sets each queue's `onward` and `gets_dead_letters`.
+    /// Sets each queue's `onward`.
     pub fn trace<'a>(queues: &mut [Queue], vhosts: impl Iterator<Item = (&'a Topology, &'a Predictor)>) -> Self {
         let mut paths = Self::default();
         for (vhost, (topology, predictor)) in vhosts.enumerate() {
@@ -32,16 +34,9 @@ impl DeadLetterPaths {
             for queue in &mut queues[own.clone()] {
                 queue.onward = tracer.onward(queue);
             }
-            paths.unbound.extend(own.clone().filter(|&queue| could_delay(&queues[queue])));
+            paths.unbound.extend(own.clone().filter(|&queue| queues[queue].settings.dead_letter_exchange.is_some()));
             paths.note_bindings(topology, &tracer);
         }
-
-        // Many queues share one list, which is gone through once.
-        let mut seen = AHashSet::new();
-        let senders = queues.iter().filter(|queue| queue.may_drop() || queue.may_refuse());
-        let lists: Vec<_> =
-            senders.filter_map(|queue| queue.onward.clone()).filter(|it| seen.insert(it.as_ptr())).collect();
-        lists.iter().flat_map(|list| list.iter()).for_each(|&queue| queues[queue as usize].gets_dead_letters = true);
         paths
     }
 
@@ -51,6 +46,10 @@ impl DeadLetterPaths {
             let Some(queue) = tracer.index_of(name).map(|queue| queue as usize) else { continue };
             if self.unbound.remove(&queue) {
                 self.on_the_way.insert(queue);
+                self.behind_delay_exchanges.insert(queue);
+            }
+            if self.behind_delay_exchanges.contains(&queue) && !is_for_delays(&binding.source) {
+                self.behind_delay_exchanges.remove(&queue);
             }
             if !tracer.passed.contains(&*binding.source) {
                 self.on_the_way.remove(&queue);
@@ -58,19 +57,29 @@ impl DeadLetterPaths {
         }
     }
 
-    /// Those that are unbound, or that dead letters may reach and no published message does.
-    pub fn delay_queues_by_traffic(&self, queues: &[Queue], expectations: &Expectations) -> Vec<usize> {
+    /// The queues that are delay queues whatever feeds them. A delay queue that applications publish to has the very
+    /// shape of a work queue with a TTL, so only a name can tell the two apart.
+    fn evident_delay_queues<'a>(&'a self, queues: &'a [Queue]) -> impl Iterator<Item = usize> + 'a {
+        (0..queues.len()).filter(|&queue| could_delay(&queues[queue])).filter(|queue| {
+            self.unbound.contains(queue)
+                || self.behind_delay_exchanges.contains(queue)
+                || is_for_delays(&queues[*queue].name)
+        })
+    }
+
+    /// The evident ones, and those that dead letters may reach and no published message does.
+    pub fn delay_queues_by_traffic(&self, queues: &[Queue]) -> Vec<usize> {
         let mut seen = AHashSet::new();
         let lists = queues.iter().filter_map(|queue| queue.onward.as_ref()).filter(|list| seen.insert(list.as_ptr()));
         let fed = lists.flat_map(|list| list.iter().map(|&queue| queue as usize));
-        let fed = fed.filter(|&queue| could_delay(&queues[queue]) && expectations.list(queue).is_empty());
-        fed.chain(self.unbound.iter().copied()).collect()
+        let fed = fed.filter(|&queue| could_delay(&queues[queue]) && queues[queue].intake.is_none());
+        fed.chain(self.evident_delay_queues(queues)).collect()
     }
 
     /// In ascending order. With no real traffic to go by, a work queue with a TTL and its delay queue look alike, so
     /// this follows dead letters only from queues that cannot be delay queues themselves, and on through those that are.
     pub fn delay_queues_by_topology(&self, queues: &[Queue]) -> Vec<usize> {
-        let (mut found, mut seen) = (self.unbound.clone(), AHashSet::new());
+        let (mut found, mut seen) = (AHashSet::from_iter(self.evident_delay_queues(queues)), AHashSet::new());
         let mut senders: Vec<_> =
             (0..queues.len()).filter(|it| !could_delay(&queues[*it]) || found.contains(it)).collect();
         while let Some(sender) = senders.pop() {
@@ -84,7 +93,8 @@ impl DeadLetterPaths {
             {
                 continue;
             }
-            let fed = onward.iter().map(|&queue| queue as usize).filter(|queue| self.on_the_way.contains(queue));
+            let fed = onward.iter().map(|&queue| queue as usize);
+            let fed = fed.filter(|queue| self.on_the_way.contains(queue) && could_delay(&queues[*queue]));
             senders.extend(fed.filter(|&queue| found.insert(queue)));
         }
         let mut found = Vec::from_iter(found);
@@ -93,8 +103,24 @@ impl DeadLetterPaths {
     }
 }
 
+/// Sets each queue's `gets_dead_letters` and `senders_keep_refused`.
+pub fn mark_recipients(queues: &mut [Queue]) {
+    // Many queues share one list, which is gone through once for each kind of sender.
+    let mut seen = AHashSet::new();
+    let senders = queues.iter().filter(|queue| queue.may_drop() || queue.may_refuse());
+    let lists = senders.filter_map(|queue| Some((queue.onward.clone()?, queue.settings.dead_letters_at_least_once)));
+    let lists: Vec<_> = lists.filter(|(list, keeps)| seen.insert((list.as_ptr(), *keeps))).collect();
+    for (list, keeps) in lists {
+        for &index in list.iter() {
+            let queue = &mut queues[index as usize];
+            queue.senders_keep_refused = keeps && (queue.senders_keep_refused || !queue.gets_dead_letters);
+            queue.gets_dead_letters = true;
+        }
+    }
+}
+
 fn could_delay(queue: &Queue) -> bool {
-    queue.settings.message_ttl.is_some() && queue.settings.dead_letter_exchange.is_some() && !queue.is_described
+    queue.passes_on_by_expiry() && !queue.is_described
 }
 
 /// Follows one vhost's bindings from its dead-letter exchanges.

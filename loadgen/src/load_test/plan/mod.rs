@@ -2,7 +2,8 @@
 //!
 //! Publishers repeat a fixed list of messages, called the *cycle*. [`Plan::new`] routes the cycle once (`predict`) and
 //! records which messages each queue should receive (`expectation`). It also decides who reads each queue (`queue`,
-//! `pool`), where dead letters may go (`dead_letters`), and which bindings `--churn` adds and removes (`churn`).
+//! `pool`), which queues get messages with a priority, an expiration or a delay (`intake`), where dead letters may go
+//! (`dead_letters`), and which bindings `--churn` adds and removes (`churn`).
 //!
 //! [`Settings`] holds what the user asked for. [`Schedule`] turns its rate into the time at which each message is due,
 //! and [`Budget`] shares out its memory limit.
@@ -11,6 +12,7 @@ mod budget;
 mod churn;
 mod dead_letters;
 mod expectation;
+mod intake;
 mod pool;
 mod predict;
 mod queue;
@@ -107,8 +109,14 @@ impl<'a> Plan<'a> {
         let (kept, routes) =
             predict(traffic, &places(traffic, &vhosts), &mut predictors, settings.count, &mut warnings)?;
         let (traffic, expectations) = (beginning_with(&kept, traffic)?, routes.finish(queues.len()));
+        let target_vhosts = places(&traffic, &vhosts);
+        let has_delay_headers = intake::survey(&traffic, &target_vhosts, &predictors, &expectations, &mut queues);
+        dead_letters::mark_recipients(&mut queues);
+        let has_delayed_exchange = |vhost: &Vhost| vhost.topology.exchanges.iter().any(|it| it.options.is_delayed());
+        let may_delay_dead_letters = has_delay_headers && vhosts.iter().any(has_delayed_exchange);
+        queues.iter_mut().for_each(|queue| queue.allow_for_intake(may_delay_dead_letters));
         if !is_made_up {
-            for queue in paths.delay_queues_by_traffic(&queues, &expectations) {
+            for queue in paths.delay_queues_by_traffic(&queues) {
                 queues[queue].role = Role::Delay;
             }
         }
@@ -116,7 +124,7 @@ impl<'a> Plan<'a> {
         let scenario_size = source.scenario.as_ref().and_then(|scenario| scenario.load.size);
         Ok(Self {
             source,
-            target_vhosts: places(&traffic, &vhosts),
+            target_vhosts,
             traffic,
             is_made_up,
             expectations,

@@ -37,6 +37,8 @@ pub struct Failure {
     /// `None` is for ever.
     times: Option<u32>,
     pub requeue: bool,
+    /// The consumers use `basic.nack`, and not `basic.reject`.
+    pub nack: bool,
     endless_after: u32,
 }
 
@@ -45,20 +47,32 @@ impl Pool {
 
     /// `ordinal` differs for each of a run's queues that reject.
     pub fn new(said: &Consumers, queue: &QueueSettings, ordinal: usize, seed: u64) -> Self {
-        let may_leave = queue.message_ttl.is_some() || queue.delivery_limit.is_some();
+        let meets_delivery_limit = if said.nack { queue.counts_nacks } else { queue.delivery_limit.is_some() };
         let failure = said.reject.filter(|&share| share > 0.0).map(|share| Failure {
             start: seed.wrapping_mul(0x9e37_79b9_7f4a_7c15),
             step: irrational(ordinal),
             threshold: (share * u64::MAX as f64) as u64,
             times: said.reject_times,
             requeue: said.requeue,
-            endless_after: if said.requeue && may_leave { ENDLESS_RETURNS } else { ENDLESS_ROUNDS },
+            nack: said.nack,
+            endless_after: if said.requeue && meets_delivery_limit { ENDLESS_RETURNS } else { ENDLESS_ROUNDS },
         });
         let delay = match said.pace {
             Some(Pace::Delay(delay)) => Some(delay).filter(|delay| !delay.is_zero()),
             Some(Pace::Stalled) | None => None,
         };
         Self { consumers: said.count.unwrap_or(1), delay, failure }
+    }
+
+    /// Notes that the queue's messages can expire, so that a message which is requeued again and again may yet leave.
+    pub fn allow_for_expiry(&mut self) {
+        if let Some(failure) = self.failure.as_mut().filter(|failure| failure.requeue) {
+            failure.endless_after = ENDLESS_RETURNS;
+        }
+    }
+
+    pub fn nacks(&self) -> bool {
+        self.failure.is_some_and(|failure| failure.nack)
     }
 
     /// Whether it is more than one consumer that may be slow.

@@ -2,8 +2,10 @@
 //!
 //! [`RunResult`] is the document that `--json` prints, and [`Summary`] shows it on one screen. [`latency`] turns
 //! histograms into percentiles. A run and a simulation describe their queues in the same way: [`History`] records a
-//! queue's depth over time, [`per_queue`] works out its figures, and [`QueueTable`] lays them out.
+//! queue's depth over time, [`per_queue`] works out its figures, and [`QueueTable`] lays them out. [`Caveats`]
+//! says what either had to assume.
 
+mod caveats;
 mod history;
 pub mod latency;
 pub mod per_queue;
@@ -11,10 +13,13 @@ mod queue_table;
 mod run_result;
 mod summary;
 
+pub use self::caveats::{Caveats, Play};
 pub use self::history::{Curve, History};
-pub use self::queue_table::{DepthLines, HEADINGS, QueueTable, cells};
+pub use self::queue_table::{ABOUT_HEADINGS, DepthLines, HEADINGS, QueueTable, cells};
 pub use self::run_result::{
     Churn, Copies, HeldBack, IdleBinding, Interval, LISTED, Latency, MOST_QUEUES, Percentile, PlayedPhase, QueueResult,
     RunResult, Shortfall, UnroutableKey, list_counts,
 };
-pub use self::summary::{Summary, write_ending, write_failures, write_rows, write_warnings};
+pub use self::summary::{
+    ABOUT_COPIES, Summary, write_assumptions, write_ending, write_failures, write_rows, write_warnings,
+};

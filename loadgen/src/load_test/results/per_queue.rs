@@ -10,12 +10,20 @@ use super::history::{Curve, History};
 use crate::input::scenario::Allowance;
 use crate::load_test::plan::{Plan, Role, Service, ns};
 use crate::routing::describe;
-use crate::support::terminal::{clip, quote, thousands};
+use crate::support::terminal::{clip, counted, quote, thousands};
 
 pub const NOTHING_ROUTED: &str = "nothing was routed: every message was unroutable; `leveret route --explain` says why";
 
-/// How many queues the warnings of one kind name.
-const NAMED: usize = 3;
+/// How many queues the warnings of one kind name. The rest are counted.
+const NAMED: usize = 20;
+
+/// Delay queues share one sentence, and a ladder has dozens.
+const DELAY_QUEUES_NAMED: usize = 5;
+
+/// The fates whose short names would need a manual.
+pub const PARKED: &str = "parked where nobody reads";
+pub const HELD_DEAD_LETTERS: &str = "held as dead letters that no queue took";
+pub const DELAYED: &str = "still in a delayed exchange";
 
 /// By name; `VHOST/NAME` where several vhosts have that name.
 pub type PerQueue = BTreeMap<String, QueueFigures>;
@@ -34,8 +42,12 @@ pub struct QueueFigures {
     pub dead_lettered: u64,
     /// Copies that are gone: dropped, expired, refused, or dead-lettered to nowhere.
     pub dropped: u64,
-    /// Of those two, the copies that no consumer ever had.
+    /// Dead letters that had no route from it, or that it refused, and that an at-least-once queue still holds.
+    pub held_dead_letters: u64,
+    /// Of those three, the copies that no consumer ever had.
     pub unserved: u64,
+    /// Copies that a delayed exchange still held back at the end.
+    pub delayed: u64,
     /// Copies waiting at the end, and at most. Those that consumers hold do not count.
     pub depth: u64,
     pub peak_depth: u64,
@@ -65,6 +77,8 @@ pub struct Account {
     pub service: Service,
     pub dead_lettered: u64,
     pub dropped: u64,
+    pub held_dead_letters: u64,
+    pub delayed: u64,
     pub history: History,
     /// The longest wait that was seen in the deliveries themselves, in nanoseconds.
     pub timed_wait: u64,
@@ -74,7 +88,7 @@ pub struct Account {
 
 impl Account {
     pub fn unserved(&self) -> u64 {
-        (self.dead_lettered + self.dropped).saturating_sub(self.service.turned_away())
+        (self.dead_lettered + self.dropped + self.held_dead_letters).saturating_sub(self.service.turned_away())
     }
 
     pub fn peak_depth(&self) -> u64 {
@@ -90,7 +104,8 @@ impl Account {
 
     /// What ranks a queue when only some can be listed.
     pub fn weight(&self) -> (bool, u64) {
-        let troubled = self.dead_lettered + self.dropped + self.service.left_over;
+        let troubled =
+            self.dead_lettered + self.dropped + self.held_dead_letters + self.delayed + self.service.left_over;
         (troubled > 0, self.service.received + troubled)
     }
 }
@@ -131,6 +146,8 @@ impl QueueFigures {
             processed: service.processed(),
             dead_lettered: account.dead_lettered,
             dropped: account.dropped,
+            held_dead_letters: account.held_dead_letters,
+            delayed: account.delayed,
             unserved: account.unserved(),
             depth: service.left_over,
             peak_depth: account.peak_depth(),
@@ -153,6 +170,16 @@ impl QueueFigures {
         if self.reading == Reading::Unread { 0 } else { self.depth }
     }
 
+    /// Copies that stay in it because nobody reads it.
+    pub fn parked(&self) -> u64 {
+        self.depth - self.backlog()
+    }
+
+    /// Whether it had consumers that took no time, so that nothing shows whether real ones would keep up.
+    pub fn is_untimed(&self) -> bool {
+        self.received > 0 && self.consumers_needed.is_none()
+    }
+
     pub fn is_short_of_consumers(&self) -> bool {
         self.consumers_needed.is_some_and(|needed| needed > self.consumers as u64)
     }
@@ -172,11 +199,14 @@ pub fn total(queues: &PerQueue, figure: fn(&QueueFigures) -> u64) -> u64 {
 pub fn notable(queues: &PerQueue) -> Vec<(&str, &QueueFigures)> {
     let is_notable = |queue: &QueueFigures| {
         let is_plain = queue.consumers == 1 && queue.consumers_needed.is_none() && queue.depth_over_time.is_none();
-        queue.dropped + queue.dead_lettered + queue.depth > 0 || (!is_plain && queue.received + queue.peak_depth > 0)
+        queue.dropped + queue.dead_lettered + queue.held_dead_letters + queue.depth > 0
+            || (!is_plain && queue.received + queue.peak_depth > 0)
     };
     let mut notable: Vec<_> =
         queues.iter().map(|(name, queue)| (&**name, queue)).filter(|it| is_notable(it.1)).collect();
-    notable.sort_by_key(|(_, queue)| Reverse((queue.dropped + queue.diverted() + queue.backlog(), queue.peak_depth)));
+    notable.sort_by_key(|(_, queue)| {
+        Reverse((queue.dropped + queue.held_dead_letters + queue.diverted() + queue.backlog(), queue.peak_depth))
+    });
     notable
 }
 
@@ -194,28 +224,43 @@ pub fn concerns(queues: &PerQueue, dropped: u64) -> Vec<String> {
         Some(format!("{} {what}, {how_many} at queue {}", copies(total), quote(&clip(name, 80))))
     };
     let [diverted, backlog] = [QueueFigures::diverted, QueueFigures::backlog].map(|figure| total(queues, figure));
+    let (held, delayed) = (total(queues, |queue| queue.held_dead_letters), total(queues, |queue| queue.delayed));
     let concerns = [
         concern(dropped, "dropped, expired or refused for good", |queue| queue.dropped),
+        concern(held, "held by an at-least-once queue as dead letters that no queue took", |it| it.held_dead_letters),
         concern(diverted, "expired or overflowed into dead letters before a consumer was free", QueueFigures::diverted),
         concern(backlog, "still queued at the end and never worked off", QueueFigures::backlog),
+        concern(delayed, "still held back by a delayed exchange at the end", |queue| queue.delayed),
     ];
     concerns.into_iter().flatten().collect()
 }
 
-/// The first few queues that have fewer consumers than they need, in sentences.
+/// The queues that have fewer consumers than they need, in sentences.
 pub fn shortages(queues: &PerQueue) -> impl Iterator<Item = String> {
-    let short = notable(queues).into_iter().filter(|(_, queue)| queue.is_short_of_consumers());
-    short.take(NAMED).map(|(name, queue)| {
+    let mut short = notable(queues);
+    short.retain(|(_, queue)| queue.is_short_of_consumers());
+    let rest = short.len().saturating_sub(NAMED);
+    let rest = (rest > 0).then(|| format!("consumers are short in {}: see --json", counted(rest, "more queue")));
+    let named = short.into_iter().take(NAMED).map(|(name, queue)| {
         let (name, needed, has) = (clip(name, 80), queue.consumers_needed.unwrap_or_default(), queue.consumers);
         format!("queue {} needs {needed} consumers to keep up in the busiest phase, and has {has}", quote(&name))
-    })
+    });
+    named.chain(rest)
+}
+
+/// A word on the queues that publishers or dead letters fill, and that nobody reads.
+pub fn unread(queues: &PerQueue) -> Option<String> {
+    let filled = queues.iter().filter(|(_, queue)| queue.parked() > 0);
+    let names: Vec<_> = filled.map(|(name, _)| clip(name, 80)).collect();
+    let (listed, parked) = (describe::names(&names, NAMED), copies(total(queues, QueueFigures::parked)));
+    (!names.is_empty()).then(|| format!("nobody reads {listed}, so {parked} stayed there"))
 }
 
 /// A word on the queues that were given no consumer without anyone saying so.
 pub fn delay_queues(queues: &PerQueue) -> Option<String> {
     let delaying = queues.iter().filter(|(_, queue)| queue.reading == Reading::DelayQueue);
     let names: Vec<_> = delaying.map(|(name, _)| clip(name, 80)).collect();
-    let listed = describe::names(&names, NAMED);
+    let listed = describe::names(&names, DELAY_QUEUES_NAMED);
     (!names.is_empty())
         .then(|| format!("taken for a delay queue, with no consumer: {listed}; set consumers to say otherwise"))
 }

@@ -10,6 +10,10 @@ use crate::support::units::seconds;
 pub const HEADINGS: [&str; 9] =
     ["Consumers", "Needed", "Received", "Dead-lettered", "Dropped", "Left", "Peak depth", "Longest wait", "Drain"];
 
+/// Explains the headings that are too short to explain themselves.
+pub const ABOUT_HEADINGS: &str =
+    "Needed: the fewest consumers that keep up. Left: still queued at the end. Drain: from the peak until empty.";
+
 const NAME_WIDTH: usize = 32;
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const CURVE_WIDTH: usize = 48;
@@ -59,10 +63,10 @@ impl Display for QueueTable<'_> {
         };
         writeln!(f, "\n{}", self.palette.paint(Tone::Faint, line(&heading)))?;
         rows.iter().try_for_each(|row| writeln!(f, "{}", line(row)))?;
-        match notable.len() - rows.len() {
-            0 => Ok(()),
-            more => writeln!(f, "  and {}: see --json", counted(more, "more queue")),
+        if let more @ 1.. = notable.len() - rows.len() {
+            writeln!(f, "  and {}: see --json", counted(more, "more queue"))?;
         }
+        writeln!(f, "  {}", self.palette.paint(Tone::Faint, ABOUT_HEADINGS))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::caveats::Caveats;
 use super::per_queue::PerQueue;
 use crate::input::scenario::Phase;
 use crate::support::provenance::Provenance;
@@ -70,6 +71,8 @@ pub struct RunResult {
 
     /// What to know before trusting the figures, the gravest first.
     pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub caveats: Caveats,
     /// Checks and limits that failed. Any entry makes the exit status 1.
     pub failures: Vec<String>,
 
@@ -126,6 +129,10 @@ pub struct Copies {
     pub parked: u64,
     /// Left in any other queue when the scenario ended.
     pub queued: u64,
+    /// Still held back by a delayed exchange when the scenario ended.
+    pub delayed: u64,
+    /// Dead letters that no queue took, and that an at-least-once queue therefore still holds.
+    pub held_dead_letters: u64,
     /// Passed on to a dead-letter exchange, and from there to some queue. It counts each time.
     pub dead_lettered: u64,
     /// Gone from a queue unprocessed: from its head, by expiry, or rejected with nowhere to go.
@@ -187,6 +194,8 @@ impl std::ops::AddAssign for Copies {
         self.processed += other.processed;
         self.parked += other.parked;
         self.queued += other.queued;
+        self.delayed += other.delayed;
+        self.held_dead_letters += other.held_dead_letters;
         self.dead_lettered += other.dead_lettered;
         self.dropped += other.dropped;
         self.rejected += other.rejected;

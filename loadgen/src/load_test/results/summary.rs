@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use super::caveats::Caveats;
+use super::per_queue::{DELAYED, HELD_DEAD_LETTERS, PARKED};
 use super::queue_table::QueueTable;
 use super::run_result::{HeldBack, QueueResult, RunResult, list_counts};
 use crate::support::terminal::{Palette, Tone, clip, counted, escape, thousands};
@@ -11,6 +13,8 @@ use crate::support::units::{nanoseconds, seconds, short};
 const SHOWN: usize = 3;
 const NAME_WIDTH: usize = 40;
 const QUEUES_SHOWN: usize = 6;
+
+pub const ABOUT_COPIES: &str = "a message makes one copy for each queue that it reaches";
 
 pub struct Summary<'a> {
     pub result: &'a RunResult,
@@ -37,8 +41,15 @@ pub fn write_failures(f: &mut Formatter, palette: Palette, failures: &[String]) 
     failures.iter().try_for_each(|text| writeln!(f, "{} {}", palette.paint(Tone::Bad, "failed:"), escape(text)))
 }
 
-/// The failures, and for the in-process engine a word on what its figures are not.
+/// The settings that are not modelled are left out, because loading the source has warned of them.
+pub fn write_assumptions(f: &mut Formatter, palette: Palette, caveats: &Caveats) -> fmt::Result {
+    let label = palette.paint(Tone::Strong, "assumed:");
+    caveats.assumptions.iter().try_for_each(|text| writeln!(f, "{label} {}", escape(text)))
+}
+
+/// The assumptions, the failures, and for the in-process engine a word on what its figures are not.
 pub fn write_ending(f: &mut Formatter, palette: Palette, failures: &[String], result: &RunResult) -> fmt::Result {
+    write_assumptions(f, palette, &result.caveats)?;
     write_failures(f, palette, failures)?;
     let caveat = result.workers.map(|_| "In-process rates do not predict a broker's: measure one with --uri.");
     caveat.map_or(Ok(()), |caveat| writeln!(f, "{}", palette.paint(Tone::Faint, caveat)))
@@ -56,8 +67,11 @@ impl Display for Heading<'_> {
         let sizes = [(result.exchanges, "exchange"), (result.queues, "queue"), (result.bindings, "binding")];
         let sizes = sizes.map(|(count, noun)| counted(count as usize, noun)).join(", ");
         writeln!(f, "{}: {sizes}", palette.paint(Tone::Strong, escape(&result.source)))?;
-        let threads =
-            [(Some(result.publishers), "publisher"), (result.workers, "worker"), (Some(result.consumers), "consumer")];
+        let threads = [
+            (Some(result.publishers), "publisher"),
+            (result.workers, "routing thread"),
+            (Some(result.consumers), "consumer"),
+        ];
         let threads: Vec<_> = threads.into_iter().filter_map(|(count, noun)| Some(counted(count?, noun))).collect();
         let pace = match (result.rate, result.phases.len()) {
             (None, _) => "flat out".into(),
@@ -107,8 +121,11 @@ impl Summary<'_> {
         }
         let figures = [("p50", latency.p50), ("p99", latency.p99), ("p99.9", latency.p999), ("max", latency.max)];
         let figures = figures.map(|(name, ns)| format!("{name} {}", nanoseconds(ns as f64))).join("   ");
-        let meaning =
-            if latency.saturated { "queueing under saturation: set a --rate" } else { "from when each was due" };
+        let meaning = if latency.saturated {
+            "under saturation, so mostly time spent in full queues: set a --rate"
+        } else {
+            "from when each message was due to be published until its delivery"
+        };
         let sampled = match latency.sampled_one_in {
             1 => String::new(),
             one_in => format!("; 1 message in {one_in} timed"),
@@ -119,24 +136,27 @@ impl Summary<'_> {
     fn copies(&self) -> Vec<String> {
         let copies = &self.result.copies;
         let faults = copies.faults().map(|(name, count)| format!("{} {name}", thousands(count))).join(", ");
-        let faults = match (copies.fault_count(), copies.gone() + copies.queued) {
-            (0, 0) => self.palette.paint(Tone::Good, faults).to_string(),
-            (0, _) => faults,
-            _ => self.palette.paint(Tone::Bad, faults).to_string(),
-        };
+        let faults =
+            match (copies.fault_count(), copies.gone() + copies.queued + copies.held_dead_letters + copies.delayed) {
+                (0, 0) => self.palette.paint(Tone::Good, faults).to_string(),
+                (0, _) => faults,
+                _ => self.palette.paint(Tone::Bad, faults).to_string(),
+            };
         let fates = list_counts([
             ("processed", copies.processed),
-            ("parked", copies.parked),
+            (PARKED, copies.parked),
             ("dropped", copies.dropped),
             ("refused", copies.rejected),
             ("still queued", copies.queued),
+            (HELD_DEAD_LETTERS, copies.held_dead_letters),
+            (DELAYED, copies.delayed),
             ("unconfirmed", copies.unconfirmed),
         ]);
         let is_eventful = copies.processed != copies.expected || copies.dead_lettered > 0;
         let dead_letters = (copies.dead_lettered > 0)
             .then(|| format!("; {} on the way", counted(copies.dead_lettered as usize, "dead letter")));
         let fates = is_eventful.then(|| fates + &dead_letters.unwrap_or_default());
-        fates.into_iter().chain([faults]).collect()
+        fates.into_iter().chain([faults, self.palette.paint(Tone::Faint, ABOUT_COPIES).to_string()]).collect()
     }
 
     fn rankings(&self, f: &mut Formatter) -> fmt::Result {
@@ -150,7 +170,7 @@ impl Summary<'_> {
         let held = result.held_back.iter().filter(|held| held.seconds >= result.seconds / 1000.0).take(2);
         let held = held.map(|HeldBack { cause, seconds, engine_only }| {
             let aside = if *engine_only { " (RabbitMQ would not wait)" } else { "" };
-            format!("{} of the time: {}{aside}", share(*seconds, result.seconds), clip(cause, 60))
+            format!("publishers waited {} of the time: {}{aside}", share(*seconds, result.seconds), clip(cause, 60))
         });
         write_rows(f, "Held back", held)?;
 

@@ -66,14 +66,14 @@ impl<'a> Feed<'a> {
         self.schedule.advance();
     }
 
-    /// Sends all that has come due. Returns whether the engine took it all.
+    /// Sends all that has come due, stamped with the time `now`. Returns whether the engine took it all.
     #[inline]
-    pub fn send(&mut self) -> Result<bool> {
+    pub fn send(&mut self, now: u64) -> Result<bool> {
         while let waiting @ 1.. = self.waiting() as usize {
             let first =
                 self.position.checked_sub(waiting).unwrap_or_else(|| (self.sent % self.cycle_len as u64) as usize);
             let offered = waiting.min(self.cycle_len - first);
-            let stamps = (0..offered).map(|offset| Stamp { ticket: self.sent + offset as u64, due: 0 });
+            let stamps = (0..offered).map(|offset| Stamp { ticket: self.sent + offset as u64, due: now });
             let sent = self.sender.send(first, stamps, Duration::ZERO)?;
             self.sent += sent.accepted as u64;
             if sent.held.is_some() {

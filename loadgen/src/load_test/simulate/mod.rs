@@ -23,8 +23,8 @@ use super::backend_api::{Backend, Stamp};
 use super::backends::engine::Engines;
 use super::plan::{Plan, Pool, Service, Settings};
 use super::progress::progress_bar;
-use super::results::PlayedPhase;
 use super::results::per_queue::{self, Account, QueueFigures};
+use super::results::{Caveats, Play, PlayedPhase};
 use crate::input::scenario::Phase;
 use crate::support::interrupt;
 use crate::support::provenance::Provenance;
@@ -90,9 +90,11 @@ fn figures(plan: &Plan, settings: &Settings, engines: &Engines<Stamp>, player: &
         delivered: total(|queue| queue.received),
         dead_lettered: total(|queue| queue.dead_lettered),
         processed: total(|queue| queue.processed),
-        parked: total(|queue| queue.depth - queue.backlog()),
+        parked: total(QueueFigures::parked),
         dropped: total(|queue| queue.dropped),
-        queued: total(QueueFigures::backlog),
+        held_dead_letters: total(|queue| queue.held_dead_letters),
+        queued: total(|queue| queue.backlog() + queue.delayed),
+        caveats: Caveats::of(plan, Play::Simulation),
         publishing_seconds: publishing as f64 / 1e9,
         seconds: end as f64 / 1e9,
         partial: player.stop.is_some(),
@@ -106,7 +108,10 @@ fn accounts(plan: &Plan, engines: &Engines<Stamp>, player: &Player, end: u64) ->
     engines.queue_counts(|queue, counts| {
         let account = &mut accounts[queue];
         account.dead_lettered = counts.dead_lettered.known();
-        account.dropped = counts.dropped.known() + counts.rejected.known();
+        let (mut dropped, mut refused) = (counts.dropped.known(), counts.rejected.known());
+        account.held_dead_letters = plan.queues[queue].take_held_dead_letters(&mut dropped, &mut refused);
+        account.dropped = dropped + refused;
+        account.delayed = counts.delayed.known();
         // That holds for an untimed queue. A station knows better.
         account.service.received = counts.arrived;
         account.service.left_over = counts.depth;
@@ -114,6 +119,7 @@ fn accounts(plan: &Plan, engines: &Engines<Stamp>, player: &Player, end: u64) ->
     for station in &player.stations {
         let account = &mut accounts[station.queue];
         account.service = Service { left_over: account.service.left_over, ..station.service };
+        account.timed_wait = station.timed_wait;
         account.history = station.history.clone();
         account.history.close(end);
     }
@@ -148,6 +154,14 @@ fn judge(result: &mut Simulation, plan: &Plan, settings: &Settings, player: &Pla
     }
     warnings.extend(per_queue::concerns(&result.per_queue, result.dropped));
     warnings.extend(per_queue::shortages(&result.per_queue));
+    warnings.extend(per_queue::unread(&result.per_queue));
+    if let Some(station) = player.stations.iter().find(|station| station.overflowed_while_idle) {
+        warnings.push(format!(
+            "queue {} overflowed with messages that came at one instant, although a consumer was free; RabbitMQ would \
+             have handed some of them straight to its consumers",
+            quote(&plan.queues[station.queue].name)
+        ));
+    }
     if player.time_blocked > 0 {
         let time = seconds(player.time_blocked as f64 / 1e9);
         warnings.push(format!("a full queue held back publishers for {time}; RabbitMQ has no queue that blocks"));

@@ -1,9 +1,13 @@
-//! Moves the clock from one event to the next: a publish, a consumer's reply, or an expiry.
+//! Moves the clock from one event to the next: a publish, a consumer's reply, or a timer for a TTL or a delay.
 //!
 //! The engine decides what becomes of every message, and after an event the player reads from its counters what has
 //! changed. Two short cuts make that quick. A queue with one quick consumer and no limit or TTL needs no watching, and
 //! is read now and then, in batches. In any other queue with no limit or TTL, a publish adds one copy and a delivery
 //! takes one, so those are counted without asking, and the publishes are sent in batches when a consumer needs them.
+//!
+//! RabbitMQ hands a message straight to a free consumer, so a burst does not overflow a queue whose consumers are idle.
+//! To match that, consumers get their turn after each single message. Messages that enter a queue with timers at the
+//! same instant are put a nanosecond apart on the engine's clock, so that they also come out of it one by one.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -45,6 +49,8 @@ pub struct Player<'a> {
     engines: &'a Engines<'a, Stamp>,
     clock: ManualClock,
     pub now: u64,
+    /// The engine's time when a message last started a timer. It is ahead of `now` by a nanosecond for each tie.
+    last_timer_start: Option<u64>,
     pub feed: Feed<'a>,
     /// The route of a message that a full queue has not let in yet.
     blocked: Option<usize>,
@@ -59,7 +65,7 @@ pub struct Player<'a> {
 
     /// When each station that has busy consumers gets its next reply.
     replies: BinaryHeap<Reverse<(u64, u32)>>,
-    /// The stations that have a TTL and have held something since the last expiry.
+    /// The stations that have timers and have held something since the last expiry.
     expiring: Worklist,
     to_look_at: Worklist,
     work_since_chores: usize,
@@ -94,6 +100,7 @@ impl<'a> Player<'a> {
             engines,
             clock,
             now: 0,
+            last_timer_start: None,
             feed: Feed::new(engines.sender(0)?, plan, settings),
             blocked: None,
             time_blocked: 0,
@@ -135,7 +142,7 @@ impl<'a> Player<'a> {
     fn next_event(&mut self) -> Result<bool> {
         if let Some(route) = self.blocked {
             self.catch_up()?;
-            if self.feed.send()? {
+            if self.feed.send(self.now)? {
                 self.blocked = None;
                 self.to_look_at.extend(&self.on_route[route]);
                 return Ok(true);
@@ -146,7 +153,7 @@ impl<'a> Player<'a> {
         let publish = self.feed.next_due().filter(|_| self.blocked.is_none()).unwrap_or(NEVER);
         let moment = expiry.min(reply).min(publish);
         // A timer outlasts the messages that it was set for, and must not make the simulation longer.
-        let is_waiting = |index: u32| self.stations[index as usize].depth > 0;
+        let is_waiting = |index: u32| self.stations[index as usize].depth + self.stations[index as usize].delayed > 0;
         if moment == NEVER || (reply.min(publish) == NEVER && !self.expiring.any(is_waiting)) {
             return Ok(false);
         }
@@ -156,7 +163,8 @@ impl<'a> Player<'a> {
         // Messages that came due while publishing was held up are late.
         self.now = self.now.max(moment);
         if moment == expiry {
-            self.expire()?;
+            self.catch_up()?;
+            self.look_for_expiries(self.now);
         } else if moment == reply {
             self.reply()?;
         } else {
@@ -173,36 +181,57 @@ impl<'a> Player<'a> {
         Ok(())
     }
 
+    /// Moves the engine's clock on by a nanosecond, if a message has started a timer at its present time already.
+    fn break_tie(&mut self) {
+        let moment = self.last_timer_start.map_or(self.now, |last| self.now.max(last + 1));
+        self.last_timer_start = Some(moment);
+        if moment > self.now {
+            let rings = self.clock.next_due().is_some_and(|due| ns(due) <= moment);
+            self.clock.advance_to(Duration::from_nanos(moment));
+            if rings {
+                self.look_for_expiries(moment);
+            }
+        }
+    }
+
+    fn any_has_timers(&self, stations: &[u32]) -> bool {
+        stations.iter().any(|&station| self.stations[station as usize].has_timers)
+    }
+
     #[inline]
     fn send_waiting(&mut self) -> Result<()> {
         if self.blocked.is_none() && self.feed.waiting() > 0 {
-            self.feed.send()?;
+            self.feed.send(self.now)?;
         }
         Ok(())
     }
 
-    fn expire(&mut self) -> Result<()> {
-        self.catch_up()?;
-        let (plan, stations, now) = (self.plan, &self.stations, self.now);
+    /// Has the stations looked at whose timers may have rung by the engine's time `now`.
+    fn look_for_expiries(&mut self, now: u64) {
+        let (plan, stations) = (self.plan, &self.stations);
         self.expiring.retain(|index| {
-            let Station { queue, history, service, .. } = &stations[index as usize];
-            let ttl = plan.queues[*queue].settings.message_ttl.map_or(NEVER, ns);
-            // A requeued message is older than its place in the history shows.
-            if service.rejected > 0 || history.oldest_arrival().is_some_and(|oldest| now - oldest >= ttl) {
+            let Station { queue, history, service, delayed, .. } = &stations[index as usize];
+            let ttl = plan.queues[*queue].shortest_ttl().map_or(NEVER, ns);
+            // A requeued message is older than its place in the history shows, and so may one be that was overtaken.
+            let is_in_order = service.rejected == 0 && !plan.queues[*queue].may_reorder();
+            if !is_in_order || history.oldest_arrival().is_some_and(|oldest| now - oldest >= ttl) {
                 self.to_look_at.push(index);
             }
-            history.depth > 0
+            history.depth + delayed > 0
         });
-        Ok(())
     }
 
     #[inline]
     fn reply(&mut self) -> Result<()> {
         let Reverse((_, index)) = self.replies.pop().expect("a reply is due");
         let station = &self.stations[index as usize];
-        let is_routine = station.is_countable && station.will_ack();
+        let is_routine = station.is_countable && station.will(Reply::Ack);
         if !is_routine {
+            let starts_timer = station.will(Reply::Reject) && self.any_has_timers(&self.onward[index as usize]);
             self.catch_up()?;
+            if starts_timer {
+                self.break_tie();
+            }
         }
         let station = &mut self.stations[index as usize];
         let reply = station.reply()?;
@@ -234,8 +263,11 @@ impl<'a> Player<'a> {
             return Ok(());
         }
         self.catch_up()?;
+        if self.any_has_timers(&self.on_route[route]) {
+            self.break_tie();
+        }
         self.feed.advance();
-        if self.feed.send()? {
+        if self.feed.send(self.now)? {
             self.to_look_at.extend(&self.on_route[route]);
         } else {
             self.blocked = Some(route);
@@ -279,10 +311,14 @@ impl<'a> Player<'a> {
     /// Lets a station's free consumers take what they can, and notes what has changed in it.
     #[inline]
     fn look_at(&mut self, index: usize) -> Result<()> {
+        let station = &mut self.stations[index];
+        if station.is_idle_and_limited() {
+            station.note_overflow(&self.engines.counts_of(station.queue));
+        }
         let has_served = self.serve(index)?;
         let station = &mut self.stations[index];
         let counts = self.engines.counts_of(station.queue);
-        self.queued = self.queued + counts.depth - station.depth;
+        self.queued = self.queued + counts.depth + counts.delayed.known() - station.depth - station.delayed;
         self.deepest = self.deepest.max(counts.depth);
         let dead_letters = station.take_in(&counts);
         if dead_letters > 0 {
@@ -295,7 +331,7 @@ impl<'a> Player<'a> {
             return Ok(());
         }
         station.observe(self.now);
-        if counts.depth > 0 && self.plan.queues[station.queue].settings.message_ttl.is_some() {
+        if station.has_timers && station.depth + station.delayed > 0 {
             self.expiring.push(index as u32);
         }
         Ok(())
@@ -319,7 +355,7 @@ impl<'a> Player<'a> {
 }
 
 fn is_timed(queue: &Queue) -> bool {
-    queue.role != Role::Plain || queue.is_limited() || queue.settings.message_ttl.is_some()
+    queue.role != Role::Plain || queue.is_limited() || queue.has_timers()
 }
 
 /// Takes deliveries and keeps none, since the engine counts them.

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::load_test::results::PlayedPhase;
-use crate::load_test::results::per_queue::PerQueue;
+use crate::load_test::results::per_queue::{HELD_DEAD_LETTERS, PARKED, PerQueue};
+use crate::load_test::results::{Caveats, PlayedPhase};
 use crate::support::provenance::Provenance;
 
 pub const CAVEAT: &str = "Only consumers take time here: check that a broker carries these rates with `run --uri`.";
@@ -26,10 +26,11 @@ pub struct Simulation {
     /// Deliveries to consumers, rejected and repeated ones included.
     pub delivered: u64,
     pub dead_lettered: u64,
-    /// These four are how copies ended.
+    /// These five are how copies ended.
     pub processed: u64,
     pub parked: u64,
     pub dropped: u64,
+    pub held_dead_letters: u64,
     pub queued: u64,
 
     /// Simulated time until publishing ended, and until nothing moved any more.
@@ -40,17 +41,20 @@ pub struct Simulation {
     /// The queue whose rejected messages come back to it for ever.
     pub endless_loop: Option<String>,
     pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub caveats: Caveats,
     /// Any entry makes the exit status 1.
     pub failures: Vec<String>,
     pub per_queue: PerQueue,
 }
 
 impl Simulation {
-    pub fn fates(&self) -> [(&'static str, u64); 4] {
+    pub fn fates(&self) -> [(&'static str, u64); 5] {
         [
             ("processed", self.processed),
-            ("parked", self.parked),
+            (PARKED, self.parked),
             ("dropped", self.dropped),
+            (HELD_DEAD_LETTERS, self.held_dead_letters),
             ("still queued", self.queued),
         ]
     }

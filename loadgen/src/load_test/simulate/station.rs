@@ -16,10 +16,21 @@ pub struct Station {
     pub queue: usize,
     /// Nothing leaves it but by a delivery, and no delivery is rejected in the same instant.
     pub is_countable: bool,
+    /// Time alone can change what it holds, by a TTL or a delay.
+    pub has_timers: bool,
     pub history: History,
+    /// The history takes copies to leave in the order in which they came. Where priorities change that order, this is
+    /// the longest wait that a delivery's own stamp has shown.
+    pub timed_wait: u64,
+    times_deliveries: bool,
+    /// It overflowed although it was empty and had a free consumer just before.
+    pub overflowed_while_idle: bool,
+    capacity: Option<u64>,
     pub service: Service,
-    /// These three follow the engine's counts.
+    /// These follow the engine's counts.
     pub depth: u64,
+    pub delayed: u64,
+    shed: u64,
     arrived: u64,
     dead_lettered: u64,
     /// If it dead-letters what it refuses: how often it has. The engine counts those as having come and gone.
@@ -42,14 +53,21 @@ impl Station {
     pub fn new(queue: usize, planned: &Queue, consumers: Option<(Worker<Stamp>, Pool)>) -> Self {
         let (history, service) = (History::detailed(), Service::default());
         let rejects_at_once = planned.rejects() && planned.role.pool().is_some_and(|pool| pool.delay.is_none());
-        let is_countable = !planned.is_limited() && planned.settings.message_ttl.is_none() && !rejects_at_once;
+        let is_countable = !planned.is_limited() && !planned.has_timers() && !planned.may_reorder() && !rejects_at_once;
         let bounced = (planned.settings.overflow == Overflow::RejectPublishDlx).then_some(0);
         Self {
             queue,
             is_countable,
+            has_timers: planned.has_timers(),
             history,
+            timed_wait: 0,
+            times_deliveries: planned.may_reorder() && !planned.gets_delayed,
+            overflowed_while_idle: false,
+            capacity: planned.settings.capacity.map(|capacity| capacity as u64),
             service,
             depth: 0,
+            delayed: 0,
+            shed: 0,
             arrived: 0,
             dead_lettered: 0,
             bounced,
@@ -65,8 +83,22 @@ impl Station {
         if let Some(bounced) = &mut self.bounced {
             *bounced += dead_letters.min(counts.arrived - self.arrived);
         }
+        self.delayed = counts.delayed.known();
+        self.shed = shed(counts);
         (self.depth, self.arrived, self.dead_lettered) = (counts.depth, counts.arrived, counts.dead_lettered.known());
         dead_letters
+    }
+
+    /// Whether it has a length limit, is empty, and has a consumer that waits for a message.
+    #[inline]
+    pub fn is_idle_and_limited(&self) -> bool {
+        self.capacity.is_some() && self.depth == 0 && self.has_free_consumer()
+    }
+
+    /// Notes whether an idle queue has been filled and has overflowed since it last took in its counts.
+    pub fn note_overflow(&mut self, counts: &QueueCounts) {
+        let is_full = self.capacity.is_some_and(|capacity| capacity > 0 && counts.depth >= capacity);
+        self.overflowed_while_idle |= is_full && shed(counts) > self.shed;
     }
 
     #[inline]
@@ -77,7 +109,7 @@ impl Station {
 
     #[inline]
     pub fn observe(&mut self, now: u64) {
-        self.history.observe(now, self.depth, self.arrived - self.bounced.unwrap_or(0));
+        self.history.observe(now, self.depth, self.arrived - self.bounced.unwrap_or(0) - self.delayed);
     }
 
     /// Gives the next message to a free consumer, if there is one of each.
@@ -88,6 +120,9 @@ impl Station {
         let Some((delivery, job)) = worker.take(Duration::ZERO)? else { return Ok(Served::Nothing) };
         let (reply, time) = (pool.reply_to(&delivery), pool.time_for(&delivery));
         self.service.note(&delivery, reply);
+        if self.times_deliveries && delivery.is_first_hand() {
+            self.timed_wait = self.timed_wait.max(now - delivery.stamp.due);
+        }
         if time == 0 {
             worker.reply(job, reply)?;
         } else {
@@ -107,10 +142,10 @@ impl Station {
         self.in_hand.front().map(|&(done, ..)| done)
     }
 
-    /// Whether the next reply is an acknowledgement.
+    /// Whether the next reply is this one.
     #[inline]
-    pub fn will_ack(&self) -> bool {
-        matches!(self.in_hand.front(), Some((.., Reply::Ack)))
+    pub fn will(&self, reply: Reply) -> bool {
+        self.in_hand.front().is_some_and(|&(.., next)| next == reply)
     }
 
     /// Has the consumer that is done first reply.
@@ -126,4 +161,9 @@ impl Station {
         let failure = self.consumers.as_ref().and_then(|(_, pool)| pool.failure);
         self.service.retries > 0 && failure.is_some_and(|failure| failure.is_permanent() && !failure.requeue)
     }
+}
+
+/// The copies that a queue has got rid of, in any way.
+fn shed(counts: &QueueCounts) -> u64 {
+    counts.dead_lettered.known() + counts.dropped.known() + counts.rejected.known()
 }

@@ -4,7 +4,9 @@ use std::fmt::{self, Display, Formatter};
 
 use super::result::{CAVEAT, Simulation};
 use crate::load_test::results::per_queue::notable;
-use crate::load_test::results::{DepthLines, QueueTable, list_counts, write_failures, write_rows, write_warnings};
+use crate::load_test::results::{
+    ABOUT_COPIES, DepthLines, QueueTable, list_counts, write_assumptions, write_failures, write_rows, write_warnings,
+};
 use crate::support::terminal::{Palette, Tone, counted, escape, thousands};
 use crate::support::units::{seconds, short};
 
@@ -25,22 +27,24 @@ impl Display for Summary<'_> {
         let unroutable = (result.unroutable > 0).then(|| format!(", {} unroutable", thousands(result.unroutable)));
         let published = format!("{} in {}", thousands(result.published), seconds(result.publishing_seconds));
         write_rows(f, "Messages", [published + &unroutable.unwrap_or_default()])?;
-        write_rows(f, "Copies", Some(list_counts(result.fates())).filter(|fates| !fates.is_empty()))?;
-        write_rows(
-            f,
-            if result.partial { "Stopped" } else { "At rest" },
-            [format!("after {}", seconds(result.seconds))],
-        )?;
+        if result.expected > 0 {
+            let about = palette.paint(Tone::Faint, ABOUT_COPIES).to_string();
+            write_rows(f, "Copies", [list_counts(result.fates()), about])?;
+        }
+        let (label, meaning) = if result.partial {
+            ("Stopped", "before the scenario had played out")
+        } else {
+            ("At rest", "when publishing had ended and no message moved any more")
+        };
+        write_rows(f, label, [format!("after {}, {meaning}", seconds(result.seconds))])?;
 
         let queues = &result.per_queue;
         if notable(queues).is_empty() {
-            writeln!(
-                f,
-                "\n  No queue backs up. A consumer takes no time unless a scenario or --consumer-delay says so."
-            )?;
+            writeln!(f, "\n  No queue backs up, with the consumers that were described or assumed.")?;
         }
         write!(f, "{}", QueueTable { queues, rows: QUEUES_SHOWN, palette })?;
         writeln!(f, "{}", DepthLines { queues, rows: QUEUES_SHOWN })?;
+        write_assumptions(f, palette, &result.caveats)?;
         write_failures(f, palette, &result.failures)?;
         writeln!(f, "{}", palette.paint(Tone::Faint, CAVEAT))
     }

@@ -19,6 +19,7 @@ impl SweepResult {
         self.at_least = self.vary == Vary::Rate && best.is_some() && !self.points.iter().any(failed_above);
         let telling = self.confirmation.as_ref().or(self.points.last());
         self.per_queue = telling.map(|run| run.per_queue.clone()).unwrap_or_default();
+        self.caveats = telling.map(|run| run.caveats.clone()).unwrap_or_default();
 
         // Passing a limit is how a sweep of rates finds its answer, so there only faults fail a point.
         for (&value, point) in self.values.iter().zip(&self.points) {

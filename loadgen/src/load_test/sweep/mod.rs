@@ -13,7 +13,7 @@ use std::thread;
 
 use anyhow::{Context, Result, ensure};
 
-pub use self::result::{SweepResult, Vary, is_sustained, remark};
+pub use self::result::{ABOUT_HOLDING, SweepResult, Vary, is_sustained, remark};
 pub use self::table::Table;
 use super::backends::BackendChoice;
 use super::plan::{EngineSettings, Plan, Settings, ns};

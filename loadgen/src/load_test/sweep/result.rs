@@ -3,9 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use crate::load_test::results::per_queue::PerQueue;
-use crate::load_test::results::{RunResult, Shortfall};
+use crate::load_test::results::{Caveats, RunResult, Shortfall};
 use crate::support::provenance::Provenance;
 use crate::support::units::short;
+
+pub const ABOUT_HOLDING: &str =
+    "A rate is held if publishers keep to it, no queue drops messages, and no backlog keeps growing.";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -42,6 +45,8 @@ pub struct SweepResult {
     pub flat_out_rate: Option<f64>,
     pub partial: bool,
     pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub caveats: Caveats,
     /// Any entry makes the exit status 1.
     pub failures: Vec<String>,
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::result::{SweepResult, Vary, is_sustained, remark};
+use super::result::{ABOUT_HOLDING, SweepResult, Vary, is_sustained, remark};
 use crate::load_test::results::{RunResult, write_ending, write_warnings};
 use crate::support::terminal::{Palette, Tone, escape};
 use crate::support::units::{nanoseconds, seconds, short};
@@ -37,6 +37,9 @@ impl Display for Table<'_> {
             let drawn = palette.paint(tone, format!("{} {}", bar(point), remark(point)).trim_end().to_owned());
             writeln!(f, "{:>8} {:>11} {p50:>9} {p99:>9}  {drawn}", short(value), short(point.messages_per_second))?;
         }
+        if result.points.iter().any(|point| point.rate.is_some()) {
+            writeln!(f, "{}", palette.paint(Tone::Faint, ABOUT_HOLDING))?;
+        }
         writeln!(f)?;
 
         if let Some(answer) = result.answer() {
@@ -48,7 +51,7 @@ impl Display for Table<'_> {
         } else if result.vary == Vary::Rate {
             writeln!(f, "{}", palette.paint(Tone::Bad, "No rate was held."))?;
         } else if first.latency_ns.saturated {
-            writeln!(f, "Flat out, latency is queueing under saturation: set a --rate.")?;
+            writeln!(f, "Flat out, latency is only the time spent in queues that are kept full: set a --rate.")?;
         }
         write_ending(f, palette, &result.failures, first)
     }

@@ -63,3 +63,29 @@ fn queues_that_nobody_reads_outlast_their_expiry() {
         assert_eq!(counts(&shop.json(&words, 0), ["parked", "lost"]), [120, 0]);
     }
 }
+
+#[test]
+#[ignore = "needs RabbitMQ: see scripts/broker.sh"]
+fn no_argument_is_sent_that_some_version_refuses() {
+    let (node, shop) = (Node::take(), Shop::copy_of("tests/data/simulate"));
+    for (file, setting) in
+        [("313-master-locator", "queue-master-locator"), ("43-consumer-timeout-policy", "consumer-timeout")]
+    {
+        let result = shop.json(&format!("run {file}.json -C 10 --uri {}", node.uri), 0);
+        assert_eq!(result["processed"], 10);
+        assert!(result["warnings"].to_string().contains(&format!("classic queues had no {setting}")), "{result}");
+    }
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: see scripts/broker.sh"]
+fn a_nack_meets_the_delivery_limit_as_simulated() {
+    let (node, shop) =
+        (Node::take(), Shop::with_queues(&[("work", json!({"x-queue-type": "quorum", "x-delivery-limit": 2}))]));
+    let version = node.ctl(&["version"]);
+    let load =
+        format!("SHOP -C 5 --reject work=100% --reject-times work=5 --requeue work --nack work --rabbitmq {version}");
+    let [simulated, measured] = [format!("simulate {load}"), format!("run {load} --uri {} {IMPATIENT}", node.uri)]
+        .map(|words| counts(&shop.json(&words, 0), ["delivered", "processed", "dropped"]));
+    assert_eq!(simulated, measured);
+}

@@ -10,13 +10,6 @@ use crate::{Shop, checked, number};
 
 const HOSTILE: &str = "<img src=x onerror=a>\"";
 
-/// The page that these words write.
-#[track_caller]
-fn report(shop: &Shop, words: &str, status: i32) -> String {
-    shop.text(&format!("{words} --html report.html"), status);
-    fs::read_to_string(shop.0.path().join("report.html")).unwrap()
-}
-
 /// Markup and a terminal escape wherever a user's text can go.
 fn hostile_report() -> String {
     let (shop, exchange) = (Shop::new(), "</title></svg><script>a</script>\u{1b}[2J");
@@ -32,12 +25,12 @@ fn hostile_report() -> String {
     });
     shop.write("<img>.json", &definitions.to_string());
     shop.write_messages([HOSTILE, exchange].map(|key| json!({"exchange": exchange, "routing_key": key})));
-    report(&shop, "run <img>.json --messages seen.jsonl -C 100", 0)
+    shop.page("run <img>.json --messages seen.jsonl -C 100", 0)
 }
 
 #[test]
 fn edges_carry_the_messages_that_took_them() {
-    let page = report(&Shop::new(), "run SHOP -C 4000", 0);
+    let page = Shop::new().page("run SHOP -C 4000", 0);
     for text in [
         "4,000 published to orders",
         "orders → audit\n3,000 messages by 1 binding\norder.#",
@@ -53,7 +46,7 @@ fn edges_carry_the_messages_that_took_them() {
 
 #[test]
 fn the_drawing_shows_keys_types_and_dead_letters() {
-    let page = report(&Shop::from_case("definitions/shop"), "run SHOP -C 100", 0);
+    let page = Shop::from_case("definitions/shop").page("run SHOP -C 100", 0);
     for text in [">order.eu.#</text>", ">classic · max 100,000</text>", "orders.eu → shop.dlx\ndead letters\nas orders"]
     {
         assert!(page.contains(text), "no {text:?} in {page}");
@@ -71,7 +64,7 @@ fn names_stay_text() {
 fn a_simulation_charts_each_queue_that_backs_up_and_keeps_its_name_text() {
     let shop = Shop::with_queues(&[(HOSTILE, json!({})), ("idle", json!({}))]);
     shop.write("load.toml", &format!("topology = 'shop.json'\n[[queue]]\nname = '{HOSTILE}'\ndelay = '1s'"));
-    let page = report(&shop, "simulate load.toml --messages seen.jsonl -r 10 -z 10s", 0);
+    let page = shop.page("simulate load.toml --messages seen.jsonl -r 10 -z 10s", 0);
     assert!(page.contains("1 queue short of consumers") && page.contains("Peak of 90, empty 89.1 s later"), "{page}");
     assert!(page.matches("<figure").count() == 1 && !page.contains("<img"));
 }
@@ -92,7 +85,7 @@ fn a_large_topology_is_abridged() {
         "bindings": bindings.collect::<Value>(),
     });
     shop.write("large.json", &definitions.to_string());
-    let page = report(&shop, "run large.json -C 2000", 0);
+    let page = shop.page("run large.json -C 2000", 0);
     assert!(
         page.contains("184 more exchanges") && page.contains("more queues") && page.contains("of 100,000 mistakes")
     );
@@ -102,7 +95,7 @@ fn a_large_topology_is_abridged() {
 #[test]
 fn a_failed_run_still_writes_its_page_and_a_bad_path_fails_first() {
     let shop = Shop::new();
-    assert!(report(&shop, "run SHOP -C 100 --max-p99 1ns", 1).contains("above the limit of 1 ns"));
+    assert!(shop.page("run SHOP -C 100 --max-p99 1ns", 1).contains("above the limit of 1 ns"));
     for command in ["run", "sweep"] {
         assert!(shop.text(&format!("{command} SHOP -z 5m --html absent/report.html"), 2).1.contains("cannot write"));
     }
@@ -144,7 +137,7 @@ fn assert_readable(seen: &Value, charts: usize) {
 #[test]
 #[ignore = "needs Chromium"]
 fn a_browser_shows_the_shop_wide_and_narrow_in_light_and_dark() {
-    let page = report(&Shop::from_case("definitions/shop"), "run SHOP -r 2000 -z 1s", 0);
+    let page = Shop::from_case("definitions/shop").page("run SHOP -r 2000 -z 1s", 0);
     for (width, dark) in [(1280, false), (360, true)] {
         let seen = view(&page, width, dark);
         assert_readable(&seen, 3);
@@ -156,13 +149,13 @@ fn a_browser_shows_the_shop_wide_and_narrow_in_light_and_dark() {
 #[test]
 #[ignore = "needs Chromium"]
 fn a_browser_shows_a_sweep() {
-    assert_readable(&view(&report(&Shop::new(), "sweep SHOP --values 200,2000 -z 300ms", 0), 360, false), 1);
+    assert_readable(&view(&Shop::new().page("sweep SHOP --values 200,2000 -z 300ms", 0), 360, false), 1);
 }
 
 #[test]
 #[ignore = "needs Chromium"]
 fn a_browser_shows_a_simulation() {
-    let page = report(&Shop::copy_of("scenarios"), "simulate peak.toml --phase 500:20s --phase 100:4m", 0);
+    let page = Shop::copy_of("scenarios").page("simulate peak.toml --phase 500:20s --phase 100:4m", 0);
     for width in [1280, 360] {
         assert_readable(&view(&page, width, false), 3);
     }

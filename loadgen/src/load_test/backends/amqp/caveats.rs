@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use leveret::policy::{Policy, Standing};
 use leveret::{Overflow, QueueType};
 
-use super::blueprint::has_argument;
+use super::blueprint::{has_argument, withheld};
 use super::connection::args::BrokerArgs;
 use crate::load_test::plan::Plan;
 use crate::support::terminal::{clip, counted, quote};
@@ -15,6 +15,11 @@ const DESCRIBED: usize = 20;
 
 pub fn list(plan: &Plan, args: &BrokerArgs) -> Vec<String> {
     let mut caveats = policies(plan);
+    let queues = plan.vhosts.iter().flat_map(|vhost| &vhost.topology.queues);
+    for setting in queues.flat_map(withheld).collect::<BTreeSet<_>>() {
+        caveats
+            .push(format!("classic queues had no {setting}, because some versions of RabbitMQ refuse that argument"));
+    }
     let blocking = plan.queues.iter().filter(|queue| queue.is_limited() && queue.settings.overflow == Overflow::Block);
     if let count @ 1.. = blocking.count() {
         caveats
@@ -43,7 +48,10 @@ fn policies(plan: &Plan) -> Vec<String> {
         let of_exchanges = topology.exchanges.iter().flat_map(|it| it.policies().filter(wins).map(|it| (it.0, None)));
         for (policy, queue) in of_queues.chain(of_exchanges) {
             let is_omitted = |setting: &&str| match queue {
-                Some(queue) => *setting != "alternate-exchange" && !has_argument(queue, setting),
+                Some(queue) => {
+                    let is_named_already = withheld(queue).any(|name| name == *setting);
+                    *setting != "alternate-exchange" && !has_argument(queue, setting) && !is_named_already
+                }
                 None => setting.starts_with("federation"),
             };
             for setting in policy.definition.iter().map(|(setting, _)| &**setting).filter(is_omitted) {

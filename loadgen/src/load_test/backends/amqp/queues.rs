@@ -129,6 +129,7 @@ impl<'a> RemoteQueues<'a> {
         let [dropped, rejected] = excuses(&self.plan.queues[queue], published);
         QueueCounts {
             depth,
+            delayed: if self.plan.queues[queue].gets_delayed { Discards::Uncounted } else { Discards::Counted(0) },
             arrived: taken.load(Relaxed) + passed_through + depth,
             passed_through: Some(passed_through),
             dead_lettered: Discards::Inferred(dead_lettered),
@@ -144,7 +145,7 @@ fn excuses(queue: &Queue, published: u64) -> [Discards; 2] {
     let passes_capacity =
         settings.capacity.is_some_and(|capacity| queue.gets_dead_letters || published > capacity as u64);
     let may_be_full = passes_capacity || settings.max_bytes.is_some();
-    let may_drop = settings.message_ttl.is_some() || queue.rejects() || (may_be_full && queue.may_drop());
+    let may_drop = queue.may_expire() || queue.rejects() || (may_be_full && queue.may_drop());
     [may_drop, may_be_full && queue.may_refuse()]
         .map(|may| if may { Discards::Uncounted } else { Discards::Counted(0) })
 }

@@ -11,6 +11,7 @@ use super::connection::link::Cluster;
 use super::connection::wire;
 use super::namespace::Namespace;
 use super::queues::RemoteQueues;
+use crate::input::traffic::Properties;
 use crate::load_test::plan::{Budget, Plan, Queue, Settings};
 use crate::support::terminal::{clip, quote};
 
@@ -68,6 +69,13 @@ impl<'a> Session<'a> {
         let (space, mut properties) = (&self.vhosts[message.vhost], BasicProperties::default());
         if !message.headers.is_empty() {
             properties = properties.with_headers(wire::table(&space.copy_headers(message.headers))?);
+        }
+        let Properties { priority, expiration } = self.plan.traffic.properties(position).unwrap_or_default();
+        if let Some(priority) = priority {
+            properties = properties.with_priority(priority);
+        }
+        if let Some(milliseconds) = expiration {
+            properties = properties.with_expiration(milliseconds.to_string().into());
         }
         if self.args.persistent {
             properties = properties.with_delivery_mode(wire::PERSISTENT);

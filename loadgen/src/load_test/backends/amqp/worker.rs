@@ -6,7 +6,7 @@ use std::time::Duration;
 use ahash::AHashMap;
 use anyhow::{Context, Result};
 use futures_util::FutureExt;
-use lapin::options::{BasicAckOptions, BasicRejectOptions};
+use lapin::options::{BasicAckOptions, BasicNackOptions, BasicRejectOptions};
 use leveret::DeathReason;
 
 use super::connection::link::plainly;
@@ -22,6 +22,7 @@ const ROUND_TRIP: Duration = Duration::from_millis(1);
 pub struct Worker<'a> {
     session: &'a Session<'a>,
     subscription: Subscription,
+    nacks: bool,
     /// How often each requeued copy has been. A classic queue does not say.
     returns: AHashMap<CopyId, u32>,
 }
@@ -41,7 +42,7 @@ impl<'a> Worker<'a> {
         let usual = session.prefetch().min(pool.delay.map_or(usize::MAX, by_delay));
         let prefetch = (session.args.prefetch.map_or(usual, usize::from) * pool.consumers).min(session.most_held());
         let subscription = Subscription::open(session, &[queue], prefetch.max(pool.consumers))?;
-        Ok(Self { session, subscription, returns: AHashMap::new() })
+        Ok(Self { session, subscription, nacks: pool.nacks(), returns: AHashMap::new() })
     }
 }
 
@@ -76,6 +77,9 @@ impl backend_api::Worker for Worker<'_> {
         // failure shows in the next delivery.
         let queued = match reply {
             Reply::Ack => channel.basic_ack(job.tag, BasicAckOptions::default()).now_or_never(),
+            Reply::Reject | Reply::Requeue if self.nacks => {
+                channel.basic_nack(job.tag, BasicNackOptions { multiple: false, requeue }).now_or_never()
+            }
             Reply::Reject | Reply::Requeue => {
                 channel.basic_reject(job.tag, BasicRejectOptions { requeue }).now_or_never()
             }

@@ -132,6 +132,7 @@ fn builder(plan: &Plan, settings: &Settings) -> Builder {
 fn counts(stats: QueueStats) -> QueueCounts {
     QueueCounts {
         depth: stats.depth,
+        delayed: Discards::Counted(0),
         arrived: stats.enqueued,
         passed_through: None,
         dead_lettered: Discards::Counted(stats.dead_lettered),
@@ -181,7 +182,7 @@ impl<'a, P: Payload> Backend for Engines<'a, P> {
     fn worker(&self, queue: usize) -> Result<Self::Worker> {
         let queue = &self.plan.queues[queue];
         // With a TTL of zero, the engine keeps a message only for a consumer that is free.
-        let pool = queue.role.pool().filter(|_| queue.settings.message_ttl == Some(Duration::ZERO));
+        let pool = queue.role.pool().filter(|_| queue.shortest_ttl() == Some(Duration::ZERO));
         let consumer = self.vhosts[queue.vhost].engine.share(&queue.name)?;
         Ok(Worker { consumers: vec![consumer; pool.map_or(1, |pool| pool.consumers)], queue: queue.name.clone() })
     }

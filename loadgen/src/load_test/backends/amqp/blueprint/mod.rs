@@ -18,7 +18,7 @@ use std::time::Duration;
 use ahash::{AHashMap, AHashSet};
 use leveret::{Binding, Destination, Exchange, ExchangeKind, ExchangeOptions, Queue, QueueType, Router, Topology};
 
-pub use self::queue::has_argument;
+pub use self::queue::{has_argument, withheld};
 use super::connection::wire::short;
 use super::namespace::Namespace;
 

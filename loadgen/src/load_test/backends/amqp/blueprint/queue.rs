@@ -9,18 +9,19 @@ use leveret::{Headers, Queue, QueueOptions, QueueType, Value};
 use crate::load_test::backends::amqp::namespace::Namespace;
 
 const DEAD_LETTER_EXCHANGE: &str = "x-dead-letter-exchange";
-const LEADER_LOCATOR: &str = "x-queue-leader-locator";
-const MASTER_LOCATOR: &str = "x-queue-master-locator";
+
+/// The settings that a classic queue's copy goes without, because some version of RabbitMQ refuses each as an
+/// argument: 3.13 the leader locator, and 4.3 the other two. The file's version says nothing about the broker's.
+const NOT_FOR_CLASSIC: [&str; 3] = ["queue-leader-locator", "queue-master-locator", "consumer-timeout"];
 
 /// The settings of a policy that say how a queue is stored, with their arguments and the types that take those. The
 /// ones that say what becomes of a message are in a queue's effective options already.
-const STORAGE: [(&str, &str, &[QueueType]); 10] = {
+const STORAGE: [(&str, &str, &[QueueType]); 9] = {
     use QueueType::{Classic, Quorum, Stream};
     [
         ("queue-mode", "x-queue-mode", &[Classic]),
         ("queue-version", "x-queue-version", &[Classic]),
-        ("queue-master-locator", MASTER_LOCATOR, &[Classic]),
-        ("queue-leader-locator", LEADER_LOCATOR, &[Classic, Quorum, Stream]),
+        ("queue-leader-locator", "x-queue-leader-locator", &[Quorum, Stream]),
         ("max-in-memory-length", "x-max-in-memory-length", &[Quorum]),
         ("max-in-memory-bytes", "x-max-in-memory-bytes", &[Quorum]),
         ("target-group-size", "x-quorum-target-group-size", &[Quorum]),
@@ -37,6 +38,17 @@ pub fn has_argument(queue: &Queue, setting: &str) -> bool {
     setting != "expires" && (queue.setting(setting).is_some() || STORAGE.iter().any(|&(name, ..)| name == setting))
 }
 
+/// The settings that the queue has from an argument or a policy, and that its copy goes without.
+pub fn withheld(queue: &Queue) -> impl Iterator<Item = &'static str> {
+    let is_classic = queue.settings().queue_type == QueueType::Classic;
+    let is_set = |setting: &&str| {
+        let mut winners = queue.policies().filter(|&(_, standing)| standing == Standing::Wins);
+        queue.options.arguments.get(&format!("x-{setting}")).is_some()
+            || winners.any(|(policy, _)| policy.definition.get(setting).is_some())
+    };
+    NOT_FOR_CLASSIC.into_iter().filter(move |setting| is_classic && is_set(setting))
+}
+
 pub fn copy(space: &Namespace, queue: &Queue, lifetime: Option<Duration>) -> Queue {
     let settings = queue.settings();
     let effective = queue.effective_options().to_arguments();
@@ -48,7 +60,11 @@ pub fn copy(space: &Namespace, queue: &Queue, lifetime: Option<Duration>) -> Que
             }
         }
     }
-    modernise(&mut arguments);
+    for setting in withheld(queue) {
+        arguments.remove(&format!("x-{setting}"));
+    }
+    // RabbitMQ 4.3 refuses the first version of classic queues.
+    arguments.retain(|name, value| (&**name, &*value) != ("x-queue-version", &Value::Int(1)));
     let dead_letter_exchange = settings.dead_letter_exchange.map(|name| space.entrance(&name));
     confine(
         space.copy_of(&queue.name),
@@ -62,15 +78,6 @@ pub fn copy(space: &Namespace, queue: &Queue, lifetime: Option<Duration>) -> Que
 /// A queue that the run needs for itself.
 pub fn own(run: &Namespace, name: String, lifetime: Option<Duration>) -> Queue {
     confine(name, QueueType::Classic, Arguments::new(), run.own("nowhere"), lifetime)
-}
-
-/// RabbitMQ 4.3 refuses these older forms, and earlier versions take the newer ones.
-fn modernise(arguments: &mut Arguments) {
-    if let Some(locator) = arguments.remove(MASTER_LOCATOR) {
-        let locator = if locator.as_str() == Some("client-local") { locator } else { "balanced".into() };
-        arguments.entry(LEADER_LOCATOR.into()).or_insert(locator);
-    }
-    arguments.retain(|name, value| (&**name, &*value) != ("x-queue-version", &Value::Int(1)));
 }
 
 /// States what the broker's own defaults and policies must not decide. It is durable, since RabbitMQ 4.3 has no other

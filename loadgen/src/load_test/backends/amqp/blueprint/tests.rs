@@ -88,16 +88,19 @@ fn dead_letters_stay_inside_the_run() {
 }
 
 #[test]
-fn the_winning_policy_becomes_arguments_in_forms_that_new_brokers_take() {
+fn the_winning_policy_becomes_arguments_in_forms_that_every_version_takes() {
     let definitions = serde_json::json!({
         "queues": [
-            {"name": "q", "durable": false, "arguments": {"x-queue-version": 1, "x-message-ttl": 9}},
+            {"name": "q", "durable": false, "arguments": {
+                "x-queue-version": 1, "x-message-ttl": 9, "x-queue-leader-locator": "balanced",
+            }},
             {"name": "s", "arguments": {"x-queue-type": "stream"}},
         ],
         "policies": [
             {"name": "loses", "pattern": "q", "definition": {"max-length": 1}},
             {"name": "wins", "pattern": "q", "priority": 1, "definition": {
                 "message-ttl": 5, "max-length-bytes": 70, "queue-mode": "lazy", "queue-master-locator": "min-masters",
+                "consumer-timeout": 3_600_000,
             }},
             {"name": "logs", "pattern": "s", "definition": {"max-age": "1h", "stream-max-segment-size-bytes": 1000}},
         ],
@@ -108,7 +111,7 @@ fn the_winning_policy_becomes_arguments_in_forms_that_new_brokers_take() {
     let arguments = |queue: &Queue| serde_json::to_value(&queue.options.arguments).unwrap();
     let classic = serde_json::json!({
         "x-queue-type": "classic", "x-message-ttl": 5, "x-max-length-bytes": 70, "x-overflow": "drop-head",
-        "x-queue-mode": "lazy", "x-queue-leader-locator": "balanced", "x-expires": 60_000,
+        "x-queue-mode": "lazy", "x-expires": 60_000,
         "x-dead-letter-exchange": run.for_vhost(0).own("nowhere"),
     });
     let stream =

@@ -1,0 +1,105 @@
+//! What a run or a simulation has to assume, and what it does not model.
+
+use leveret::QueueType;
+use serde::{Deserialize, Serialize};
+
+use crate::input::traffic::Purpose;
+use crate::load_test::plan::{Plan, Queue, Role};
+use crate::routing::describe;
+use crate::support::terminal::clip;
+
+/// How many queues one sentence names.
+const NAMED: usize = 10;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Caveats {
+    /// What the figures rest on, although the user has not said it.
+    pub assumptions: Vec<String>,
+    /// The topology's settings that had no effect, and would have one on RabbitMQ.
+    pub not_modelled: Vec<String>,
+}
+
+/// How a plan was played.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Play {
+    Simulation,
+    Run(Purpose),
+}
+
+impl Caveats {
+    pub fn of(plan: &Plan, play: Play) -> Self {
+        let on_engine = play != Play::Run(Purpose::Broker);
+        let mut assumptions = Vec::new();
+        let mut note = |applies: &dyn Fn(&Queue) -> bool, before: &str, after: &str| {
+            let reached = plan.queues.iter().filter(|queue| queue.intake.is_some() || queue.gets_dead_letters);
+            let names: Vec<_> = reached.filter(|queue| applies(queue)).map(|queue| clip(&queue.name, 80)).collect();
+            if !names.is_empty() {
+                assumptions.push(format!("{before} {}{after}", describe::names(&names, NAMED)));
+            }
+        };
+
+        let got_a_consumer = |queue: &Queue| queue.role == Role::Plain && !queue.is_described;
+        // Reading a preset's queues at full speed is all that a run on it sets out to do.
+        if play == Play::Simulation || plan.source.preset.is_none() {
+            note(
+                &got_a_consumer,
+                "a consumer that takes no time reads",
+                "; describe the real ones with --consumer-count and --consumer-delay",
+            );
+        }
+        note(
+            &|queue| got_a_consumer(queue) && queue.passes_on_by_expiry(),
+            "nothing waits for its TTL in",
+            ", because of that consumer; a delay queue needs --consumer-count QUEUE=0",
+        );
+        note(
+            &|queue| requeues_by_reject(queue) && !queue.settings.counts_nacks,
+            "consumers requeue with basic.reject in",
+            ", which counts towards the delivery limit; basic.nack (--nack) would not",
+        );
+        if play != Play::Simulation {
+            note(
+                &Queue::may_reorder,
+                "priorities or delays explain any order of delivery in",
+                ", so order is not checked",
+            );
+        }
+        if on_engine {
+            note(
+                &|queue| queue.settings.queue_type == QueueType::Quorum,
+                &format!("RabbitMQ {}'s rules for quorum queues apply to", plan.source.definitions.version()),
+                "; choose another version with --rabbitmq",
+            );
+            note(
+                &|queue| queue.gets_delayed && queue.is_limited(),
+                "a delayed message takes its room at once in",
+                "; on RabbitMQ it waits in the exchange",
+            );
+            note(
+                &|queue| queue.settings.dead_letters_at_least_once,
+                "each dead letter is offered only once by",
+                "; RabbitMQ would try again, and count the ones that it holds towards the length limit",
+            );
+        } else {
+            note(
+                &|queue| queue.gets_delayed,
+                "the delayed exchange still holds whatever has not reached",
+                "; AMQP cannot tell such a copy from a lost one",
+            );
+        }
+        Self { assumptions, not_modelled: if on_engine { ignored_settings(plan) } else { Vec::new() } }
+    }
+}
+
+fn requeues_by_reject(queue: &Queue) -> bool {
+    let failure = queue.role.pool().and_then(|pool| pool.failure);
+    queue.settings.delivery_limit.is_some() && failure.is_some_and(|failure| failure.requeue && !failure.nack)
+}
+
+/// The loader's warnings about settings that the engine does not act on, in the vhosts that have traffic.
+fn ignored_settings(plan: &Plan) -> Vec<String> {
+    let is_played = |name: &str| plan.vhosts.iter().any(|vhost| vhost.name == name);
+    let ignored = plan.source.ignored_settings().filter(|it| it.vhost.as_deref().is_none_or(is_played));
+    ignored.map(ToString::to_string).collect()
+}

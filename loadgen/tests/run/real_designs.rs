@@ -1,0 +1,179 @@
+//! `simulate` and `run` on the designs that teams really have, and on what differs between versions of RabbitMQ.
+
+use serde_json::{Value, json};
+
+use crate::{Shop, assert_close, counts, dead_letters_to, number};
+
+const GREEN: &str = "verdict good";
+
+fn designs() -> Shop {
+    Shop::copy_of("tests/data/simulate")
+}
+
+#[track_caller]
+fn assert_mentions(text: impl ToString, parts: &[&str]) {
+    let text = text.to_string();
+    parts.iter().for_each(|part| assert!(text.contains(part), "no {part} in {text}"));
+}
+
+#[test]
+fn a_delay_queue_that_is_published_to_gets_no_consumer() {
+    let words = "simulate published-delay-queue.json --messages published-delay-queue.jsonl -C 100";
+    let result = designs().json(words, 0);
+    assert_close(&result["seconds"], 30.1, 0.01);
+    assert_eq!(result["per_queue"]["work"]["processed"], 100);
+    assert_mentions(&result["warnings"], &["taken for a delay queue", "work.retry.30s"]);
+}
+
+#[test]
+fn a_name_tells_a_delay_queue_from_a_work_queue_with_a_ttl_and_either_choice_is_said() {
+    let shop = Shop::new();
+    for (exchange, queue, reading) in
+        [("wait", "in30s", "delay_queue"), ("in", "mailRetry", "delay_queue"), ("in", "mail", "consumed")]
+    {
+        let definitions = json!({
+            "exchanges": [{"name": exchange, "type": "fanout"}],
+            "queues": [{"name": queue, "arguments": dead_letters_to("next", json!({"x-message-ttl": 50}))}, {"name": "next"}],
+            "bindings": [{"source": exchange, "destination": queue, "destination_type": "queue", "routing_key": ""}],
+        });
+        shop.write("shop.json", &definitions.to_string());
+        shop.write_messages([json!({"exchange": exchange})]);
+        for command in ["simulate", "run"] {
+            let result = shop.json(&format!("{command} SHOP -C 10"), 0);
+            assert_eq!(result["per_queue"][queue]["reading"], reading);
+            match reading {
+                "consumed" => assert_mentions(&result["assumptions"], &["nothing waits for its TTL in", queue]),
+                _ => assert_mentions(&result["warnings"], &["taken for a delay queue", queue]),
+            }
+        }
+    }
+}
+
+#[test]
+fn a_ladder_with_no_way_out_processes_nothing_and_its_last_queue_holds_the_dead_letters() {
+    let words = "simulate nservicebus-endpoint-removed.json --messages nservicebus-delay-10s.jsonl -C 100";
+    let result = designs().json(words, 0);
+    assert_eq!(counts(&result, ["processed", "dropped", "held_dead_letters"]), [0, 0, 100]);
+    assert_close(&result["seconds"], 10.1, 0.1);
+}
+
+#[test]
+fn a_dead_letter_that_no_queue_takes_is_held_only_where_at_least_once_is_in_force() {
+    for (overflow, target, [dropped, held]) in [
+        ("reject-publish", "absent", [0, 10]),
+        ("reject-publish", "full", [0, 7]),
+        ("drop-head", "absent", [10, 0]),
+        ("drop-head", "full", [7, 0]),
+    ] {
+        let source = json!({
+            "x-queue-type": "quorum", "x-message-ttl": 10,
+            "x-dead-letter-strategy": "at-least-once", "x-overflow": overflow,
+        });
+        let full = json!({"x-max-length": 3, "x-overflow": "reject-publish"});
+        let shop = Shop::with_queues(&[("source", dead_letters_to(target, source)), ("full", full)]);
+        for command in ["simulate", "run"] {
+            let words = format!("{command} SHOP -C 10 --consumer-count full=0");
+            let result = shop.json(&words, 0);
+            let gone = number(&result["dropped"]) as u64 + result["rejected"].as_u64().unwrap_or(0);
+            assert_eq!(json!([gone, result["held_dead_letters"]]), json!([dropped, held]), "{words}: {result}");
+            assert!(!shop.page(&words, 0).contains(GREEN));
+        }
+    }
+}
+
+/// Plays ten messages that are requeued 30 times each, which is more than the default delivery limit.
+fn requeued_30_times(command: &str, file: &str, flags: &str) -> Value {
+    let words = format!("{command} {file} -C 10 --reject jobs=100% --reject-times jobs=30 --requeue jobs {flags}");
+    designs().json(&words, 0)
+}
+
+#[test]
+fn an_export_of_3_13_is_played_by_its_rules() {
+    assert_eq!(requeued_30_times("simulate", "313-quorum-no-limit.json", "")["processed"], 10);
+
+    let shop = designs();
+    shop.write_messages([json!({"exchange": "", "routing_key": "jobs"})]);
+    let words = "simulate 313-leader-locator.json --messages seen.jsonl -C 10 --consumer-count jobs=0";
+    assert_eq!(counts(&shop.json(words, 0), ["parked", "dead_lettered"]), [10, 0]);
+    assert_eq!(counts(&shop.json(&format!("{words} --rabbitmq 4.2"), 0), ["parked", "dead_lettered"]), [0, 10]);
+}
+
+#[test]
+fn a_setting_that_is_not_modelled_is_named_everywhere_and_nothing_is_green() {
+    let shop = designs();
+    for command in ["simulate", "run", "sweep --values 100 --warmup 0s"] {
+        let words = format!("{command} 43-delayed-retry.json -C 5 --consumer-delay q=1us");
+        let (out, err) = shop.text(&words, 0);
+        assert_eq!((out + &err).matches("x-delayed-retry-type").count(), 1, "{command}");
+        assert_mentions(&shop.json(&words, 0)["not_modelled"], &["x-delayed-retry-type"]);
+        let page = shop.page(&words, 0);
+        assert!(page.contains("x-delayed-retry-type") && !page.contains(GREEN), "{page}");
+    }
+}
+
+#[test]
+fn the_page_is_green_only_if_every_queue_was_examined() {
+    let shop = designs();
+    let delays = |queues: &str, delay: &str| -> String {
+        queues.chars().map(|queue| format!(" --consumer-delay {queue}={delay}")).collect()
+    };
+    let words = |flags: &str| format!("simulate five-queues.json -C 100 {flags}");
+    for (flags, verdict) in [
+        (delays("abcde", "1us"), "Every queue keeps up"),
+        (String::new(), "5 queues not examined"),
+        (delays("abcd", "1us"), "1 queue not examined"),
+        (delays("bcde", "1us") + " --consumer-count a=0", "1 queue filling up with no consumer"),
+    ] {
+        let page = shop.page(&words(&flags), 0);
+        assert_mentions(&page, &[verdict]);
+        assert_eq!(page.contains(GREEN), verdict == "Every queue keeps up");
+    }
+
+    let assumed = words(&delays("abcd", "1us"));
+    assert_mentions(shop.text(&assumed, 0).0, &["assumed: a consumer that takes no time reads \"e\""]);
+    assert_mentions(shop.page(&assumed, 0), &["Assumed: a consumer that takes no time reads &quot;e&quot;"]);
+    assert_mentions(&shop.json(&assumed, 0)["assumptions"], &["a consumer that takes no time"]);
+
+    let (summary, _) = shop.text(&words(&delays("abcde", "5ms")), 0);
+    "abcde".chars().for_each(|queue| assert_mentions(&summary, &[&format!("queue \"{queue}\" needs 5 consumers")]));
+}
+
+#[test]
+fn idle_consumers_take_a_burst_that_comes_through_a_delay_queue() {
+    let shop = designs();
+    assert_eq!(counts(&shop.json("simulate burst-through-delay.toml", 0), ["processed", "dropped"]), [1000, 0]);
+    // Of each hundred, thirty find a consumer and ten a place in the queue.
+    let result = shop.json("simulate burst-through-delay.toml --consumer-count work=30", 0);
+    assert_eq!(counts(&result, ["processed", "dropped"]), [400, 600]);
+}
+
+#[test]
+fn an_export_of_one_vhost_plays_a_sample_that_names_the_vhost() {
+    for command in ["simulate", "run"] {
+        let words = format!("{command} one-vhost-export.json --messages one-vhost-sample.jsonl -C 10");
+        assert_eq!(designs().json(&words, 0)["processed"], 10);
+    }
+}
+
+#[test]
+fn a_run_that_kept_its_schedule_and_lost_messages_to_a_ttl_names_the_expiry() {
+    let shop = Shop::with_queues(&[("work", json!({"x-message-ttl": 20}))]);
+    let result = shop.json("run SHOP --phase 20:250ms --phase 4:1s --consumer-delay work=300ms", 0);
+    assert_eq!(result["shortfall"], "drops");
+    assert_mentions(&result["warnings"], &["publishers kept to the mean rate", "expired by a TTL in queue"]);
+    assert!(!result["warnings"].to_string().contains("could not hold"), "{result}");
+}
+
+#[test]
+fn summaries_explain_their_words() {
+    let shop = Shop::new();
+    let explained = ["one copy for each queue that it reaches", "parked where nobody reads", "Left: still queued"];
+    for command in ["simulate", "run"] {
+        let words = format!("{command} SHOP -C 100 --consumer-count audit=0");
+        assert_mentions(shop.text(&words, 0).0, &explained);
+        assert_mentions(shop.page(&words, 0), &explained);
+    }
+    let (help, _) = shop.text("run --help", 0);
+    let (_, tuning) = help.split_once("Tuning the in-process engine").unwrap();
+    assert_mentions(tuning, &["--workers", "--queue-capacity", "--busy-poll"]);
+}
