@@ -1,9 +1,9 @@
 //! Sorts entries into vhosts as they are read, in whatever order the sections come.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ahash::AHashSet;
+use ahash::{AHashMap, AHashSet};
 
 use super::document::{LAVINMQ_VERSION, Reader, stated_version};
 use super::entry::{Entry, is_misspelling};
@@ -12,7 +12,7 @@ use super::json::to_headers;
 use super::policy::{self, Deadline, Rules};
 use super::vhost::{Draft, Origin};
 use super::warning::{Object, WarningRule, Warnings};
-use super::{DEFAULT_VHOST, Definitions, exchange, queue};
+use super::{DEFAULT_VHOST, Definitions, Parameter, exchange, queue};
 use crate::settings::{Policy, Version};
 use crate::{Binding, Destination, Exchange, Queue, QueueType, Value, limits};
 
@@ -40,10 +40,14 @@ pub(super) struct Loader {
     is_from_lavinmq: bool,
     stated_version: Option<Version>,
     names_a_vhost: bool,
+    parameters: Vec<Parameter>,
+    unread: BTreeSet<&'static str>,
 }
 
 impl Reader for Loader {
     const SECTIONS: &[&str] = &["vhosts", "parameters", "policies", "exchanges", "queues", "bindings"];
+    /// Only whether these are empty is noted.
+    const WHOLE_FIELDS: &[&str] = &["users", "permissions", "topic_permissions", "global_parameters"];
 
     fn entry(&mut self, section: &'static str, index: u32, entry: &mut Entry<'_>) -> Result<(), Cause> {
         self.names_a_vhost |= section == "vhosts" || entry.name("vhost").is_some();
@@ -67,6 +71,7 @@ impl Reader for Loader {
     fn other_field(&mut self, name: &str, value: &Value<'_>) {
         self.stated_version = stated_version(name, value).or(self.stated_version);
         self.is_from_lavinmq |= name == LAVINMQ_VERSION;
+        self.unread.extend(Self::WHOLE_FIELDS.iter().copied().filter(|field| *field == name && holds_entries(value)));
     }
 }
 
@@ -76,7 +81,7 @@ impl Loader {
         if self.drafts.is_empty() {
             draft(&mut self.drafts, DEFAULT_VHOST.into());
         }
-        let Self { drafts, mut policies, mut warnings, is_from_lavinmq, shovelled, stated_version, .. } = self;
+        let Self { drafts, policies, mut warnings, is_from_lavinmq, shovelled, stated_version, .. } = self;
         let (stated_version, is_nameless) = (version.or(stated_version), !self.names_a_vhost);
         if drafts.values().any(|draft| draft.listed) {
             for (name, _) in drafts.iter().filter(|(_, draft)| !draft.listed) {
@@ -84,7 +89,7 @@ impl Loader {
                 warnings.add(WarningRule::UnlistedVhost, Some(name), None, text);
             }
         }
-        keep_last_of_each_name(&mut policies);
+        let policies = keep_last_of_each_name(policies, &mut warnings);
         let with_default = drafts.iter().filter(|(_, draft)| draft.queue_type != QueueType::Classic);
         let default_queue_types = with_default.map(|(name, draft)| (name.to_string(), draft.queue_type)).collect();
         let (grouped, deadline) = (policy::by_vhost(&policies), Deadline::start());
@@ -109,6 +114,8 @@ impl Loader {
             undeclared_queues,
             shovelled,
             is_nameless,
+            parameters: self.parameters,
+            unread: self.unread,
             stated_version,
         })
     }
@@ -116,28 +123,47 @@ impl Loader {
     fn add_vhost(&mut self, entry: &mut Entry<'_>) -> Result<(), Cause> {
         let name = self.name(entry, "name")?;
         let mut metadata = Entry { fields: entry.table("metadata")? };
-        let queue_type = metadata.text("default_queue_type")?.or(entry.text("default_queue_type")?);
+        let queue_type = metadata.text("default_queue_type")?.and_then(|it| QueueType::parse(&it)).unwrap_or_default();
+        // An export repeats the type outside the metadata. That is harmless while the two agree.
+        for (field, value) in entry.fields.iter().chain(&metadata.fields) {
+            let stated = value.as_str().and_then(QueueType::parse).filter(|_| field.to_lowercase().contains("type"));
+            if stated.is_some_and(|stated| stated != queue_type) {
+                let (vhost, field) = (Quoted(&name), Quoted(field));
+                let text =
+                    format_args!("vhost {vhost}: RabbitMQ ignores {field} there, so the default is {queue_type}");
+                self.warnings.add(WarningRule::IgnoredField, Some(&name), None, text);
+            }
+        }
+        if entry.get("limits").is_some_and(holds_entries) {
+            self.unread.insert("the limits in vhosts' entries");
+        }
         let draft = draft(&mut self.drafts, name);
         draft.listed = true;
-        draft.queue_type = queue_type.and_then(|name| QueueType::parse(&name)).unwrap_or_default();
+        draft.queue_type = queue_type;
         Ok(())
     }
 
-    /// Of a shovel only the names at its ends are read, and nothing of other parameters: they hold passwords.
     fn add_parameter(&mut self, entry: &mut Entry<'_>) -> Result<(), Cause> {
         let component = entry.text("component")?;
-        if let (Some("shovel"), Some(Value::Table(ends))) = (component.as_deref(), entry.get("value")) {
-            let vhost: Arc<str> = entry.name("vhost").as_deref().unwrap_or(DEFAULT_VHOST).into();
+        if component.as_deref() == Some(OPERATOR_POLICY) {
+            let body = entry.table("value")?;
+            entry.fields.extend(body);
+            return self.add_policy(entry, true);
+        }
+        let vhost: Arc<str> = entry.name("vhost").as_deref().unwrap_or(DEFAULT_VHOST).into();
+        let (name, value) = (entry.name("name").unwrap_or_default(), entry.get("value").unwrap_or(&Value::Void));
+        let Some(parameter) = Parameter::new(&vhost, &component.unwrap_or_default(), &name, value) else {
+            self.unread.insert("the parameters of other plugins");
+            return Ok(());
+        };
+        if let ("shovel", Value::Table(ends)) = (parameter.component, &parameter.value) {
             let name = |end| crate::headers::find(ends, end)?.as_str().map(Arc::from);
             let ends = [name("dest-queue").map(Object::Queue), name("src-exchange").map(Object::Exchange)];
             self.shovelled.extend(ends.into_iter().flatten().map(|end| (vhost.clone(), end)));
         }
-        if component.as_deref() != Some(OPERATOR_POLICY) {
-            return Ok(());
-        }
-        let body = entry.table("value")?;
-        entry.fields.extend(body);
-        self.add_policy(entry, true)
+        self.parameters.push(parameter);
+        draft(&mut self.drafts, vhost);
+        Ok(())
     }
 
     fn add_policy(&mut self, entry: &mut Entry<'_>, operator: bool) -> Result<(), Cause> {
@@ -206,10 +232,26 @@ fn about(object: &Object) -> impl Fn(Cause) -> Cause {
     move |cause| format!("{object}: {cause}")
 }
 
+fn holds_entries(value: &Value<'_>) -> bool {
+    matches!(value, Value::Array(members) if !members.is_empty())
+        || matches!(value, Value::Table(fields) if !fields.is_empty())
+}
+
 /// A policy replaces an earlier one of the same name.
-fn keep_last_of_each_name(policies: &mut Vec<Policy>) {
-    let mut seen = AHashSet::new();
-    policies.reverse();
-    policies.retain(|policy| seen.insert((policy.vhost.clone(), policy.name.clone(), policy.operator)));
-    policies.reverse();
+fn keep_last_of_each_name(policies: Vec<Policy>, warnings: &mut Warnings) -> Vec<Policy> {
+    let (mut kept, mut positions) = (Vec::<Policy>::new(), AHashMap::new());
+    for policy in policies.into_iter().rev() {
+        let name = (policy.vhost.clone(), policy.name.clone(), policy.operator);
+        match kept.get(*positions.entry(name).or_insert(kept.len())) {
+            None => kept.push(policy),
+            Some(last) if *last == policy => {}
+            Some(_) => {
+                let text = " is declared twice, differently; the second replaces the first";
+                let object = Object::Policy(policy.name.into());
+                warnings.about(&policy.vhost.into(), object, WarningRule::DeclaredTwice, text);
+            }
+        }
+    }
+    kept.reverse();
+    kept
 }

@@ -2,7 +2,7 @@
 //!
 //! Reading accepts what brokers export and what people type: comments, trailing commas, a byte-order
 //! mark, missing optional fields. Whatever has no plain meaning is refused with its place and cause.
-//! Accounts are skipped unread, so no error or warning can quote a user or a password.
+//! Accounts are not loaded, so no error or warning can quote a user or a password.
 //!
 //! ```
 //! use leveret::{Router, definitions::Definitions};
@@ -28,6 +28,7 @@ mod exchange;
 mod export;
 mod json;
 mod loader;
+mod parameter;
 mod pattern;
 mod policy;
 mod queue;
@@ -42,6 +43,7 @@ use std::sync::Arc;
 
 pub use crate::settings::{ApplyTo, Policy, Version};
 pub use error::Error;
+pub use parameter::Parameter;
 pub use text::{MAX_FILE_BYTES, read_text};
 pub use warning::{Object, Warning, WarningRule};
 
@@ -70,8 +72,14 @@ pub struct Definitions {
     /// The version of RabbitMQ that was asked for, or else the nearest to the file's `rabbit_version`. Change it with
     /// [`set_version`](Self::set_version).
     pub stated_version: Option<Version>,
-    /// Whether the file names no vhost, as the export of one vhost does not. Its topology is then filed under `/`.
+    /// Whether the file names no vhost, as the export of one vhost does not. Its topology is then filed under `/`,
+    /// until [`name_vhost`](Self::name_vhost) is called.
     pub is_nameless: bool,
+    /// The shovels, federation upstreams and vhost limits, in file order. [`write`](Self::write) leaves them out,
+    /// because their credentials are not kept.
+    pub parameters: Vec<Parameter>,
+    /// The parts of the file that have entries and are not loaded, such as `users`.
+    pub unread: BTreeSet<&'static str>,
 }
 
 impl Definitions {
@@ -124,17 +132,19 @@ impl Definitions {
 
     /// Gives the export of one vhost the name of that vhost. Definitions that name their vhosts are left as they are.
     pub fn name_vhost(&mut self, name: &str) {
+        /// Such an export has one vhost, so each map has one entry at most.
         fn rename<T>(by_vhost: &mut BTreeMap<String, T>, name: &str) {
-            if let Some(value) = by_vhost.remove(DEFAULT_VHOST) {
+            if let Some((_, value)) = by_vhost.pop_first() {
                 by_vhost.insert(name.to_owned(), value);
             }
         }
-        if !std::mem::take(&mut self.is_nameless) {
+        if !self.is_nameless {
             return;
         }
         rename(&mut self.vhosts, name);
         rename(&mut self.undeclared_queues, name);
         self.policies.iter_mut().for_each(|policy| name.clone_into(&mut policy.vhost));
+        self.parameters.iter_mut().for_each(|parameter| name.clone_into(&mut parameter.vhost));
         let of_warnings = self.warnings.iter_mut().filter_map(|warning| warning.vhost.as_mut());
         let of_shovels = self.shovelled.iter_mut().map(|(vhost, _)| vhost);
         of_warnings.chain(of_shovels).for_each(|vhost| *vhost = name.into());

@@ -22,27 +22,42 @@ pub(super) fn read(entry: &mut Entry<'_>, warn: Warn) -> Result<QueueOptions, Ca
         extras: extras.unless_empty(),
         ..QueueOptions::default()
     };
+    arguments.fields.retain(|argument| !is_undefined_type(argument));
     arguments.fields.sort();
     options.arguments = to_headers(repair_settings(arguments.fields, "x-", warn)?);
-    // An export gives the type here for a queue that was declared without one.
-    let exported_type = entry.text("type")?.and_then(|name| QueueType::parse(&name));
+    // `settle_type` decides what this field counts for, once the vhost's default is known.
+    let entry_type = entry.text("type")?.and_then(|name| QueueType::parse(&name));
     if options.declared(&keys::QUEUE_TYPE).is_none() {
-        options.queue_type = exported_type;
+        options.queue_type = entry_type;
     }
     Ok(options)
 }
 
 /// Records the type among the arguments, as RabbitMQ does, where the queue would otherwise be taken for another.
-pub(super) fn settle_type(options: &mut QueueOptions, default: QueueType) {
+///
+/// The importer ignores the `type` of a queue's entry. That field counts here only if it says `classic`, because an
+/// export has no other way to describe a classic queue that is older than its vhost's default type.
+pub(super) fn settle_type(options: &mut QueueOptions, default: QueueType, warn: Warn) {
     options.default_type = default;
-    let (settled, name) = (options.type_in_force(), keys::QUEUE_TYPE.argument);
-    options.queue_type = None;
-    if options.arguments.get(name).is_none() && (settled != QueueType::Classic || settled != options.type_in_force()) {
+    let entry_type = options.queue_type.take();
+    let (imported, name) = (options.type_in_force(), keys::QUEUE_TYPE.argument);
+    let settled = entry_type.filter(|it| *it == QueueType::Classic).unwrap_or(imported);
+    if let Some(stated) = entry_type.filter(|stated| *stated != imported) {
+        let here = if settled == imported { "" } else { ", although it counts as classic here" };
+        let text = format!(r#"an import ignores "type": "{stated}" and makes a {imported} queue{here}"#);
+        warn(WarningRule::IgnoredField, &text);
+    }
+    if options.arguments.get(name).is_none() && (settled != QueueType::Classic || settled != imported) {
         let mut arguments = options.arguments.to_vec();
         arguments.push((name.into(), settled.as_str().into()));
         arguments.sort();
         options.arguments = arguments.into_iter().collect();
     }
+}
+
+/// Whether an argument says that the type is undefined, which is the same as giving no type.
+pub(super) fn is_undefined_type((name, value): &Header<'_>) -> bool {
+    name == keys::QUEUE_TYPE.argument && value.as_str() == Some(QueueType::UNDEFINED)
 }
 
 /// Takes out a limit that RabbitMQ has no argument for.

@@ -147,7 +147,7 @@ impl Draft {
     fn settle_queues(&mut self, rules: &mut Rules, warnings: &mut Warnings) -> Result<(), Cause> {
         for Queue { name, options } in &mut self.topology.queues {
             let object = Object::Queue(name.clone());
-            queue::settle_type(options, self.queue_type);
+            queue::settle_type(options, self.queue_type, &mut warnings.of(&self.name, &object));
             limits::check_headers(&options.arguments)
                 .map_err(|error| format!("{object} in vhost {}: {error}", Quoted(&self.name)))?;
             options.version = self.version;

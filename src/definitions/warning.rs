@@ -89,6 +89,12 @@ rules! {
     BindingLeftOut = "binding-left-out", "Correct the binding, or remove it.";
     /// One name is declared twice, differently.
     DeclaredTwice = "declared-twice", "Keep one of the declarations.";
+    /// A field gives a queue type in a place where RabbitMQ's importer does not look for one.
+    IgnoredField = "ignored-field",
+        "Give a queue's type as its argument \"x-queue-type\", and a vhost's as \"default_queue_type\" in its \"metadata\".";
+    /// The file relies on the vhost `/` or the user `guest`, which a broker does not make if it loads the file at boot.
+    /// Only [`import::judge`](super::import::judge) gives this warning.
+    MissingAtBoot = "missing-at-boot", "List it in the file, unless the file is only ever imported into a running broker.";
     /// A field is spelt in a way that RabbitMQ does not read.
     MisspeltField = "misspelt-field", "Spell the field as RabbitMQ does.";
     /// Two policies with one priority give an object different settings.

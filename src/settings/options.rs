@@ -63,10 +63,15 @@ impl QueueType {
         }
     }
 
+    /// What stands for a type that was never set. As a queue's type it means the vhost's default.
+    pub(crate) const UNDEFINED: &str = "undefined";
+
     /// Exports also use the names of Erlang modules, and have MQTT's queues, which are nearest to classic ones.
     pub(crate) fn parse(name: &str) -> Option<Self> {
         match name {
-            "classic" | "rabbit_classic_queue" | "undefined" | "mqtt" | "rabbit_mqtt_qos0_queue" => Some(Self::Classic),
+            "classic" | "rabbit_classic_queue" | Self::UNDEFINED | "mqtt" | "rabbit_mqtt_qos0_queue" => {
+                Some(Self::Classic)
+            }
             "quorum" | "rabbit_quorum_queue" => Some(Self::Quorum),
             "stream" | "rabbit_stream_queue" => Some(Self::Stream),
             _ => None,

@@ -135,6 +135,24 @@ impl Queue {
         self.options.policies.standings(&self.options)
     }
 
+    /// Whether a RabbitMQ cluster keeps its messages on more than one node: it is a quorum queue, a stream, or a
+    /// classic queue that a policy mirrors on a version that has mirroring.
+    pub fn is_replicated(&self) -> bool {
+        let (sources, arguments) = (Sources::of(&self.options), &self.options.arguments);
+        let nodes = match sources.queue_type {
+            QueueType::Quorum => arguments.get("x-quorum-initial-group-size"),
+            QueueType::Stream => arguments.get("x-initial-cluster-size"),
+            QueueType::Classic => {
+                let mut definitions = sources.policies.into_iter().flatten().map(|policy| &policy.definition);
+                match definitions.rfind(|definition| definition.get("ha-mode").is_some()) {
+                    Some(mirror) if self.options.version.has(Feature::MirroredQueues) => mirror.get("ha-params"),
+                    _ => return false,
+                }
+            }
+        };
+        !matches!(nodes, Some(Value::Int(1))) && !matches!(nodes, Some(Value::Array(names)) if names.len() == 1)
+    }
+
     /// The arguments and policy keys that an engine does not act on, such as `x-expires`. Those that only say
     /// how a broker stores or replicates the queue are left out.
     pub fn ignored_settings(&self) -> Vec<&str> {
@@ -173,7 +191,8 @@ impl QueueOptions {
 
     /// Its type in a vhost with this default, which is passed over for a queue that only a classic one can be.
     pub(crate) fn type_under(&self, default: QueueType) -> QueueType {
-        let declared = self.declared(&keys::QUEUE_TYPE).and_then(|setting| QueueType::parse(setting.value.as_str()?));
+        let declared = self.declared(&keys::QUEUE_TYPE).filter(|it| it.value.as_str() != Some(QueueType::UNDEFINED));
+        let declared = declared.and_then(|setting| QueueType::parse(setting.value.as_str()?));
         declared.unwrap_or(if self.durable && !self.auto_delete { default } else { QueueType::Classic })
     }
 }

@@ -51,8 +51,10 @@ pub(crate) enum Feature {
     TransientQueues,
     /// The importer fills in an exchange's `durable`, and checks that a binding's key is a string.
     CheckedImport,
-    /// Regular expressions, hash weights and the `#` words of a topic pattern have upper limits.
+    /// Policy patterns, hash weights and the `#` words of a topic pattern have upper limits.
     SizeLimits,
+    /// A topic permission must name an exchange that exists.
+    CheckedTopicPermissions,
 }
 
 impl Feature {
@@ -79,6 +81,7 @@ impl Feature {
             Self::TransientQueues         => (V3_13, V4_2),
             Self::CheckedImport           => (V4_0, NEWEST),
             Self::SizeLimits              => (V4_3, NEWEST),
+            Self::CheckedTopicPermissions => (V4_3, NEWEST),
         }
     }
 }

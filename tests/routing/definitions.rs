@@ -227,7 +227,9 @@ fn one_policy_governs_each_queue() {
     assert_eq!(queues.iter().map(|queue| queue.settings().capacity).collect::<Vec<_>>(), [None, Some(2), Some(2)]);
     let settings = queues[0].settings();
     assert_eq!((settings.dead_letter_exchange, settings.dead_letter_key), (Some("dead".into()), Some("own".into())));
-    assert!(matches!(&definitions.warnings[..], [tie] if tie.contains(r#""all" and "tie" match "c""#)));
+    assert!(
+        matches!(&definitions.warnings[..], [twice, tie] if twice.contains("declared twice") && tie.contains(r#""all" and "tie" match "c""#))
+    );
 }
 
 #[test]
@@ -256,4 +258,36 @@ fn json_values_keep_their_types() {
     assert_eq!(serde_json_lenient::to_string(&value).unwrap(), json);
     let unsorted: Headers = serde_json_lenient::from_str(r#"{"b": 1, "a": 2, "b": 3}"#).unwrap();
     assert_eq!(unsorted, Headers::from([("a", 2), ("b", 3)]));
+}
+
+#[test]
+fn a_policy_that_is_named_twice_is_replaced_with_a_warning() {
+    let policy = |length| format!(r#"{{"name": "p", "pattern": "", "definition": {{"max-length": {length}}}}}"#);
+    let file =
+        |second| read(&format!(r#"{{"queues": [{{"name": "q"}}], "policies": [{}, {}]}}"#, policy(1), policy(second)));
+    assert!(file(1).warnings.is_empty());
+    assert_eq!(file(2).warnings, [r#"policy "p" is declared twice, differently; the second replaces the first"#]);
+    assert_eq!(file(2).vhosts["/"].queues[0].settings().capacity, Some(2));
+}
+
+#[test]
+fn a_parameter_keeps_only_the_address_of_a_uri() {
+    for (uri, kept) in [
+        ("amqp://user:SECRET@host:5672/shop", "amqp://host:5672/shop"),
+        ("amqp://user:SEC@R/ET@[::1]:5672", "amqp://[::1]:5672"),
+        ("amqps://host?keyfile=k&password=SECRET", "amqps://host"),
+        ("amqp://", "amqp://"),
+        ("amqps://host?password=SEC@RET", "(withheld)"),
+        ("amqp://user:12?RET@host", "(withheld)"),
+        ("amqp://user:SECRET", "(withheld)"),
+        ("user:SECRET@host", "(withheld)"),
+    ] {
+        let file = |uri| {
+            read(&format!(
+                r#"{{"parameters": [{{"component": "federation-upstream", "value": {{"uri": ["{uri}"]}}}}]}}"#
+            ))
+        };
+        let value = serde_json_lenient::to_string(&file(uri).parameters[0].value).unwrap();
+        assert_eq!(value, format!(r#"{{"uri":["{kept}"]}}"#));
+    }
 }

@@ -1,7 +1,8 @@
 //! What RabbitMQ would refuse to import, and how it reads a policy's pattern.
 
-use leveret::definitions::import::{Version, judge};
-use leveret::definitions::{Definitions, Object};
+use leveret::QueueType;
+use leveret::definitions::import::{Version, judge, judge_with_users};
+use leveret::definitions::{Definitions, Object, WarningRule};
 use serde_json_lenient::{Value as Json, json};
 
 use crate::data;
@@ -113,7 +114,7 @@ fn one_cause_is_one_refusal_with_its_place_and_remedy() {
 
 #[test]
 fn refusals_never_quote_accounts() {
-    let file = r#"{"users": [{"name": "SECRET1", "password": "SECRET"}],
+    let file = r#"{"users": [{"name": "SECRET1", "password": "SECRET", "tags": []}],
         "permissions": [{"user": "SECRET2", "vhost": "SECRET"}],
         "parameters": [{"component": "shovel", "name": "SECRET", "value": {"src-uri": "amqp://SECRET@host"}}]}"#;
     let verdict = judge(file, None).unwrap();
@@ -147,4 +148,88 @@ fn patterns_match_as_in_rabbitmq() {
         let capacities = Vec::from_iter(definitions.vhosts["/"].queues.iter().map(|queue| queue.settings().capacity));
         assert_eq!(capacities, [Some(1), None], "{pattern}");
     }
+}
+
+fn sample(name: &str) -> String {
+    data(&format!("mistakes/import/{name}.json"))
+}
+
+#[test]
+fn each_sample_is_refused_for_its_causes() {
+    let cases: [(&str, &[&str]); 14] = [
+        ("accounts", &[r#"(users[0]): it has no "tags""#, r#"(permissions[0]): "configure" is no regular"#]),
+        ("password-hash-placeholder", &["is not base64"]),
+        ("user-exists-on-broker", &["(permissions[1]): its user is not under"]),
+        ("type-undefined", &[r#"queue "e""#]),
+        ("43-retry-no-min", &[r#"-min" above 0"#, r#"-max" is below"#, r#"-min" above 0"#]),
+        ("43-long-pattern", &["1024 bytes at most"]),
+        ("43-weight", &["10000 at most"]),
+        ("43-topic-permission", &["its exchange is not declared"]),
+        ("43-disconnected-timeout", &["a classic queue does not take", r#"not "soon""#]),
+        ("43-transient", &["report success, but makes no queue", "no longer accepted"]),
+        ("43-retry-argument", &[]),
+        ("boot-no-vhost", &[]),
+        ("entry-type", &[]),
+        ("vhost-top-level-type", &[]),
+    ];
+    for (name, causes) in cases {
+        let found = Vec::from_iter(judge(sample(name), None).unwrap().refusals.iter().map(ToString::to_string));
+        assert_eq!(found.len(), causes.len(), "{name}: {found:?}");
+        assert!(found.iter().zip(causes).all(|(found, cause)| found.contains(cause)), "{name}: {found:?}");
+    }
+    for name in ["43-long-pattern", "43-weight", "43-topic-permission", "43-disconnected-timeout", "43-transient"] {
+        assert_eq!(refusals(sample(name), Version::V4_2), [""; 0], "{name}");
+    }
+}
+
+#[test]
+fn users_are_refused_as_on_rabbitmq_and_never_quoted() {
+    for (user, is_sound) in [
+        (json!({"tags": ""}), true),
+        (json!({"password": "SECRET", "administrator": true}), true),
+        (json!({"password_hash": "", "tags": []}), true),
+        (json!({"password_hash": "SEC RET==\n", "tags": []}), true),
+        (json!({"password_hash": "SECRET", "tags": []}), false),
+        (json!({"password_hash": "SECRET=a", "tags": []}), false),
+        (json!({"password_hash": null, "tags": []}), false),
+        (json!({"password": "SECRET", "password_hash": "SECRET==", "tags": []}), false),
+        (json!({"password": ["SECRET"], "tags": []}), false),
+        (json!({"password": "SECRET", "tags": null}), false),
+    ] {
+        let mut file = json!({"users": [user]});
+        file["users"][0]["name"] = "SECRET".into();
+        let found = refusals(file.to_string(), Version::V4_2);
+        assert_eq!(found.is_empty(), is_sound, "{file}: {found:?}");
+        assert!(!found.concat().contains("SECRET"), "{found:?}");
+    }
+}
+
+#[test]
+fn a_user_may_be_on_the_broker_already() {
+    let refused =
+        |user: &str| judge_with_users(sample("user-exists-on-broker"), None, &[user.into()]).unwrap().refusals;
+    assert_eq!((refused("operator").len(), refused("another").len()), (0, 1));
+}
+
+#[test]
+fn a_file_with_accounts_must_list_what_a_booting_broker_does_not_make() {
+    let warnings = |file: String| judge(file, None).unwrap().warnings;
+    assert!(matches!(&warnings(sample("boot-no-vhost"))[..], [only] if only.contains(r#"vhost "/""#)));
+    let for_guest = sample("user-exists-on-broker").replace("operator", "guest");
+    assert!(matches!(&warnings(for_guest)[..], [only] if only.contains("default user")));
+    assert!(warnings(sample("user-exists-on-broker")).is_empty());
+    assert!(warnings(r#"{"queues": [{"name": "q", "vhost": "/"}]}"#.into()).is_empty());
+}
+
+#[test]
+fn a_queue_gets_the_type_that_an_import_gives_it() {
+    let first_queue = |name| {
+        let definitions = Definitions::from_slice(sample(name).as_bytes()).unwrap();
+        let queue_type = definitions.vhosts.values().next().unwrap().queues[0].settings().queue_type;
+        (queue_type, definitions.warnings.iter().filter(|it| it.rule == WarningRule::IgnoredField).count())
+    };
+    for name in ["entry-type", "vhost-top-level-type", "misspelt-vhost-field"] {
+        assert_eq!(first_queue(name), (QueueType::Classic, 1), "{name}");
+    }
+    assert_eq!(first_queue("type-undefined"), (QueueType::Quorum, 0));
 }

@@ -17,7 +17,8 @@ use crate::support::suggest;
 use crate::support::terminal::{self, quote};
 
 const DEFAULT_SEED: u64 = 1;
-const ROOT_VHOST: &str = "/";
+/// The vhost that every broker starts with.
+pub const ROOT_VHOST: &str = "/";
 
 /// The arguments that name a topology and its traffic.
 #[derive(clap::Args, Clone, Debug, Default)]

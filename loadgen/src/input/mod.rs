@@ -11,4 +11,4 @@ pub mod presets;
 pub mod scenario;
 pub mod traffic;
 
-pub use self::loader::{Source, SourceArgs};
+pub use self::loader::{ROOT_VHOST, Source, SourceArgs};

@@ -11,6 +11,7 @@ mod mistakes;
 mod random;
 mod route;
 mod safety;
+mod versions;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

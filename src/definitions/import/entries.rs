@@ -8,13 +8,14 @@ use ahash::AHashSet;
 use super::rules::Values;
 use super::settings::{self, Declared, check_value};
 use super::survey::{Survey, is_skipped, text_in};
-use super::{Fault, Refusal, Version};
+use super::{Fault, Refusal, Version, accounts};
 use crate::definitions::document::Reader;
 use crate::definitions::entry::Entry;
 use crate::definitions::error::{Cause, Quoted};
 use crate::definitions::exchange::{DELAYED_TYPE, parse_kind};
 use crate::definitions::json::kind_of;
 use crate::definitions::loader::OPERATOR_POLICY;
+use crate::definitions::queue::is_undefined_type;
 use crate::definitions::{DEFAULT_VHOST, Object};
 use crate::headers::find;
 use crate::settings::Feature;
@@ -25,6 +26,8 @@ const MATCH_MODES: Values = Values::OneOf(&["all", "any", "all-with-x", "any-wit
 const HASHED_PROPERTIES: Values = Values::OneOf(&["correlation_id", "message_id", "timestamp"]);
 /// The most `#` words in a topic pattern, since 4.3.5.
 const MAX_HASHES: usize = 2;
+/// The largest weight of a binding on a consistent hash, since 4.3.
+const MAX_WEIGHT: i64 = 10_000;
 
 pub(super) struct Judge<'s> {
     survey: &'s Survey,
@@ -42,7 +45,7 @@ pub(super) struct Judge<'s> {
 
 impl Reader for Judge<'_> {
     const SECTIONS: &'static [&'static str] = &["vhosts", "parameters", "policies", "exchanges", "queues", "bindings"];
-    const WHOLE_FIELDS: &'static [&'static str] = &["permissions"];
+    const WHOLE_FIELDS: &'static [&'static str] = &["users", "permissions", "topic_permissions"];
 
     fn entry(&mut self, section: &'static str, index: u32, entry: &mut Entry<'_>) -> Result<(), Cause> {
         let vhost = entry.name("vhost").unwrap_or(DEFAULT_VHOST.into());
@@ -66,12 +69,18 @@ impl Reader for Judge<'_> {
     }
 
     fn other_field(&mut self, name: &str, value: &Value<'_>) {
-        match (name, value) {
-            ("permissions", Value::Array(permissions)) if self.survey.is_whole_broker => {
-                permissions.iter().enumerate().for_each(|(index, permission)| self.permission(index, permission));
+        let of_accounts = accounts::SECTIONS.into_iter().find(|(section, _)| *section == name);
+        match (value, of_accounts) {
+            (Value::Array(entries), Some((_, what))) if self.survey.is_whole_broker => {
+                for (index, entry) in entries.iter().enumerate() {
+                    self.faults = accounts::check(name, entry, self.survey, self.version);
+                    if !self.faults.is_empty() {
+                        self.refuse(what.to_owned(), format!("{name}[{index}]"), None, None);
+                    }
+                }
             }
-            (_, Value::Array(_)) => {}
-            _ if Self::SECTIONS.contains(&name) || matches!(name, "users" | "permissions") => {
+            (Value::Array(_), _) => {}
+            _ if Self::SECTIONS.contains(&name) || of_accounts.is_some() => {
                 let fault = Fault::new(format!("{name:?} must be a list"), "Write [], or remove it.");
                 self.refusals.push(fault.of_file(name.to_owned()));
             }
@@ -167,20 +176,6 @@ impl<'s> Judge<'s> {
         None
     }
 
-    /// What a permission says is never quoted. A vhost that holds anything else is reported there.
-    fn permission(&mut self, index: usize, permission: &Value<'_>) {
-        let field = |name| text_in(Some(permission), name);
-        if !field("user").is_some_and(|user| user == "guest" || self.survey.users.contains(user)) {
-            self.fault(r#"its user is not under "users""#, "Add the user, or create it before the import.");
-        }
-        if !field("vhost").is_some_and(|vhost| self.survey.has_vhost(vhost) || self.survey.uses_vhost(vhost)) {
-            self.fault(r#"its vhost is not under "vhosts""#, "List the vhost, or create it before the import.");
-        }
-        if !self.faults.is_empty() {
-            self.refuse("a permission".to_owned(), format!("permissions[{index}]"), None, None);
-        }
-    }
-
     /// Other parameters belong to plugins, and hold passwords.
     fn parameter(&mut self, entry: &Entry<'_>) -> Option<Object> {
         if self.text(entry, "component")? != OPERATOR_POLICY {
@@ -239,7 +234,8 @@ impl<'s> Judge<'s> {
             auto_delete: self.flag(entry, "auto_delete", false),
             default_type: self.survey.default_type(vhost),
         };
-        let arguments = Vec::from_iter(self.arguments(entry).iter().filter(|(_, value)| !holds_null(value)).cloned());
+        let arguments = self.arguments(entry).iter().filter(|it| !holds_null(&it.1) && !is_undefined_type(it));
+        let arguments = Vec::from_iter(arguments.cloned());
         settings::check_queue(&queue, &arguments, self.version, &mut self.faults);
         Some(object)
     }
@@ -288,13 +284,17 @@ impl<'s> Judge<'s> {
             return self.fault(format!(r#""routing_key" must be a string, not {}"#, kind_of(key)), "Put it in quotes.");
         }
         let hashes = || text.unwrap_or_default().split('.').filter(|word| *word == "#").count();
+        let weight = text.and_then(|text| text.parse::<i64>().ok());
         match kind {
             "headers" => {
                 let mode = find(arguments, "x-match").filter(|mode| !holds_null(mode));
                 self.faults.extend(mode.and_then(|mode| check_value("x-match", mode, MATCH_MODES)));
             }
-            "x-consistent-hash" if !matches!(text.map(str::parse::<i64>), Some(Ok(1..))) => {
+            "x-consistent-hash" if weight < Some(1) => {
                 self.fault("on a consistent hash, the key is a weight from 1 up", r#"Set "routing_key" to "1"."#);
+            }
+            "x-consistent-hash" if self.version.has(Feature::SizeLimits) && weight > Some(MAX_WEIGHT) => {
+                self.fault(format!("since 4.3 a weight is {MAX_WEIGHT} at most"), "Scale the weights down.");
             }
             "x-local-random" if text != Some("") => {
                 self.fault("this type of exchange takes only an empty key", r#"Set "routing_key" to ""."#);

@@ -15,6 +15,7 @@
 //! # Ok::<(), leveret::definitions::Error>(())
 //! ```
 
+mod accounts;
 mod entries;
 mod rules;
 mod settings;
@@ -24,7 +25,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::document::{self, Syntax};
-use super::{Error, Object, read_text};
+use super::{Error, Object, Warning, read_text};
 pub use crate::settings::{UnknownVersion, Version};
 use entries::Judge;
 use survey::Survey;
@@ -37,6 +38,8 @@ pub struct Verdict {
     pub version: Version,
     /// One for each thing that it would refuse, in file order. With none, the file imports.
     pub refusals: Vec<Refusal>,
+    /// What imports into a running broker, but fails if a broker loads the file at boot.
+    pub warnings: Vec<Warning>,
 }
 
 /// One thing that RabbitMQ would refuse. Names in its texts are quoted, with control characters spelt out.
@@ -84,6 +87,11 @@ impl Fault {
 /// Without a `version`, it is the one that exported the file, or else the newest; a file that LavinMQ exported is
 /// then not judged. This fails only for what cannot be read as definitions at all.
 pub fn judge(file: impl AsRef<[u8]>, version: Option<Version>) -> Result<Verdict, Error> {
+    judge_with_users(file, version, &[])
+}
+
+/// As [`judge`], for a broker that has these users already, so that the file need not list them.
+pub fn judge_with_users(file: impl AsRef<[u8]>, version: Option<Version>, users: &[String]) -> Result<Verdict, Error> {
     let (file, mut refusals) = (file.as_ref(), Vec::new());
     let text = read_text(file)?;
     if str::from_utf8(file).is_err() {
@@ -98,10 +106,11 @@ pub fn judge(file: impl AsRef<[u8]>, version: Option<Version>) -> Result<Verdict
         refusals.push(fault.of_file(format!("line {line}, column {column}")));
     }
     if version.is_none() && survey.is_from_lavinmq {
-        return Ok(Verdict { version: Version::NEWEST, refusals: Vec::new() });
+        return Ok(Verdict { version: Version::NEWEST, refusals: Vec::new(), warnings: Vec::new() });
     }
+    survey.users.extend(users.iter().cloned());
     let version = version.or(survey.version).unwrap_or(Version::NEWEST);
     let mut judge = Judge::new(&survey, version, refusals);
     document::parse(&text, Syntax::Lenient, &mut judge)?;
-    Ok(Verdict { version, refusals: judge.finish() })
+    Ok(Verdict { version, refusals: judge.finish(), warnings: survey.missing_at_boot() })
 }

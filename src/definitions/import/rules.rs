@@ -103,7 +103,8 @@ pub(super) static RULES: &[Rule] = {
         rule("delivery-limit", Any, &[Quorum], None),
         rule("delivery-limit", COUNT, &[], OperatorToo).without(DefaultDeliveryLimit),
         rule("delivery-limit", Between(i64::MIN, i64::MAX), &[], OperatorToo).with(DefaultDeliveryLimit),
-        rule("delayed-retry-type", RETRY_TYPES, &[Quorum], OperatorToo).with(DelayedRetry),
+        rule("delayed-retry-type", Any, &[Quorum], None).with(DelayedRetry),
+        rule("delayed-retry-type", RETRY_TYPES, &[], OperatorToo).with(DelayedRetry),
         rule("delayed-retry-min", COUNT, &[Quorum], OperatorToo).with(DelayedRetry),
         rule("delayed-retry-max", COUNT, &[Quorum], OperatorToo).with(DelayedRetry),
 

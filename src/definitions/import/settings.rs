@@ -9,6 +9,11 @@ use crate::headers::find;
 use crate::settings::{ApplyTo, Feature};
 use crate::{Header, QueueType, Value};
 
+/// The most bytes in a policy's pattern, since 4.3.
+const MAX_PATTERN_BYTES: usize = 1024;
+/// RabbitMQ's importer pays no heed when declaring a queue fails in certain ways.
+const FAILS_SILENTLY: &str = "the import may report success, but makes no queue";
+
 fn rules_for(name: &str) -> impl Iterator<Item = &'static Rule> + Clone {
     RULES.iter().filter(move |rule| rule.name == name)
 }
@@ -58,12 +63,12 @@ pub(super) fn check_queue(queue: &Declared, arguments: &[Header<'_>], version: V
     }
     if queue_type != QueueType::Classic && !can_be_replicated {
         faults.push(Fault::new(
-            format!("a {queue_type} queue must be durable and not auto-delete; the import may report success, but makes no queue"),
+            format!("a {queue_type} queue must be durable and not auto-delete; {FAILS_SILENTLY}"),
             r#"Set "durable": true and "auto_delete": false, or make it a classic queue."#,
         ));
     } else if !queue.durable && !version.has(Feature::TransientQueues) {
         faults.push(Fault::new(
-            "since 4.3 a queue must be durable, unless it is exclusive",
+            format!("since 4.3 a queue must be durable, unless it is exclusive; {FAILS_SILENTLY}"),
             r#"Set "durable": true, with "x-expires" if it should go when unused."#,
         ));
     }
@@ -73,7 +78,10 @@ pub(super) fn check_queue(queue: &Declared, arguments: &[Header<'_>], version: V
 fn check_argument(argument: &str, value: &Value<'_>, queue_type: QueueType, version: Version) -> Option<Fault> {
     let mut rules = rules_for(argument.strip_prefix("x-")?).filter(|rule| !rule.argument_of.is_empty());
     let Some(rule) = rules.clone().find(|rule| rule.holds_on(version)) else {
-        return rules.any(|rule| rule.since() < version).then(|| withdrawn(argument));
+        return rules.any(|rule| rule.since() < version).then(|| {
+            let Fault { why, remedy } = withdrawn(argument);
+            Fault::new(format!("{why}; {FAILS_SILENTLY}"), remedy)
+        });
     };
     if rule.argument_of.contains(&queue_type) {
         return check_value(argument, value, rule.values);
@@ -96,7 +104,7 @@ fn withdrawn(setting: &str) -> Fault {
 /// `fields` are those of a policy, or of an operator policy's `value`.
 pub(super) fn check_policy(fields: &[Header<'_>], operator: bool, version: Version, faults: &mut Vec<Fault>) {
     let missing = |field: &str| Fault::new(format!("{field:?} is missing"), format!("Add {field:?}."));
-    faults.extend(find(fields, "pattern").map_or_else(|| Some(missing("pattern")), check_pattern));
+    faults.extend(find(fields, "pattern").map_or_else(|| Some(missing("pattern")), |it| check_pattern(it, version)));
     match find(fields, "priority") {
         None if operator => faults.push(missing("priority")),
         None | Some(Value::Float(_)) => {}
@@ -119,8 +127,12 @@ pub(super) fn check_policy(fields: &[Header<'_>], operator: bool, version: Versi
     }
 }
 
-fn check_pattern(value: &Value<'_>) -> Option<Fault> {
+fn check_pattern(value: &Value<'_>, version: Version) -> Option<Fault> {
     let Some(text) = value.as_str() else { return check_value("pattern", value, Values::Text) };
+    if text.len() > MAX_PATTERN_BYTES && version.has(Feature::SizeLimits) {
+        let why = format!("since 4.3 a pattern has {MAX_PATTERN_BYTES} bytes at most, and this one has {}", text.len());
+        return Some(Fault::new(why, "Shorten the pattern, or split the policy into several."));
+    }
     let Err(pattern::Fault::Invalid(cause)) = pattern::compile(text) else { return None };
     let remedy = if text.starts_with('*') { r#"Write ".*" for "*"."# } else { "Correct the pattern." };
     Some(Fault::new(format!("the pattern {} is no regular expression: {cause}", Quoted(text)), remedy))
@@ -139,6 +151,9 @@ fn check_definition(definition: &[Header<'_>], operator: bool, version: Version,
     faults.extend(others.into_iter().filter_map(|(name, value)| check_setting(name, value, operator, version)));
     if version.has(Feature::MirroredQueues) {
         faults.extend(check_mirroring(definition));
+    }
+    if version.has(Feature::DelayedRetry) {
+        faults.extend(check_delayed_retry(definition));
     }
     if definition.iter().filter(|(name, _)| name.starts_with("federation-upstream")).count() > 1 {
         faults.push(Fault::new("it names its federation upstreams in more than one way", "Keep one of them."));
@@ -165,6 +180,21 @@ fn check_setting(name: &str, value: &Value<'_>, operator: bool, version: Version
             Fault::new(format!("{quoted} is no policy setting"), remedy)
         }
     })
+}
+
+/// The settings of delayed retries depend on one another.
+fn check_delayed_retry(definition: &[Header<'_>]) -> Option<Fault> {
+    find(definition, "delayed-retry-type").filter(|kind| kind.as_str() != Some("disabled"))?;
+    match (find(definition, "delayed-retry-min"), find(definition, "delayed-retry-max")) {
+        (None | Some(Value::Int(0)), _) => Some(Fault::new(
+            r#"delayed retries need a "delayed-retry-min" above 0"#,
+            r#"Set "delayed-retry-min" to the first delay, in milliseconds."#,
+        )),
+        (Some(Value::Int(min)), Some(Value::Int(max))) if max < min => {
+            Some(Fault::new(r#""delayed-retry-max" is below "delayed-retry-min""#, "Raise it, or remove it."))
+        }
+        _ => None,
+    }
 }
 
 /// The settings of mirroring depend on one another.

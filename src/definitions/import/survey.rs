@@ -3,12 +3,14 @@
 use ahash::{AHashMap, AHashSet};
 
 use super::Version;
+use super::accounts::DEFAULT_USER;
 use crate::definitions::DEFAULT_VHOST;
 use crate::definitions::document::{LAVINMQ_VERSION, Reader, stated_version};
 use crate::definitions::entry::Entry;
 use crate::definitions::error::Cause;
 use crate::definitions::exchange::DELAYED_TYPE;
 use crate::definitions::vhost::predeclared;
+use crate::definitions::warning::{Warning, WarningRule, Warnings};
 use crate::topology::{DELAYED, OPTIONAL_EXCHANGES, RESERVED_PREFIX};
 use crate::{QueueType, Value, headers};
 
@@ -20,6 +22,9 @@ pub(super) struct Survey {
     pub is_whole_broker: bool,
     pub users: AHashSet<String>,
     vhosts: AHashMap<String, Vhost>,
+    /// The users and the vhosts that permissions name.
+    permitted_users: AHashSet<String>,
+    permitted_vhosts: AHashSet<String>,
 }
 
 #[derive(Default)]
@@ -55,6 +60,31 @@ impl Survey {
             .or_else(|| OPTIONAL_EXCHANGES.contains(&name).then_some("topic"))
     }
 
+    /// A broker that loads definitions at boot makes neither `/` nor `guest`. A file with no accounts is not meant for
+    /// that, as nobody could log in.
+    pub fn missing_at_boot(&self) -> Vec<Warning> {
+        let mut warnings = Warnings::default();
+        let mut warn = |what: &str| {
+            let text =
+                format_args!("{what} is used but not listed, and a broker that loads this file at boot lacks it");
+            warnings.add(WarningRule::MissingAtBoot, None, None, text);
+        };
+        let is_permitted = self.permitted_vhosts.contains(DEFAULT_VHOST);
+        let lacks_root = if self.uses_vhost(DEFAULT_VHOST) {
+            // If the file lists other vhosts, loading has the warning `unlisted-vhost` for this.
+            (is_permitted || !self.users.is_empty()) && !self.vhosts.values().any(|vhost| vhost.is_listed)
+        } else {
+            is_permitted
+        };
+        if lacks_root {
+            warn(r#"the vhost "/""#);
+        }
+        if self.permitted_users.contains(DEFAULT_USER) && !self.users.contains(DEFAULT_USER) {
+            warn("the default user");
+        }
+        warnings.into_vec()
+    }
+
     fn vhost(&mut self, name: &str) -> &mut Vhost {
         self.vhosts.entry(name.to_owned()).or_default()
     }
@@ -62,7 +92,7 @@ impl Survey {
 
 impl Reader for Survey {
     const SECTIONS: &[&str] = &["vhosts", "exchanges", "queues"];
-    const WHOLE_FIELDS: &[&str] = &["users"];
+    const WHOLE_FIELDS: &[&str] = &["users", "permissions"];
 
     fn entry(&mut self, section: &'static str, _: u32, entry: &mut Entry<'_>) -> Result<(), Cause> {
         self.is_whole_broker |= section == "vhosts" || entry.get("vhost").is_some();
@@ -92,6 +122,11 @@ impl Reader for Survey {
         if let ("users", Value::Array(users)) = (name, value) {
             self.is_whole_broker |= !users.is_empty();
             self.users.extend(users.iter().filter_map(|user| text_in(Some(user), "name")).map(str::to_owned));
+        }
+        if let ("permissions", Value::Array(permissions)) = (name, value) {
+            let named = |field| permissions.iter().filter_map(move |it| text_in(Some(it), field)).map(str::to_owned);
+            self.permitted_users.extend(named("user"));
+            self.permitted_vhosts.extend(named("vhost"));
         }
         self.version = stated_version(name, value).or(self.version);
     }

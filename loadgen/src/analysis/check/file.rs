@@ -37,7 +37,8 @@ pub(super) fn inspect<'a>(verdict: Option<&'a Verdict>, warnings: &'a [Warning])
         warnings.iter().filter(|warning| warning.vhost.is_some()).partition(is_refused);
     let is_covered = |rule| told.iter().any(|it| it.rule == rule) && untold.iter().all(|it| it.rule != rule);
     let of_no_vhost = warnings.iter().filter(|warning| warning.vhost.is_none() && !is_covered(warning.rule));
-    let warnings = untold.iter().copied().chain(of_no_vhost).filter_map(|warning| {
+    let of_import = verdict.into_iter().flat_map(|verdict| &verdict.warnings);
+    let warnings = untold.iter().copied().chain(of_no_vhost).chain(of_import).filter_map(|warning| {
         let Warning { rule, vhost, object, text, .. } = warning;
         let finding = Finding::new(severity(*rule)?, rule.name(), text.clone(), as_clause(rule.remedy()));
         Some((vhost.as_deref(), about(object, finding)))

@@ -67,6 +67,9 @@ Every vhost is checked unless --vhost names one. Errors exit 1; warnings alone e
 pub struct Args {
     #[command(flatten)]
     source: SourceArgs,
+    /// The broker has this user already, so the file may give it permissions without listing it (repeat for more)
+    #[arg(long, value_name = "NAME")]
+    existing_user: Vec<String>,
     /// Leave out the findings of this rule (repeat for more)
     #[arg(long, value_name = "RULE", value_parser = rule_names(), hide_possible_values = true)]
     allow: Vec<String>,
@@ -137,7 +140,7 @@ fn load(args: &Args) -> Result<(Result<Source>, Option<Verdict>)> {
         return Ok((Ok(args.source.load()?), None));
     };
     let (source, verdict) = thread::scope(|scope| {
-        let verdict = scope.spawn(|| import::judge(&file.bytes, args.source.rabbitmq));
+        let verdict = scope.spawn(|| import::judge_with_users(&file.bytes, args.source.rabbitmq, &args.existing_user));
         (args.source.load_file(&file), verdict.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
     });
     match verdict {

@@ -1,8 +1,10 @@
 //! `leveret diff` finds messages that two topologies route differently, or proves that there are none. It also lists
 //! the settings that differ.
 //!
-//! `forks` lists where the two can part, `proof` decides each fork, `comparison` confirms what it finds on the
-//! real routers, and `causes` names the edits behind it. `dead_letters` and `settings` cover the queues.
+//! `pairing` decides which vhosts belong together. For each pair, `forks` lists the places where a message could take
+//! another way, and `proof` searches each place for such a message. `comparison` confirms each message on the real
+//! routers, and `causes` names the edits behind it. `dead_letters` follows the messages that queues give up on, and
+//! `settings` compares what is declared.
 
 mod broker;
 mod causes;
@@ -10,6 +12,7 @@ mod comparison;
 mod dead_letters;
 mod forks;
 mod hashes;
+mod pairing;
 mod proof;
 mod report;
 mod settings;
@@ -31,7 +34,7 @@ use self::causes::Edits;
 use self::comparison::Comparison;
 use self::dead_letters::DeadLetters;
 use self::forks::Direction;
-use self::report::{Report, SettingChange, Undecided};
+use self::report::{Report, Rules, SettingChange, Undecided, Unreplicated};
 use self::side::{Side, on_both};
 use super::ignore::Ignore;
 use crate::input::messages::{self, STANDARD_INPUT};
@@ -93,25 +96,36 @@ pub fn execute(args: Args) -> Result<ExitCode> {
         bail!("neither file has a vhost {}: {error}", quote(vhost));
     }
 
-    let mut report = Report::default();
+    pairing::share_version(&mut old, &mut new);
+
+    let is_chosen = given.vhost.is_some();
+    let mut report = Report {
+        rabbitmq: Rules { old: old.definitions.version().as_str(), new: new.definitions.version().as_str() },
+        not_examined: not_examined([&old, &new], given.vhost.as_deref()),
+        is_sample: args.messages.is_some(),
+        ..Report::default()
+    };
     match &args.messages {
         Some(path) => {
             let messages = messages::read(path)?;
             ensure!(!messages.is_empty(), "{} holds no messages", messages::label(path));
-            old.take_vhost_name_from(&messages);
-            new.take_vhost_name_from(&messages);
-            let vhosts = vhosts(&old, &new, given.vhost.is_some());
+            if !is_chosen {
+                old.take_vhost_name_from(&messages);
+                new.take_vhost_name_from(&messages);
+            }
+            let vhosts = pairing::vhosts(&mut old, &mut new, is_chosen);
             replay(&old, &mut new, &vhosts, &args.ignore, messages, &mut report)?;
             report.note = report.changes.is_empty().then_some(NOT_PROOF);
         }
         None => {
+            let vhosts = pairing::vhosts(&mut old, &mut new, is_chosen);
             broker::add_inlets([&mut old, &mut new]);
-            for vhost in &vhosts(&old, &new, given.vhost.is_some()) {
+            for vhost in &vhosts {
                 let versions = Versions::load(&old, &mut new, vhost.as_deref(), &args.ignore)?;
                 versions.prove(&Budget::for_bindings(versions.bindings()), &mut report)?;
                 versions.compare_settings(&mut report);
             }
-            report.proven = report.undecided.is_empty();
+            report.proven = report.undecided.is_empty() && !report.changes_a_link();
         }
     }
     if args.json {
@@ -122,20 +136,21 @@ pub fn execute(args: Args) -> Result<ExitCode> {
     Ok(if report.has_differences() || !report.undecided.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-/// Every vhost, unless one was `chosen`. `None` stands for the one that each file has.
-fn vhosts(old: &Source, new: &Source, chosen: bool) -> BTreeSet<Option<String>> {
-    let [old_names, new_names] = [old, new].map(|source| source.definitions.vhosts.keys());
-    if chosen {
-        return [Some(old.vhost.clone())].into();
+/// Names what the files hold, or what was asked to be left out, that the comparison says nothing about.
+fn not_examined(sources: [&Source; 2], chosen_vhost: Option<&str>) -> Vec<String> {
+    let [old, new] = sources.map(|source| &source.definitions);
+    let mut parts = Vec::from_iter(old.unread.union(&new.unread).map(|part| part.replace('_', " ")));
+    if old.parameters.iter().chain(&new.parameters).any(|parameter| parameter.moves_messages()) {
+        parts.push("the messages that shovels and federation links carry".into());
+        parts.push("the credentials and options in their URIs".into());
     }
-    if old_names.len() != 1 || new_names.len() != 1 {
-        return old_names.chain(new_names).cloned().map(Some).collect();
+    if chosen_vhost.is_some_and(|chosen| old.vhosts.keys().chain(new.vhosts.keys()).any(|name| name != chosen)) {
+        parts.push("the other vhosts".into());
     }
-    // They belong together whatever they are called: a per-vhost export has no name at all.
-    if old.vhost != new.vhost {
-        terminal::note(format_args!("comparing vhost {} with vhost {}", quote(&old.vhost), quote(&new.vhost)));
+    if old.version() != new.version() {
+        parts.push(format!("how RabbitMQ {} and {} differ beyond these settings", old.version(), new.version()));
     }
-    [None].into()
+    parts
 }
 
 /// Tries the user's messages, and compares the settings of `vhosts`.
@@ -190,7 +205,10 @@ impl<'a> Versions<'a> {
         changes.extend(settings::of_undeclared_queues(sides));
         changes.retain(|change| !ignore.matches(&change.name));
         let changes = settings::of_vhost(sides).into_iter().chain(settings::of_idle_policies(sides)).chain(changes);
+        let changes = changes.chain(settings::of_parameters(sides));
         report.settings.extend(changes.map(|change| SettingChange { vhost: self.vhost.map(Into::into), ..change }));
+        let unreplicated = settings::no_longer_replicated(sides).into_iter();
+        report.unreplicated.extend(unreplicated.map(|queue| Unreplicated { vhost: self.vhost.map(Into::into), queue }));
 
         let names = sides.into_iter().flat_map(|side| {
             let topology = side.vhost().topology;

@@ -17,7 +17,14 @@ pub(super) struct Report {
     pub(super) changes: Vec<Change>,
     pub(super) dead_letters: Vec<DeadLetterChange>,
     pub(super) settings: Vec<SettingChange>,
+    pub(super) unreplicated: Vec<Unreplicated>,
     pub(super) undecided: Vec<Undecided>,
+    /// What the files hold that the comparison says nothing about.
+    pub(super) not_examined: Vec<String>,
+    pub(super) rabbitmq: Rules,
+    /// Whether only the user's messages were tried.
+    #[serde(skip)]
+    pub(super) is_sample: bool,
     /// How many names of exchanges and queues `--ignore` matches.
     pub(super) ignored: usize,
     /// What to make of an empty list that proves nothing.
@@ -28,7 +35,30 @@ pub(super) struct Report {
 impl Report {
     pub(super) fn has_differences(&self) -> bool {
         !(self.changes.is_empty() && self.dead_letters.is_empty() && self.settings.is_empty())
+            || !self.unreplicated.is_empty()
     }
+
+    /// Whether a shovel or federation changes. Messages then move otherwise, in ways that the proof does not follow.
+    pub(super) fn changes_a_link(&self) -> bool {
+        self.settings.iter().any(|SettingChange { kind, edit, .. }| {
+            *kind == "shovel" || kind.starts_with("federation-") || edit.setting.starts_with("federation-")
+        })
+    }
+}
+
+/// The version of RabbitMQ whose rules each file was read by.
+#[derive(Default, Serialize)]
+pub(super) struct Rules {
+    pub(super) old: &'static str,
+    pub(super) new: &'static str,
+}
+
+/// A queue that was kept on several nodes, and is now kept on one.
+#[derive(Serialize)]
+pub(super) struct Unreplicated {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) vhost: Option<String>,
+    pub(super) queue: Arc<str>,
 }
 
 /// A message whose fate differs.
@@ -57,12 +87,13 @@ pub(super) struct DeadLetterChange {
     pub(super) new: Vec<Arc<str>>,
 }
 
-/// One setting of an exchange, a queue or a vhost that both topologies have, or of a policy that is in force on nothing.
+/// One setting of an exchange, a queue or a vhost that both topologies have, of a policy that is in force on nothing,
+/// or of a parameter such as a shovel.
 #[derive(Serialize)]
 pub(super) struct SettingChange {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) vhost: Option<String>,
-    /// `exchange`, `queue`, `policy` or `vhost`.
+    /// `exchange`, `queue`, `policy`, `vhost`, or the component of a parameter.
     pub(super) kind: &'static str,
     pub(super) name: Arc<str>,
     #[serde(flatten)]

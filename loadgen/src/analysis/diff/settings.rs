@@ -1,4 +1,4 @@
-//! Settings that differ on the exchanges and queues that both topologies have.
+//! Settings that differ on the exchanges and queues that both topologies have, and on policies and parameters.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -44,7 +44,8 @@ pub(super) fn changes(old: &Snapshot, new: &Snapshot) -> Vec<SettingChange> {
 pub(super) fn of_vhost(sides: [&Side<'_>; 2]) -> Option<SettingChange> {
     let [old, new] = sides.map(|side| side.definitions.default_queue_type(side.name));
     // The export of one vhost has no name and no settings of that vhost.
-    let is_same_vhost = sides[0].name == sides[1].name && sides.iter().all(|side| side.exists());
+    let is_same_vhost =
+        sides[0].name == sides[1].name && sides.iter().all(|side| side.exists() && !side.definitions.is_nameless);
     let edit = declared_edit("default-queue-type", [old, new].map(|it| it.as_str().into()));
     (is_same_vhost && old != new).then(|| SettingChange::new("vhost", sides[1].name.into(), edit))
 }
@@ -84,6 +85,33 @@ pub(super) fn of_idle_policies(sides: [&Side<'_>; 2]) -> Vec<SettingChange> {
     changes.collect()
 }
 
+/// Changes to shovels, federation upstreams and the vhost's limits.
+pub(super) fn of_parameters(sides: [&Side<'_>; 2]) -> Vec<SettingChange> {
+    let mut values = BTreeMap::<_, [Option<&Value<'static>>; 2]>::new();
+    for (place, side) in sides.into_iter().enumerate() {
+        for parameter in side.definitions.parameters.iter().filter(|parameter| parameter.vhost == side.name) {
+            values.entry((parameter.component, &*parameter.name)).or_default()[place] = Some(&parameter.value);
+        }
+    }
+    let mut changes = Vec::new();
+    for ((component, name), values) in values {
+        // One that is edited is compared field by field. One that is added or removed is shown whole.
+        let [before, after] = match values {
+            [Some(Value::Table(old)), Some(Value::Table(new))] => [old, new].map(|it| Sheet::of_fields(it.to_vec())),
+            _ => values.map(|value| Sheet::of_fields(value.map(|value| ("contents".into(), value.clone())))),
+        };
+        changes.extend(before.edits(&after).map(|edit| SettingChange::new(component, name.into(), edit)));
+    }
+    changes
+}
+
+/// The sorted names of the queues that a cluster replicates before the change, and not after it.
+pub(super) fn no_longer_replicated([old, new]: [&Side<'_>; 2]) -> Vec<Arc<str>> {
+    let replicated = old.snapshot.queues().filter(|(_, queue)| queue.is_replicated());
+    let still_there = replicated.filter_map(|(_, queue)| new.snapshot.queue_id(&queue.name));
+    new.sorted_names(still_there.filter(|&id| new.snapshot.queue(id).is_some_and(|queue| !queue.is_replicated())))
+}
+
 /// The policies that give settings to an exchange or a queue, unless only this side has that and it is ignored.
 fn at_work<'a>(side: &'a Side<'_>, other: &'a Side<'_>) -> impl Iterator<Item = &'a Policy> {
     let exchanges = side.snapshot.exchanges().map(|(_, exchange)| exchange);
@@ -109,6 +137,11 @@ fn is_for_exchanges(setting: &str) -> bool {
 }
 
 impl Sheet {
+    fn of_fields(fields: impl IntoIterator<Item = Header<'static>>) -> Self {
+        let in_force = fields.into_iter().map(|(name, value)| (name.into_owned(), (value, DECLARATION.to_owned())));
+        Self { in_force: in_force.collect(), ..Self::default() }
+    }
+
     fn of_policy(policy: &Policy) -> Self {
         let fields: [Header; 4] = [
             ("pattern".into(), policy.pattern.clone().into()),

@@ -9,7 +9,7 @@ use ahash::RandomState;
 use indexmap::{IndexMap, IndexSet};
 use leveret::Value;
 
-use super::report::{Change, DeadLetterChange, Report, SettingChange, SettingEdit, Undecided};
+use super::report::{Change, DeadLetterChange, Report, SettingChange, SettingEdit, Undecided, Unreplicated};
 use crate::routing::describe;
 use crate::support::terminal::{self, Output, Palette, Tone, counted, escape, quote, thousands};
 
@@ -30,6 +30,7 @@ pub(super) fn print(report: &Report, all: bool) -> io::Result<()> {
     page.first_few(&groups, "more group", |page, changes| page.group(changes))?;
     page.first_few(&report.dead_letters, "more dead-letter route", Page::dead_letter)?;
     page.first_few(&by_edit(&report.settings), "more changed setting", Page::setting)?;
+    page.unreplicated(&report.unreplicated)?;
     page.redeclarations(&report.settings)?;
     page.first_few(&report.undecided, "more undecided exchange", Page::undecided)?;
     page.verdict(report, groups.len())?;
@@ -171,6 +172,20 @@ impl Page {
         writeln!(self.out, "  {} → {}", value(&edit.old, &edit.old_origin), value(&edit.new, &edit.new_origin))
     }
 
+    fn unreplicated(&mut self, queues: &[Unreplicated]) -> io::Result<()> {
+        for of_vhost in queues.chunk_by(|a, b| a.vhost == b.vhost) {
+            let objects = Objects { kind: "queue", vhost: of_vhost[0].vhost.as_deref() };
+            let names = objects.named(&Vec::from_iter(of_vhost.iter().map(|it| &it.queue)), self.shown.groups);
+            let verb = if of_vhost.len() == 1 { "is" } else { "are" };
+            writeln!(self.out, "The {names} {verb} {}", self.palette.paint(Tone::Bad, "no longer replicated"))?;
+            writeln!(
+                self.out,
+                "  One node holds a queue's messages, which are out of reach while that node is down.\n"
+            )?;
+        }
+        Ok(())
+    }
+
     fn redeclarations(&mut self, changes: &[SettingChange]) -> io::Result<()> {
         let mut by_kind = IndexMap::<_, IndexSet<_, RandomState>, RandomState>::default();
         for change in changes.iter().filter(|change| change.edit.redeclare) {
@@ -196,7 +211,7 @@ impl Page {
 
     fn verdict(&mut self, report: &Report, groups: usize) -> io::Result<()> {
         let (out, tried) = (&mut self.out, counted(report.messages_tried, "message"));
-        let is_sample = !report.proven && report.undecided.is_empty();
+        let is_sample = report.is_sample;
         if !report.changes.is_empty() {
             let (changed, groups) = (counted(report.changes.len(), "message"), counted(groups, "group"));
             let losses = thousands(report.changes.iter().filter(|change| is_loss(change)).count() as u64);
@@ -222,6 +237,12 @@ impl Page {
         }
         if report.ignored > 0 {
             writeln!(out, "Left out by --ignore: {}.", counted(report.ignored, "name"))?;
+        }
+        if !report.not_examined.is_empty() {
+            writeln!(out, "Not examined: {}.", report.not_examined.join("; "))?;
+        }
+        if report.changes_a_link() {
+            writeln!(out, "Not proven: a shovel or federation changes, so messages may end up elsewhere.")?;
         }
         if !report.undecided.is_empty() {
             let exchanges: IndexSet<_, RandomState> =

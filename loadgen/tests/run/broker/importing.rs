@@ -2,6 +2,7 @@
 
 use leveret::definitions::Definitions;
 use leveret::definitions::import::{self, Version};
+use leveret::policy::Standing;
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
@@ -10,6 +11,7 @@ use serde_json::{Value, json};
 use super::Node;
 
 const VHOST: &str = "importing";
+const USER: &str = "importer";
 
 const SETTINGS: &str = "alternate-exchange consumer-timeout dead-letter-exchange dead-letter-routing-key \
     dead-letter-strategy delayed-retry-min delivery-limit expires ha-mode ha-params initial-cluster-size max-age \
@@ -97,6 +99,7 @@ fn structural_changes() -> Vec<Vec<(&'static str, Value)>> {
         ("/queues/0/durable", json!([false, "true", 1, null])),
         ("/queues/0/auto_delete", json!([true, "false", null])),
         ("/queues/0/arguments", json!([[], null, "", {"a": [null]}, {"x-queue-type": "rabbit_quorum_queue"}])),
+        ("/queues/0/arguments", json!([{"x-queue-type": "undefined"}, {"x-queue-type": ""}])),
         ("/queues/0/vhost", json!(["elsewhere"])),
         ("/exchanges/0/type", json!(["fanout", "Topic", "x-local-random", "x-consistent-hash", 1, null])),
         ("/exchanges/0/durable", json!([false, "true", null])),
@@ -135,12 +138,38 @@ fn structural_changes() -> Vec<Vec<(&'static str, Value)>> {
     ] {
         changes.extend(values.as_array().unwrap().iter().map(|value| vec![(place, value.clone())]));
     }
+    for mut user in [
+        json!({"password": "x"}),
+        json!({"tags": ""}),
+        json!({"password": "x", "tags": null}),
+        json!({"password": "x", "administrator": true}),
+        json!({"password": "x", "password_hash": "", "tags": []}),
+        json!({"password": 12, "tags": []}),
+    ]
+    .into_iter()
+    .chain(
+        ["", "change_me", "abc", "ab==", "ab=", "ab cd", "abc=abcd"].map(|it| json!({"password_hash": it, "tags": []})),
+    ) {
+        user["name"] = USER.into();
+        changes.push(vec![("/users", json!([user]))]);
+    }
+    for (section, mut permission) in [
+        ("/permissions", json!({"configure": "", "write": ".*", "read": ""})),
+        ("/permissions", json!({"configure": "*", "write": "", "read": ""})),
+        ("/permissions", json!({"configure": "", "write": ""})),
+        ("/topic_permissions", json!({"exchange": "absent", "write": "", "read": ""})),
+        ("/topic_permissions", json!({"exchange": "amq.topic", "write": "*", "read": ""})),
+        ("/topic_permissions", json!({"exchange": "amq.topic", "read": ""})),
+    ] {
+        (permission["user"], permission["vhost"]) = (USER.into(), VHOST.into());
+        changes.push(vec![("/users", json!([{"name": USER, "tags": []}])), (section, json!([permission]))]);
+    }
     for (kind, place, values) in [
         ("fanout", "/bindings/0/routing_key", json!([404, null])),
         ("headers", "/bindings/0/routing_key", json!([404])),
         ("topic", "/bindings/0/routing_key", json!(["#.a.#.b.#", 404, null])),
         ("headers", "/bindings/0/arguments", json!([{"x-match": "any-with-x"}, {"x-match": "most"}, {"x-match": 1}])),
-        ("x-consistent-hash", "/bindings/0/routing_key", json!(["0", "+2", "one", 1])),
+        ("x-consistent-hash", "/bindings/0/routing_key", json!(["0", "+2", "10001", "one", 1])),
         (
             "x-consistent-hash",
             "/exchanges/0/arguments",
@@ -191,7 +220,44 @@ fn rabbitmq_refuses_just_what_is_judged_refused() {
     );
     let imported = node.holds_for_each(&imports, &files);
     node.ctl(&["delete_vhost", VHOST]);
+    node.ctl(&["delete_user", USER]);
     assert_agree(&files, &imported, is_sound);
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: see scripts/broker.sh"]
+fn an_imported_queue_has_the_type_and_the_policy_that_it_has_here() {
+    let node = Node::take();
+    let version: Version = node.ctl(&["version"]).trim().parse().unwrap();
+    let quorum_by_default = || ("/vhosts/0/metadata", json!({"default_queue_type": "quorum"}));
+    let locator = || ("/policies/0/definition", json!({"queue-leader-locator": "balanced"}));
+    let changes = [
+        vec![("/queues/0/type", json!("quorum"))],
+        vec![("/vhosts/0/default_queue_type", json!("quorum"))],
+        vec![("/vhosts/0/queuetype", json!("quorum"))],
+        vec![quorum_by_default(), ("/queues/0/arguments", json!({"x-queue-type": "undefined"}))],
+        vec![locator()],
+        vec![quorum_by_default(), locator()],
+    ];
+    let cases = changes.map(|change| {
+        let file = with(sound_file(0), "/policies/0/pattern", json!("^q"));
+        let file = change.into_iter().fold(file, |file, (place, value)| with(file, place, value)).to_string();
+        let definitions = Definitions::from_slice_for(file.as_bytes(), Some(version)).unwrap();
+        let queue = &definitions.vhosts[VHOST].queues[0];
+        let has_policy = queue.policies().any(|(_, standing)| standing == Standing::Wins);
+        format!("rabbit_{}_queue\t{has_policy}\t{file}", queue.settings().queue_type)
+    });
+    let agrees = format!(
+        "fun(Case) -> \
+            [Type, HasPolicy, File] = binary:split(Case, <<9>>, [global]), \
+            ok = rabbit_definitions:import_raw(File), \
+            [Q] = rabbit_amqqueue:list(V = <<{VHOST:?}>>), \
+            rabbit_vhost:delete(V, <<>>), \
+            Found = [amqqueue:get_type(Q), rabbit_policy:name(Q) =/= none], \
+            lists:map(fun atom_to_binary/1, Found) =:= [Type, HasPolicy] \
+         end"
+    );
+    assert_eq!(node.holds_for_each(&agrees, &cases), [true; 6], "{cases:#?}");
 }
 
 #[test]
