@@ -20,7 +20,7 @@ pub(super) fn inspect(scope: Scope<'_>, messages: &[&Publish]) -> Result<Vec<Fin
     let has_dead_letters = scope.queues().any(|(id, _)| scope.settings(id).dead_letter_exchange.is_some());
     let graph = has_dead_letters.then(|| Graph::new(vhost));
     let roles = graph.as_ref().map(|graph| dead_letters::inspect(scope, graph, &mut findings)).unwrap_or_default();
-    policies::inspect(scope, &roles.keepers, &mut findings);
+    policies::inspect(scope, &roles.dead_letter_queues, &mut findings);
     drops::inspect(scope, &roles.unpublished, &mut findings);
     if findings.iter().any(|finding| finding.wants_example) {
         examples::attach(&graph.unwrap_or_else(|| Graph::new(vhost)), &mut findings);

@@ -6,8 +6,8 @@ use ahash::AHashSet;
 use leveret::policy::Origin;
 use leveret::{DeathReason, QueueId};
 
-use super::passage::{Passage, Route};
-use super::survey::Survey;
+use super::collector::TraceSet;
+use super::trace::{Route, Trace};
 use crate::analysis::check::Severity::{Error, Warning};
 use crate::analysis::check::finding::{Finding, rule};
 use crate::analysis::check::scope::{Scope, grouped, listed, policy_behind};
@@ -15,16 +15,16 @@ use crate::routing::describe;
 use crate::support::terminal::quote;
 
 struct Cycle<'p, 'a> {
-    passage: &'p Passage<'a>,
+    trace: &'p Trace<'a>,
     /// From the queue that it is kept out of.
     deaths: &'p [(QueueId, DeathReason)],
 }
 
 /// Returns the queues that are on a cycle.
-pub(super) fn inspect(scope: Scope<'_>, survey: &Survey<'_>, findings: &mut Vec<Finding>) -> AHashSet<QueueId> {
-    let cycles = survey.passages.iter().filter_map(|passage| {
-        let start = passage.deaths.iter().rposition(|(queue, _)| passage.cut.contains(queue))?;
-        Some(Cycle { passage, deaths: &passage.deaths[start..] })
+pub(super) fn inspect(scope: Scope<'_>, traced: &TraceSet<'_>, findings: &mut Vec<Finding>) -> AHashSet<QueueId> {
+    let cycles = traced.traces.iter().filter_map(|trace| {
+        let start = trace.deaths.iter().rposition(|(queue, _)| trace.cut.contains(queue))?;
+        Some(Cycle { trace, deaths: &trace.deaths[start..] })
             .filter(|cycle| !cycle.ends_retries(scope) && !cycle.is_side_effect())
     });
     // A cycle is found from each of its queues, by the same routes in another order.
@@ -47,7 +47,7 @@ impl Cycle<'_, '_> {
 
     /// A queue that dead-letters to the exchange that feeds it and others has a worse fault, with its own rule.
     fn is_side_effect(&self) -> bool {
-        matches!(self.deaths, [(_, reason)] if *reason != DeathReason::Expired) && !self.passage.repeats.is_empty()
+        matches!(self.deaths, [(_, reason)] if *reason != DeathReason::Expired) && !self.trace.repeats.is_empty()
     }
 
     fn overflows(&self) -> Option<QueueId> {
@@ -55,18 +55,18 @@ impl Cycle<'_, '_> {
     }
 
     fn doubles(&self) -> bool {
-        self.deaths.len() == 1 && !self.passage.repeats.is_empty()
+        self.deaths.len() == 1 && !self.trace.repeats.is_empty()
     }
 
     fn is_certain_loss(&self) -> bool {
-        self.passage.queues.is_empty() && (self.deaths.len() == 1 || self.overflows().is_none())
+        self.trace.queues.is_empty() && (self.deaths.len() == 1 || self.overflows().is_none())
     }
 }
 
 fn finding(scope: Scope<'_>, cycles: &[Cycle<'_, '_>]) -> Finding {
     let cycle = cycles.iter().min_by_key(|it| (!it.doubles(), !it.is_certain_loss())).expect("a cause has a case");
     let names = scope.names([cycle].into_iter().chain(cycles).flat_map(|cycle| cycle.deaths).map(|death| death.0));
-    let (first, last) = (scope.queue(cycle.deaths[0].0), scope.queue(cycle.passage.last().0));
+    let (first, last) = (scope.queue(cycle.deaths[0].0), scope.queue(cycle.trace.last().0));
     let (queues, others) = (listed("queue", &names), names.len() > cycle.deaths.len());
 
     let round = cycle.deaths.iter().map(|&(queue, reason)| describe::death(scope.name(queue), reason) + ", ");
@@ -77,7 +77,7 @@ fn finding(scope: Scope<'_>, cycles: &[Cycle<'_, '_>]) -> Finding {
         quote(&first.name),
     );
     if cycle.doubles() {
-        let siblings = scope.names(cycle.passage.repeats.iter().copied());
+        let siblings = scope.names(cycle.trace.repeats.iter().copied());
         message += &format!("; it also gives {} a second copy", listed("queue", &siblings));
     }
 
@@ -99,5 +99,5 @@ fn finding(scope: Scope<'_>, cycles: &[Cycle<'_, '_>]) -> Finding {
         message,
         remedy,
     );
-    cycle.passage.show(finding.at_queues(names), scope)
+    cycle.trace.show(finding.at_queues(names), scope)
 }

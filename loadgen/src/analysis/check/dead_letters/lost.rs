@@ -5,10 +5,10 @@ use std::sync::Arc;
 use ahash::{AHashMap, AHashSet};
 use leveret::{Binding, ExchangeId, ExchangeKind, QueueId};
 
-use super::passage::{Passage, Route};
+use super::collector::TraceSet;
+use super::entry_paths::incoming;
 use super::siblings::return_by_name;
-use super::survey::Survey;
-use super::ways::feeds;
+use super::trace::{Route, Trace};
 use crate::analysis::check::Severity::{Error, Warning};
 use crate::analysis::check::bindings::is_wildcard;
 use crate::analysis::check::finding::{Finding, rule};
@@ -22,41 +22,41 @@ use crate::support::terminal::quote;
 /// How many odd bindings of an exchange are tried as the cause of a loss.
 const SUSPECTS: usize = 32;
 
-pub(super) fn inspect(scope: Scope<'_>, graph: &Graph<'_>, survey: &Survey<'_>, findings: &mut Vec<Finding>) {
-    let (lost, with_survivors) = losses(scope, graph, survey);
+pub(super) fn inspect(scope: Scope<'_>, graph: &Graph<'_>, traced: &TraceSet<'_>, findings: &mut Vec<Finding>) {
+    let (lost, with_survivors) = losses(scope, graph, traced);
     let dead_ends = findings.iter().filter(|finding| finding.rule == rule::DEAD_END);
     let dead_ends: AHashSet<_> = dead_ends.filter_map(|finding| finding.exchange.clone()).collect();
 
-    let cause = |passage: &&Passage<'_>| {
-        let Route { exchange, key } = passage.route;
+    let cause = |trace: &&Trace<'_>| {
+        let Route { exchange, key } = trace.route;
         (exchange.clone(), key.filter(|_| !dead_ends.contains(exchange)).map(str::to_owned))
     };
     let mut advisor = Advisor {
         scope,
         graph,
-        feeders: survey.feeders(),
+        feeders: traced.feeders(),
         hints: Hints::default(),
         suspects: AHashMap::new(),
-        told: AHashSet::new(),
+        explained: AHashSet::new(),
     };
     let mut added = Vec::new();
-    for ((exchange, _), mut passages) in grouped(lost, cause) {
-        passages.sort_by_key(|passage| with_survivors.contains(&passage.last().0));
-        let loses_all = |passage: &&Passage<'_>| !with_survivors.contains(&passage.last().0);
-        let (all, some) = passages.split_at(passages.partition_point(loses_all));
+    for ((exchange, _), mut traces) in grouped(lost, cause) {
+        traces.sort_by_key(|trace| with_survivors.contains(&trace.last().0));
+        let loses_all = |trace: &&Trace<'_>| !with_survivors.contains(&trace.last().0);
+        let (all, some) = traces.split_at(traces.partition_point(loses_all));
         let rule = if dead_ends.contains(&exchange) { rule::DEAD_END } else { rule::UNROUTABLE_DEAD_LETTERS };
         let message = message(scope, graph, all, some, rule == rule::DEAD_END);
         let finding =
-            Finding::new(if all.is_empty() { Warning } else { Error }, rule, message, advisor.remedy(&passages));
-        let queues = scope.names(passages.iter().map(|passage| passage.last().0));
-        added.push(passages[0].show(finding.at_exchange(&exchange).at_queues(queues), scope));
+            Finding::new(if all.is_empty() { Warning } else { Error }, rule, message, advisor.remedy(&traces));
+        let queues = scope.names(traces.iter().map(|trace| trace.last().0));
+        added.push(traces[0].show(finding.at_exchange(&exchange).at_queues(queues), scope));
     }
 
-    let is_told = |finding: &Finding| {
+    let is_explained = |finding: &Finding| {
         let place = if finding.rule == rule::UNBOUND_QUEUE { &finding.queue } else { &finding.exchange };
-        place.as_ref().is_some_and(|name| advisor.told.contains(&(finding.rule, name.clone())))
+        place.as_ref().is_some_and(|name| advisor.explained.contains(&(finding.rule, name.clone())))
     };
-    findings.retain(|finding| !is_told(finding));
+    findings.retain(|finding| !is_explained(finding));
     findings.append(&mut added);
 }
 
@@ -64,23 +64,23 @@ pub(super) fn inspect(scope: Scope<'_>, graph: &Graph<'_>, survey: &Survey<'_>, 
 fn losses<'p, 'a>(
     scope: Scope<'_>,
     graph: &Graph<'_>,
-    survey: &'p Survey<'a>,
-) -> (Vec<&'p Passage<'a>>, AHashSet<QueueId>) {
-    let (mut lost, mut kept): (Vec<_>, Vec<_>) = survey.passages.iter().partition(|passage| passage.is_lost());
+    traced: &'p TraceSet<'a>,
+) -> (Vec<&'p Trace<'a>>, AHashSet<QueueId>) {
+    let (mut lost, mut kept): (Vec<_>, Vec<_>) = traced.traces.iter().partition(|trace| trace.is_lost());
     // A queue is judged by the publishes that it gets, if any, and not by what might come back to it.
-    let origins: AHashSet<_> = survey.passages.iter().map(Passage::origin).collect();
-    kept.retain(|passage| passage.deaths.len() == 1 || !origins.contains(&passage.last().0));
+    let origins: AHashSet<_> = traced.traces.iter().map(Trace::origin).collect();
+    kept.retain(|trace| trace.deaths.len() == 1 || !origins.contains(&trace.last().0));
     // Nor does a publish that nobody may make save it from losing all that it is known to get.
-    let losers: AHashSet<_> = lost.iter().filter(|it| it.is_likely).map(|passage| passage.last().0).collect();
-    kept.retain(|passage| passage.is_likely || !losers.contains(&passage.last().0));
-    let with_survivors: AHashSet<_> = kept.iter().map(|passage| passage.last().0).collect();
+    let losers: AHashSet<_> = lost.iter().filter(|it| it.is_likely).map(|trace| trace.last().0).collect();
+    kept.retain(|trace| trace.is_likely || !losers.contains(&trace.last().0));
+    let with_survivors: AHashSet<_> = kept.iter().map(|trace| trace.last().0).collect();
     // A queue that is bound with a pattern wants those messages for itself, TTL or not.
     let schedulers = schedulers(scope, &kept);
     lost.retain(|it| !(schedulers.contains(&it.origin()) && it.deaths.len() == 1 && it.is_any_key));
 
     // A missing alternate exchange has its own finding, whose remedy saves these too.
-    let strands = |passage: &&Passage<'_>| {
-        let mut exchanges = passage.stranded_in.iter().map(|&id| graph.exchange(id)).filter(|it| !it.name.is_empty());
+    let strands = |trace: &&Trace<'_>| {
+        let mut exchanges = trace.stranded_in.iter().map(|&id| graph.exchange(id)).filter(|it| !it.name.is_empty());
         !exchanges.any(|it| it.alternate().is_some_and(|alternate| scope.vhost.exchange(alternate).is_none()))
     };
     lost.retain(strands);
@@ -90,25 +90,19 @@ fn losses<'p, 'a>(
 /// The queues that put publishes off for a while and then pass them on. Whoever publishes to one picks a key that
 /// works further on, so it is no fault that another key would not. Only a name such as `dlq` further on shows that a
 /// queue of this shape is a working one.
-fn schedulers(scope: Scope<'_>, kept: &[&Passage<'_>]) -> AHashSet<QueueId> {
-    let is_delayed = |passage: &&Passage<'_>| {
-        let ends = passage.queues.iter().map(|&queue| scope.name(queue));
-        !ends.chain([passage.route.exchange]).any(|name| names::is_for_failures(name))
+fn schedulers(scope: Scope<'_>, kept: &[&Trace<'_>]) -> AHashSet<QueueId> {
+    let is_delayed = |trace: &&Trace<'_>| {
+        let ends = trace.queues.iter().map(|&queue| scope.name(queue));
+        !ends.chain([trace.route.exchange]).any(|name| names::is_for_failures(name))
     };
-    let waiting = kept.iter().copied().filter(|passage| scope.settings(passage.last().0).message_ttl.is_some());
-    let queues = grouped(waiting, |passage| passage.last().0).into_iter();
-    queues.filter(|(_, passages)| passages.iter().all(is_delayed)).map(|(queue, _)| queue).collect()
+    let waiting = kept.iter().copied().filter(|trace| scope.settings(trace.last().0).message_ttl.is_some());
+    let queues = grouped(waiting, |trace| trace.last().0).into_iter();
+    queues.filter(|(_, traces)| traces.iter().all(is_delayed)).map(|(queue, _)| queue).collect()
 }
 
 /// `all` are from queues that lose every dead letter, and `some` from the others.
-fn message(
-    scope: Scope<'_>,
-    graph: &Graph<'_>,
-    all: &[&Passage<'_>],
-    some: &[&Passage<'_>],
-    is_dead_end: bool,
-) -> String {
-    let queues = |passages: &[&Passage<'_>]| listed("queue", &scope.names(passages.iter().map(|it| it.last().0)));
+fn message(scope: Scope<'_>, graph: &Graph<'_>, all: &[&Trace<'_>], some: &[&Trace<'_>], is_dead_end: bool) -> String {
+    let queues = |traces: &[&Trace<'_>]| listed("queue", &scope.names(traces.iter().map(|it| it.last().0)));
     let (whose, example) = match (all, some) {
         ([example, ..], []) => (format!("the dead letters of {}", queues(all)), example),
         ([example, ..], _) => (format!("the dead letters of {}, and some of {},", queues(all), queues(some)), example),
@@ -139,18 +133,18 @@ struct Advisor<'a> {
     /// The keys of each exchange that were likely meant to match more than they do.
     suspects: AHashMap<ExchangeId, Vec<&'a str>>,
     /// The rules and places of other findings that have the same cause as a loss.
-    told: AHashSet<(&'static str, Arc<str>)>,
+    explained: AHashSet<(&'static str, Arc<str>)>,
 }
 
 impl<'a> Advisor<'a> {
-    fn remedy(&mut self, passages: &[&Passage<'_>]) -> String {
-        let (graph, example) = (self.graph, passages[0]);
-        self.told.extend(example.stranded_in.iter().map(|&id| (rule::DEAD_END, graph.exchange(id).name.clone())));
+    fn remedy(&mut self, traces: &[&Trace<'_>]) -> String {
+        let (graph, example) = (self.graph, traces[0]);
+        self.explained.extend(example.stranded_in.iter().map(|&id| (rule::DEAD_END, graph.exchange(id).name.clone())));
         if let Some(remedy) = example.stranded_in.iter().find_map(|&id| self.mend_binding(id, &example.key)) {
             return remedy;
         }
 
-        if let Some(queue) = self.meant_to_return_to(passages) {
+        if let Some(queue) = self.meant_to_return_to(traces) {
             return return_by_name(self.scope, example, queue);
         }
 
@@ -158,9 +152,9 @@ impl<'a> Advisor<'a> {
         let is_bare = |&id: &ExchangeId| graph.edges_from(id).next().is_none();
         let id = example.stranded_in.iter().copied().find(is_bare).unwrap_or(example.stranded_in[0]);
         let (exchange, queue) = (describe::exchange(&graph.exchange(id).name), self.idle_queue(example));
-        let keys: Option<Vec<_>> = passages.iter().map(|passage| passage.route.key).collect();
+        let keys: Option<Vec<_>> = traces.iter().map(|trace| trace.route.key).collect();
         let keys = keys.map(|keys| Vec::from_iter(grouped(keys, |&key| key).into_keys()));
-        let losers = listed("queue", &self.scope.names(passages.iter().map(|passage| passage.last().0)));
+        let losers = listed("queue", &self.scope.names(traces.iter().map(|trace| trace.last().0)));
         match (&graph.exchange(id).options.kind, keys) {
             (_, None) if example.route.exchange.is_empty() => {
                 format!("give {losers} a dead-letter routing key: the name of the queue that should get them")
@@ -191,10 +185,10 @@ impl<'a> Advisor<'a> {
 
     /// The one queue whose retries these are, if its delay queue sends them to an exchange that it is bound to, and
     /// leaves the key as it is.
-    fn meant_to_return_to(&self, passages: &[&Passage<'_>]) -> Option<QueueId> {
-        let example = passages[0];
+    fn meant_to_return_to(&self, traces: &[&Trace<'_>]) -> Option<QueueId> {
+        let example = traces[0];
         let [(queue, _), (delay_queue, _)] = *example.deaths else { return None };
-        let is_private = self.feeders[&delay_queue].len() == 1 && passages.iter().all(|it| it.last().0 == delay_queue);
+        let is_private = self.feeders[&delay_queue].len() == 1 && traces.iter().all(|it| it.last().0 == delay_queue);
         let is_bound = example.route.is_bound_to(self.graph, queue);
         (example.has_waited() && example.route.key.is_none() && is_private && is_bound).then_some(queue)
     }
@@ -214,7 +208,7 @@ impl<'a> Advisor<'a> {
         let suspect = quote(suspects.iter().copied().find(|pattern| is_topic || would_match(pattern))?);
 
         let rules = [rule::WILDCARD_ON_DIRECT, rule::EMPTY_PATTERN, rule::LONE_STAR];
-        self.told.extend(rules.map(|rule| (rule, exchange.name.clone())));
+        self.explained.extend(rules.map(|rule| (rule, exchange.name.clone())));
         Some(match is_topic {
             true => format!("on {}, bind \"#\" in place of {suspect}", quote(&exchange.name)),
             false => format!("make {} a topic exchange: a direct one takes {suspect} literally", quote(&exchange.name)),
@@ -222,32 +216,33 @@ impl<'a> Advisor<'a> {
     }
 
     /// `a queue`, or the one with no binding that was evidently declared for these dead letters.
-    fn idle_queue(&mut self, example: &Passage<'_>) -> String {
+    fn idle_queue(&mut self, example: &Trace<'_>) -> String {
         let (snapshot, loser) = (self.graph.snapshot, self.scope.name(example.last().0));
         let guesses = example.route.key.into_iter().chain([&**example.route.exchange]).map(str::to_owned);
         let guesses = guesses.chain(names::of_dead_letter_queues(loser));
         let is_idle =
-            |&queue: &QueueId| feeds(self.graph, Node::Queue(queue)).next().is_none() && !example.died_in(queue);
+            |&queue: &QueueId| incoming(self.graph, Node::Queue(queue)).next().is_none() && !example.died_in(queue);
         let Some(queue) = guesses.filter_map(|name| snapshot.queue_id(&name)).find(is_idle) else {
             return "a queue".into();
         };
-        self.told.insert((rule::UNBOUND_QUEUE, self.scope.name(queue).clone()));
+        self.explained.insert((rule::UNBOUND_QUEUE, self.scope.name(queue).clone()));
         format!("queue {}", quote(self.scope.name(queue)))
     }
 
     /// The key of all the bindings of `exchange`, if they have just one and lead to queues that did not fail.
-    fn only_key(&self, exchange: ExchangeId, example: &Passage<'_>) -> Option<&'a str> {
+    fn only_key(&self, exchange: ExchangeId, example: &Trace<'_>) -> Option<&'a str> {
         let table = self.graph.table(exchange);
         let is_fit = |&(_, to): &(u32, Node)| matches!(to, Node::Queue(queue) if !example.died_in(queue));
         keys(table).next().filter(|_| table.conditions.len() == 1 && table.bindings.iter().all(is_fit))
     }
 
-    fn hint(&mut self, exchange: ExchangeId, example: &Passage<'_>) -> String {
+    fn hint(&mut self, exchange: ExchangeId, example: &Trace<'_>) -> String {
         let keys = || keys(self.graph.table(exchange));
         let hint = self.hints.hint(&example.key, keys());
         // The keys of the default exchange are queues, and the one that was meant lacks a way in for this reason.
         if !hint.is_empty() && example.route.exchange.is_empty() {
-            self.told.extend(suggest::closest(&example.key, keys()).map(|name| (rule::UNBOUND_QUEUE, name.into())));
+            self.explained
+                .extend(suggest::closest(&example.key, keys()).map(|name| (rule::UNBOUND_QUEUE, name.into())));
         }
         hint
     }

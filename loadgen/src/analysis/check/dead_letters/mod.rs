@@ -1,32 +1,32 @@
 //! Finds mistakes in where dead letters go.
 //!
-//! A [`Survey`] follows example messages from every queue that dead-letters, and the rules read its passages:
+//! A [`TraceSet`] follows example messages from every queue that dead-letters, and the rules read its passages:
 //!
 //! | Module | Finds dead letters that |
 //! | --- | --- |
 //! | `lost` | reach no queue |
-//! | `misfiled` | land in the dead-letter queue of another queue |
+//! | `wrong_queue` | land in the dead-letter queue of another queue |
 //! | `cycles` | RabbitMQ drops on their way round |
 //! | `siblings` | go to queues that did not fail on them |
-//! | `fading` | expire where they should be kept |
+//! | `expiry` | expire where they should be kept |
 
+mod binding_filter;
+mod collector;
 mod cycles;
-mod explorer;
-mod fading;
+mod entry_paths;
+mod expiry;
+mod history;
 mod lost;
-mod misfiled;
-mod passage;
 mod siblings;
-mod sieve;
-mod survey;
-mod trail;
-mod ways;
+mod trace;
+mod tracer;
+mod wrong_queue;
 
 use ahash::AHashSet;
 use leveret::{DeathReason, Queue, QueueId};
 
-use self::passage::Route;
-use self::survey::Survey;
+use self::collector::TraceSet;
+use self::trace::Route;
 use super::Severity::Error;
 use super::finding::{Finding, rule};
 use super::scope::{Scope, grouped, listed, policy_behind};
@@ -41,27 +41,27 @@ pub(super) struct Roles {
     /// They get dead letters or are addressed by name, and get no publishes by any binding.
     pub unpublished: AHashSet<QueueId>,
     /// Those of them that get nothing but what other queues have failed on.
-    pub keepers: AHashSet<QueueId>,
+    pub dead_letter_queues: AHashSet<QueueId>,
 }
 
 /// Adds to `findings`, and removes those that only describe a part of one of these.
 pub(super) fn inspect<'a>(scope: Scope<'a>, graph: &'a Graph<'a>, findings: &mut Vec<Finding>) -> Roles {
-    let budget = survey::budget(scope);
-    let mut survey = Survey::of(scope, graph, &budget);
-    let keepers = survey.keepers(|origin| !is_declared_to_delay(scope.queue(origin)));
-    survey.retain(|passage| !scope.is_ignored(passage.last().0));
+    let budget = collector::budget(scope);
+    let mut traced = TraceSet::of(scope, graph, &budget);
+    let dead_letter_queues = traced.dead_letter_queues(|origin| !is_declared_to_delay(scope.queue(origin)));
+    traced.retain(|trace| !scope.is_ignored(trace.last().0));
 
     missing_exchanges(scope, findings);
-    lost::inspect(scope, graph, &survey, findings);
+    lost::inspect(scope, graph, &traced, findings);
     // What becomes of a copy that should not have been made is no further mistake.
-    let strays = misfiled::inspect(scope, graph, &survey, findings);
-    survey.retain(|it| !it.deaths.windows(2).any(|pair| strays.contains(&(pair[0].0, pair[1].0))));
-    let circular = cycles::inspect(scope, &survey, findings);
-    siblings::inspect(scope, &survey, &circular, findings);
-    fading::inspect(scope, &survey, findings);
+    let strays = wrong_queue::inspect(scope, graph, &traced, findings);
+    traced.retain(|it| !it.deaths.windows(2).any(|pair| strays.contains(&(pair[0].0, pair[1].0))));
+    let circular = cycles::inspect(scope, &traced, findings);
+    siblings::inspect(scope, &traced, &circular, findings);
+    expiry::inspect(scope, &traced, findings);
 
-    if !survey.unfinished.is_empty() {
-        let names = scope.names(survey.unfinished);
+    if !traced.unfinished.is_empty() {
+        let names = scope.names(traced.unfinished);
         let message =
             format!("the dead letters of {} can go too many ways to follow them all", listed("queue", &names));
         let remedy = "mend the other findings first, or try your own messages with `leveret route --reject` \
@@ -69,7 +69,7 @@ pub(super) fn inspect<'a>(scope: Scope<'a>, graph: &'a Graph<'a>, findings: &mut
         // What was not followed may hide an error, so it must not pass.
         findings.push(Finding::new(Error, rule::NOT_FOLLOWED, message, remedy).at_queues(names));
     }
-    Roles { unpublished: survey.unpublished, keepers }
+    Roles { unpublished: traced.unpublished, dead_letter_queues }
 }
 
 /// What leaves such a queue may be a publish that was put off, and no failure.

@@ -14,7 +14,7 @@ use crate::routing::search::{Condition, Table};
 /// So few are not worth splitting.
 const FEW: usize = 2;
 /// How many facts are consulted, which bounds the depth of the tree.
-const MOST_FACTS: usize = 16;
+const MOST_REQUIREMENTS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Place {
@@ -25,9 +25,9 @@ enum Place {
 
 /// Names and values are kept as hashes. A collision only lets a binding through to be tried.
 #[derive(Clone, Copy)]
-pub(super) struct Fact(Place, u64);
+pub(super) struct Requirement(Place, u64);
 
-impl Fact {
+impl Requirement {
     pub fn header(name: &str, value: &Value<'_>) -> Self {
         Self(Place::Header(hash(name)), hash(value))
     }
@@ -56,29 +56,31 @@ fn hash(value: impl Hash) -> u64 {
 
 /// Some conditions of one exchange, by their places in its table.
 #[derive(Default)]
-pub(super) struct Sieve {
+pub(super) struct BindingFilter {
     members: Vec<u32>,
     /// The members again for each place that was asked about, by the value that they need there, if any.
-    splits: Vec<(Place, AHashMap<Option<u64>, Sieve>)>,
+    splits: Vec<(Place, AHashMap<Option<u64>, BindingFilter>)>,
 }
 
-impl Sieve {
+impl BindingFilter {
     pub fn new(table: &Table<'_>) -> Self {
         Self { members: (0..).take(table.conditions.len()).collect(), splits: Vec::new() }
     }
 
-    /// Appends the members that agree with `facts`, and perhaps some that do not.
-    pub fn sift(&mut self, table: &Table<'_>, facts: &[Fact], found: &mut Vec<u32>) {
-        match &facts[..facts.len().min(MOST_FACTS)] {
-            [Fact(place, value), rest @ ..] if self.members.len() > FEW => {
+    /// Appends the members that agree with `requirements`, and perhaps some that do not.
+    pub fn select(&mut self, table: &Table<'_>, requirements: &[Requirement], found: &mut Vec<u32>) {
+        match &requirements[..requirements.len().min(MOST_REQUIREMENTS)] {
+            [Requirement(place, value), rest @ ..] if self.members.len() > FEW => {
                 let split = self.split(table, *place);
                 for needed in [Some(*value), None] {
                     if let Some(part) = split.get_mut(&needed) {
-                        part.sift(table, rest, found);
+                        part.select(table, rest, found);
                     }
                 }
             }
-            _ => found.extend(self.members.iter().filter(|&&member| agree(facts, &Fact::of(table.condition(member))))),
+            _ => found.extend(
+                self.members.iter().filter(|&&member| agree(requirements, &Requirement::of(table.condition(member)))),
+            ),
         }
     }
 
@@ -86,7 +88,10 @@ impl Sieve {
         let at = self.splits.iter().position(|(known, _)| *known == place).unwrap_or_else(|| {
             let mut parts = AHashMap::<_, Self>::new();
             for &member in &self.members {
-                let needed = Fact::of(table.condition(member)).iter().find(|fact| fact.0 == place).map(|fact| fact.1);
+                let needed = Requirement::of(table.condition(member))
+                    .iter()
+                    .find(|requirement| requirement.0 == place)
+                    .map(|requirement| requirement.1);
                 parts.entry(needed).or_default().members.push(member);
             }
             self.splits.push((place, parts));
@@ -96,6 +101,8 @@ impl Sieve {
     }
 }
 
-fn agree(some: &[Fact], others: &[Fact]) -> bool {
-    some.iter().take(MOST_FACTS).all(|fact| others.iter().all(|other| fact.0 != other.0 || fact.1 == other.1))
+fn agree(some: &[Requirement], others: &[Requirement]) -> bool {
+    some.iter()
+        .take(MOST_REQUIREMENTS)
+        .all(|requirement| others.iter().all(|other| requirement.0 != other.0 || requirement.1 == other.1))
 }

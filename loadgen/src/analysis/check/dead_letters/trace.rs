@@ -33,7 +33,7 @@ impl<'a> Route<'a> {
 }
 
 /// All of this is the router's answer for `message`, so no finding rests on reasoning alone.
-pub(super) struct Passage<'a> {
+pub(super) struct Trace<'a> {
     pub message: Rc<Publish>,
     /// It came by a way that applications are taken to use.
     pub is_likely: bool,
@@ -52,7 +52,7 @@ pub(super) struct Passage<'a> {
     pub stranded_in: Vec<ExchangeId>,
 }
 
-impl Passage<'_> {
+impl Trace<'_> {
     /// The queue that it was published to.
     pub fn origin(&self) -> QueueId {
         self.deaths[0].0
@@ -73,7 +73,7 @@ impl Passage<'_> {
     }
 
     pub fn died_in(&self, queue: QueueId) -> bool {
-        self.deaths.iter().any(|&(grave, _)| grave == queue)
+        self.deaths.iter().any(|&(earlier, _)| earlier == queue)
     }
 
     /// The queue that it comes back to for another attempt, at once or after a wait.
@@ -101,12 +101,12 @@ pub(super) struct Loops {
 }
 
 impl Loops {
-    pub fn of(passages: &[Passage<'_>]) -> Self {
+    pub fn of(traces: &[Trace<'_>]) -> Self {
         let mut loops = Self::default();
-        for passage in passages.iter().filter(|passage| passage.deaths.len() > 1) {
-            let Some(queue) = passage.retried_in() else { continue };
-            loops.returns.insert((passage.last().0, queue));
-            loops.delay_queues.extend(passage.deaths.iter().rev().map(|death| death.0).take_while(|&it| it != queue));
+        for trace in traces.iter().filter(|trace| trace.deaths.len() > 1) {
+            let Some(queue) = trace.retried_in() else { continue };
+            loops.returns.insert((trace.last().0, queue));
+            loops.delay_queues.extend(trace.deaths.iter().rev().map(|death| death.0).take_while(|&it| it != queue));
         }
         loops
     }

@@ -17,7 +17,7 @@ use crate::routing::search::{Budget, Condition, Demand, Edge, Entry, Graph, Node
 
 /// The publishes to `entrance` that get to `queue` by one edge.
 #[derive(Clone, Copy)]
-pub(super) struct Way<'a> {
+pub(super) struct EntryPath<'a> {
     pub queue: QueueId,
     pub entrance: ExchangeId,
     /// What the last edge that tests anything asks of them.
@@ -26,7 +26,7 @@ pub(super) struct Way<'a> {
     edge: Edge,
 }
 
-impl<'a> Way<'a> {
+impl<'a> EntryPath<'a> {
     /// The way through the default exchange.
     pub fn by_name(graph: &'a Graph<'a>, queue: QueueId) -> Self {
         let mut edges = graph.edges_into(Node::Queue(queue)).iter();
@@ -55,14 +55,14 @@ impl<'a> Way<'a> {
     }
 }
 
-pub(super) struct Ways<'a> {
+pub(super) struct EntryPaths<'a> {
     graph: &'a Graph<'a>,
     closed: AHashSet<ExchangeId>,
     /// The open exchanges that lead to each closed or internal one.
     entrances: AHashMap<ExchangeId, Rc<[ExchangeId]>>,
 }
 
-impl<'a> Ways<'a> {
+impl<'a> EntryPaths<'a> {
     pub fn new(graph: &'a Graph<'a>, dead_letter_exchanges: impl IntoIterator<Item = ExchangeId>) -> Self {
         let (mut pending, mut closed) = (Vec::from_iter(dead_letter_exchanges), AHashSet::new());
         while let Some(exchange) = pending.pop() {
@@ -74,14 +74,14 @@ impl<'a> Ways<'a> {
     }
 
     /// Those through bindings. Any queue can be addressed by name as well.
-    pub fn likely(&mut self, queue: QueueId, budget: &Budget) -> Result<Vec<Way<'a>>, Undecided> {
-        let mut ways = Vec::new();
-        for edge in self.upstream(Node::Queue(queue), |edge| self.is_telling(edge), budget)? {
+    pub fn likely(&mut self, queue: QueueId, budget: &Budget) -> Result<Vec<EntryPath<'a>>, Undecided> {
+        let mut paths = Vec::new();
+        for edge in self.upstream(Node::Queue(queue), |edge| self.is_selective(edge), budget)? {
             let entrances = self.entrances(edge.from, budget)?;
             budget.spend(entrances.len())?;
-            ways.extend(entrances.iter().map(|&entrance| Way::through(self.graph, edge, entrance, queue)));
+            paths.extend(entrances.iter().map(|&entrance| EntryPath::through(self.graph, edge, entrance, queue)));
         }
-        Ok(ways)
+        Ok(paths)
     }
 
     /// The other ways, each from the nearest exchange that `is_entrance`.
@@ -90,25 +90,27 @@ impl<'a> Ways<'a> {
         queue: QueueId,
         is_entrance: impl Fn(Edge) -> bool,
         budget: &Budget,
-    ) -> Result<Vec<Way<'a>>, Undecided> {
-        let likely: BTreeSet<_> = self.likely(queue, budget)?.iter().map(|way| (way.edge, way.entrance)).collect();
+    ) -> Result<Vec<EntryPath<'a>>, Undecided> {
+        let likely: BTreeSet<_> = self.likely(queue, budget)?.iter().map(|path| (path.edge, path.entrance)).collect();
         let is_entrance = |edge: Edge| !self.is_internal(edge.from) && is_entrance(edge);
-        let mut ways = Vec::new();
+        let mut paths = Vec::new();
         for edge in self.upstream(Node::Queue(queue), |edge| tests(self.graph, edge) || is_entrance(edge), budget)? {
             let firsts = match is_entrance(edge) {
                 true => vec![edge],
                 false => self.upstream(Node::Exchange(edge.from), is_entrance, budget)?,
             };
             let entrances = sources(&firsts).into_iter().filter(|&entrance| !likely.contains(&(edge, entrance)));
-            ways.extend(entrances.map(|it| Way { is_likely: false, ..Way::through(self.graph, edge, it, queue) }));
+            paths.extend(
+                entrances.map(|it| EntryPath { is_likely: false, ..EntryPath::through(self.graph, edge, it, queue) }),
+            );
         }
-        Ok(ways)
+        Ok(paths)
     }
 
     /// The edges by which applications would best reach `queue` if it had no likely way: those that test something, if
     /// any do, since a binding that takes everything more often brings retries back.
     pub fn best_closed(&self, queue: QueueId, budget: &Budget) -> Result<Vec<Edge>, Undecided> {
-        let is_first = |edge: Edge| !self.is_internal(edge.from) && self.is_telling(edge);
+        let is_first = |edge: Edge| !self.is_internal(edge.from) && self.is_selective(edge);
         let mut edges = self.upstream(Node::Queue(queue), is_first, budget)?;
         if edges.iter().any(|&edge| tests(self.graph, edge)) {
             edges.retain(|&edge| tests(self.graph, edge));
@@ -131,15 +133,15 @@ impl<'a> Ways<'a> {
     }
 
     /// Whether `edge` says which messages take it: it tests something, or nothing before it could.
-    fn is_telling(&self, edge: Edge) -> bool {
-        tests(self.graph, edge) || feeds(self.graph, Node::Exchange(edge.from)).next().is_none()
+    fn is_selective(&self, edge: Edge) -> bool {
+        tests(self.graph, edge) || incoming(self.graph, Node::Exchange(edge.from)).next().is_none()
     }
 
     fn entrances(&mut self, exchange: ExchangeId, budget: &Budget) -> Result<Rc<[ExchangeId]>, Undecided> {
         if !self.entrances.contains_key(&exchange) {
             let mut entrances = vec![exchange];
             if !self.is_open(exchange) {
-                let is_first = |edge: Edge| self.is_open(edge.from) && self.is_telling(edge);
+                let is_first = |edge: Edge| self.is_open(edge.from) && self.is_selective(edge);
                 entrances = sources(&self.upstream(Node::Exchange(exchange), is_first, budget)?);
             }
             self.entrances.insert(exchange, entrances.into());
@@ -151,7 +153,7 @@ impl<'a> Ways<'a> {
     fn upstream(&self, node: Node, wanted: impl Fn(Edge) -> bool, budget: &Budget) -> Result<Vec<Edge>, Undecided> {
         let (mut pending, mut seen, mut found) = (vec![node], AHashSet::new(), Vec::new());
         while let Some(node) = pending.pop() {
-            for edge in feeds(self.graph, node) {
+            for edge in incoming(self.graph, node) {
                 budget.spend(1)?;
                 if wanted(edge) {
                     found.push(edge);
@@ -165,7 +167,7 @@ impl<'a> Ways<'a> {
 }
 
 /// The edges into `node`, less those from itself and from the default exchange.
-pub(super) fn feeds<'g>(graph: &'g Graph<'_>, node: Node) -> impl Iterator<Item = Edge> + 'g {
+pub(super) fn incoming<'g>(graph: &'g Graph<'_>, node: Node) -> impl Iterator<Item = Edge> + 'g {
     let is_feed = move |edge: &Edge| Node::Exchange(edge.from) != node && !graph.exchange(edge.from).name.is_empty();
     graph.edges_into(node).iter().copied().filter(is_feed)
 }

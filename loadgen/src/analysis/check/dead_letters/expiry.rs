@@ -9,8 +9,8 @@ use ahash::AHashSet;
 use leveret::policy::Origin;
 use leveret::{DeathReason, QueueId};
 
-use super::passage::Passage;
-use super::survey::Survey;
+use super::collector::TraceSet;
+use super::trace::Trace;
 use crate::analysis::check::Severity::Warning;
 use crate::analysis::check::drops::lease;
 use crate::analysis::check::finding::{Death, Finding, rule};
@@ -21,7 +21,7 @@ use crate::routing::describe;
 const SHORTEST_RETENTION: Duration = Duration::from_secs(60 * 60);
 
 struct Case<'p, 'a> {
-    passage: &'p Passage<'a>,
+    trace: &'p Trace<'a>,
     queue: QueueId,
     /// `message-ttl`, or `expires`, which deletes the whole queue.
     setting: &'static str,
@@ -30,18 +30,18 @@ struct Case<'p, 'a> {
     policy: Option<String>,
 }
 
-pub(super) fn inspect(scope: Scope<'_>, survey: &Survey<'_>, findings: &mut Vec<Finding>) {
-    let mut keepers = AHashSet::new();
+pub(super) fn inspect(scope: Scope<'_>, traced: &TraceSet<'_>, findings: &mut Vec<Finding>) {
+    let mut dead_letter_queues = AHashSet::new();
     let mut cases = Vec::new();
-    for passage in &survey.passages {
-        for &queue in &passage.queues {
-            if !keepers.contains(&queue) && keeps_failures(scope, survey, passage, queue) {
-                keepers.insert(queue);
+    for trace in &traced.traces {
+        for &queue in &trace.queues {
+            if !dead_letter_queues.contains(&queue) && keeps_failures(scope, traced, trace, queue) {
+                dead_letter_queues.insert(queue);
                 let limits =
                     [("message-ttl", scope.settings(queue).message_ttl), ("expires", lease(scope.queue(queue)))];
                 cases.extend(limits.into_iter().filter_map(|(setting, after)| {
                     let policy = policy_behind(scope.queue(queue), setting).map(describe::policy);
-                    Some(Case { passage, queue, setting, after: after?, policy })
+                    Some(Case { trace, queue, setting, after: after?, policy })
                 }));
             }
         }
@@ -50,8 +50,8 @@ pub(super) fn inspect(scope: Scope<'_>, survey: &Survey<'_>, findings: &mut Vec<
         return;
     }
 
-    let is_working = |queue: &QueueId| !survey.loops.is_delay_queue(*queue);
-    let working = survey.passages.iter().map(Passage::origin).filter(is_working);
+    let is_working = |queue: &QueueId| !traced.loops.is_delay_queue(*queue);
+    let working = traced.traces.iter().map(Trace::origin).filter(is_working);
     let catch_alls: AHashSet<_> =
         working.flat_map(|queue| scope.queue(queue).policies()).map(|(it, _)| describe::policy(it)).collect();
     cases.retain(|case| {
@@ -62,21 +62,21 @@ pub(super) fn inspect(scope: Scope<'_>, survey: &Survey<'_>, findings: &mut Vec<
 }
 
 /// Whether `queue` is where failures end, and not where delayed messages are consumed.
-fn keeps_failures(scope: Scope<'_>, survey: &Survey<'_>, passage: &Passage<'_>, queue: QueueId) -> bool {
+fn keeps_failures(scope: Scope<'_>, traced: &TraceSet<'_>, trace: &Trace<'_>, queue: QueueId) -> bool {
     let is_delay = || {
-        let ttl = scope.queue(passage.last().0).setting("message-ttl");
+        let ttl = scope.queue(trace.last().0).setting("message-ttl");
         let shares = |policy| policy_behind(scope.queue(queue), "message-ttl") == Some(policy);
         // A queue that is bound with a pattern wants those messages for itself, TTL or not.
-        (passage.is_any_key || survey.unpublished.contains(&passage.last().0))
+        (trace.is_any_key || traced.unpublished.contains(&trace.last().0))
             && ttl.is_some_and(|ttl| !matches!(ttl.origin, Origin::Policy(policy) if shares(policy)))
     };
     scope.settings(queue).dead_letter_exchange.is_none()
         && !scope.is_ignored(queue)
-        && (names::is_for_later(scope.name(queue)) || (survey.unpublished.contains(&queue) && !is_delay()))
+        && (names::is_for_later(scope.name(queue)) || (traced.unpublished.contains(&queue) && !is_delay()))
 }
 
 fn finding(scope: Scope<'_>, cases: &[Case<'_, '_>]) -> Finding {
-    let Case { passage, queue, setting, after, policy } = &cases[0];
+    let Case { trace, queue, setting, after, policy } = &cases[0];
     let names = scope.names(cases.iter().map(|case| case.queue));
     let queues = listed("queue", &names);
     let fate =
@@ -90,7 +90,7 @@ fn finding(scope: Scope<'_>, cases: &[Case<'_, '_>]) -> Finding {
         None => "remove \"x-message-ttl\" or, if this is a delay before a retry, add a dead-letter exchange".into(),
     };
     let mut finding =
-        passage.show(Finding::new(Warning, rule::DEAD_LETTERS_EXPIRE, message, remedy).at_queues(names), scope);
+        trace.show(Finding::new(Warning, rule::DEAD_LETTERS_EXPIRE, message, remedy).at_queues(names), scope);
     finding.deaths.push(Death { queue: scope.name(*queue).clone(), reason: DeathReason::Expired });
     finding
 }

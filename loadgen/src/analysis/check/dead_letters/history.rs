@@ -11,7 +11,7 @@ use crate::routing::search::{Entry, Graph};
 
 /// One death on a message's way, and the change that it makes to any message.
 #[derive(Clone)]
-pub(super) struct Leg<'a> {
+pub(super) struct Step<'a> {
     pub queue: QueueId,
     pub reason: DeathReason,
     pub exchange: ExchangeId,
@@ -21,7 +21,7 @@ pub(super) struct Leg<'a> {
     pub headers: Headers,
 }
 
-impl Leg<'_> {
+impl Step<'_> {
     pub fn entry<'e>(&'e self, graph: &'e Graph<'e>) -> Entry<'e> {
         Entry { graph, exchange: self.exchange, key: self.key, headers: self.death_headers() }
     }
@@ -34,23 +34,23 @@ impl Leg<'_> {
 }
 
 /// A message that is about to die in `queue`.
-pub(super) struct Trail<'a> {
+pub(super) struct History<'a> {
     pub message: Rc<Publish>,
     pub letter: Rc<Letter>,
-    pub legs: Vec<Leg<'a>>,
+    pub steps: Vec<Step<'a>>,
     pub queue: QueueId,
     pub reason: DeathReason,
 }
 
-impl<'a> Trail<'a> {
+impl<'a> History<'a> {
     /// The dead-letter key that has replaced its own.
     pub fn key(&self) -> Option<&'a str> {
-        self.legs.last().and_then(|leg| leg.key)
+        self.steps.last().and_then(|step| step.key)
     }
 
     /// Whether it has died in this queue before, with the same key.
-    pub fn has_come_round(&self) -> bool {
-        let keys_before = iter::once(None).chain(self.legs.iter().map(|leg| leg.key));
-        self.legs.iter().zip(keys_before).any(|(leg, key)| (leg.queue, key) == (self.queue, self.key()))
+    pub fn has_looped(&self) -> bool {
+        let keys_before = iter::once(None).chain(self.steps.iter().map(|step| step.key));
+        self.steps.iter().zip(keys_before).any(|(step, key)| (step.queue, key) == (self.queue, self.key()))
     }
 }

@@ -1,0 +1,390 @@
+//! Follows all the messages that come to a queue by one way, with a few examples standing in for them.
+//!
+//! The plainest such message is followed on the router. Wherever another could part from it, the
+//! [search](crate::routing::search) is asked for one that does: one that is lost where this one is not, and one for each
+//! further queue.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::{iter, mem};
+
+use ahash::{AHashMap, AHashSet};
+use leveret::dead_letter::DeadLetter;
+use leveret::explain::Hop;
+use leveret::{DeathReason, ExchangeId, ExchangeKind, Headers, QueueId, RouteError, Scratch};
+
+use super::binding_filter::{BindingFilter, Requirement};
+use super::entry_paths::EntryPath;
+use super::history::{History, Step};
+use super::trace::{Route, Trace};
+use crate::analysis::check::scope::Scope;
+use crate::routing::Publish;
+use crate::routing::follow::{Letter, Onward};
+use crate::routing::search::{self, Budget, Condition, Graph, Node, Question, Target, Undecided};
+
+/// What routing one message costs of the budget, besides a step for each queue.
+const ROUTING_STEPS: usize = 8;
+
+/// Paths can multiply with each death. Past this many, a queue is followed on from the first path to it alone, and the
+/// search counts as unfinished.
+const MOST_HISTORIES: usize = 500;
+
+/// A hash cannot be worked backwards, so this many other messages are tried on it.
+const HASH_TRIES: usize = 200;
+
+/// What decided where the messages went, besides the topology.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Influences {
+    /// Their own key or headers.
+    pub message: bool,
+    /// Why they first died.
+    pub reason: bool,
+}
+
+/// What some exchanges read of a message.
+#[derive(Clone, Copy, Default)]
+struct Reads {
+    key: bool,
+    headers: bool,
+    hashes: bool,
+}
+
+pub(super) struct Tracer<'a> {
+    scope: Scope<'a>,
+    graph: &'a Graph<'a>,
+    budget: &'a Budget,
+    scratch: Scratch,
+    hashed_headers: BTreeSet<&'a str>,
+    filters: AHashMap<ExchangeId, BindingFilter>,
+    reads: AHashMap<ExchangeId, Reads>,
+    /// Whether dead letters to the second exchange can come to one that publishes to the first do.
+    meets: AHashMap<(ExchangeId, ExchangeId), bool>,
+}
+
+impl<'a> Tracer<'a> {
+    pub fn new(scope: Scope<'a>, graph: &'a Graph<'a>, budget: &'a Budget) -> Self {
+        let (scratch, filters, reads, meets) = Default::default();
+        let hashed_headers = search::hashed_headers([scope.vhost.topology]);
+        Self { scope, graph, budget, scratch, hashed_headers, filters, reads, meets }
+    }
+
+    /// A message that answers `question` and comes by `path`.
+    pub fn example(&mut self, path: &EntryPath<'a>, question: &Question<'_>) -> Result<Option<Publish>, Undecided> {
+        let Some(example) = question.answer(self.budget)? else { return Ok(None) };
+        let is_certain = !example.depends_on_picks();
+        let message = example.published_to(&self.graph.exchange(path.entrance).name);
+        if is_certain {
+            return Ok(Some(message));
+        }
+        let snapshot = self.graph.snapshot;
+        for variant in iter::once(message.clone()).chain(search::variants(&message, &self.hashed_headers, self.budget))
+        {
+            match snapshot.route(path.entrance, &variant.routing_key, &variant.headers, &mut self.scratch) {
+                Ok(queues) if !queues.contains(&path.queue) => self.budget.spend(queues.len())?,
+                // A plugin may well pick this queue.
+                Ok(_) | Err(RouteError::Unsupported { .. }) => return Ok(Some(variant)),
+                Err(_) => {}
+            }
+        }
+        self.budget.spend(1).map(|()| None)
+    }
+
+    /// Follows the messages of `path`, of which `message` is one, from their death for `reason`, a death at a time.
+    pub fn explore(
+        &mut self,
+        path: &EntryPath<'a>,
+        message: &Rc<Publish>,
+        reason: DeathReason,
+        take: &mut impl FnMut(Trace<'a>),
+    ) -> Result<Influences, Undecided> {
+        let (letter, mut influences) = (Rc::new(Letter::published(message)), Influences::default());
+        let mut histories =
+            vec![History { message: message.clone(), letter, steps: Vec::new(), queue: path.queue, reason }];
+        let (mut visited, mut is_whole) = (AHashSet::new(), true);
+        while !histories.is_empty() {
+            let are_many = histories.len() > MOST_HISTORIES;
+            for history in mem::take(&mut histories) {
+                let is_new = visited.insert((history.queue, history.key()));
+                if !is_new && history.has_looped() {
+                    continue;
+                }
+                if is_new || !are_many {
+                    histories.extend(self.step(path, history, &mut influences, take)?);
+                } else {
+                    is_whole = false;
+                }
+            }
+        }
+        if is_whole { Ok(influences) } else { Err(Undecided) }
+    }
+
+    /// Lets the messages of `history` die, and returns where they may die next.
+    fn step(
+        &mut self,
+        path: &EntryPath<'a>,
+        history: History<'a>,
+        influences: &mut Influences,
+        take: &mut impl FnMut(Trace<'a>),
+    ) -> Result<Vec<History<'a>>, Undecided> {
+        let (key, History { message, letter, mut steps, queue, reason }) = (history.key(), history);
+        let Some(route) = Route::of(self.scope, queue) else { return Ok(Vec::new()) };
+        let Some(exchange) = self.graph.snapshot.exchange_id(route.exchange) else { return Ok(Vec::new()) };
+        steps.push(Step { queue, reason, exchange, key: route.key.or(key), headers: Headers::new() });
+        let Some((trace, letter)) = self.die(path, &message, &letter, &steps)? else { return Ok(Vec::new()) };
+
+        let (reads, last) = (self.reads(exchange)?, steps.len() - 1);
+        let reads_own_key = reads.key && steps[last].key.is_none();
+        influences.message |= reads_own_key || reads.headers;
+
+        steps[last].headers = letter.headers.clone();
+        let may_branch = (reads_own_key && !path.has_one_key()) || reads.headers;
+        let mut others = if may_branch { self.branches(path, &steps, &trace)? } else { Vec::new() };
+        if reads.hashes {
+            others.extend(self.other_picks(path, &steps, &trace)?);
+        }
+        let (mut histories, mut next) = (Vec::new(), AHashSet::new());
+        for (trace, letter) in iter::once((trace, letter)).chain(others) {
+            influences.reason |= reads.headers || trace.queues.contains(&path.queue);
+            // Of the examples that go on to one queue, the first stands for all.
+            let onward = self.histories(&trace, letter, &steps)?;
+            histories.extend(onward.into_iter().filter(|history| next.insert((history.queue, history.reason))));
+            take(trace);
+        }
+        Ok(histories)
+    }
+
+    /// Where a dead letter may die again. Copies that should not have been made are followed no further.
+    fn histories(&self, trace: &Trace<'a>, letter: Letter, steps: &[Step<'a>]) -> Result<Vec<History<'a>>, Undecided> {
+        let (letter, retried) = (Rc::new(letter), trace.retried_in());
+        let onward = trace.queues.iter().filter(|&&queue| {
+            self.scope.settings(queue).dead_letter_exchange.is_some()
+                && retried.is_none_or(|retried| retried == queue)
+                && trace.repeats.binary_search(&queue).is_err()
+        });
+        let histories = onward.map(|&queue| {
+            self.budget.spend(steps.len())?;
+            let waits = self.scope.settings(queue).message_ttl.is_some() && retried.is_none();
+            let reason = if waits { DeathReason::Expired } else { DeathReason::Rejected };
+            Ok(History { message: trace.message.clone(), letter: letter.clone(), steps: steps.to_vec(), queue, reason })
+        });
+        histories.collect()
+    }
+
+    /// Lets `letter` die the last of the deaths in `steps`. `None` if it comes to a plugin, whose doings are unknown.
+    fn die(
+        &mut self,
+        path: &EntryPath<'a>,
+        message: &Rc<Publish>,
+        letter: &Letter,
+        steps: &[Step<'a>],
+    ) -> Result<Option<(Trace<'a>, Letter)>, Undecided> {
+        let (snapshot, Step { queue, reason, .. }) = (self.graph.snapshot, &steps[steps.len() - 1]);
+        let Some(route) = Route::of(self.scope, *queue) else { return Ok(None) };
+        let Ok(dead) = letter.die(snapshot, *queue, *reason, &mut self.scratch) else { return Ok(None) };
+        self.budget.spend(ROUTING_STEPS + steps.len() + ROUTING_STEPS * dead.queues.len())?;
+
+        let stranded_in = match dead.queues.is_empty() {
+            true => snapshot.trace_dead_letter(&dead).iter().flatten().map(|hop| hop.exchange).collect(),
+            false => Vec::new(),
+        };
+        let repeats = self.repeats(message, path.entrance, steps, &dead)?;
+        let Onward { letter, queues, cut } = dead.into();
+        let (message, deaths) = (message.clone(), steps.iter().map(|step| (step.queue, step.reason)).collect());
+        let (key, is_likely, is_any_key) = (letter.key.clone(), path.is_likely, !path.tests_key());
+        let trace = Trace { message, is_likely, is_any_key, deaths, route, key, queues, cut, repeats, stranded_in };
+        Ok(Some((trace, letter)))
+    }
+
+    /// The queues that `dead` brings a second copy of `message`, sorted.
+    ///
+    /// One that is bound both for publishes and for failures means to get both. So a copy counts only if it comes from
+    /// the same exchange as the first did, or out of a delay queue.
+    fn repeats(
+        &mut self,
+        message: &Publish,
+        entrance: ExchangeId,
+        steps: &[Step<'a>],
+        dead: &DeadLetter<'_>,
+    ) -> Result<Vec<QueueId>, Undecided> {
+        let is_new = |queue: &QueueId| steps.iter().all(|step| step.queue != *queue);
+        let has_waited = matches!(steps, [_, .., last] if last.reason == DeathReason::Expired);
+        if !dead.queues.iter().any(is_new) || !(has_waited || self.meets(entrance, dead.exchange_id)?) {
+            return Ok(Vec::new());
+        }
+        let snapshot = self.graph.snapshot;
+        let deliveries = |hops: Vec<Hop>| {
+            let source = move |hop: &Hop| (!has_waited).then_some(hop.exchange);
+            hops.iter().flat_map(|hop| hop.queues.iter().map(move |&queue| (queue, source(hop)))).collect()
+        };
+        let [first, again]: [BTreeSet<_>; 2] =
+            [snapshot.trace(entrance, &message.routing_key, &message.headers), snapshot.trace_dead_letter(dead)]
+                .map(|hops| deliveries(hops.unwrap_or_default()));
+        self.budget.spend(2 * ROUTING_STEPS + first.len())?;
+        let mut repeats: Vec<_> = first.intersection(&again).map(|&(queue, _)| queue).filter(is_new).collect();
+        repeats.dedup();
+        Ok(repeats)
+    }
+
+    /// Examples that share the way of `trace` up to its last death, and go elsewhere from there.
+    fn branches(
+        &mut self,
+        path: &EntryPath<'a>,
+        steps: &[Step<'a>],
+        trace: &Trace<'a>,
+    ) -> Result<Vec<(Trace<'a>, Letter)>, Undecided> {
+        let (graph, last) = (self.graph, &steps[steps.len() - 1]);
+        let so_far = || {
+            let steps = steps.iter().zip(&steps[1..]);
+            steps.fold(path.question(graph), |it, (step, next)| it.reaching(step.entry(graph), Node::Queue(next.queue)))
+        };
+        let table = graph.table(last.exchange);
+        let takes_all = |&queue: &QueueId| {
+            let binds = |condition| table.binds(condition, Node::Queue(queue));
+            binds(&Condition::Always) || (last.key.is_none() && binds(path.condition))
+        };
+
+        let mut branches = Vec::new();
+        if !trace.is_lost() && !trace.queues.iter().any(takes_all) {
+            branches.extend(self.replay(path, steps, &so_far().avoiding(last.entry(graph), Target::AnyQueue))?);
+        }
+        let mut reached: AHashSet<_> = trace.queues.iter().chain(&trace.cut).copied().collect();
+        for queue in self.candidates(path, last)? {
+            if !reached.insert(queue) {
+                continue;
+            }
+            if let Some(branch) = self.replay(path, steps, &so_far().reaching(last.entry(graph), Node::Queue(queue)))? {
+                reached.extend(&branch.0.queues);
+                branches.push(branch);
+            }
+        }
+
+        // One example may come back for a retry and another reach a sibling, while only a third does both.
+        let traces = || branches.iter().map(|branch| &branch.0).chain([trace]);
+        let mut reached_with = BTreeMap::<_, AHashSet<_>>::new();
+        for trace in traces() {
+            if let Some(home) = trace.retried_in() {
+                reached_with.entry(home).or_default().extend(trace.queues.iter().copied());
+            }
+        }
+        let others: BTreeSet<_> = traces().flat_map(|trace| trace.queues.iter().copied()).collect();
+        for (home, reached_with) in reached_with {
+            for &other in others.iter().filter(|other| !reached_with.contains(other)) {
+                let both =
+                    [home, other].into_iter().fold(so_far(), |it, to| it.reaching(last.entry(graph), Node::Queue(to)));
+                branches.extend(self.replay(path, steps, &both)?);
+            }
+        }
+        Ok(branches)
+    }
+
+    /// Examples like that of `trace`, for which a hash picks otherwise after the last death.
+    fn other_picks(
+        &mut self,
+        path: &EntryPath<'a>,
+        steps: &[Step<'a>],
+        trace: &Trace<'a>,
+    ) -> Result<Vec<(Trace<'a>, Letter)>, Undecided> {
+        let variants =
+            Vec::from_iter(search::variants(&trace.message, &self.hashed_headers, self.budget).take(HASH_TRIES));
+        // Fails if the variants stopped short for want of steps.
+        self.budget.spend(1)?;
+        let (mut ends, mut others) = (AHashSet::from([trace.queues.clone()]), Vec::new());
+        for variant in variants {
+            let routed =
+                self.graph.snapshot.route(path.entrance, &variant.routing_key, &variant.headers, &mut self.scratch);
+            if routed.is_ok_and(|queues| queues.contains(&path.queue)) {
+                others.extend(self.follow(path, steps, variant)?.filter(|(it, _)| ends.insert(it.queues.clone())));
+            }
+        }
+        Ok(others)
+    }
+
+    /// Takes the answer to `question` through the deaths of `steps`.
+    fn replay(
+        &mut self,
+        path: &EntryPath<'a>,
+        steps: &[Step<'a>],
+        question: &Question<'_>,
+    ) -> Result<Option<(Trace<'a>, Letter)>, Undecided> {
+        self.example(path, question)?.map_or(Ok(None), |message| self.follow(path, steps, message))
+    }
+
+    /// `None` if `message` strays from `steps`.
+    fn follow(
+        &mut self,
+        path: &EntryPath<'a>,
+        steps: &[Step<'a>],
+        message: Publish,
+    ) -> Result<Option<(Trace<'a>, Letter)>, Undecided> {
+        let message = Rc::new(message);
+        let mut letter = Letter::published(&message);
+        for next in 1..steps.len() {
+            match self.die(path, &message, &letter, &steps[..next])? {
+                Some((trace, onward)) if trace.queues.contains(&steps[next].queue) => letter = onward,
+                _ => return Ok(None),
+            }
+        }
+        self.die(path, &message, &letter, steps)
+    }
+
+    /// The queues that `step` could take a message of `path` to, and perhaps some more.
+    fn candidates(&mut self, path: &EntryPath<'a>, step: &Step<'a>) -> Result<Vec<QueueId>, Undecided> {
+        let mut requirements: Vec<_> = step.key.map(|key| Requirement::of_key(key, false)).unwrap_or_default();
+        if step.key.is_none() || !matches!(path.condition, Condition::Key(_)) {
+            requirements.extend(Requirement::of(path.condition));
+        }
+        requirements.extend(step.death_headers().iter().map(|(name, value)| Requirement::header(name, value)));
+
+        let (mut pending, mut seen, mut queues) = (vec![step.exchange], AHashSet::from([step.exchange]), Vec::new());
+        while let Some(exchange) = pending.pop() {
+            let (table, mut places) = (self.graph.table(exchange), Vec::new());
+            self.filters.entry(exchange).or_insert_with(|| BindingFilter::new(table)).select(
+                table,
+                &requirements,
+                &mut places,
+            );
+            self.budget.spend(2 + 2 * places.len())?;
+            places.retain(|&place| !matches!(table.condition(place), Condition::Picked(_)));
+            // That a key could be the name of any queue is one fact, and one other queue shows it.
+            if self.graph.exchange(exchange).name.is_empty() {
+                places.retain(|&place| table.destinations(place).all(|node| node != Node::Queue(step.queue)));
+                places.truncate(1);
+            }
+            let bound = places.into_iter().flat_map(|place| table.destinations(place));
+            for node in bound.chain(table.alternate.map(Node::Exchange)) {
+                self.budget.spend(1)?;
+                match node {
+                    Node::Queue(queue) => queues.push(queue),
+                    Node::Exchange(next) => pending.extend(seen.insert(next).then_some(next)),
+                }
+            }
+        }
+        Ok(queues)
+    }
+
+    fn reads(&mut self, exchange: ExchangeId) -> Result<Reads, Undecided> {
+        if let Some(&reads) = self.reads.get(&exchange) {
+            return Ok(reads);
+        }
+        let mut reads = Reads::default();
+        for &id in self.graph.downstream(exchange, self.budget)? {
+            let tests = self.graph.table(id).conditions.iter().any(|condition| *condition != Condition::Always);
+            let is_headers = self.graph.exchange(id).options.kind == ExchangeKind::Headers;
+            reads.headers |= tests && is_headers;
+            reads.key |= tests && !is_headers;
+            reads.hashes |= self.graph.exchange(id).options.kind.is_hash();
+        }
+        self.reads.insert(exchange, reads);
+        Ok(reads)
+    }
+
+    fn meets(&mut self, entrance: ExchangeId, exchange: ExchangeId) -> Result<bool, Undecided> {
+        if let Some(&meets) = self.meets.get(&(entrance, exchange)) {
+            return Ok(meets);
+        }
+        let [first, again] = [entrance, exchange].map(|from| self.graph.downstream(from, self.budget));
+        let meets = !self.graph.exchange(entrance).name.is_empty() && !first?.is_disjoint(again?);
+        self.meets.insert((entrance, exchange), meets);
+        Ok(meets)
+    }
+}
