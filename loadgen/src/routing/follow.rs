@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use leveret::dead_letter::{DeadLetter, DeadLetterError, Dying};
-use leveret::{Death, DeathReason, Headers, Overflow, QueueId, QueueSettings, Scratch, Snapshot};
+use leveret::policy::Origin;
+use leveret::{Death, DeathReason, Headers, Overflow, Queue, QueueId, QueueSettings, QueueType, Scratch, Snapshot};
 
 use super::publish::Publish;
 
@@ -63,4 +64,31 @@ pub fn own_reasons(settings: &QueueSettings) -> impl Iterator<Item = DeathReason
         (DeathReason::DeliveryLimit, settings.delivery_limit.is_some()),
     ];
     reasons.into_iter().filter_map(|(reason, applies)| applies.then_some(reason))
+}
+
+/// Whether `queue` keeps each dead letter until another queue has accepted it.
+pub fn holds_dead_letters(queue: &Queue) -> bool {
+    let is = |name, text| queue.setting(name).is_some_and(|setting| setting.value.as_str() == Some(text));
+    is("queue-type", "quorum")
+        && is("dead-letter-strategy", "at-least-once")
+        && is("overflow", "reject-publish")
+        && queue.setting("dead-letter-exchange").is_some()
+}
+
+/// Whether `queue` asks for the overflow `reject-publish-dlx` and gets `drop-head`, because it is a quorum queue.
+pub fn has_replaced_overflow(queue: &Queue) -> bool {
+    let asked = queue.setting("overflow").and_then(|setting| match setting.origin {
+        Origin::Argument => queue.options.arguments.get("x-overflow"),
+        Origin::Policy(policy) => policy.definition.get("overflow"),
+        Origin::Options | Origin::Default => None,
+    });
+    asked.is_some_and(|value| value.as_str() == Some(Overflow::RejectPublishDlx.as_str()))
+        && queue.settings().queue_type == QueueType::Quorum
+}
+
+/// The arguments and policy keys of `queue` whose effect is not followed here.
+pub fn unmodelled_settings(queue: &Queue) -> impl Iterator<Item = &str> {
+    // The engine has neither at-least-once dead letters nor streams, but following a message allows for both.
+    let is_followed = |name: &str| name.ends_with("dead-letter-strategy") || name == "x-queue-type";
+    queue.ignored_settings().into_iter().filter(move |name| !is_followed(name))
 }

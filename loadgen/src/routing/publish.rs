@@ -5,6 +5,9 @@ use leveret::limits::{MAX_HEADERS, MAX_KEY_BYTES, MAX_NAME_BYTES};
 use leveret::{Header, Headers};
 use serde::{Deserialize, Serialize};
 
+/// AMQP 0-9-1 sends a routing key as a short string, whose length is one byte. The library takes longer keys.
+pub const AMQP_KEY_BYTES: usize = 255;
+
 /// All of a message that exchanges and queues look at. It serializes as a line of a messages file.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Publish {
@@ -30,6 +33,16 @@ impl Publish {
     #[must_use]
     pub fn headers(self, headers: impl Into<Headers>) -> Self {
         Self { headers: headers.into(), ..self }
+    }
+
+    /// Whether no AMQP client could send the key.
+    pub fn has_overlong_key(&self) -> bool {
+        self.routing_key.len() > AMQP_KEY_BYTES
+    }
+
+    /// Whether this is a direct reply, which the broker hands to the requester's channel without any queue.
+    pub fn is_direct_reply(&self) -> bool {
+        self.exchange.is_empty() && self.routing_key.starts_with("amq.rabbitmq.reply-to.")
     }
 
     /// Refuses what is past the library's limits.

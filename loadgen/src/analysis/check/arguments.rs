@@ -1,11 +1,13 @@
-//! Misnamed arguments of exchanges and queues.
+//! Finds arguments and settings that RabbitMQ accepts and then ignores: misnamed ones, and those that a queue's type
+//! or its other settings cancel.
 
 use ahash::AHashMap;
-use leveret::Headers;
+use leveret::{Headers, Queue, QueueId, QueueType};
 
 use super::Severity::Warning;
 use super::finding::{Finding, rule};
-use crate::routing::vhost::Vhost;
+use super::scope::{Scope, listed};
+use crate::routing::follow;
 use crate::support::suggest;
 use crate::support::terminal::quote;
 
@@ -30,7 +32,22 @@ const QUEUE_ARGUMENTS: &[&str] = &[
     "x-single-active-consumer",
 ];
 
-pub(super) fn inspect(vhost: Vhost<'_>, findings: &mut Vec<Finding>) {
+pub(super) fn inspect(scope: Scope<'_>, findings: &mut Vec<Finding>) {
+    let vhost = scope.vhost;
+    findings.extend(without_effect(
+        scope,
+        |_, queue| follow::has_replaced_overflow(queue),
+        "\"reject-publish-dlx\" has no effect on QUEUES: a quorum queue takes it as drop-head, and gives up its oldest \
+         message when it is full",
+        "set the overflow to reject-publish to refuse new messages, or to drop-head if that is meant",
+    ));
+    findings.extend(without_effect(
+        scope,
+        |id, queue| asks_for_at_least_once(queue) && !follow::holds_dead_letters(scope.queue(id)),
+        "the dead-letter strategy at-least-once has no effect on QUEUES, so a dead letter can be lost on its way",
+        "give each the overflow reject-publish and a dead-letter exchange, which the strategy needs",
+    ));
+
     let mut spelling = Spelling { known: EXCHANGE_ARGUMENTS, meant: AHashMap::new() };
     for exchange in &vhost.topology.exchanges {
         let misnamed = spelling.misnamed("exchange", &exchange.name, &exchange.options.arguments);
@@ -42,6 +59,24 @@ pub(super) fn inspect(vhost: Vhost<'_>, findings: &mut Vec<Finding>) {
         let misnamed = spelling.misnamed("queue", &queue.name, &queue.options.arguments);
         findings.extend(misnamed.into_iter().map(|finding| finding.at_queue(&queue.name)));
     }
+}
+
+/// One finding for all the queues that `is_affected`. Their names take the place of `QUEUES` in `problem`.
+fn without_effect(
+    scope: Scope<'_>,
+    is_affected: impl Fn(QueueId, &Queue) -> bool,
+    problem: &str,
+    remedy: &str,
+) -> Option<Finding> {
+    let is_quorum = |id| scope.settings(id).queue_type == QueueType::Quorum;
+    let names = scope.names(scope.queues().filter(|&(id, it)| is_quorum(id) && is_affected(id, it)).map(|it| it.0));
+    names.first()?;
+    let message = problem.replace("QUEUES", &listed("quorum queue", &names));
+    Some(Finding::new(Warning, rule::SETTING_WITHOUT_EFFECT, message, remedy).at_queues(names).for_any_message())
+}
+
+fn asks_for_at_least_once(queue: &Queue) -> bool {
+    queue.setting("dead-letter-strategy").is_some_and(|setting| setting.value.as_str() == Some("at-least-once"))
 }
 
 /// A broker ignores an argument it does not know, so a slip in a name is silent.

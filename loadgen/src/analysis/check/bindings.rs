@@ -10,6 +10,7 @@ use super::Severity::{self, Error, Warning};
 use super::finding::{Finding, rule};
 use super::scope::{NAMED, Scope, grouped};
 use crate::routing::describe;
+use crate::support::suggest;
 use crate::support::terminal::{escape, quote};
 
 /// RabbitMQ refuses a pattern with more `#` than this from version 4.3.5 on.
@@ -41,6 +42,7 @@ pub(super) fn inspect(scope: Scope<'_>, findings: &mut Vec<Finding>) {
         subject.unused_arguments();
         subject.self_binding();
     }
+    misspelt_keys(scope, findings);
     for bindings in grouped(unconditional, |binding| &binding.source).values() {
         // One that gets everything is usually meant to.
         if bindings.iter().any(|binding| binding.destination != bindings[0].destination) {
@@ -49,6 +51,33 @@ pub(super) fn inspect(scope: Scope<'_>, findings: &mut Vec<Finding>) {
             bindings
                 .iter()
                 .for_each(|binding| Subject { binding, kind: &ExchangeKind::Headers, findings }.unused_key());
+        }
+    }
+}
+
+/// Where every other binding of an exchange has its destination's name as the key, a near miss is a slip.
+fn misspelt_keys(scope: Scope<'_>, findings: &mut Vec<Finding>) {
+    /// One binding that is named after its destination may be chance, and two are a convention.
+    const LEAST_NAMED: usize = 2;
+    // The exit of a delay ladder has `#.` before the name, for the digits of the delay.
+    fn address(binding: &Binding) -> &str {
+        binding.key.strip_prefix("#.").unwrap_or(&binding.key)
+    }
+
+    for bindings in grouped(&scope.vhost.topology.bindings, |binding| &binding.source).values() {
+        let kind = scope.vhost.kind_of(bindings[0]);
+        let mut others = bindings.iter().filter(|binding| address(binding) != binding.destination.name());
+        let (Some(&odd), None) = (others.next(), others.next()) else { continue };
+        let (key, name) = (address(odd), odd.destination.name());
+        if matches!(kind, ExchangeKind::Direct | ExchangeKind::Topic)
+            && bindings.len() > LEAST_NAMED
+            && bindings.iter().filter(|binding| binding.destination == odd.destination).count() == 1
+            && suggest::closest(key, [name]).is_some()
+        {
+            let meant = format!("{}{name}", &odd.key[..odd.key.len() - key.len()]);
+            let problem = "narrowly misses its destination's name, which the other bindings of the exchange use as key";
+            let remedy = format!("bind {}", quote(&meant));
+            Subject { binding: odd, kind, findings }.report(Warning, rule::MISSPELT_KEY, problem, remedy);
         }
     }
 }
@@ -262,6 +291,5 @@ fn as_whole_words(word: &str) -> String {
 /// Whether this argument holds a matching mode under a name like `x_match`.
 fn means_x_match(binding: &Binding, name: &str) -> bool {
     let mode = binding.arguments.get(name).and_then(|value| value.as_str());
-    matches!(mode, Some("all" | "any" | "all-with-x" | "any-with-x"))
-        && crate::support::suggest::closest(name, ["x-match"]).is_some()
+    matches!(mode, Some("all" | "any" | "all-with-x" | "any-with-x")) && suggest::closest(name, ["x-match"]).is_some()
 }

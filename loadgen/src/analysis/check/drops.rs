@@ -29,7 +29,12 @@ pub(super) fn inspect(scope: Scope<'_>, unpublished: &AHashSet<QueueId>, finding
         .map(|(id, _)| id)
         .collect();
     findings.extend(delivery_limits(scope, &without_dead_letters));
-    findings.extend(unused_exchanges(scope, &without_dead_letters));
+    let unconnected = unconnected_queues(scope, &without_dead_letters);
+    let unused = unused_exchanges(scope, &without_dead_letters);
+    let unused_exchange = unused.as_ref().and_then(|finding| finding.exchange.clone());
+    findings.extend(unused);
+    findings.extend(unconnected.into_iter().filter(|finding| finding.exchange != unused_exchange));
+    findings.extend(only_queue_without(scope, &without_dead_letters));
     findings.extend(expiring_first(scope, unpublished));
 }
 
@@ -104,6 +109,62 @@ fn unused_exchanges(scope: Scope<'_>, queues: &[QueueId]) -> Option<Finding> {
     );
     let finding = Finding::new(Warning, rule::UNUSED_DEAD_LETTER, message, remedy);
     Some(finding.at_exchange(first).at_queues(expiring).upon(DeathReason::Expired))
+}
+
+/// Finds each of `queues` for which a retry exchange or a dead-letter queue was declared, and nothing leads into that.
+/// Only a name such as `mailer-retry` or `mailer.dlq` shows whose it is.
+fn unconnected_queues(scope: Scope<'_>, queues: &[QueueId]) -> Vec<Finding> {
+    let (topology, snapshot) = (scope.vhost.topology, scope.vhost.snapshot);
+    let mut unconnected: AHashSet<&str> = queues.iter().map(|&queue| &**scope.name(queue)).collect();
+    let mut fed: AHashSet<&str> = snapshot.exchanges().filter_map(|(_, exchange)| exchange.alternate()).collect();
+    fed.extend(topology.bindings.iter().filter_map(|binding| match &binding.destination {
+        Destination::Exchange(name) => Some(&**name),
+        Destination::Queue(_) => None,
+    }));
+    fed.extend(snapshot.queues().filter_map(|(id, _)| scope.settings(id).dead_letter_exchange.as_deref()));
+
+    let mut findings = Vec::new();
+    for binding in topology.bindings.iter().filter(|binding| !scope.ignore.touches(binding)) {
+        let (exchange, destination) = (&binding.source, binding.destination.name());
+        let of_exchange = names::owner(exchange).filter(|_| !fed.contains(&**exchange));
+        let of_destination = names::owner(destination).filter(|_| names::is_for_dead_letters(destination));
+        let Some(queue) = of_exchange.or(of_destination).filter(|queue| unconnected.remove(queue)) else { continue };
+        let message = format!(
+            "nothing leads from queue {} into exchange {} and on to {}: the queue has no dead-letter exchange, so \
+             what its consumers reject is dropped",
+            quote(queue),
+            quote(exchange),
+            quote(destination),
+        );
+        let remedy = format!(
+            "give {} the dead-letter exchange {}, unless its consumers publish their failures there themselves",
+            quote(queue),
+            quote(exchange),
+        );
+        let finding = Finding::new(Warning, rule::UNUSED_DEAD_LETTER, message, remedy).at_exchange(exchange);
+        findings.push(finding.at_queue(&queue.into()).upon(DeathReason::Rejected));
+    }
+    findings
+}
+
+/// Finds the one working queue that was left out, where all the others share a dead-letter exchange, as in Wolverine.
+fn only_queue_without(scope: Scope<'_>, queues: &[QueueId]) -> Option<Finding> {
+    let mut working = queues.iter().filter(|&&queue| !names::is_for_failures(scope.name(queue)));
+    let (Some(&queue), None) = (working.next(), working.next()) else { return None };
+    let exchanges: Vec<_> =
+        scope.queues().filter_map(|(id, _)| scope.settings(id).dead_letter_exchange.as_ref()).collect();
+    let [shared, _, ..] = exchanges[..] else { return None };
+    if exchanges.iter().any(|&other| other != shared) || !names::is_for_dead_letters(shared) {
+        return None;
+    }
+    let name = scope.name(queue);
+    let message = format!(
+        "queue {} drops what its consumers reject, while the others dead-letter to {}",
+        quote(name),
+        quote(shared)
+    );
+    let remedy = format!("to keep such messages, give {} that dead-letter exchange too", quote(name));
+    Some(Finding::new(Note, rule::NO_DEAD_LETTER, message, remedy).at_queue(name).upon(DeathReason::Rejected))
 }
 
 /// How long a queue may go without a consumer before it is deleted. Publishing to it does not count as use.

@@ -19,6 +19,8 @@ macro_rules! rules {
 }
 
 rules! {
+    BINDING_LEADS_NOWHERE = "binding-leads-nowhere",
+    BROKEN_LADDER = "broken-delay-ladder",
     DEAD_END = "dead-end",
     DEAD_LETTER_CYCLE = "dead-letter-cycle",
     DEAD_LETTERS_EXPIRE = "dead-letters-expire",
@@ -31,12 +33,17 @@ rules! {
     IGNORED_CONDITION = "ignored-condition",
     IGNORED_KEY = "ignored-key",
     IMPORT_REFUSED = "import-refused",
+    KEY_TOO_LONG = "key-too-long",
     LONE_STAR = "lone-star",
     MISNAMED_ARGUMENT = "misnamed-argument",
     MISSING_ALTERNATE = "missing-alternate-exchange",
     MISSING_DEAD_LETTER = "missing-dead-letter-exchange",
+    MISSPELT_KEY = "misspelt-key",
     NO_CONDITIONS = "no-conditions",
+    NO_DEAD_LETTER = "no-dead-letter-exchange",
+    NO_LADDER_EXIT = "no-exit-from-delay-ladder",
     NOT_FOLLOWED = "not-followed",
+    NOTHING_CHECKED = "nothing-checked",
     PARTIAL_WILDCARD = "partial-wildcard",
     PATTERN_TOO_SHORT = "pattern-too-short",
     POLICY_HIDDEN = "policy-hidden",
@@ -47,6 +54,7 @@ rules! {
     REFUSED_MESSAGES = "refused-messages",
     RETRY_REACHES_SIBLINGS = "retry-reaches-siblings",
     SELF_BINDING = "self-binding",
+    SETTING_WITHOUT_EFFECT = "setting-without-effect",
     STRAY_WHITESPACE = "stray-whitespace",
     TOO_MANY_HASHES = "too-many-hashes",
     UNBOUND_EXCHANGE = "unbound-exchange",
@@ -64,7 +72,7 @@ rules! {
 pub enum Severity {
     /// Messages are lost or sent astray, and hardly on purpose.
     Error,
-    /// It may be intended, or it costs no messages.
+    /// Worth acting on, although it may be intended or cost no messages.
     Warning,
     /// Worth knowing, and no mistake. It fails no check.
     Note,

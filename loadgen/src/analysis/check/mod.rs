@@ -8,14 +8,15 @@
 //! | `file` | what RabbitMQ would refuse to import, and what loading warns of |
 //! | `bindings` | each binding alone |
 //! | `redundancy` | bindings between the same two ends |
-//! | `graph` | what leads where: alternate exchanges, dead ends, unbound queues |
-//! | `arguments` | misnamed arguments |
+//! | `graph` | what leads where: alternate exchanges, dead ends, unbound queues, and bindings that no key gets through |
+//! | `arguments` | misnamed arguments, and settings without effect |
 //! | `policies` | policies that lose, tie or match nothing |
 //! | `dead_letters` | where a message goes when a queue gives up on it |
 //! | `drops` | settings that let messages go |
 //! | `sample` | what only real messages reveal |
 
 mod arguments;
+mod assumptions;
 mod bindings;
 mod dead_letters;
 mod drops;
@@ -39,6 +40,7 @@ use anyhow::{Result, ensure};
 use leveret::definitions::import::{self, Verdict, Version};
 use leveret::{Snapshot, Topology};
 
+use self::assumptions::Assumptions;
 pub use self::finding::{Death, Finding, Severity};
 use self::report::{Located, Report};
 use self::scope::{Scope, grouped};
@@ -172,7 +174,7 @@ fn inspect_vhosts<'a>(
     let policies = grouped(&definitions.policies, |&policy| &*policy.vhost);
     let shovels = grouped(&definitions.shovelled, |&(vhost, _)| &**vhost);
     let mut of_file = grouped(&mut report.findings, |located| located.vhost);
-    let mut found = Vec::new();
+    let (mut found, mut assumptions, mut objects) = (Vec::new(), Assumptions::default(), 0);
     for (name, messages) in samples {
         let Some(topology) = definitions.vhosts.get(name) else {
             found.push(Located { finding: sample::unknown_vhost(name, messages.len()), vhost: Some(name) });
@@ -188,10 +190,27 @@ fn inspect_vhosts<'a>(
             file::merge(scope, definitions.undeclared_queues.get(name), of_file, &mut findings);
         }
         found.extend(findings.into_iter().map(|finding| Located { finding, vhost: Some(name) }));
+        assumptions.add(scope);
+        objects += topology.exchanges.iter().filter(|exchange| !ignore.matches(&exchange.name)).count();
+        objects += if ignore.is_empty() { policies.len() } else { 0 };
         report.vhosts += 1;
         report.queues += scope.queues().count();
         report.bindings += topology.bindings.iter().filter(|binding| !ignore.touches(binding)).count();
     }
     report.findings.append(&mut found);
+    report.assumptions = assumptions.sentences(!messages.is_empty());
+    let has_errors = report.findings.iter().any(|located| located.finding.severity == Severity::Error);
+    if objects + report.queues + report.bindings == 0 && !has_errors {
+        report.findings.push(Located { finding: nothing_checked(ignore), vhost: None });
+    }
     Ok(())
+}
+
+/// An empty export or too wide a pattern would otherwise pass every check.
+fn nothing_checked(ignore: &Ignore) -> Finding {
+    let (cause, remedy) = match ignore.is_empty() {
+        true => ("there is no exchange, queue, binding or policy", "check the file, and --vhost if you gave it"),
+        false => ("no exchange or queue is left after --ignore", "give --ignore a narrower pattern"),
+    };
+    Finding::new(Severity::Error, finding::rule::NOTHING_CHECKED, format!("nothing was checked: {cause}"), remedy)
 }

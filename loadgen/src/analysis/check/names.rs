@@ -1,12 +1,12 @@
 //! What names say about purpose. Routing cannot tell `a.dlq` from `b.dlq`, but whoever named them could.
 //!
-//! A name words a remedy, or adds a warning where a mistake has the very shape of a sound design. None excuses what
-//! the shape shows.
+//! A name words a remedy, or adds a warning where a mistake has the very shape of a sound design. No name excuses
+//! what the shape shows.
 
 const DEAD_LETTER_WORDS: [&str; 7] = ["dlx", "dlq", "dle", "dead", "deadletter", "deadletters", "poison"];
 const FAILURE_WORDS: [&str; 7] = ["error", "errors", "failed", "failures", "rejected", "parking", "parked"];
-const DELAY_WORDS: [&str; 9] =
-    ["retry", "requeue", "wait", "delay", "delayed", "backoff", "later", "scheduled", "deferred"];
+const RETRY_WORDS: [&str; 4] = ["retry", "requeue", "wait", "backoff"];
+const DELAY_WORDS: [&str; 5] = ["delay", "delayed", "later", "scheduled", "deferred"];
 
 /// The words of a name in lower case: `orders`, `2` and `dlq` for `Orders2-DLQ`.
 pub(super) fn words(name: &str) -> Vec<String> {
@@ -35,7 +35,23 @@ pub(super) fn is_for_failures(name: &str) -> bool {
 
 /// Those, and `retry`: anything but a message's first stop.
 pub(super) fn is_for_later(name: &str) -> bool {
-    has_any(name, &[&DEAD_LETTER_WORDS, &FAILURE_WORDS, &DELAY_WORDS])
+    has_any(name, &[&DEAD_LETTER_WORDS, &FAILURE_WORDS, &RETRY_WORDS, &DELAY_WORDS])
+}
+
+/// `orders.retry` or `wait.5s`, but not `scheduled`.
+pub(super) fn is_for_retries(name: &str) -> bool {
+    has_any(name, &[&RETRY_WORDS])
+}
+
+/// `audit`, which gets a copy of what the other queues have processed.
+pub(super) fn is_for_audit(name: &str) -> bool {
+    has_any(name, &[&["audit"]])
+}
+
+/// The name that `name` adds one word to, if that word is `retry` or one for dead letters: `orders` for `orders-dlq`.
+pub(super) fn owner(name: &str) -> Option<&str> {
+    let (owner, word) = name.rsplit_once(['.', '-', '_'])?;
+    (word.eq_ignore_ascii_case("retry") || is_for_dead_letters(word)).then_some(owner)
 }
 
 /// `orders.retry`, `delay-level-3`.

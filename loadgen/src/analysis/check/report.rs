@@ -19,6 +19,8 @@ pub(super) struct Report<'a> {
     pub queues: usize,
     pub bindings: usize,
     pub messages: usize,
+    /// What the check has assumed or left out, as sentences.
+    pub assumptions: Vec<String>,
     pub findings: Vec<Located<'a>>,
 }
 
@@ -59,6 +61,9 @@ impl Report<'_> {
                 let more = thousands((alike.len() - shown_per_rule) as u64);
                 writeln!(out, "{label}: {more} more like these; --all or --json lists them\n")?;
             }
+        }
+        for assumption in &self.assumptions {
+            writeln!(out, "{assumption}")?;
         }
         writeln!(out, "{}.", self.summary())?;
         out.flush()

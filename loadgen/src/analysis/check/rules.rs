@@ -1,6 +1,9 @@
 //! Runs every rule on one vhost.
 
+use std::cell::LazyCell;
+
 use anyhow::Result;
+use leveret::Destination;
 
 use super::finding::Finding;
 use super::scope::Scope;
@@ -14,16 +17,20 @@ pub(super) fn inspect(scope: Scope<'_>, messages: &[&Publish]) -> Result<Vec<Fin
     bindings::inspect(scope, &mut findings);
     redundancy::inspect(scope, &mut findings);
     graph::inspect(scope, &mut findings);
-    arguments::inspect(vhost, &mut findings);
+    arguments::inspect(scope, &mut findings);
 
     // The graph costs about as much as loading did, so it is built only for a use.
+    let graph = LazyCell::new(|| Graph::new(vhost));
+    if vhost.topology.bindings.iter().any(|binding| matches!(binding.destination, Destination::Exchange(_))) {
+        graph::links::inspect(scope, &graph, &mut findings);
+    }
     let has_dead_letters = scope.queues().any(|(id, _)| scope.settings(id).dead_letter_exchange.is_some());
-    let graph = has_dead_letters.then(|| Graph::new(vhost));
-    let roles = graph.as_ref().map(|graph| dead_letters::inspect(scope, graph, &mut findings)).unwrap_or_default();
+
+    let roles = has_dead_letters.then(|| dead_letters::inspect(scope, &graph, &mut findings)).unwrap_or_default();
     policies::inspect(scope, &roles.dead_letter_queues, &mut findings);
     drops::inspect(scope, &roles.unpublished, &mut findings);
     if findings.iter().any(|finding| finding.wants_example) {
-        examples::attach(&graph.unwrap_or_else(|| Graph::new(vhost)), &mut findings);
+        examples::attach(&graph, &mut findings);
     }
 
     sample::inspect(vhost, messages, &mut findings)?;

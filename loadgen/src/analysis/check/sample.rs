@@ -11,12 +11,15 @@ use leveret::{Binding, Destination, ExchangeId, ExchangeKind, Header, RouteError
 use super::Severity::{Error, Warning};
 use super::finding::{Finding, rule};
 use crate::routing::vhost::{Vhost, Watched};
-use crate::routing::{Publish, describe};
+use crate::routing::{AMQP_KEY_BYTES, Publish, describe};
 use crate::support::suggest::Hints;
 use crate::support::terminal::{counted, escape, quote};
 
 /// How many messages a finding quotes.
 const QUOTED: usize = 3;
+
+/// A pattern is reported if it narrowly misses one message for this many that it matches. Fewer are likely to be strays.
+const NARROW_MISS_WEIGHT: usize = 10;
 
 /// How many messages showed something, and the first few.
 #[derive(Default)]
@@ -49,7 +52,15 @@ pub(super) fn inspect<'a>(vhost: Vhost<'a>, messages: &[&'a Publish], findings: 
     let mut unroutable = BTreeMap::<&str, Evidence>::new();
     let mut refused = BTreeMap::<(&str, &str), (RouteError, usize)>::new();
 
+    let mut too_long = Evidence::default();
+
     for (message, times) in distinct(messages) {
+        if message.has_overlong_key() {
+            too_long.add(message, times);
+        }
+        if message.is_direct_reply() {
+            continue;
+        }
         match vhost.snapshot.trace(message.exchange.as_str(), &message.routing_key, &message.headers) {
             // The broker has the plugin, so it is no mistake that we do not.
             Err(RouteError::Unsupported { .. }) => {}
@@ -66,6 +77,7 @@ pub(super) fn inspect<'a>(vhost: Vhost<'a>, messages: &[&'a Publish], findings: 
 
     findings.extend(patterns.findings().chain(headers.findings()));
     findings.extend(unroutable.iter().map(|(exchange, evidence)| unroutable_at(exchange, evidence)));
+    findings.extend(overlong_keys(&too_long));
     let mut hints = Hints::default();
     findings.extend(refused.into_iter().map(|((exchange, _), (error, count))| {
         let remedy = match error {
@@ -98,6 +110,18 @@ pub(super) fn unknown_vhost(name: &str, messages: usize) -> Finding {
     Finding::new(Error, rule::REFUSED_MESSAGES, message, "correct the \"vhost\" of those lines, or pass --vhost")
 }
 
+fn overlong_keys(evidence: &Evidence<'_>) -> Option<Finding> {
+    let first = evidence.first.first()?;
+    let message = format!(
+        "AMQP cannot send {}: a routing key has at most {AMQP_KEY_BYTES} bytes, and one to {} has {}",
+        counted(evidence.count, "message"),
+        describe::exchange(&first.exchange),
+        first.routing_key.len(),
+    );
+    let finding = Finding::new(Warning, rule::KEY_TOO_LONG, message, "shorten the key, or move a part into a header");
+    Some(Finding { example: Some(Publish::clone(first)), ..finding.at_exchange(&first.exchange.as_str().into()) })
+}
+
 fn unroutable_at(exchange: &str, evidence: &Evidence<'_>) -> Finding {
     let (count, examples) = (counted(evidence.count, "message"), evidence.examples(|m| describe::label(m).to_string()));
     let message = format!("{count} to {} reached no queue, such as {examples}", describe::exchange(exchange));
@@ -108,7 +132,7 @@ fn unroutable_at(exchange: &str, evidence: &Evidence<'_>) -> Finding {
     Finding::new(Warning, rule::UNROUTABLE_MESSAGES, message, remedy).at_exchange(&exchange.into())
 }
 
-/// Patterns whose last `*` stands where keys mostly have several words.
+/// Patterns whose last `*` stands where many keys have several words.
 struct ShortPatterns<'a> {
     vhost: Vhost<'a>,
     suspects: Vec<&'a Binding>,
@@ -148,8 +172,13 @@ impl<'a> ShortPatterns<'a> {
     }
 
     fn findings(&self) -> impl Iterator<Item = Finding> {
-        let mostly_missing = self.tallies.iter().filter(|(_, (received, missed))| missed.count > *received);
-        mostly_missing.map(|(&suspect, (received, missed))| {
+        let too_short = self.tallies.iter().filter(|&(&suspect, (received, missed))| {
+            // `order.*` may be meant to leave longer keys out, so it must miss most of them. A key that has the words
+            // on both sides of the `*` in `order.*.paid` is a much narrower miss.
+            let weight = if self.suspects[suspect].key.ends_with('*') { 1 } else { NARROW_MISS_WEIGHT };
+            weight * missed.count > *received
+        });
+        too_short.map(|(&suspect, (received, missed))| {
             let binding = self.suspects[suspect];
             let message = format!(
                 "{} misses {} of {} like it, such as {}: * takes exactly one word",

@@ -1,8 +1,12 @@
 //! What `route` found for one message, before it is written as text or as JSON.
 
+use std::collections::BTreeSet;
+
 use leveret::explain::Step;
 
 use super::fate::{Fates, Journey};
+use crate::routing::{AMQP_KEY_BYTES, Publish, describe, follow};
+use crate::support::terminal::quote;
 
 /// What became of one message.
 pub(super) enum Answer<'a> {
@@ -20,4 +24,31 @@ pub(super) struct Routed<'a> {
     pub(super) journey: Option<Journey<'a>>,
     /// The consistent-hash exchanges that made a choice for it, or for a dead letter of it.
     pub(super) rings: Vec<&'a str>,
+}
+
+impl Routed<'_> {
+    /// What this answer for `message` assumes or leaves out, as clauses.
+    pub(super) fn caveats(&self, message: &Publish) -> Vec<String> {
+        let why = "a consistent hash goes by bind order, which an export does not keep";
+        let about_ring = |ring: &&str| format!("the pick of {} is one of the possible ones: {why}", quote(ring));
+        let mut caveats: Vec<_> = self.rings.iter().map(about_ring).collect();
+        if message.is_direct_reply() {
+            caveats.push("the broker delivers a direct reply itself, without a queue".into());
+        }
+        if message.has_overlong_key() {
+            caveats.push(format!("AMQP cannot send a key of more than {AMQP_KEY_BYTES} bytes"));
+        }
+
+        let stops = self.journey.iter().flat_map(|journey| &journey.stops).map(|stop| stop.queue);
+        let queues: Vec<_> = self.fates.iter().flatten().map(|fates| fates.queue).chain(stops).collect();
+        let settings: BTreeSet<_> = queues.iter().flat_map(|queue| follow::unmodelled_settings(queue)).collect();
+        if !settings.is_empty() {
+            let settings = Vec::from_iter(settings);
+            caveats.push(format!("the effect of {} is not followed", describe::names(&settings, usize::MAX)));
+        }
+        if message.expiration.is_some() && !queues.is_empty() {
+            caveats.push("the message's own expiration is not followed".into());
+        }
+        caveats
+    }
 }

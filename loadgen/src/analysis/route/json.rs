@@ -21,6 +21,8 @@ enum Line<'a> {
         fates: Option<Vec<Fates<'a>>>,
         #[serde(skip_serializing_if = "Option::is_none")]
         journey: Option<Box<Journey<'a>>>,
+        #[serde(skip_serializing_if = "<[String]>::is_empty")]
+        caveats: &'a [String],
     },
     Refused {
         error: &'a str,
@@ -59,13 +61,15 @@ struct Bound<'a> {
     reasons: Vec<String>,
 }
 
-pub(super) fn write(out: &mut impl Write, answer: &Answer<'_>, explain: bool) -> io::Result<()> {
+pub(super) fn write(out: &mut impl Write, answer: &Answer<'_>, caveats: &[String], explain: bool) -> io::Result<()> {
     let line = match answer {
         Answer::Routed(Routed { queues, steps, fates, journey, rings }) => Line::Routed {
             queues,
             hops: steps.as_ref().map(|steps| steps.iter().map(|step| hop(step, rings)).collect()),
             fates: fates.as_ref().map(|fates| fates.iter().map(Fates::of).collect()),
             journey: journey.as_ref().map(|journey| Journey::of(journey).into()),
+            // Scripts compare the plain line as a whole, so only the longer forms get another field.
+            caveats: if steps.is_some() || journey.is_some() { caveats } else { &[] },
         },
         Answer::Refused { code, reason } => Line::Refused { error: code, reason: explain.then_some(reason) },
     };

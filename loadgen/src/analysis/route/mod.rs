@@ -84,7 +84,7 @@ pub fn execute(args: Args) -> Result<ExitCode> {
         .collect();
 
     let (mut out, palette) = (terminal::stdout(), Palette::stdout());
-    let mut noted_rings = AHashSet::new();
+    let mut noted = AHashSet::new();
     for message in &messages {
         let vhost = message.vhost.as_deref().unwrap_or(&source.vhost);
         let answer = match routers.get_mut(vhost) {
@@ -92,11 +92,9 @@ pub fn execute(args: Args) -> Result<ExitCode> {
             None => Answer::Refused { code: "not_found", reason: format!("no vhost is named {}", quote(vhost)) },
         };
         if args.json {
-            json::write(&mut out, &answer, args.explain)?;
-            if let Answer::Routed(Routed { rings, .. }) = &answer {
-                let unnoted = rings.iter().filter(|&&ring| noted_rings.insert(ring));
-                unnoted.for_each(|ring| terminal::note(text::about_ring(ring)));
-            }
+            let caveats = if let Answer::Routed(routed) = &answer { routed.caveats(message) } else { Vec::new() };
+            json::write(&mut out, &answer, &caveats, args.explain)?;
+            caveats.into_iter().filter(|caveat| noted.insert(caveat.clone())).for_each(terminal::note);
         } else {
             text::write(&mut out, palette, message, &answer)?;
         }

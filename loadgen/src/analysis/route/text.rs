@@ -13,7 +13,7 @@ use crate::support::terminal::{Palette, Tone, counted, escape, quote};
 
 pub(super) fn write(out: &mut impl Write, palette: Palette, message: &Publish, answer: &Answer<'_>) -> io::Result<()> {
     write!(out, "{}", palette.paint(Tone::Strong, describe::message(message)))?;
-    let Routed { queues, steps, fates, journey, rings } = match answer {
+    let routed @ Routed { queues, steps, fates, journey, .. } = match answer {
         Answer::Routed(routed) => routed,
         Answer::Refused { code, reason } => {
             return writeln!(out, ": {} ({code}): {}", palette.paint(Tone::Bad, "refused"), escape(reason));
@@ -27,20 +27,17 @@ pub(super) fn write(out: &mut impl Write, palette: Palette, message: &Publish, a
             write!(out, "  ")?;
         }
     }
-    if queues.is_empty() {
+    if queues.is_empty() && message.is_direct_reply() {
+        writeln!(out, "no queue")?;
+    } else if queues.is_empty() {
         writeln!(out, "{}", palette.paint(Tone::Warning, "unroutable"))?;
     } else {
         let count = palette.paint(Tone::Good, counted(queues.len(), "queue"));
         writeln!(out, "{count}: {}", describe::names(queues, usize::MAX))?;
     }
-    rings.iter().try_for_each(|ring| writeln!(out, "  {}", about_ring(ring)))?;
+    routed.caveats(message).iter().try_for_each(|caveat| writeln!(out, "  {caveat}"))?;
     fates.iter().flatten().try_for_each(|fates| write_fates(out, palette, fates))?;
     journey.iter().try_for_each(|journey| write_journey(out, palette, journey))
-}
-
-pub(super) fn about_ring(exchange: &str) -> String {
-    let why = "a consistent hash goes by bind order, which an export does not keep";
-    format!("the pick of {} is one of the possible ones: {why}", quote(exchange))
 }
 
 fn write_step(out: &mut impl Write, palette: Palette, step: &Step<'_>, unroutable: bool) -> io::Result<()> {

@@ -9,6 +9,7 @@ use ahash::{AHashMap, AHashSet};
 use leveret::{DeathReason, ExchangeId, QueueId};
 
 use super::entry_paths::{EntryPath, EntryPaths, incoming, tests};
+use super::ladders::Ladders;
 use super::trace::{Loops, Route, Trace};
 use super::tracer::Tracer;
 use crate::analysis::check::scope::{Scope, policy_behind};
@@ -61,13 +62,15 @@ struct Collector<'a> {
 }
 
 impl<'a> TraceSet<'a> {
-    pub fn of(scope: Scope<'a>, graph: &'a Graph<'a>, budget: &'a Budget) -> Self {
+    pub fn of(scope: Scope<'a>, graph: &'a Graph<'a>, ladders: &'a Ladders<'a>, budget: &'a Budget) -> Self {
         let exchange_of = |queue| graph.snapshot.exchange_id(Route::of(scope, queue)?.exchange);
         let mut queues = Vec::from_iter(graph.snapshot.queues().map(|(id, _)| id));
         queues.retain(|&queue| exchange_of(queue).is_some());
 
-        let paths = EntryPaths::new(graph, queues.iter().filter_map(|&id| exchange_of(id)));
-        let tracer = Tracer::new(scope, graph, budget);
+        let mut paths = EntryPaths::new(graph, queues.iter().filter_map(|&id| exchange_of(id)));
+        queues.retain(|&queue| !ladders.is_merged(queue));
+        ladders.entrances().for_each(|exchange| paths.open(exchange));
+        let tracer = Tracer::new(scope, graph, ladders, budget);
         let (traces, unlikely, arrivals, published, explored, unfinished) = Default::default();
         let mut collector = Collector {
             scope,

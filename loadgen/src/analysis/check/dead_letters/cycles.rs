@@ -12,7 +12,7 @@ use crate::analysis::check::Severity::{Error, Warning};
 use crate::analysis::check::finding::{Finding, rule};
 use crate::analysis::check::scope::{Scope, grouped, listed, policy_behind};
 use crate::routing::describe;
-use crate::support::terminal::quote;
+use crate::support::terminal::{counted, quote};
 
 struct Cycle<'p, 'a> {
     trace: &'p Trace<'a>,
@@ -76,6 +76,12 @@ fn finding(scope: Scope<'_>, cycles: &[Cycle<'_, '_>]) -> Finding {
         round.collect::<String>(),
         quote(&first.name),
     );
+    if let [(queue, DeathReason::DeliveryLimit)] = *cycle.deaths
+        && let Some(limit) = scope.settings(queue).delivery_limit
+    {
+        let looks = counted(limit as usize + 1, "time");
+        message += &format!("; looking at a message and putting it back {looks} destroys it");
+    }
     if cycle.doubles() {
         let siblings = scope.names(cycle.trace.repeats.iter().copied());
         message += &format!("; it also gives {} a second copy", listed("queue", &siblings));

@@ -39,6 +39,11 @@ impl<'a> EntryPath<'a> {
         Self { queue, entrance, condition, is_likely: true, edge }
     }
 
+    /// The same path, for messages that pass another test.
+    pub fn testing(&self, condition: &'a Condition<'a>) -> Self {
+        Self { condition, ..*self }
+    }
+
     pub fn has_one_key(&self) -> bool {
         matches!(self.condition, Condition::Key(pattern) if !pattern.has_wildcards())
     }

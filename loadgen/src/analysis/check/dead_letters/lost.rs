@@ -7,13 +7,14 @@ use leveret::{Binding, ExchangeId, ExchangeKind, QueueId};
 
 use super::collector::TraceSet;
 use super::entry_paths::incoming;
+use super::ladders::Ladders;
 use super::siblings::return_by_name;
 use super::trace::{Route, Trace};
 use crate::analysis::check::Severity::{Error, Warning};
 use crate::analysis::check::bindings::is_wildcard;
 use crate::analysis::check::finding::{Finding, rule};
 use crate::analysis::check::names;
-use crate::analysis::check::scope::{NAMED, Scope, grouped, listed};
+use crate::analysis::check::scope::{NAMED, Scope, grouped, listed, lost_or_held};
 use crate::routing::describe;
 use crate::routing::search::{Condition, Graph, Node, Table};
 use crate::support::suggest::{self, Hints};
@@ -22,15 +23,25 @@ use crate::support::terminal::quote;
 /// How many odd bindings of an exchange are tried as the cause of a loss.
 const SUSPECTS: usize = 32;
 
-pub(super) fn inspect(scope: Scope<'_>, graph: &Graph<'_>, traced: &TraceSet<'_>, findings: &mut Vec<Finding>) {
-    let (lost, with_survivors) = losses(scope, graph, traced);
+pub(super) fn inspect(
+    scope: Scope<'_>,
+    graph: &Graph<'_>,
+    ladders: &Ladders<'_>,
+    traced: &TraceSet<'_>,
+    findings: &mut Vec<Finding>,
+) {
+    let (mut lost, with_survivors) = losses(scope, graph, traced);
+    // A program builds the keys for a delay ladder, and `ladders` has checked that the right keys get through.
+    lost.retain(|trace| {
+        let queue = trace.last().0;
+        let has_own_key = trace.key == trace.message.routing_key;
+        ladders.ladder_of(queue).is_none()
+            || !has_own_key
+            || !(with_survivors.contains(&queue) || ladders.is_merged(queue))
+    });
     let dead_ends = findings.iter().filter(|finding| finding.rule == rule::DEAD_END);
     let dead_ends: AHashSet<_> = dead_ends.filter_map(|finding| finding.exchange.clone()).collect();
 
-    let cause = |trace: &&Trace<'_>| {
-        let Route { exchange, key } = trace.route;
-        (exchange.clone(), key.filter(|_| !dead_ends.contains(exchange)).map(str::to_owned))
-    };
     let mut advisor = Advisor {
         scope,
         graph,
@@ -39,8 +50,15 @@ pub(super) fn inspect(scope: Scope<'_>, graph: &Graph<'_>, traced: &TraceSet<'_>
         suspects: AHashMap::new(),
         explained: AHashSet::new(),
     };
+    // The losses at one exchange have one cause if they have the same key, or if one change to a binding saves them all.
+    let causes = grouped(lost, |trace| {
+        let Route { exchange, key } = trace.route;
+        let mended = trace.stranded_in.iter().find_map(|&id| advisor.mend_binding(id, &trace.key));
+        let key = key.filter(|_| !dead_ends.contains(exchange) && mended.is_none());
+        (exchange.clone(), key, mended)
+    });
     let mut added = Vec::new();
-    for ((exchange, _), mut traces) in grouped(lost, cause) {
+    for ((exchange, ..), mut traces) in causes {
         traces.sort_by_key(|trace| with_survivors.contains(&trace.last().0));
         let loses_all = |trace: &&Trace<'_>| !with_survivors.contains(&trace.last().0);
         let (all, some) = traces.split_at(traces.partition_point(loses_all));
@@ -118,11 +136,14 @@ fn message(scope: Scope<'_>, graph: &Graph<'_>, all: &[&Trace<'_>], some: &[&Tra
                 describe::json(&example.message.headers)
             )
         }
+        Some(_) if all.iter().chain(some).any(|other| other.key != example.key) => {
+            format!("their keys, such as {key}, reach no queue from {exchange}")
+        }
         Some(_) => format!("their key {key} reaches no queue from {exchange}"),
         None if all.is_empty() => format!("they keep their own key, and {key} reaches no queue from {exchange}"),
         None => format!("they keep their own key, such as {key}, and none of those reaches a queue from {exchange}"),
     };
-    format!("{whose} are lost: {why}")
+    format!("{whose} are {}: {why}", lost_or_held(scope, all.iter().chain(some).map(|trace| trace.last().0)))
 }
 
 struct Advisor<'a> {
@@ -139,7 +160,9 @@ struct Advisor<'a> {
 impl<'a> Advisor<'a> {
     fn remedy(&mut self, traces: &[&Trace<'_>]) -> String {
         let (graph, example) = (self.graph, traces[0]);
-        self.explained.extend(example.stranded_in.iter().map(|&id| (rule::DEAD_END, graph.exchange(id).name.clone())));
+        for rule in [rule::DEAD_END, rule::BINDING_LEADS_NOWHERE, rule::MISSPELT_KEY] {
+            self.explained.extend(example.stranded_in.iter().map(|&id| (rule, graph.exchange(id).name.clone())));
+        }
         if let Some(remedy) = example.stranded_in.iter().find_map(|&id| self.mend_binding(id, &example.key)) {
             return remedy;
         }

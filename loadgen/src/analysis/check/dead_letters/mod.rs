@@ -16,6 +16,7 @@ mod cycles;
 mod entry_paths;
 mod expiry;
 mod history;
+mod ladders;
 mod lost;
 mod siblings;
 mod trace;
@@ -26,10 +27,11 @@ use ahash::AHashSet;
 use leveret::{DeathReason, Queue, QueueId};
 
 use self::collector::TraceSet;
+use self::ladders::Ladders;
 use self::trace::Route;
 use super::Severity::Error;
 use super::finding::{Finding, rule};
-use super::scope::{Scope, grouped, listed, policy_behind};
+use super::scope::{Scope, grouped, listed, lost_or_held, policy_behind};
 use crate::routing::describe;
 use crate::routing::search::Graph;
 use crate::support::suggest::Hints;
@@ -47,12 +49,15 @@ pub(super) struct Roles {
 /// Adds to `findings`, and removes those that only describe a part of one of these.
 pub(super) fn inspect<'a>(scope: Scope<'a>, graph: &'a Graph<'a>, findings: &mut Vec<Finding>) -> Roles {
     let budget = collector::budget(scope);
-    let mut traced = TraceSet::of(scope, graph, &budget);
+    let ladders = Ladders::of(scope, graph);
+    let unfinished_ladders = ladders.inspect(scope, graph, &budget, findings);
+    let mut traced = TraceSet::of(scope, graph, &ladders, &budget);
+    traced.unfinished.extend(unfinished_ladders);
     let dead_letter_queues = traced.dead_letter_queues(|origin| !is_declared_to_delay(scope.queue(origin)));
     traced.retain(|trace| !scope.is_ignored(trace.last().0));
 
     missing_exchanges(scope, findings);
-    lost::inspect(scope, graph, &traced, findings);
+    lost::inspect(scope, graph, &ladders, &traced, findings);
     // What becomes of a copy that should not have been made is no further mistake.
     let strays = wrong_queue::inspect(scope, graph, &traced, findings);
     traced.retain(|it| !it.deaths.windows(2).any(|pair| strays.contains(&(pair[0].0, pair[1].0))));
@@ -86,8 +91,9 @@ fn missing_exchanges(scope: Scope<'_>, findings: &mut Vec<Finding>) {
         let names = scope.names(cases.iter().map(|&(queue, _)| queue));
         let policy = policy_behind(scope.queue(cases[0].0), "dead-letter-exchange");
         let message = format!(
-            "the dead letters of {} are lost: their exchange {}{} does not exist",
+            "the dead letters of {} are {}: their exchange {}{} does not exist",
             listed("queue", &names),
+            lost_or_held(scope, cases.iter().map(|&(queue, _)| queue)),
             quote(exchange),
             policy.map(|policy| format!(" ({})", describe::policy(policy))).unwrap_or_default(),
         );

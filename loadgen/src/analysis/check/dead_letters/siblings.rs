@@ -4,9 +4,10 @@ use ahash::AHashSet;
 use leveret::{DeathReason, QueueId, Scratch};
 
 use super::collector::TraceSet;
-use super::trace::{Loops, Trace, straight_to};
+use super::trace::{Loops, Trace, holds_retries, straight_to};
 use crate::analysis::check::Severity::{Error, Warning};
 use crate::analysis::check::finding::{Finding, rule};
+use crate::analysis::check::names;
 use crate::analysis::check::scope::{Scope, grouped, listed};
 use crate::routing::follow::Letter;
 use crate::routing::{Publish, describe};
@@ -49,6 +50,43 @@ pub(super) fn inspect<'a>(
         let is_shared = feeders.get(&cases[0].trace.last().0).is_some_and(|feeders| feeders.len() > 1);
         findings.push(finding(scope, traced, cases, is_shared));
     }
+    findings.extend(published_retries(scope, traced, circular));
+}
+
+/// Finds the delay queues that consumers publish their retries to, and that send a retry back to several queues.
+fn published_retries(scope: Scope<'_>, traced: &TraceSet<'_>, circular: &AHashSet<QueueId>) -> Vec<Finding> {
+    let is_published_retry = |trace: &&Trace<'_>| {
+        let queue = trace.origin();
+        trace.deaths.len() == 1
+            && trace.is_likely
+            && holds_retries(scope, queue, &trace.message.exchange)
+            && !traced.loops.is_delay_queue(queue)
+            && !circular.contains(&queue)
+    };
+    let is_working = |&queue: &QueueId| !scope.is_ignored(queue) && !names::is_for_later(scope.name(queue));
+    let cases = traced.traces.iter().filter(is_published_retry).filter_map(|trace| {
+        let receivers = scope.names(trace.queues.iter().copied().filter(is_working));
+        (receivers.len() > 1).then_some((trace, receivers))
+    });
+    let findings = grouped(cases, |(trace, _)| trace.route).into_values().map(|cases| {
+        let (trace, receivers) = &cases[0];
+        let delay_queues = scope.names(cases.iter().map(|(trace, _)| trace.origin()));
+        let message = format!(
+            "a retry that a consumer publishes to {} comes back to {}, whichever of them failed: it is dead-lettered \
+             to {} with the key {}",
+            listed("queue", &delay_queues),
+            listed("queue", receivers),
+            describe::exchange(trace.route.exchange),
+            quote(&trace.key),
+        );
+        let remedy = "publish each retry with the name of its queue as the key, and give the delay queue the \
+                      dead-letter exchange \"\"";
+        let finding = Finding::new(Warning, rule::RETRY_REACHES_SIBLINGS, message, remedy);
+        let mut finding = trace.show(finding.at_queues([delay_queues, receivers.clone()].concat()), scope);
+        finding.deaths[0].reason = DeathReason::Expired;
+        finding
+    });
+    findings.collect()
 }
 
 fn case<'p, 'a>(scope: Scope<'_>, loops: &Loops, trace: &'p Trace<'a>) -> Option<Case<'p, 'a>> {

@@ -7,6 +7,7 @@ use ahash::AHashSet;
 use leveret::{DeathReason, ExchangeId, QueueId};
 
 use crate::analysis::check::finding::{Death, Finding};
+use crate::analysis::check::names;
 use crate::analysis::check::scope::Scope;
 use crate::routing::Publish;
 use crate::routing::search::{Graph, Node};
@@ -123,4 +124,11 @@ impl Loops {
 /// The remedy that needs no binding, and so can have no side effect.
 pub(super) fn straight_to(queue: &str) -> String {
     format!("the dead-letter exchange \"\" and the dead-letter routing key {}", quote(queue))
+}
+
+/// Whether `queue` delays the retries that consumers publish to `exchange`. Such a queue has the very shape of one that
+/// delays new messages for all subscribers, so only a name such as `retry` or `wait` tells the two apart.
+pub(super) fn holds_retries(scope: Scope<'_>, queue: QueueId, exchange: &str) -> bool {
+    scope.settings(queue).message_ttl.is_some()
+        && (names::is_for_retries(scope.name(queue)) || names::is_for_retries(exchange))
 }

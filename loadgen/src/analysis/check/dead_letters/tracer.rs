@@ -14,12 +14,13 @@ use leveret::explain::Hop;
 use leveret::{DeathReason, ExchangeId, ExchangeKind, Headers, QueueId, RouteError, Scratch};
 
 use super::binding_filter::{BindingFilter, Requirement};
-use super::entry_paths::EntryPath;
+use super::entry_paths::{EntryPath, incoming};
 use super::history::{History, Step};
-use super::trace::{Route, Trace};
+use super::ladders::Ladders;
+use super::trace::{Route, Trace, holds_retries};
 use crate::analysis::check::scope::Scope;
 use crate::routing::Publish;
-use crate::routing::follow::{Letter, Onward};
+use crate::routing::follow::{self, Letter, Onward};
 use crate::routing::search::{self, Budget, Condition, Graph, Node, Question, Target, Undecided};
 
 /// What routing one message costs of the budget, besides a step for each queue.
@@ -52,6 +53,7 @@ struct Reads {
 pub(super) struct Tracer<'a> {
     scope: Scope<'a>,
     graph: &'a Graph<'a>,
+    ladders: &'a Ladders<'a>,
     budget: &'a Budget,
     scratch: Scratch,
     hashed_headers: BTreeSet<&'a str>,
@@ -62,10 +64,10 @@ pub(super) struct Tracer<'a> {
 }
 
 impl<'a> Tracer<'a> {
-    pub fn new(scope: Scope<'a>, graph: &'a Graph<'a>, budget: &'a Budget) -> Self {
+    pub fn new(scope: Scope<'a>, graph: &'a Graph<'a>, ladders: &'a Ladders<'a>, budget: &'a Budget) -> Self {
         let (scratch, filters, reads, meets) = Default::default();
         let hashed_headers = search::hashed_headers([scope.vhost.topology]);
-        Self { scope, graph, budget, scratch, hashed_headers, filters, reads, meets }
+        Self { scope, graph, ladders, budget, scratch, hashed_headers, filters, reads, meets }
     }
 
     /// A message that answers `question` and comes by `path`.
@@ -130,7 +132,18 @@ impl<'a> Tracer<'a> {
         let Some(route) = Route::of(self.scope, queue) else { return Ok(Vec::new()) };
         let Some(exchange) = self.graph.snapshot.exchange_id(route.exchange) else { return Ok(Vec::new()) };
         steps.push(Step { queue, reason, exchange, key: route.key.or(key), headers: Headers::new() });
-        let Some((trace, letter)) = self.die(path, &message, &letter, &steps)? else { return Ok(Vec::new()) };
+        let Some((trace, dead_letter)) = self.die(path, &message, &letter, &steps)? else { return Ok(Vec::new()) };
+        // A dead-letter queue that dead-letters to itself survives a rejection, but not its own limits.
+        if steps.len() > 1 && reason == DeathReason::Rejected && trace.queues.contains(&queue) {
+            let mut other_steps = steps.clone();
+            for reason in follow::own_reasons(self.scope.settings(queue)) {
+                other_steps[steps.len() - 1].reason = reason;
+                if let Some((other, _)) = self.die(path, &message, &letter, &other_steps)? {
+                    take(other);
+                }
+            }
+        }
+        let letter = dead_letter;
 
         let (reads, last) = (self.reads(exchange)?, steps.len() - 1);
         let reads_own_key = reads.key && steps[last].key.is_none();
@@ -190,7 +203,8 @@ impl<'a> Tracer<'a> {
         let repeats = self.repeats(message, path.entrance, steps, &dead)?;
         let Onward { letter, queues, cut } = dead.into();
         let (message, deaths) = (message.clone(), steps.iter().map(|step| (step.queue, step.reason)).collect());
-        let (key, is_likely, is_any_key) = (letter.key.clone(), path.is_likely, !path.tests_key());
+        let (key, is_likely, is_any_key) =
+            (letter.key.clone(), path.is_likely, !path.tests_key() || self.ladders.ladder_of(path.queue).is_some());
         let trace = Trace { message, is_likely, is_any_key, deaths, route, key, queues, cut, repeats, stranded_in };
         Ok(Some((trace, letter)))
     }
@@ -232,7 +246,7 @@ impl<'a> Tracer<'a> {
         steps: &[Step<'a>],
         trace: &Trace<'a>,
     ) -> Result<Vec<(Trace<'a>, Letter)>, Undecided> {
-        let (graph, last) = (self.graph, &steps[steps.len() - 1]);
+        let (graph, ladders, last) = (self.graph, self.ladders, &steps[steps.len() - 1]);
         let so_far = || {
             let steps = steps.iter().zip(&steps[1..]);
             steps.fold(path.question(graph), |it, (step, next)| it.reaching(step.entry(graph), Node::Queue(next.queue)))
@@ -248,8 +262,19 @@ impl<'a> Tracer<'a> {
             branches.extend(self.replay(path, steps, &so_far().avoiding(last.entry(graph), Target::AnyQueue))?);
         }
         let mut reached: AHashSet<_> = trace.queues.iter().chain(&trace.cut).copied().collect();
-        for queue in self.candidates(path, last)? {
-            if !reached.insert(queue) {
+        let mut candidates = self.candidates(path, last)?;
+        // The paths through a delay ladder meet again, so one queue of it stands for the rest. A message that can
+        // leave the ladder without waiting again stands for them all, so the ladder's queues are tried last.
+        candidates.sort_by_key(|&queue| self.ladders.ladder_of(queue).is_some());
+        let own_ladder = self.ladders.ladder_of(last.queue);
+        let stands_for = |found: &Trace<'_>, ladder| {
+            let is_in_ladder = |&queue: &QueueId| ladders.ladder_of(queue) == Some(ladder);
+            found.queues.iter().any(is_in_ladder) || (own_ladder == Some(ladder) && !found.queues.is_empty())
+        };
+        for queue in candidates {
+            let found = || branches.iter().map(|branch: &(Trace<'a>, Letter)| &branch.0).chain([trace]);
+            let is_merged = ladders.ladder_of(queue).is_some_and(|it| found().any(|trace| stands_for(trace, it)));
+            if is_merged || !reached.insert(queue) {
                 continue;
             }
             if let Some(branch) = self.replay(path, steps, &so_far().reaching(last.entry(graph), Node::Queue(queue)))? {
@@ -272,6 +297,23 @@ impl<'a> Tracer<'a> {
                 let both =
                     [home, other].into_iter().fold(so_far(), |it, to| it.reaching(last.entry(graph), Node::Queue(to)));
                 branches.extend(self.replay(path, steps, &both)?);
+            }
+        }
+
+        // A consumer may publish its retries to a delay queue itself, and then any queue can be the one that failed.
+        if steps.len() == 1 && last.key.is_none() && holds_retries(self.scope, path.queue, &trace.message.exchange) {
+            for &home in &others {
+                let bindings = incoming(graph, Node::Queue(home));
+                for condition in bindings.filter_map(|edge| Some(graph.table(edge.from).condition(edge.condition?))) {
+                    for other in self.candidates(&path.testing(condition), last)?.into_iter().filter(|&it| it > home) {
+                        let [first, second] = [home, other].map(Node::Queue);
+                        let both = so_far().reaching(last.entry(graph), first).reaching(last.entry(graph), second);
+                        if let Some(branch) = self.replay(path, steps, &both)? {
+                            branches.push(branch);
+                            return Ok(branches);
+                        }
+                    }
+                }
             }
         }
         Ok(branches)

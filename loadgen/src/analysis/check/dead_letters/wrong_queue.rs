@@ -17,7 +17,7 @@ use crate::analysis::check::finding::{Finding, rule};
 use crate::analysis::check::names;
 use crate::analysis::check::scope::{NAMED, Scope, grouped, listed};
 use crate::routing::describe;
-use crate::routing::search::{Graph, Node};
+use crate::routing::search::{Condition, Edge, Graph, Node};
 use crate::support::terminal::quote;
 
 struct Case<'p, 'a> {
@@ -72,9 +72,46 @@ pub(super) fn inspect(
     });
     for cases in causes.values() {
         strays.extend(cases.iter().flat_map(|case| case.foreign.iter().map(|&queue| (case.trace.last().0, queue))));
-        findings.push(finding(scope, cases, &keys));
+        let mut finding = finding(scope, cases, &keys);
+        let unbindings = cases.iter().map(|case| unbinding(scope, graph, case, &failures, &owners));
+        if let Some(mut unbindings) = unbindings.collect::<Option<Vec<_>>>() {
+            unbindings.dedup();
+            finding.remedy = unbindings.join(", and ");
+        }
+        findings.push(finding);
     }
     strays
+}
+
+/// The remedy, if each foreign queue gets the dead letter by a binding that it does not need for its owner's. To remove
+/// a binding is much cheaper than to change a queue's arguments, which means deleting the queue.
+fn unbinding(
+    scope: Scope<'_>,
+    graph: &Graph<'_>,
+    case: &Case<'_, '_>,
+    failures: &[&Trace<'_>],
+    owners: &AHashMap<QueueId, QueueId>,
+) -> Option<String> {
+    let Case { trace, own, foreign } = case;
+    let exchange = graph.snapshot.exchange_id(trace.route.exchange)?;
+    let pattern = |edge: Edge| match graph.table(edge.from).condition(edge.condition?) {
+        Condition::Key(pattern) if edge.from == exchange => Some(*pattern),
+        _ => None,
+    };
+    let unbind = |&queue: &QueueId| {
+        let patterns: Vec<_> = incoming(graph, Node::Queue(queue)).map(pattern).collect::<Option<_>>()?;
+        let (stray, others): (Vec<_>, Vec<_>) = patterns.into_iter().partition(|it| it.matches(&trace.key));
+        // Only a dead-letter routing key shows that all the owner's dead letters take another binding.
+        let of_owner = failures.iter().find(|it| Some(&it.last().0) == owners.get(&queue))?;
+        let owner_key = of_owner.route.key?;
+        let [stray] = stray[..] else { return None };
+        others.iter().any(|it| it.matches(owner_key)).then(|| {
+            let (name, source) = (quote(scope.name(queue)), quote(trace.route.exchange));
+            format!("unbind queue {name} from {source} with the key {}", quote(stray.text()))
+        })
+    };
+    let remedies: Vec<_> = foreign.iter().map(unbind).collect::<Option<_>>()?;
+    trace.queues.contains(own).then(|| remedies.join(", and "))
 }
 
 fn ignored_keys<'a>(scope: Scope<'a>, failures: &[&Trace<'_>]) -> IgnoredKeys<'a> {

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::Next;
 use crate::analysis::route::fate;
+use crate::routing::follow;
 
 #[derive(Serialize)]
 pub struct Fates<'a> {
@@ -26,6 +27,9 @@ struct Sourced<'a> {
     origin: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     policy: Option<&'a str>,
+    /// The value that was asked for, if the queue's type does not have it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    instead_of: Option<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -56,6 +60,8 @@ struct Sent<'a> {
 pub struct Journey<'a> {
     rests_in: Vec<&'a str>,
     lost_from: Vec<&'a str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    held_in: Vec<&'a str>,
     loops_through: Vec<&'a str>,
     duplicated_in: Vec<&'a str>,
     partial: bool,
@@ -87,9 +93,15 @@ impl<'a> Fates<'a> {
                 Standing::Unsupported(_) => "unsupported",
             },
         });
+        let mut settings: BTreeMap<_, _> = fates.queue.all_settings().map(|it| (it.name, Sourced::of(it))).collect();
+        if follow::has_replaced_overflow(fates.queue) {
+            let instead_of = Some(Overflow::RejectPublishDlx.as_str());
+            let value = Overflow::DropHead.as_str().into();
+            settings.insert("overflow", Sourced { value, origin: "default", policy: None, instead_of });
+        }
         Self {
             queue: &fates.queue.name,
-            settings: fates.queue.all_settings().map(|setting| (setting.name, Sourced::of(setting))).collect(),
+            settings,
             policies: policies.collect(),
             on_reject: on(DeathReason::Rejected),
             on_expiry: on(DeathReason::Expired),
@@ -108,7 +120,7 @@ impl<'a> Sourced<'a> {
             Origin::Policy(policy) => ("policy", Some(&*policy.name)),
             Origin::Default => ("default", None),
         };
-        Self { value, origin, policy }
+        Self { value, origin, policy, instead_of: None }
     }
 }
 
@@ -125,6 +137,7 @@ impl<'a> Outcome<'a> {
                 Self { sent: Some(sent), ..unless_lost("dead-lettered") }
             }
             fate::Outcome::Failed(error) => Self { cause: Some(error.to_string()), ..unless_lost("unknown") },
+            fate::Outcome::Held(cause) => Self { outcome: "held", ..Self::of(cause) },
             fate::Outcome::Kept => Self::named("rests"),
         }
     }
@@ -143,6 +156,7 @@ impl<'a> Journey<'a> {
         Self {
             rests_in: journey.rests_in(),
             lost_from: journey.lost_from(),
+            held_in: journey.held_in(),
             loops_through: journey.loops_through(),
             duplicated_in: journey.duplicated_in(),
             partial: journey.is_partial,

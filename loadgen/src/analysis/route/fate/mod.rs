@@ -29,6 +29,8 @@ pub(super) enum Outcome<'a> {
         cut: Vec<&'a str>,
     },
     Failed(DeadLetterError),
+    /// No queue accepts the dead letter, for the reason inside, and an at-least-once queue keeps it until one does.
+    Held(Box<Outcome<'a>>),
     /// A stream keeps a message whatever its consumers do.
     Kept,
 }
@@ -39,7 +41,7 @@ impl Outcome<'_> {
             Self::DeadLettered { queues, .. } => queues.is_empty(),
             // The broker has the plugin that the message came to.
             Self::Failed(error) => !matches!(error, DeadLetterError::Route(_)),
-            Self::Kept => false,
+            Self::Held(_) | Self::Kept => false,
         }
     }
 }
@@ -148,14 +150,18 @@ impl<'a> Follower<'a, '_> {
         if snapshot.queue_settings(queue).is_some_and(|settings| settings.queue_type == QueueType::Stream) {
             return Outcome::Kept;
         }
-        match letter.die(snapshot, queue, reason, self.scratch) {
+        let outcome = match letter.die(snapshot, queue, reason, self.scratch) {
             Ok(dead) => {
                 self.rings.watch(snapshot, || snapshot.trace_dead_letter(&dead));
                 let Onward { letter, queues, cut } = dead.into();
                 Outcome::DeadLettered { letter, queues: names(snapshot, &queues), cut: names(snapshot, &cut) }
             }
             Err(error) => Outcome::Failed(error),
+        };
+        if outcome.is_loss() && snapshot.queue(queue).is_some_and(follow::holds_dead_letters) {
+            return Outcome::Held(outcome.into());
         }
+        outcome
     }
 }
 
@@ -181,6 +187,10 @@ impl<'a> Journey<'a> {
 
     pub fn lost_from(&self) -> Vec<&'a str> {
         self.queues(|stop| matches!(&stop.next, Next::Dies(_, outcome) if outcome.is_loss()))
+    }
+
+    pub fn held_in(&self) -> Vec<&'a str> {
+        self.queues(|stop| matches!(stop.next, Next::Dies(_, Outcome::Held(_))))
     }
 
     pub fn loops_through(&self) -> Vec<&'a str> {

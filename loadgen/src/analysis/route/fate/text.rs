@@ -7,7 +7,7 @@ use leveret::policy::Standing;
 use leveret::{DeathReason, Overflow, Queue, QueueSettings, RouteError};
 
 use super::{Fates, Journey, MOST_STOPS, Next, Outcome, Stop};
-use crate::routing::describe;
+use crate::routing::{describe, follow};
 use crate::support::terminal::{Palette, Tone, counted, escape, quote, thousands};
 
 /// How many queues a line names.
@@ -30,7 +30,10 @@ pub fn write_fates(out: &mut impl Write, palette: Palette, fates: &Fates<'_>) ->
             let victim = if settings.overflow == Overflow::DropHead { "the oldest" } else { "the newest" };
             let stays_out = if settings.overflow == Overflow::Block { "waits" } else { "is refused" };
             let outcome = outcome.map_or(stays_out.into(), |outcome| format!("is {outcome}"));
-            let overflow = format!("{}{}", settings.overflow, origin(queue, "overflow"));
+            let overflow = match follow::has_replaced_overflow(queue) {
+                true => format!("drop-head, as a quorum queue has no reject-publish-dlx{}", origin(queue, "overflow")),
+                false => format!("{}{}", settings.overflow, origin(queue, "overflow")),
+            };
             writeln!(out, "    on overflow past {limits}, by {overflow}: {victim} {outcome}")?;
         }
     }
@@ -66,8 +69,14 @@ fn limits(queue: &Queue, settings: &QueueSettings) -> Option<String> {
 
 /// All but the queues that get it.
 fn outcome(palette: Palette, queue: &Queue, outcome: &Outcome<'_>) -> String {
-    let (lost, exchange_origin) = (palette.paint(Tone::Bad, "lost"), origin(queue, "dead-letter-exchange"));
+    outcome_with(queue, outcome, &palette.paint(Tone::Bad, "lost").to_string())
+}
+
+/// `lost` is the word for a dead letter that no queue accepts.
+fn outcome_with(queue: &Queue, outcome: &Outcome<'_>, lost: &str) -> String {
+    let exchange_origin = origin(queue, "dead-letter-exchange");
     match outcome {
+        Outcome::Held(cause) => outcome_with(queue, cause, "held in the queue by its at-least-once strategy"),
         Outcome::Kept => "kept, as a stream keeps every message".into(),
         Outcome::Failed(DeadLetterError::NoExchange) => format!("{lost}, as there is no dead-letter exchange"),
         Outcome::Failed(DeadLetterError::UnknownExchange(name)) => {
@@ -119,6 +128,7 @@ pub fn write_journey(out: &mut impl Write, palette: Palette, journey: &Journey<'
         ("loops through", journey.loops_through(), " until a consumer accepts it"),
         ("is duplicated in", journey.duplicated_in(), ""),
         ("rests in", journey.queues(|stop| matches!(stop.next, Next::Rests) && !stop.is_duplicate), ""),
+        ("is held in", journey.held_in(), " until a queue accepts the dead letter"),
         ("is lost from", journey.lost_from(), ""),
     ];
     for (verb, queues, proviso) in ends.iter().filter(|(_, queues, _)| !queues.is_empty()) {

@@ -1,11 +1,14 @@
 //! Mistakes in what leads where: missing alternate exchanges, dead ends, and parts that nothing reaches.
 
+pub(super) mod links;
+
 use ahash::{AHashMap, AHashSet};
 use leveret::definitions::Object;
 use leveret::{Binding, Destination, Exchange, ExchangeKind, Queue, QueueSettings};
 
-use super::Severity::{Error, Warning};
+use super::Severity::{Error, Note, Warning};
 use super::finding::{Finding, rule};
+use super::names;
 use super::scope::{NAMED, Scope, grouped};
 use crate::routing::describe;
 use crate::routing::vhost::Vhost;
@@ -26,7 +29,7 @@ struct Graph<'a> {
     feeders: AHashMap<&'a str, Vec<Feeder<'a>>>,
     with_bindings: AHashSet<&'a str>,
     /// Exchanges from which some path ends in a queue.
-    fruitful: AHashSet<&'a str>,
+    leading_to_queues: AHashSet<&'a str>,
     /// Queues that a binding, a shovel or dead-lettering by name leads to.
     fed_queues: AHashSet<&'a str>,
 }
@@ -41,7 +44,7 @@ impl<'a> Graph<'a> {
             match &binding.destination {
                 Destination::Queue(queue) => {
                     graph.fed_queues.insert(queue);
-                    graph.fruitful.insert(source);
+                    graph.leading_to_queues.insert(source);
                 }
                 Destination::Exchange(exchange) if **exchange != *source && edges.insert((source, exchange)) => {
                     let alternate = vhost.exchange(source).and_then(Exchange::alternate);
@@ -57,7 +60,7 @@ impl<'a> Graph<'a> {
             }
             // What a plugin does with a message is not known here.
             if matches!(exchange.options.kind, ExchangeKind::Plugin(_)) {
-                graph.fruitful.insert(&exchange.name);
+                graph.leading_to_queues.insert(&exchange.name);
             }
         }
         for (id, queue) in vhost.snapshot.queues() {
@@ -71,11 +74,11 @@ impl<'a> Graph<'a> {
         for end in scope.shovelled {
             match end {
                 Object::Queue(queue) => graph.fed_queues.insert(queue),
-                Object::Exchange(exchange) => graph.fruitful.insert(exchange),
+                Object::Exchange(exchange) => graph.leading_to_queues.insert(exchange),
                 Object::Policy(_) => continue,
             };
         }
-        graph.spread_fruitfulness();
+        graph.find_paths_to_queues();
         graph
     }
 
@@ -83,12 +86,12 @@ impl<'a> Graph<'a> {
         self.feeders.entry(exchange).or_default().push(feeder);
     }
 
-    fn spread_fruitfulness(&mut self) {
-        let mut pending: Vec<&str> = self.fruitful.iter().copied().collect();
+    fn find_paths_to_queues(&mut self) {
+        let mut pending: Vec<&str> = self.leading_to_queues.iter().copied().collect();
         while let Some(exchange) = pending.pop() {
             for feeder in self.feeders.get(exchange).into_iter().flatten() {
                 if let Feeder::Binding { source, .. } | Feeder::Alternate { of: source } = *feeder
-                    && self.fruitful.insert(source)
+                    && self.leading_to_queues.insert(source)
                 {
                     pending.push(source);
                 }
@@ -102,7 +105,7 @@ pub(super) fn inspect(scope: Scope<'_>, findings: &mut Vec<Finding>) {
     let exchanges = vhost.snapshot.exchanges().map(|(_, exchange)| exchange);
     let exchanges: Vec<_> = exchanges.filter(|it| !it.name.is_empty() && !scope.ignore.matches(&it.name)).collect();
     for &exchange in &exchanges {
-        let found = [dead_end(exchange, &graph), unreachable(exchange, &graph)];
+        let found = [dead_end(exchange, vhost, &graph), unreachable(exchange, &graph)];
         findings.extend(found.into_iter().flatten().map(|finding| finding.at_exchange(&exchange.name)));
     }
 
@@ -121,8 +124,13 @@ pub(super) fn inspect(scope: Scope<'_>, findings: &mut Vec<Finding>) {
     if !vhost.topology.bindings.is_empty() {
         let unfed = scope.queues().filter(|(_, queue)| !graph.fed_queues.contains(&*queue.name));
         let only_keeps = binds_only_to_keep_dead_letters(scope, &graph);
+        // Symfony Messenger binds each delay queue with its own name, so there a delay queue needs a binding too.
+        let binds_delay_queues = vhost.topology.bindings.iter().any(|binding| {
+            let is_delay = |queue| is_delay_queue(scope.settings(queue));
+            *binding.key == *binding.destination.name() && vhost.snapshot.queue_id(&binding.key).is_some_and(is_delay)
+        });
         let is_addressed = |settings: &QueueSettings| {
-            is_delay_queue(settings) || (only_keeps && settings.dead_letter_exchange.is_some())
+            (is_delay_queue(settings) && !binds_delay_queues) || (only_keeps && settings.dead_letter_exchange.is_some())
         };
         findings
             .extend(unfed.filter(|&(id, _)| !is_addressed(scope.settings(id))).map(|(_, queue)| unbound_queue(queue)));
@@ -156,9 +164,9 @@ fn missing_alternate(exchanges: &[&Exchange], vhost: Vhost<'_>, hints: &mut Hint
     Finding::new(Error, rule::MISSING_ALTERNATE, message, remedy).at_exchange(&first.name)
 }
 
-fn dead_end(exchange: &Exchange, graph: &Graph<'_>) -> Option<Finding> {
+fn dead_end(exchange: &Exchange, vhost: Vhost<'_>, graph: &Graph<'_>) -> Option<Finding> {
     let name = &*exchange.name;
-    if graph.fruitful.contains(name) {
+    if graph.leading_to_queues.contains(name) {
         return None;
     }
     let has_bindings = graph.with_bindings.contains(name);
@@ -167,13 +175,22 @@ fn dead_end(exchange: &Exchange, graph: &Graph<'_>) -> Option<Finding> {
     let is_plain = |feeder: &&Feeder<'_>| matches!(feeder, Feeder::Binding { alternate: None, .. });
     let feeder = graph.feeders.get(name).and_then(|all| all.iter().max_by_key(|feeder| (!is_plain(feeder), *feeder)));
 
+    // Several frameworks put an exchange in front of each queue, under the queue's name.
+    let lacks_its_queue = vhost.snapshot.queue_id(name).is_some() && !graph.fed_queues.contains(name);
+    if !lacks_its_queue && is_base_type(exchange, vhost, graph) {
+        return None;
+    }
+
     let (severity, loss) = match feeder {
         // The dead end further down is the one to report.
         None if has_bindings || exchange.is_predeclared() => return None,
         None => {
             let message = format!("{subject}, so what is published to it is dropped");
             let remedy = "bind a queue to it or remove it, unless consumers bind their own queues when they start";
-            return Some(Finding::new(Warning, rule::UNBOUND_EXCHANGE, message, remedy));
+            // Nobody binds a queue at start-up to an exchange that a consumer publishes its failures to.
+            let takes_failures = names::is_for_later(name) && !names::is_for_dead_letters(name);
+            let severity = if lacks_its_queue || takes_failures { Warning } else { Note };
+            return Some(Finding::new(severity, rule::UNBOUND_EXCHANGE, message, remedy));
         }
         Some(Feeder::Binding { source, alternate: None }) => (Warning, format!("what {} sends it", quote(source))),
         Some(Feeder::Binding { source, alternate: Some(alternate) }) => (
@@ -189,6 +206,17 @@ fn dead_end(exchange: &Exchange, graph: &Graph<'_>) -> Option<Finding> {
     };
     let remedy = format!("bind a queue to {}, or stop sending to it", quote(name));
     Some(Finding::new(severity, rule::DEAD_END, format!("{subject}, so it swallows {loss}"), remedy))
+}
+
+/// MassTransit and NServiceBus give each message type a fanout exchange, and bind it to those of its base types. It is
+/// normal that nobody subscribes to a base type.
+fn is_base_type(exchange: &Exchange, vhost: Vhost<'_>, graph: &Graph<'_>) -> bool {
+    let is_fanout = |it: &Exchange| it.options.kind == ExchangeKind::Fanout && !it.options.is_delayed();
+    let is_subtype = |feeder: &Feeder<'_>| match feeder {
+        Feeder::Binding { source, alternate: None } => vhost.exchange(source).is_some_and(is_fanout),
+        _ => false,
+    };
+    is_fanout(exchange) && graph.feeders.get(&*exchange.name).is_some_and(|feeders| feeders.iter().all(is_subtype))
 }
 
 fn unreachable(exchange: &Exchange, graph: &Graph<'_>) -> Option<Finding> {
@@ -209,5 +237,5 @@ fn is_delay_queue(settings: &QueueSettings) -> bool {
 fn unbound_queue(queue: &Queue) -> Finding {
     let message = format!("queue {} has no bindings, so only the default exchange reaches it", quote(&queue.name));
     let remedy = "bind it or remove it, unless publishers address it by name";
-    Finding::new(Warning, rule::UNBOUND_QUEUE, message, remedy).at_queue(&queue.name)
+    Finding::new(Note, rule::UNBOUND_QUEUE, message, remedy).at_queue(&queue.name)
 }

@@ -1,0 +1,49 @@
+//! Says what a check has assumed or left out, so that a clean result is not taken for more than it is.
+
+use std::collections::BTreeSet;
+
+use super::scope::{NAMED, Scope};
+use crate::routing::{describe, follow};
+
+/// The assumptions of all the vhosts that were checked.
+#[derive(Default)]
+pub(super) struct Assumptions {
+    has_dead_letters: bool,
+    has_shovels: bool,
+    unmodelled_settings: BTreeSet<String>,
+}
+
+impl Assumptions {
+    pub fn add(&mut self, scope: Scope<'_>) {
+        self.has_shovels |= !scope.shovelled.is_empty();
+        for (id, queue) in scope.queues() {
+            self.has_dead_letters |= scope.settings(id).dead_letter_exchange.is_some();
+            // `drops` and `dead_letters` judge a queue's expiry, although the engine does not act on it.
+            let settings = follow::unmodelled_settings(queue).filter(|name| !name.ends_with("expires"));
+            self.unmodelled_settings.extend(settings.map(str::to_owned));
+        }
+        let exchanges = scope.vhost.snapshot.exchanges().filter(|(_, it)| !scope.ignore.matches(&it.name));
+        self.unmodelled_settings.extend(exchanges.flat_map(|(_, it)| it.ignored_settings()).map(str::to_owned));
+    }
+
+    /// One sentence for each. `has_messages` tells whether a sample of real messages was checked too.
+    pub fn sentences(&self, has_messages: bool) -> Vec<String> {
+        let mut sentences = Vec::new();
+        if !has_messages {
+            sentences.push("Not checked: the keys and headers that publishers really send. Pass --messages.".into());
+        }
+        if self.has_shovels {
+            sentences.push("Not checked: where shovels take messages.".into());
+        }
+        if !self.unmodelled_settings.is_empty() {
+            let settings = Vec::from_iter(&self.unmodelled_settings);
+            sentences.push(format!("Not checked: the effect of {}.", describe::names(&settings, 4 * NAMED)));
+        }
+        if self.has_dead_letters {
+            let sentence = "Assumed for dead letters: the bindings show where applications publish, a message has one \
+                            key and no TTL of its own, and publishers give a delay queue only keys that lead on.";
+            sentences.push(sentence.into());
+        }
+        sentences
+    }
+}
