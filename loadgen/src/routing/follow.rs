@@ -66,15 +66,6 @@ pub fn own_reasons(settings: &QueueSettings) -> impl Iterator<Item = DeathReason
     reasons.into_iter().filter_map(|(reason, applies)| applies.then_some(reason))
 }
 
-/// Whether `queue` keeps each dead letter until another queue has accepted it.
-pub fn holds_dead_letters(queue: &Queue) -> bool {
-    let is = |name, text| queue.setting(name).is_some_and(|setting| setting.value.as_str() == Some(text));
-    is("queue-type", "quorum")
-        && is("dead-letter-strategy", "at-least-once")
-        && is("overflow", "reject-publish")
-        && queue.setting("dead-letter-exchange").is_some()
-}
-
 /// Whether `queue` asks for the overflow `reject-publish-dlx` and gets `drop-head`, because it is a quorum queue.
 pub fn has_replaced_overflow(queue: &Queue) -> bool {
     let asked = queue.setting("overflow").and_then(|setting| match setting.origin {

@@ -71,7 +71,8 @@ const SHOP_MISTAKES: [(&str, &str); 11] = [
 fn shop_has_nine_mistakes_and_two_more_that_its_messages_reveal() {
     assert_finds(&findings(&[&shop()]), &SHOP_MISTAKES[..9], "");
     assert_finds(&findings(&[&shop(), "--messages", &shop_messages()]), &SHOP_MISTAKES, "unroutable-messages");
-    leveret(&["check", &shop()]).assert_prints(1, &["did you mean \"shop.unrouted\"?", "6 errors and 3 warnings"]);
+    leveret(&["check", &shop()])
+        .assert_prints(1, &["did you mean \"shop.unrouted\"?", "6 errors and 2 warnings", "1 note"]);
 }
 
 #[test]
@@ -186,7 +187,7 @@ fn every_vhost_is_checked_unless_one_is_chosen() {
         "exchanges": [{"vhost": "b", "name": "x", "type": "topic"}],
     }));
     assert_eq!(findings(&[&definitions])[0]["vhost"], "b");
-    assert!(findings(&[&definitions, "--vhost", "a"]).is_empty());
+    assert_finds(&findings(&[&definitions, "--vhost", "a"]), &[("nothing-checked", "no exchange")], "");
     leveret(&["check", &definitions, "--vhost", "c"]).assert_refuses("no vhost \"c\"");
 }
 

@@ -230,7 +230,7 @@ fn what_loading_warns_of_is_a_finding() {
     ran.assert_prints(1, &["warning[declared-twice]", "fix: keep one"]);
     assert_eq!((ran.stderr.as_str(), &findings(&[&twice])[0]["queue"]), ("", &json!("q")));
     assert!(findings(&[&twice, "--allow", "declared-twice"]).is_empty());
-    assert!(findings(&[&twice, "--ignore", "^q$"]).is_empty());
+    assert!(findings(&[&twice, "--ignore", "^q$", "--allow", "nothing-checked"]).is_empty());
 }
 
 #[test]
@@ -238,5 +238,5 @@ fn undeclared_queues_are_told_once_however_many_there_are() {
     let bindings = Vec::from_iter((0..60).map(|n| binding("amq.fanout", &format!("amq.gen-{n}"), "")));
     let file = File::of(json!({"bindings": bindings}));
     assert_eq!(findings(&[&file]).len(), 60);
-    assert!(findings(&[&file, "--ignore", r"^amq\.gen-"]).is_empty());
+    assert!(findings(&[&file, "--ignore", r"^amq\.gen-", "--allow", "nothing-checked"]).is_empty());
 }

@@ -43,7 +43,7 @@ pub(super) fn inspect(scope: Scope<'_>, findings: &mut Vec<Finding>) {
     ));
     findings.extend(without_effect(
         scope,
-        |id, queue| asks_for_at_least_once(queue) && !follow::holds_dead_letters(scope.queue(id)),
+        |id, queue| asks_for_at_least_once(queue) && !scope.settings(id).dead_letters_at_least_once,
         "the dead-letter strategy at-least-once has no effect on QUEUES, so a dead letter can be lost on its way",
         "give each the overflow reject-publish and a dead-letter exchange, which the strategy needs",
     ));

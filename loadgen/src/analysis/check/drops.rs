@@ -123,28 +123,27 @@ fn unconnected_queues(scope: Scope<'_>, queues: &[QueueId]) -> Vec<Finding> {
     }));
     fed.extend(snapshot.queues().filter_map(|(id, _)| scope.settings(id).dead_letter_exchange.as_deref()));
 
-    let mut findings = Vec::new();
-    for binding in topology.bindings.iter().filter(|binding| !scope.ignore.touches(binding)) {
+    let cases = topology.bindings.iter().filter(|binding| !scope.ignore.touches(binding)).filter_map(|binding| {
         let (exchange, destination) = (&binding.source, binding.destination.name());
         let of_exchange = names::owner(exchange).filter(|_| !fed.contains(&**exchange));
-        let of_destination = names::owner(destination).filter(|_| names::is_for_dead_letters(destination));
-        let Some(queue) = of_exchange.or(of_destination).filter(|queue| unconnected.remove(queue)) else { continue };
+        let keeps_dead_letters = || names::is_for_dead_letters(exchange) && names::is_for_dead_letters(destination);
+        let queue =
+            of_exchange.into_iter().chain(names::owner(destination)).find(|queue| unconnected.contains(queue))?;
+        (of_exchange == Some(queue) || keeps_dead_letters()).then(|| (exchange, unconnected.take(queue)))
+    });
+    let findings = grouped(cases, |&(exchange, _)| exchange).into_iter().map(|(exchange, cases)| {
+        let names: Vec<Arc<str>> = cases.iter().filter_map(|&(_, queue)| queue.map(Arc::from)).collect();
+        let (queues, name) = (listed("queue", &names), quote(exchange));
         let message = format!(
-            "nothing leads from queue {} into exchange {} and on to {}: the queue has no dead-letter exchange, so \
-             what its consumers reject is dropped",
-            quote(queue),
-            quote(exchange),
-            quote(destination),
+            "nothing leads from {queues} into exchange {name}: with no dead-letter exchange, what consumers reject is \
+             dropped"
         );
-        let remedy = format!(
-            "give {} the dead-letter exchange {}, unless its consumers publish their failures there themselves",
-            quote(queue),
-            quote(exchange),
-        );
+        let remedy =
+            format!("give {queues} the dead-letter exchange {name}, unless consumers publish their failures there");
         let finding = Finding::new(Warning, rule::UNUSED_DEAD_LETTER, message, remedy).at_exchange(exchange);
-        findings.push(finding.at_queue(&queue.into()).upon(DeathReason::Rejected));
-    }
-    findings
+        finding.at_queues(names).upon(DeathReason::Rejected)
+    });
+    findings.collect()
 }
 
 /// Finds the one working queue that was left out, where all the others share a dead-letter exchange, as in Wolverine.

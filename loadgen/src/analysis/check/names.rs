@@ -4,7 +4,7 @@
 //! what the shape shows.
 
 const DEAD_LETTER_WORDS: [&str; 7] = ["dlx", "dlq", "dle", "dead", "deadletter", "deadletters", "poison"];
-const FAILURE_WORDS: [&str; 7] = ["error", "errors", "failed", "failures", "rejected", "parking", "parked"];
+const FAILURE_WORDS: [&str; 8] = ["error", "errors", "failed", "failures", "rejected", "skipped", "parking", "parked"];
 const RETRY_WORDS: [&str; 4] = ["retry", "requeue", "wait", "backoff"];
 const DELAY_WORDS: [&str; 5] = ["delay", "delayed", "later", "scheduled", "deferred"];
 

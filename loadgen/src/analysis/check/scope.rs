@@ -9,8 +9,8 @@ use leveret::policy::{Origin, Policy};
 use leveret::{Queue, QueueId, QueueSettings};
 
 use crate::analysis::ignore::Ignore;
+use crate::routing::describe;
 use crate::routing::vhost::Vhost;
-use crate::routing::{describe, follow};
 
 /// How many names a sentence lists. JSON has them all.
 pub(super) const NAMED: usize = 5;
@@ -80,7 +80,7 @@ pub(super) fn listed(noun: &str, names: &[impl AsRef<str>]) -> String {
 
 /// What becomes of those dead letters of `queues` that reach no queue, to follow "the dead letters are".
 pub(super) fn lost_or_held(scope: Scope<'_>, mut queues: impl Iterator<Item = QueueId>) -> &'static str {
-    match queues.all(|queue| follow::holds_dead_letters(scope.queue(queue))) {
+    match queues.all(|queue| scope.settings(queue).dead_letters_at_least_once) {
         true => "never delivered, and pile up where they were",
         false => "lost",
     }

@@ -277,7 +277,8 @@ fn one_cause_is_one_finding_less_what_is_ignored() {
         assert_eq!(only(label, &topology)["queues"].as_array().unwrap().len(), 14);
         let file = topology.file();
         assert_eq!(findings(&[&file, "--ignore", "^q[0-9]$"])[0]["queues"], json!(["q10", "q11", "q12", "q13"]));
-        assert!(findings(&[&file, "--ignore", "^q", "--ignore", "^(out|void)$"]).is_empty());
+        let with_other = topology.bind("amq.topic", "other", "a").file();
+        assert!(findings(&[&with_other, "--ignore", "^q", "--ignore", "^(out|void)$"]).is_empty());
     }
     let tapped = retrying("a", to("in")).bind("in", "tap.1", "#").file();
     leveret(&["check", &tapped, "--strict", "--ignore", r"^tap\."]).assert_prints(0, &["in 2 queues and 2 bindings"]);

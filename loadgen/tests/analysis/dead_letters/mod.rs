@@ -1,6 +1,8 @@
 //! What `check` says of dead letters, and the sketches and assertions that those tests share.
 
 mod designs;
+mod frameworks;
+mod reported;
 mod search;
 
 use serde_json::{Value, json};

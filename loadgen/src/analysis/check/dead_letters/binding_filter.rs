@@ -1,8 +1,8 @@
-//! Picks out the bindings that a set of messages could match, without trying them all.
+//! Picks out the bindings of an exchange that a set of messages could match, without trying every binding.
 //!
-//! A *fact* is something that holds for every message of a set: its second word is `eu`, or its header `tenant` is 7.
-//! Two sets with different values in the same place have no message in common. The sieve is a decision tree over such
-//! places, and grows only where it is asked.
+//! A *requirement* holds for every message of a set: for example, the second word of the key is `eu`, or the header
+//! `tenant` is 7. A binding has requirements too, and cannot match if it needs another value in the same place. The
+//! filter is a decision tree over such places. A part of the tree is built only when a question first needs it.
 
 use std::hash::Hash;
 
@@ -11,9 +11,10 @@ use leveret::Value;
 
 use crate::routing::search::{Condition, Table};
 
-/// So few are not worth splitting.
+/// Comparing this many bindings one by one is cheaper than building another level of the tree.
 const FEW: usize = 2;
-/// How many facts are consulted, which bounds the depth of the tree.
+/// How many requirements are consulted. This bounds the depth of the tree, and the first few already rule out most
+/// bindings.
 const MOST_REQUIREMENTS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -58,7 +59,7 @@ fn hash(value: impl Hash) -> u64 {
 #[derive(Default)]
 pub(super) struct BindingFilter {
     members: Vec<u32>,
-    /// The members again for each place that was asked about, by the value that they need there, if any.
+    /// For each place that was asked about, the members grouped by the value that they need there, if any.
     splits: Vec<(Place, AHashMap<Option<u64>, BindingFilter>)>,
 }
 

@@ -1,4 +1,11 @@
-//! Explores every queue that dead-letters, and keeps the passages that show something new.
+//! Runs the tracer for every queue that dead-letters, and keeps the traces that show something new.
+//!
+//! The collector goes through the queues in three rounds:
+//!
+//! 1. It follows the likely entry paths of each queue.
+//! 2. Some queues have then been reached by neither a publish nor a dead letter. Applications must reach those somehow,
+//!    so the collector opens an exchange for each, or addresses the queue by name.
+//! 3. It follows the remaining possible entry paths, so that a wrong guess about publishers hides no mistake.
 //!
 //! Nothing here reads a name or depends on the order of the file.
 
@@ -22,8 +29,8 @@ const STEPS_PER_BINDING: usize = 200;
 
 pub(super) struct TraceSet<'a> {
     pub traces: Vec<Trace<'a>>,
-    /// These need a publish that nothing in the topology speaks for. A copy for a sibling is a mistake even so, while a
-    /// key that nobody would send may well be lost.
+    /// The traces that start with a publish that nothing in the topology suggests. Only `siblings` reads them: a copy
+    /// for a sibling is a mistake even then, while a key that nobody would send may well be lost.
     pub unlikely: Vec<Trace<'a>>,
     pub loops: Loops,
     /// The queues that get dead letters or are addressed by name, and get no publishes by any binding.
@@ -37,7 +44,8 @@ pub(super) fn budget(scope: Scope<'_>) -> Budget {
     Budget::new(LEAST_STEPS + STEPS_PER_BINDING * (topology.bindings.len() + topology.queues.len()))
 }
 
-/// What a passage can show about the queue that it has just left.
+/// What a trace can show about the queue that its message has just left. A trace is kept only if one of its
+/// observations is new.
 #[derive(PartialEq, Eq, Hash)]
 enum Observation {
     Lost,
@@ -53,9 +61,9 @@ struct Collector<'a> {
     tracer: Tracer<'a>,
     traces: Vec<Trace<'a>>,
     unlikely: Vec<Trace<'a>>,
-    /// The queues that a dead letter has come to, from a likely way.
+    /// The queues that a dead letter has reached, starting from a likely entry path.
     arrivals: AHashSet<QueueId>,
-    /// The queues that a publish has come to, by a likely way.
+    /// The queues that a publish has reached by a likely entry path.
     published: AHashSet<QueueId>,
     explored: AHashSet<(QueueId, ExchangeId)>,
     unfinished: Vec<QueueId>,
@@ -87,12 +95,12 @@ impl<'a> TraceSet<'a> {
         };
         collector.for_each_queue(&queues, Collector::by_likely_paths);
         if collector.open_entrances(&queues) {
-            // An exchange that is opened for one queue is a way to others too.
+            // An exchange that was opened for one queue may lead to other queues too.
             collector.for_each_queue(&queues, Collector::by_likely_paths);
         }
         let (unpublished, loops) = (collector.unpublished(), Loops::of(&collector.traces));
 
-        // That a message could be published straight into a retry loop says nothing about the loop.
+        // A message could be published straight into a retry loop, but that says nothing about the loop.
         let only_waits = |queue| loops.is_delay_queue(queue) && scope.settings(queue).message_ttl.is_some();
         queues.retain(|&queue| !only_waits(queue) || collector.published.contains(&queue));
         let branching_exchanges = collector.branching_exchanges(&unpublished);
@@ -103,7 +111,7 @@ impl<'a> TraceSet<'a> {
         Self { loops: Loops::of(&traces), traces, unlikely, unpublished, unfinished }
     }
 
-    /// The queues that get no publishes, and dead letters from a first stop of which `fails` holds.
+    /// The queues that get no publishes, but get dead letters that started in a queue for which `fails` is true.
     pub fn dead_letter_queues(&self, fails: impl Fn(QueueId) -> bool) -> AHashSet<QueueId> {
         dead_letter_queues(&self.traces, &self.unpublished, fails)
     }
@@ -113,7 +121,7 @@ impl<'a> TraceSet<'a> {
         self.unlikely.retain(is_kept);
     }
 
-    /// For each queue that passes dead letters on, the queues that it has them from.
+    /// For each queue that passes dead letters on, the queues that those dead letters came from.
     pub fn feeders(&self) -> AHashMap<QueueId, AHashSet<QueueId>> {
         let mut feeders = AHashMap::<_, AHashSet<_>>::new();
         for trace in &self.traces {
@@ -161,7 +169,7 @@ impl<'a> Collector<'a> {
         outcome
     }
 
-    /// The ways lead to one queue.
+    /// Follows `paths`, which all lead to one queue.
     fn by_paths(&mut self, paths: &[EntryPath<'a>]) -> Result<(), Undecided> {
         let (mut known, mut settled) = (AHashSet::new(), AHashSet::new());
         for path in paths {
@@ -175,10 +183,10 @@ impl<'a> Collector<'a> {
         Ok(())
     }
 
-    /// Finds a way into each of `queues` that nothing has reached, and returns whether there was such a queue.
+    /// Finds an entry path into each of `queues` that nothing has reached, and returns whether there was such a queue.
     ///
-    /// Those that look most like a message's first stop go first, since their dead letters may reach the others.
-    /// Queues that look alike go together.
+    /// The queues that look most like a message's first stop go first, since their dead letters may reach the others.
+    /// Queues of equal rank go together, so that their order in the file does not matter.
     fn open_entrances(&mut self, queues: &[QueueId]) -> bool {
         let unreached = queues.iter().copied().filter(|&queue| !self.is_reached(queue));
         let mut ranked: Vec<_> = unreached.map(|queue| (self.first_stop_rank(queue), queue)).collect();
@@ -199,11 +207,11 @@ impl<'a> Collector<'a> {
         !ranked.is_empty()
     }
 
-    /// How little `queue` looks like a message's first stop, by the strongest sign first.
+    /// A rank that is lower the more `queue` looks like a message's first stop. The strongest sign comes first.
     fn first_stop_rank(&self, queue: QueueId) -> impl Ord + use<> {
         let (graph, settings) = (self.graph, self.scope.settings(queue));
         let incoming = || incoming(graph, Node::Queue(queue));
-        // So does a dead-letter queue under a catch-all policy.
+        // This is typical of a dead-letter queue under a catch-all policy.
         let gets_its_own_dead_letters = settings.dead_letter_key.is_none()
             && incoming().any(|edge| settings.dead_letter_exchange.as_ref() == Some(&graph.exchange(edge.from).name));
         let (is_unbound, takes_all) = (incoming().next().is_none(), !incoming().any(|edge| tests(graph, edge)));
@@ -216,12 +224,14 @@ impl<'a> Collector<'a> {
         reached.filter(|&queue| self.paths.likely(queue, self.budget).is_ok_and(|paths| paths.is_empty())).collect()
     }
 
-    /// The exchanges at which one publish may part for several queues, unless all of those only keep failures.
+    /// The exchanges at which one publish may be copied to several queues, unless all of those queues only keep
+    /// failures.
     fn branching_exchanges(&self, unpublished: &AHashSet<QueueId>) -> AHashSet<ExchangeId> {
-        // What leaves a queue with a TTL may be a publish that was put off.
+        // A message that leaves a queue with a TTL may be a delayed publish and no failure.
         let dead_letter_queues =
             dead_letter_queues(&self.traces, unpublished, |origin| self.scope.settings(origin).message_ttl.is_none());
-        // Nobody is taken to reject what such a queue keeps, unless it was given a dead-letter exchange for that.
+        // Nobody is assumed to reject what a dead-letter queue keeps, unless the queue was given a dead-letter exchange
+        // for that purpose.
         let only_keeps = |queue| {
             let settings = self.scope.settings(queue);
             let is_incidental = policy_behind(self.scope.queue(queue), "dead-letter-exchange").is_some();
@@ -244,11 +254,11 @@ impl<'a> Collector<'a> {
             return Ok(());
         }
         let (path, settings) = (EntryPath::by_name(self.graph, queue), self.scope.settings(queue));
-        // No example got through its bindings, and its name says nothing about the keys that do.
+        // No example got through the queue's bindings, and its name says nothing about the keys that do.
         if settings.dead_letter_key.is_none() && !self.paths.likely(queue, self.budget)?.is_empty() {
             return Ok(());
         }
-        // With a TTL and no binding, it is a delay queue, which has no consumer.
+        // A queue with a TTL and no binding is a delay queue, which has no consumer.
         let reason = if settings.message_ttl.is_some() { DeathReason::Expired } else { DeathReason::Rejected };
         self.explore(&path, Publish::new("", &**self.scope.name(queue)), reason, &mut AHashSet::new()).map(drop)
     }
@@ -257,8 +267,8 @@ impl<'a> Collector<'a> {
         self.published.contains(&queue) || self.arrivals.contains(&queue)
     }
 
-    /// Explores a death for the `first` reason, and for the others if that makes a difference. Returns whether
-    /// messages with other keys or headers could go elsewhere.
+    /// Traces `message` from a death for the `first` reason, and for the other reasons if the reason makes a
+    /// difference. Returns whether messages with other keys or headers could go elsewhere.
     fn explore(
         &mut self,
         path: &EntryPath<'a>,

@@ -1,4 +1,8 @@
-//! Cycles that RabbitMQ cuts: it drops a dead letter that comes back to a queue with no rejection on the way round.
+//! Finds the cycles that RabbitMQ cuts.
+//!
+//! RabbitMQ drops a dead letter that comes back to a queue which it has left, unless a consumer rejected it somewhere in
+//! that cycle. The router reports each such drop in a trace. This module leaves out the drops that are intended, and
+//! makes one finding of each cycle.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +20,7 @@ use crate::support::terminal::{counted, quote};
 
 struct Cycle<'p, 'a> {
     trace: &'p Trace<'a>,
-    /// From the queue that it is kept out of.
+    /// The deaths in the cycle, starting with the queue that the message is kept out of.
     deaths: &'p [(QueueId, DeathReason)],
 }
 
@@ -34,8 +38,9 @@ pub(super) fn inspect(scope: Scope<'_>, traced: &TraceSet<'_>, findings: &mut Ve
 }
 
 impl Cycle<'_, '_> {
-    /// A delivery limit in a retry loop stops the message that crashes every consumer, which is what it is for. Only
-    /// one that is set on a queue that dead-letters straight to itself achieves nothing but the loss.
+    /// A delivery limit in a retry loop stops a message that crashes every consumer, which is the purpose of the limit.
+    /// A limit is a mistake only if it was set on a queue that dead-letters straight to itself, where it achieves
+    /// nothing but the loss.
     fn ends_retries(&self, scope: Scope<'_>) -> bool {
         match *self.deaths {
             [(queue, DeathReason::DeliveryLimit)] => {

@@ -1,11 +1,13 @@
-//! The ways by which publishes come to a queue.
+//! Works out the entry paths of a queue: the exchanges that applications publish to, and the bindings from there.
 //!
 //! A file does not say where applications publish. To assume that they publish anything anywhere would fault every
-//! sound design: a retry exchange would get keys that no queue ever rejects. So there are two kinds of way.
+//! sound design, because a retry exchange would then get keys that no queue ever rejects. So each exchange is either
+//! *open* to publishers or *closed*, and there are two kinds of entry path.
 //!
-//! - The *likely* ones start at open exchanges. One that dead letters pass is closed until a queue turns out to have no
-//!   other way in, and one that passes on all it gets from other exchanges is taken to get nothing else.
-//! - The *possible* ones start at any exchange that is not internal. They keep a wrong guess from hiding a mistake.
+//! - A *likely* path starts at an open exchange. An exchange that dead letters pass is closed, until some queue turns
+//!   out to have no other entry path. An exchange that passes on all that it gets from other exchanges is assumed to get
+//!   nothing else.
+//! - A *possible* path starts at any exchange that is not internal. These paths keep a wrong guess from hiding a mistake.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -20,14 +22,14 @@ use crate::routing::search::{Budget, Condition, Demand, Edge, Entry, Graph, Node
 pub(super) struct EntryPath<'a> {
     pub queue: QueueId,
     pub entrance: ExchangeId,
-    /// What the last edge that tests anything asks of them.
+    /// The test that those publishes must pass at the last edge that tests anything.
     pub condition: &'a Condition<'a>,
     pub is_likely: bool,
     edge: Edge,
 }
 
 impl<'a> EntryPath<'a> {
-    /// The way through the default exchange.
+    /// The path through the default exchange.
     pub fn by_name(graph: &'a Graph<'a>, queue: QueueId) -> Self {
         let mut edges = graph.edges_into(Node::Queue(queue)).iter();
         let edge = edges.find(|edge| graph.exchange(edge.from).name.is_empty()).expect("every queue has a name");
@@ -60,6 +62,7 @@ impl<'a> EntryPath<'a> {
     }
 }
 
+/// Which exchanges are open to publishers, and the entry paths that follow from that.
 pub(super) struct EntryPaths<'a> {
     graph: &'a Graph<'a>,
     closed: AHashSet<ExchangeId>,
@@ -78,7 +81,7 @@ impl<'a> EntryPaths<'a> {
         Self { graph, closed, entrances: AHashMap::new() }
     }
 
-    /// Those through bindings. Any queue can be addressed by name as well.
+    /// The likely paths through bindings. Any queue can be addressed by name as well.
     pub fn likely(&mut self, queue: QueueId, budget: &Budget) -> Result<Vec<EntryPath<'a>>, Undecided> {
         let mut paths = Vec::new();
         for edge in self.upstream(Node::Queue(queue), |edge| self.is_selective(edge), budget)? {
@@ -89,7 +92,7 @@ impl<'a> EntryPaths<'a> {
         Ok(paths)
     }
 
-    /// The other ways, each from the nearest exchange that `is_entrance`.
+    /// The paths that are not likely, each from the nearest edge for which `is_entrance` is true.
     pub fn possible(
         &mut self,
         queue: QueueId,
@@ -112,8 +115,8 @@ impl<'a> EntryPaths<'a> {
         Ok(paths)
     }
 
-    /// The edges by which applications would best reach `queue` if it had no likely way: those that test something, if
-    /// any do, since a binding that takes everything more often brings retries back.
+    /// The edges by which applications most probably reach a `queue` that has no likely path. Edges that test something
+    /// are preferred, since a binding that takes everything more often brings retries back.
     pub fn best_closed(&self, queue: QueueId, budget: &Budget) -> Result<Vec<Edge>, Undecided> {
         let is_first = |edge: Edge| !self.is_internal(edge.from) && self.is_selective(edge);
         let mut edges = self.upstream(Node::Queue(queue), is_first, budget)?;
@@ -137,7 +140,7 @@ impl<'a> EntryPaths<'a> {
         !self.closed.contains(&exchange) && !self.is_internal(exchange)
     }
 
-    /// Whether `edge` says which messages take it: it tests something, or nothing before it could.
+    /// Whether `edge` decides which messages take it: either the edge tests something, or no edge comes before it.
     fn is_selective(&self, edge: Edge) -> bool {
         tests(self.graph, edge) || incoming(self.graph, Node::Exchange(edge.from)).next().is_none()
     }
@@ -177,6 +180,7 @@ pub(super) fn incoming<'g>(graph: &'g Graph<'_>, node: Node) -> impl Iterator<It
     graph.edges_into(node).iter().copied().filter(is_feed)
 }
 
+/// Whether `edge` tests the key or the headers.
 pub(super) fn tests(graph: &Graph<'_>, edge: Edge) -> bool {
     let condition = edge.condition.map(|at| graph.table(edge.from).condition(at));
     matches!(condition, Some(Condition::Key(_) | Condition::Headers(_)))

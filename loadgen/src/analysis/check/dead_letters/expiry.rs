@@ -1,7 +1,8 @@
-//! Dead letters that expire in the queue that should keep them.
+//! Finds dead letters that expire in the queue that should keep them.
 //!
-//! A long TTL that is set for such a queue is a retention period, and no mistake. One that it gets from a policy for
-//! the queues that they come from is, and so is one too short for anybody to look.
+//! A long TTL that was set for a dead-letter queue is a retention period, and no mistake. Two kinds of TTL are mistakes:
+//! one that comes from a policy which was written for the working queues, and one that is too short for anybody to look
+//! at the messages.
 
 use std::time::Duration;
 
@@ -18,6 +19,7 @@ use crate::analysis::check::names;
 use crate::analysis::check::scope::{Scope, grouped, listed, policy_behind};
 use crate::routing::describe;
 
+/// Somebody who is alerted to a failure needs about this long to get to the dead letter.
 const SHORTEST_RETENTION: Duration = Duration::from_secs(60 * 60);
 
 struct Case<'p, 'a> {

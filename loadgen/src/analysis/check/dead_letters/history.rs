@@ -1,4 +1,6 @@
-//! The deaths that an example has died so far.
+//! Records the queues that have dead-lettered an example message so far.
+//!
+//! The tracer needs that history to ask for another message that takes the same steps, and to notice a loop.
 
 use std::iter;
 use std::rc::Rc;
@@ -9,7 +11,7 @@ use crate::routing::Publish;
 use crate::routing::follow::Letter;
 use crate::routing::search::{Entry, Graph};
 
-/// One death on a message's way, and the change that it makes to any message.
+/// One time that a queue dead-letters the message, and the change that this makes to any message.
 #[derive(Clone)]
 pub(super) struct Step<'a> {
     pub queue: QueueId,
@@ -26,14 +28,14 @@ impl Step<'_> {
         Entry { graph, exchange: self.exchange, key: self.key, headers: self.death_headers() }
     }
 
-    /// They follow the message's own.
+    /// The headers that dead-lettering has added. They come after the message's own headers.
     pub fn death_headers(&self) -> &[Header<'static>] {
         let own = self.headers.iter().take_while(|(name, _)| !name.starts_with("x-first-death-")).count();
         &self.headers[own..]
     }
 }
 
-/// A message that is about to die in `queue`.
+/// A message that `queue` is about to dead-letter, and the steps that brought it there.
 pub(super) struct History<'a> {
     pub message: Rc<Publish>,
     pub letter: Rc<Letter>,
@@ -43,12 +45,12 @@ pub(super) struct History<'a> {
 }
 
 impl<'a> History<'a> {
-    /// The dead-letter key that has replaced its own.
+    /// The dead-letter routing key that has replaced the message's own key, if any.
     pub fn key(&self) -> Option<&'a str> {
         self.steps.last().and_then(|step| step.key)
     }
 
-    /// Whether it has died in this queue before, with the same key.
+    /// Whether this queue has dead-lettered the message before, with the same key.
     pub fn has_looped(&self) -> bool {
         let keys_before = iter::once(None).chain(self.steps.iter().map(|step| step.key));
         self.steps.iter().zip(keys_before).any(|(step, key)| (step.queue, key) == (self.queue, self.key()))

@@ -1,4 +1,8 @@
-//! Dead letters that reach no queue.
+//! Finds dead letters that reach no queue.
+//!
+//! The traces that end in no queue are grouped by their cause, which is usually the dead-letter exchange and key. A
+//! group is an error if some queue loses all its dead letters, and otherwise a warning. The [`Advisor`] then looks for
+//! the smallest change that saves them.
 
 use std::sync::Arc;
 
@@ -20,7 +24,8 @@ use crate::routing::search::{Condition, Graph, Node, Table};
 use crate::support::suggest::{self, Hints};
 use crate::support::terminal::quote;
 
-/// How many odd bindings of an exchange are tried as the cause of a loss.
+/// How many suspicious bindings of an exchange are tried as the cause of a loss. Each is tried for every loss, so the
+/// number must be bounded.
 const SUSPECTS: usize = 32;
 
 pub(super) fn inspect(
@@ -45,6 +50,7 @@ pub(super) fn inspect(
     let mut advisor = Advisor {
         scope,
         graph,
+        ladders,
         feeders: traced.feeders(),
         hints: Hints::default(),
         suspects: AHashMap::new(),
@@ -88,7 +94,7 @@ fn losses<'p, 'a>(
     // A queue is judged by the publishes that it gets, if any, and not by what might come back to it.
     let origins: AHashSet<_> = traced.traces.iter().map(Trace::origin).collect();
     kept.retain(|trace| trace.deaths.len() == 1 || !origins.contains(&trace.last().0));
-    // Nor does a publish that nobody may make save it from losing all that it is known to get.
+    // A queue that loses everything from its likely publishes is not excused by a publish that perhaps nobody makes.
     let losers: AHashSet<_> = lost.iter().filter(|it| it.is_likely).map(|trace| trace.last().0).collect();
     kept.retain(|trace| trace.is_likely || !losers.contains(&trace.last().0));
     let with_survivors: AHashSet<_> = kept.iter().map(|trace| trace.last().0).collect();
@@ -105,9 +111,9 @@ fn losses<'p, 'a>(
     (lost, with_survivors)
 }
 
-/// The queues that put publishes off for a while and then pass them on. Whoever publishes to one picks a key that
-/// works further on, so it is no fault that another key would not. Only a name such as `dlq` further on shows that a
-/// queue of this shape is a working one.
+/// The queues that delay publishes and then pass them on. A publisher to such a queue picks a key that works further
+/// on, so it is no fault that another key would not. Only a name such as `dlq` further on shows that a queue of this
+/// shape is a working queue.
 fn schedulers(scope: Scope<'_>, kept: &[&Trace<'_>]) -> AHashSet<QueueId> {
     let is_delayed = |trace: &&Trace<'_>| {
         let ends = trace.queues.iter().map(|&queue| scope.name(queue));
@@ -118,7 +124,7 @@ fn schedulers(scope: Scope<'_>, kept: &[&Trace<'_>]) -> AHashSet<QueueId> {
     queues.filter(|(_, traces)| traces.iter().all(is_delayed)).map(|(queue, _)| queue).collect()
 }
 
-/// `all` are from queues that lose every dead letter, and `some` from the others.
+/// `all` are traces from queues that lose every dead letter, and `some` are traces from the other queues.
 fn message(scope: Scope<'_>, graph: &Graph<'_>, all: &[&Trace<'_>], some: &[&Trace<'_>], is_dead_end: bool) -> String {
     let queues = |traces: &[&Trace<'_>]| listed("queue", &scope.names(traces.iter().map(|it| it.last().0)));
     let (whose, example) = match (all, some) {
@@ -128,6 +134,7 @@ fn message(scope: Scope<'_>, graph: &Graph<'_>, all: &[&Trace<'_>], some: &[&Tra
     };
     let (exchange, key) = (describe::exchange(example.route.exchange), quote(&example.key));
     let is_headers = |&id: &ExchangeId| graph.exchange(id).options.kind == ExchangeKind::Headers;
+    let giver = key_giver(scope, example);
     let why = match example.route.key {
         _ if is_dead_end => format!("their exchange {exchange} leads to no queue"),
         _ if example.stranded_in.iter().any(is_headers) => {
@@ -140,15 +147,28 @@ fn message(scope: Scope<'_>, graph: &Graph<'_>, all: &[&Trace<'_>], some: &[&Tra
             format!("their keys, such as {key}, reach no queue from {exchange}")
         }
         Some(_) => format!("their key {key} reaches no queue from {exchange}"),
+        None if giver.is_some() => {
+            format!(
+                "the key {key}, which queue {} gave them, reaches no queue from {exchange}",
+                quote(giver.map_or("", |queue| scope.name(queue)))
+            )
+        }
         None if all.is_empty() => format!("they keep their own key, and {key} reaches no queue from {exchange}"),
         None => format!("they keep their own key, such as {key}, and none of those reaches a queue from {exchange}"),
     };
     format!("{whose} are {}: {why}", lost_or_held(scope, all.iter().chain(some).map(|trace| trace.last().0)))
 }
 
+/// The queue whose dead-letter routing key the message of `trace` has, if the message no longer has its own.
+fn key_giver(scope: Scope<'_>, trace: &Trace<'_>) -> Option<QueueId> {
+    trace.deaths.iter().rev().map(|&(queue, _)| queue).find(|&queue| scope.settings(queue).dead_letter_key.is_some())
+}
+
+/// Chooses the remedy for each loss, and notes the other findings that the same remedy mends.
 struct Advisor<'a> {
     scope: Scope<'a>,
     graph: &'a Graph<'a>,
+    ladders: &'a Ladders<'a>,
     feeders: AHashMap<QueueId, AHashSet<QueueId>>,
     hints: Hints,
     /// The keys of each exchange that were likely meant to match more than they do.
@@ -169,6 +189,13 @@ impl<'a> Advisor<'a> {
 
         if let Some(queue) = self.meant_to_return_to(traces) {
             return return_by_name(self.scope, example, queue);
+        }
+
+        if self.ladders.ladder_of(example.last().0).is_some()
+            && let Some(giver) = key_giver(self.scope, example)
+        {
+            let giver = quote(self.scope.name(giver));
+            return format!("give {giver} a dead-letter routing key with a digit for each level and a bound address");
         }
 
         // An exchange on the way that has no binding at all was evidently meant to take them.
@@ -206,8 +233,8 @@ impl<'a> Advisor<'a> {
         }
     }
 
-    /// The one queue whose retries these are, if its delay queue sends them to an exchange that it is bound to, and
-    /// leaves the key as it is.
+    /// The one queue whose retries are lost in `traces`, if its delay queue leaves the key as it is and sends the
+    /// retries to an exchange that the queue is bound to.
     fn meant_to_return_to(&self, traces: &[&Trace<'_>]) -> Option<QueueId> {
         let example = traces[0];
         let [(queue, _), (delay_queue, _)] = *example.deaths else { return None };

@@ -1,14 +1,23 @@
 //! Finds mistakes in where dead letters go.
 //!
-//! A [`TraceSet`] follows example messages from every queue that dead-letters, and the rules read its passages:
+//! The work has two stages. First, example messages are followed on the router from every queue that dead-letters. Each
+//! step of each example becomes a [`Trace`](trace::Trace). Then the rules read those traces, so every finding comes with
+//! a message that really shows it.
+//!
+//! | Module | Its part in making the traces |
+//! | --- | --- |
+//! | `entry_paths` | works out where applications publish, and by which bindings a message enters a queue |
+//! | `tracer` | follows the messages of one entry path, with `history` and `binding_filter` |
+//! | `collector` | runs the tracer for every queue, and keeps the traces that show something new |
+//! | `ladders` | recognises delay ladders, whose many paths the tracer merges, and checks their levels |
 //!
 //! | Module | Finds dead letters that |
 //! | --- | --- |
 //! | `lost` | reach no queue |
 //! | `wrong_queue` | land in the dead-letter queue of another queue |
-//! | `cycles` | RabbitMQ drops on their way round |
+//! | `cycles` | RabbitMQ drops because they come back to a queue that they left |
 //! | `siblings` | go to queues that did not fail on them |
-//! | `expiry` | expire where they should be kept |
+//! | `expiry` | expire in the queue that should keep them |
 
 mod binding_filter;
 mod collector;
@@ -40,13 +49,13 @@ use crate::support::terminal::quote;
 /// What following the dead letters has shown about the queues.
 #[derive(Default)]
 pub(super) struct Roles {
-    /// They get dead letters or are addressed by name, and get no publishes by any binding.
+    /// The queues that get dead letters or are addressed by name, and get no publishes by any binding.
     pub unpublished: AHashSet<QueueId>,
-    /// Those of them that get nothing but what other queues have failed on.
+    /// The unpublished queues that get nothing but messages that other queues have failed on.
     pub dead_letter_queues: AHashSet<QueueId>,
 }
 
-/// Adds to `findings`, and removes those that only describe a part of one of these.
+/// Adds the dead-letter mistakes to `findings`, and removes the earlier findings that are only symptoms of them.
 pub(super) fn inspect<'a>(scope: Scope<'a>, graph: &'a Graph<'a>, findings: &mut Vec<Finding>) -> Roles {
     let budget = collector::budget(scope);
     let ladders = Ladders::of(scope, graph);
@@ -77,7 +86,8 @@ pub(super) fn inspect<'a>(scope: Scope<'a>, graph: &'a Graph<'a>, findings: &mut
     Roles { unpublished: traced.unpublished, dead_letter_queues }
 }
 
-/// What leaves such a queue may be a publish that was put off, and no failure.
+/// Whether the own arguments of `queue` make it a delay queue. A message that leaves a delay queue may be a delayed
+/// publish and no failure.
 fn is_declared_to_delay(queue: &Queue) -> bool {
     let is_own = |name: &str| queue.setting(name).is_some() && policy_behind(queue, name).is_none();
     is_own("message-ttl") && is_own("dead-letter-exchange")

@@ -1,4 +1,8 @@
-//! Dead letters that go to queues which did not fail on them. A retry that returns to its own queue alone is sound.
+//! Finds dead letters that go to queues which did not fail on them.
+//!
+//! The *siblings* of a queue are the other queues that get the same messages. A retry is sound if it returns to its own
+//! queue alone. If it returns through the exchange that the message was published to, each sibling processes the message
+//! again. Traces with the same dead-letter exchange and key make one finding, of the worst [`Kind`] among them.
 
 use ahash::AHashSet;
 use leveret::{DeathReason, QueueId, Scratch};
@@ -13,12 +17,12 @@ use crate::routing::follow::Letter;
 use crate::routing::{Publish, describe};
 use crate::support::terminal::quote;
 
-/// The worst first.
+/// How a dead letter reaches a sibling, from the worst to the mildest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Kind {
     /// A retry comes back to its own queue, and to others.
     Spreads,
-    /// It comes back to another queue instead: one that had it already, or the owner of the delay queue.
+    /// A retry comes back to another queue instead: one that already had the message, or the owner of the delay queue.
     Strays,
     /// A dead letter goes through an exchange that its publish did, and to the same queues.
     Repeats,
@@ -96,7 +100,7 @@ fn case<'p, 'a>(scope: Scope<'_>, loops: &Loops, trace: &'p Trace<'a>) -> Option
     let (origin, last) = (trace.origin(), trace.last().0);
     let (kind, failing_queue, siblings) = match trace.retried_in() {
         Some(queue) => (Kind::Spreads, queue, others(&trace.queues)),
-        // That a message could be published straight into a retry loop says nothing about the loop.
+        // A message could be published straight into a retry loop, but that says nothing about the loop.
         None if loops.is_delay_queue(origin) => return None,
         None if trace.has_waited() && trace.repeats == trace.queues => (Kind::Strays, origin, others(&trace.queues)),
         None if !trace.repeats.is_empty() => (Kind::Repeats, origin, others(&trace.repeats)),

@@ -1,4 +1,7 @@
-//! One example message, followed through the deaths that it dies. The rules read nothing else.
+//! Defines the [`Trace`], which is all that the dead-letter rules read.
+//!
+//! A trace holds one example message, the queues that dead-lettered it in turn, and where it went after the last of
+//! them. [`Loops`] sums up the retry loops that a set of traces shows.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -17,7 +20,7 @@ use crate::support::terminal::quote;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Route<'a> {
     pub exchange: &'a Arc<str>,
-    /// `None` if each keeps its own.
+    /// `None` if each dead letter keeps its own key.
     pub key: Option<&'a str>,
 }
 
@@ -27,39 +30,43 @@ impl<'a> Route<'a> {
         Some(Self { exchange: settings.dead_letter_exchange.as_ref()?, key: settings.dead_letter_key.as_deref() })
     }
 
-    /// Whether its exchange has a binding to `queue`, whatever the key.
+    /// Whether the route's exchange has a binding to `queue`, whatever the key.
     pub fn is_bound_to(self, graph: &Graph<'_>, queue: QueueId) -> bool {
         graph.edges_into(Node::Queue(queue)).iter().any(|edge| graph.exchange(edge.from).name == *self.exchange)
     }
 }
 
-/// All of this is the router's answer for `message`, so no finding rests on reasoning alone.
+/// One example message after one or more deaths. Every field is the router's own answer, so no finding rests on
+/// reasoning alone.
 pub(super) struct Trace<'a> {
     pub message: Rc<Publish>,
-    /// It came by a way that applications are taken to use.
+    /// The message came by an entry path that applications are assumed to use.
     pub is_likely: bool,
-    /// The binding that it came by takes every key.
+    /// The first queue takes any key that its publishers choose: its binding tests no key, or it is part of a delay
+    /// ladder.
     pub is_any_key: bool,
-    /// At least one, the first one first. The other fields tell of the last.
+    /// The queues that dead-lettered the message, in order. There is at least one, and the fields below describe the
+    /// last.
     pub deaths: Vec<(QueueId, DeathReason)>,
     pub route: Route<'a>,
     pub key: String,
     pub queues: Vec<QueueId>,
-    /// The queues that it is kept out of, to break a cycle.
+    /// The queues that RabbitMQ keeps the message out of, to break a cycle.
     pub cut: Vec<QueueId>,
-    /// Those of `queues` that had the publish already, did not give up on it, and cannot have meant to get it twice.
+    /// The members of `queues` that already had the published message, did not fail on it, and cannot have meant to get
+    /// it twice.
     pub repeats: Vec<QueueId>,
-    /// If it is lost, the exchanges that it passed.
+    /// If the message is lost, the exchanges that it passed.
     pub stranded_in: Vec<ExchangeId>,
 }
 
 impl Trace<'_> {
-    /// The queue that it was published to.
+    /// The queue that the message was published to.
     pub fn origin(&self) -> QueueId {
         self.deaths[0].0
     }
 
-    /// The queue that it has just left, and why.
+    /// The queue that the message has just left, and why.
     pub fn last(&self) -> (QueueId, DeathReason) {
         self.deaths[self.deaths.len() - 1]
     }
@@ -68,7 +75,7 @@ impl Trace<'_> {
         self.queues.is_empty() && self.cut.is_empty()
     }
 
-    /// Whether it has just come out of a delay queue.
+    /// Whether the message has just come out of a delay queue.
     pub fn has_waited(&self) -> bool {
         self.deaths.len() > 1 && self.last().1 == DeathReason::Expired
     }
@@ -77,7 +84,7 @@ impl Trace<'_> {
         self.deaths.iter().any(|&(earlier, _)| earlier == queue)
     }
 
-    /// The queue that it comes back to for another attempt, at once or after a wait.
+    /// The queue that the message comes back to for another attempt, at once or after a wait.
     pub fn retried_in(&self) -> Option<QueueId> {
         let last = self.last().0;
         let is_retry = |&queue: &QueueId| match self.deaths.len() {
@@ -87,7 +94,7 @@ impl Trace<'_> {
         self.queues.iter().copied().find(is_retry)
     }
 
-    /// Makes this the example of `finding`.
+    /// Makes this trace the example of `finding`.
     pub fn show(&self, finding: Finding, scope: Scope<'_>) -> Finding {
         let deaths = self.deaths.iter().map(|&(queue, reason)| Death { queue: scope.name(queue).clone(), reason });
         Finding { example: Some(Publish::clone(&self.message)), deaths: deaths.collect(), ..finding }
@@ -121,7 +128,7 @@ impl Loops {
     }
 }
 
-/// The remedy that needs no binding, and so can have no side effect.
+/// The settings that dead-letter straight to `queue`. That remedy needs no binding, and so can have no side effect.
 pub(super) fn straight_to(queue: &str) -> String {
     format!("the dead-letter exchange \"\" and the dead-letter routing key {}", quote(queue))
 }

@@ -1,8 +1,12 @@
-//! Follows all the messages that come to a queue by one way, with a few examples standing in for them.
+//! Follows all the messages that enter a queue by one entry path, with a few examples standing in for them.
 //!
-//! The plainest such message is followed on the router. Wherever another could part from it, the
-//! [search](crate::routing::search) is asked for one that does: one that is lost where this one is not, and one for each
-//! further queue.
+//! The tracer starts with the plainest such message, dead-letters it on the router, and repeats that in each queue that
+//! the dead letter reaches. Wherever an exchange reads the key or the headers, another message could go elsewhere. There
+//! the tracer asks the [search](crate::routing::search) for *branches*: one message that is lost, and one for each
+//! further queue. A branch has the same history up to that point, and is then followed like the first example.
+//!
+//! In a delay ladder the branches meet again at every level, so only one is followed. `ladders` explains why that is
+//! enough.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -23,26 +27,28 @@ use crate::routing::Publish;
 use crate::routing::follow::{self, Letter, Onward};
 use crate::routing::search::{self, Budget, Condition, Graph, Node, Question, Target, Undecided};
 
-/// What routing one message costs of the budget, besides a step for each queue.
+/// What routing one message costs of the budget. A budget step is about one small allocation, and routing a dead letter
+/// makes about this many.
 const ROUTING_STEPS: usize = 8;
 
-/// Paths can multiply with each death. Past this many, a queue is followed on from the first path to it alone, and the
-/// search counts as unfinished.
+/// Histories can multiply with each death, so the time must be bounded. When more than this many are pending, only the
+/// first history to reach each queue is followed, and the search counts as unfinished.
 const MOST_HISTORIES: usize = 500;
 
-/// A hash cannot be worked backwards, so this many other messages are tried on it.
+/// A hash cannot be worked backwards, so this many other messages are tried on it. That is very likely to hit each of a
+/// few dozen destinations.
 const HASH_TRIES: usize = 200;
 
 /// What decided where the messages went, besides the topology.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Influences {
-    /// Their own key or headers.
+    /// The messages' own key or headers.
     pub message: bool,
-    /// Why they first died.
+    /// The reason for which the messages were first dead-lettered.
     pub reason: bool,
 }
 
-/// What some exchanges read of a message.
+/// What an exchange, and the exchanges behind it, read of a message.
 #[derive(Clone, Copy, Default)]
 struct Reads {
     key: bool,
@@ -59,7 +65,8 @@ pub(super) struct Tracer<'a> {
     hashed_headers: BTreeSet<&'a str>,
     filters: AHashMap<ExchangeId, BindingFilter>,
     reads: AHashMap<ExchangeId, Reads>,
-    /// Whether dead letters to the second exchange can come to one that publishes to the first do.
+    /// For a pair of exchanges, whether publishes to the first and dead letters to the second can pass the same
+    /// exchange.
     meets: AHashMap<(ExchangeId, ExchangeId), bool>,
 }
 
@@ -70,7 +77,7 @@ impl<'a> Tracer<'a> {
         Self { scope, graph, ladders, budget, scratch, hashed_headers, filters, reads, meets }
     }
 
-    /// A message that answers `question` and comes by `path`.
+    /// A message that answers `question` and enters the queue by `path`.
     pub fn example(&mut self, path: &EntryPath<'a>, question: &Question<'_>) -> Result<Option<Publish>, Undecided> {
         let Some(example) = question.answer(self.budget)? else { return Ok(None) };
         let is_certain = !example.depends_on_picks();
@@ -91,7 +98,8 @@ impl<'a> Tracer<'a> {
         self.budget.spend(1).map(|()| None)
     }
 
-    /// Follows the messages of `path`, of which `message` is one, from their death for `reason`, a death at a time.
+    /// Follows the messages of `path`, one death at a time, and hands each trace to `take`. `message` is one of those
+    /// messages, and `reason` is why the first queue gives up on it.
     pub fn explore(
         &mut self,
         path: &EntryPath<'a>,
@@ -120,7 +128,8 @@ impl<'a> Tracer<'a> {
         if is_whole { Ok(influences) } else { Err(Undecided) }
     }
 
-    /// Lets the messages of `history` die, and returns where they may die next.
+    /// Dead-letters the messages of `history` once, and returns a longer history for each queue that may dead-letter
+    /// them next.
     fn step(
         &mut self,
         path: &EntryPath<'a>,
@@ -166,7 +175,8 @@ impl<'a> Tracer<'a> {
         Ok(histories)
     }
 
-    /// Where a dead letter may die again. Copies that should not have been made are followed no further.
+    /// A history for each queue that may dead-letter the message of `trace` again. Copies that should not have been
+    /// made are followed no further.
     fn histories(&self, trace: &Trace<'a>, letter: Letter, steps: &[Step<'a>]) -> Result<Vec<History<'a>>, Undecided> {
         let (letter, retried) = (Rc::new(letter), trace.retried_in());
         let onward = trace.queues.iter().filter(|&&queue| {
@@ -183,7 +193,8 @@ impl<'a> Tracer<'a> {
         histories.collect()
     }
 
-    /// Lets `letter` die the last of the deaths in `steps`. `None` if it comes to a plugin, whose doings are unknown.
+    /// Dead-letters `letter` as the last of `steps` says. `None` if the dead letter comes to a plugin exchange, whose
+    /// rules are unknown.
     fn die(
         &mut self,
         path: &EntryPath<'a>,
@@ -209,10 +220,10 @@ impl<'a> Tracer<'a> {
         Ok(Some((trace, letter)))
     }
 
-    /// The queues that `dead` brings a second copy of `message`, sorted.
+    /// The queues to which `dead` brings a second copy of `message`, sorted.
     ///
-    /// One that is bound both for publishes and for failures means to get both. So a copy counts only if it comes from
-    /// the same exchange as the first did, or out of a delay queue.
+    /// A queue that is bound both for publishes and for failures means to get both. So a copy counts only if it comes
+    /// from the same exchange as the first copy did, or out of a delay queue.
     fn repeats(
         &mut self,
         message: &Publish,
@@ -239,7 +250,7 @@ impl<'a> Tracer<'a> {
         Ok(repeats)
     }
 
-    /// Examples that share the way of `trace` up to its last death, and go elsewhere from there.
+    /// Examples that have the same history as `trace` up to its last death, and go elsewhere from there.
     fn branches(
         &mut self,
         path: &EntryPath<'a>,
@@ -319,7 +330,7 @@ impl<'a> Tracer<'a> {
         Ok(branches)
     }
 
-    /// Examples like that of `trace`, for which a hash picks otherwise after the last death.
+    /// Examples like the message of `trace`, for which a hash picks another destination after the last death.
     fn other_picks(
         &mut self,
         path: &EntryPath<'a>,
@@ -351,7 +362,7 @@ impl<'a> Tracer<'a> {
         self.example(path, question)?.map_or(Ok(None), |message| self.follow(path, steps, message))
     }
 
-    /// `None` if `message` strays from `steps`.
+    /// Takes `message` through the deaths of `steps`. `None` if the message does not reach each of their queues.
     fn follow(
         &mut self,
         path: &EntryPath<'a>,
@@ -387,7 +398,7 @@ impl<'a> Tracer<'a> {
             );
             self.budget.spend(2 + 2 * places.len())?;
             places.retain(|&place| !matches!(table.condition(place), Condition::Picked(_)));
-            // That a key could be the name of any queue is one fact, and one other queue shows it.
+            // On the default exchange a key could name any queue. One other queue is enough to show that.
             if self.graph.exchange(exchange).name.is_empty() {
                 places.retain(|&place| table.destinations(place).all(|node| node != Node::Queue(step.queue)));
                 places.truncate(1);

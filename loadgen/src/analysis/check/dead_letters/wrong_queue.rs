@@ -1,7 +1,8 @@
-//! Dead letters that land in the dead-letter queue of another queue.
+//! Finds dead letters that land in the dead-letter queue of another queue.
 //!
-//! Queues may share a dead-letter queue, and a dead letter may go to several. So it is a mistake only where keys or
-//! names show that one belongs to `b`, and that `a` has one of its own.
+//! Queues may share a dead-letter queue, and a dead letter may go to several queues. So this module first works out the
+//! *owner* of each dead-letter queue, from keys and names. A dead letter of `a` is in the wrong queue only if that queue
+//! belongs to some `b`, and `a` has a dead-letter queue of its own.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -24,7 +25,7 @@ struct Case<'p, 'a> {
     trace: &'p Trace<'a>,
     /// The dead-letter queue of the queue that gave up on the message.
     own: QueueId,
-    /// Those of other queues, which get it.
+    /// The dead-letter queues of other queues that get the message.
     foreign: Vec<QueueId>,
 }
 
@@ -128,12 +129,12 @@ fn ignored_keys<'a>(scope: Scope<'a>, failures: &[&Trace<'_>]) -> IgnoredKeys<'a
     bindings.map(|binding| (&*binding.source, binding.destination.name(), &*binding.key)).collect()
 }
 
-/// Whether `queue` is bound with the dead-letter key of `trace`, in vain.
+/// Whether `queue` is bound with the dead-letter key of `trace`, on an exchange that ignores keys.
 fn is_keyed(scope: Scope<'_>, trace: &Trace<'_>, queue: QueueId, keys: &IgnoredKeys<'_>) -> bool {
     trace.route.key.is_some_and(|key| keys.contains(&(&**trace.route.exchange, &**scope.name(queue), key)))
 }
 
-/// For each queue that gets dead letters, the one of their sources that it resembles most, if there is just one.
+/// The owner of each queue that gets dead letters: the source that resembles the queue most, unless two sources tie.
 fn owners(scope: Scope<'_>, failures: &[&Trace<'_>], keys: &IgnoredKeys<'_>) -> AHashMap<QueueId, QueueId> {
     let mut words = AHashMap::new();
     let mut claims = AHashMap::<_, Vec<_>>::new();
@@ -158,8 +159,9 @@ fn owners(scope: Scope<'_>, failures: &[&Trace<'_>], keys: &IgnoredKeys<'_>) -> 
     decided.collect()
 }
 
-/// Where queues are bound to a dead-letter exchange with the very keys or headers of the queues that use it, one for one, each
-/// belongs to one of those, whatever it is called. Among queues with the same keys, `owners` has the first say.
+/// Adds the owners that bindings show. If the queues on a dead-letter exchange are bound with exactly the keys or
+/// headers of the queues that use the exchange, one for one, then each belongs to one of those, whatever its name.
+/// Among queues with the same keys, the pairs already in `owners` stay.
 fn pair_mirrors(graph: &Graph<'_>, failures: &[&Trace<'_>], owners: &mut AHashMap<QueueId, QueueId>) {
     let hasher = RandomState::new();
     let shared = failures.iter().filter(|it| it.route.key.is_none() && it.deaths.len() == 1 && it.queues.len() > 1);
@@ -177,7 +179,7 @@ fn pair_mirrors(graph: &Graph<'_>, failures: &[&Trace<'_>], owners: &mut AHashMa
     }
 }
 
-/// The keys and headers that `queue` is bound with, as hashes, which have an order.
+/// The keys and headers that `queue` is bound with. They are hashed because conditions cannot be sorted.
 fn conditions(graph: &Graph<'_>, queue: QueueId, hasher: &RandomState) -> BTreeSet<u64> {
     let tested = incoming(graph, Node::Queue(queue)).filter(|&edge| tests(graph, edge));
     tested.filter_map(|edge| Some(hasher.hash_one(graph.table(edge.from).condition(edge.condition?)))).collect()

@@ -29,7 +29,8 @@ struct Link<'a> {
 pub fn inspect<'a>(scope: Scope<'a>, graph: &'a Graph<'a>, findings: &mut Vec<Finding>) {
     let name = |id| &graph.exchange(id).name;
     // A mistake that has been found at either end explains why nothing gets through.
-    let faulty: AHashSet<Arc<str>> = findings.iter().filter_map(|finding| finding.exchange.clone()).collect();
+    let faulty: AHashSet<Arc<str>> =
+        findings.iter().filter(|it| it.rule != rule::REDUNDANT_BINDING).filter_map(|it| it.exchange.clone()).collect();
     let is_skipped = |id| faulty.contains(name(id)) || scope.ignore.matches(name(id));
 
     let budget = Budget::for_bindings(scope.vhost.topology.bindings.len());

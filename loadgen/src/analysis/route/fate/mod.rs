@@ -158,7 +158,9 @@ impl<'a> Follower<'a, '_> {
             }
             Err(error) => Outcome::Failed(error),
         };
-        if outcome.is_loss() && snapshot.queue(queue).is_some_and(follow::holds_dead_letters) {
+        if outcome.is_loss()
+            && snapshot.queue_settings(queue).is_some_and(|settings| settings.dead_letters_at_least_once)
+        {
             return Outcome::Held(outcome.into());
         }
         outcome
