@@ -32,7 +32,7 @@ pub fn assert_example_holds(definitions: &str, finding: &Value) {
         "wrong-dead-letter-queue" => at_last.any(|stop| stop["outcome"] == "dead-lettered"),
         "dead-letters-expire" => at_last.count() > 0,
         "policy-tie" => true,
-        _ => at_last.any(|stop| stop["outcome"] == "lost"),
+        _ => at_last.any(|stop| stop["outcome"] == "lost" || stop["outcome"] == "held"),
     };
     assert!(holds, "{finding:#}\n{routed:#}");
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ahash::AHashSet;
-use leveret::policy::Origin;
+
 use leveret::{DeathReason, Destination, Queue, QueueId, QueueType, Value};
 
 use super::Severity::{Error, Note, Warning};
@@ -41,10 +41,8 @@ pub(super) fn inspect(scope: Scope<'_>, unpublished: &AHashSet<QueueId>, finding
 fn delivery_limits(scope: Scope<'_>, queues: &[QueueId]) -> Option<Finding> {
     let is_limited = |&id: &QueueId| {
         let settings = scope.settings(id);
-        let is_default = || scope.queue(id).setting("delivery-limit").is_some_and(|it| it.origin == Origin::Default);
-        settings.queue_type == QueueType::Quorum
-            && settings.delivery_limit.is_some()
-            && (scope.limits_deliveries || !is_default())
+
+        settings.queue_type == QueueType::Quorum && settings.delivery_limit.is_some()
     };
     let limited: Vec<_> = queues.iter().copied().filter(is_limited).collect();
     let first = scope.queue(*limited.first()?);

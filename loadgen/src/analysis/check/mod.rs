@@ -37,7 +37,7 @@ use std::process::ExitCode;
 use std::{panic, thread};
 
 use anyhow::{Result, ensure};
-use leveret::definitions::import::{self, Verdict, Version};
+use leveret::definitions::import::{self, Verdict};
 use leveret::{Snapshot, Topology};
 
 use self::assumptions::Assumptions;
@@ -95,7 +95,7 @@ fn rule_names() -> Vec<&'static str> {
 /// The errors and then the warnings that show in `topology` and in these `messages` to it. `snapshot` was loaded from it.
 pub fn inspect_with(topology: &Topology, snapshot: &Snapshot, messages: &[&Publish]) -> Result<Vec<Finding>> {
     let (vhost, ignore) = (Vhost { topology, snapshot }, &Ignore::default());
-    let scope = Scope { vhost, ignore, policies: &[], shovelled: &[], limits_deliveries: true };
+    let scope = Scope { vhost, ignore, policies: &[], shovelled: &[] };
     let mut findings = rules::inspect(scope, messages)?;
     findings.retain(|finding| finding.severity != Severity::Note);
     Ok(findings)
@@ -116,8 +116,8 @@ pub fn execute(args: Args) -> Result<ExitCode> {
         if let Some(path) = &source.messages {
             ensure!(!messages.is_empty(), "{} holds no messages", messages::label(path));
         }
-        let limits_deliveries = verdict.as_ref().is_none_or(|verdict| verdict.version > Version::V3_13);
-        inspect_vhosts(&args, source, &messages, limits_deliveries, &mut report)?;
+
+        inspect_vhosts(&args, source, &messages, &mut report)?;
     }
     report.findings.retain(|located| !args.allow.iter().any(|rule| rule == located.finding.rule));
     report.tally();
@@ -151,13 +151,7 @@ fn load(args: &Args) -> Result<(Result<Source>, Option<Verdict>)> {
     }
 }
 
-fn inspect_vhosts<'a>(
-    args: &Args,
-    source: &'a Source,
-    messages: &'a [Publish],
-    limits_deliveries: bool,
-    report: &mut Report<'a>,
-) -> Result<()> {
+fn inspect_vhosts<'a>(args: &Args, source: &'a Source, messages: &'a [Publish], report: &mut Report<'a>) -> Result<()> {
     let (definitions, ignore) = (&source.definitions, &args.ignore);
     let mut samples: BTreeMap<&str, Vec<&Publish>> = BTreeMap::new();
     if args.source.vhost.is_some() {
@@ -182,7 +176,7 @@ fn inspect_vhosts<'a>(
         };
         let (snapshot, policies) = (&*vhost::load(topology)?, policies.get(name).map_or(&[][..], Vec::as_slice));
         let shovelled = &Vec::from_iter(shovels.get(name).into_iter().flatten().map(|(_, end)| end));
-        let scope = Scope { vhost: Vhost { topology, snapshot }, ignore, policies, shovelled, limits_deliveries };
+        let scope = Scope { vhost: Vhost { topology, snapshot }, ignore, policies, shovelled };
 
         let mut findings = rules::inspect(scope, &messages)?;
         if let Some(of_file) = of_file.get_mut(&Some(name)) {

@@ -24,8 +24,6 @@ pub(super) struct Scope<'a> {
     pub policies: &'a [&'a Policy],
     /// What a shovel fills or reads.
     pub shovelled: &'a [&'a Object],
-    /// Whether the broker gives a quorum queue a delivery limit by default, as RabbitMQ does since 4.0.
-    pub limits_deliveries: bool,
 }
 
 impl<'a> Scope<'a> {
