@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use leveret::definitions::Definitions;
+
 use super::scope::{NAMED, Scope};
 use crate::routing::{describe, follow};
 
@@ -9,13 +11,12 @@ use crate::routing::{describe, follow};
 #[derive(Default)]
 pub(super) struct Assumptions {
     has_dead_letters: bool,
-    has_shovels: bool,
+
     unmodelled_settings: BTreeSet<String>,
 }
 
 impl Assumptions {
     pub fn add(&mut self, scope: Scope<'_>) {
-        self.has_shovels |= !scope.shovelled.is_empty();
         for (id, queue) in scope.queues() {
             self.has_dead_letters |= scope.settings(id).dead_letter_exchange.is_some();
             // `drops` and `dead_letters` judge a queue's expiry, although the engine does not act on it.
@@ -27,17 +28,23 @@ impl Assumptions {
     }
 
     /// One sentence for each. `has_messages` tells whether a sample of real messages was checked too.
-    pub fn sentences(&self, has_messages: bool) -> Vec<String> {
+    pub fn sentences(&self, definitions: &Definitions, has_messages: bool) -> Vec<String> {
         let mut sentences = Vec::new();
         if !has_messages {
             sentences.push("Not checked: the keys and headers that publishers really send. Pass --messages.".into());
         }
-        if self.has_shovels {
-            sentences.push("Not checked: where shovels take messages.".into());
+        let components = BTreeSet::from_iter(definitions.parameters.iter().map(|parameter| parameter.component));
+        if !components.is_empty() {
+            let components = Vec::from_iter(components).join(", ");
+            sentences.push(format!("Not checked: the effect of these kinds of parameter: {components}."));
         }
         if !self.unmodelled_settings.is_empty() {
             let settings = Vec::from_iter(&self.unmodelled_settings);
             sentences.push(format!("Not checked: the effect of {}.", describe::names(&settings, 4 * NAMED)));
+        }
+        if definitions.stated_version.is_none() {
+            let version = definitions.version();
+            sentences.push(format!("Assumed: RabbitMQ {version}, as the source names no version. Pass --rabbitmq."));
         }
         if self.has_dead_letters {
             let sentence = "Assumed for dead letters: the bindings show where applications publish, a message has one \

@@ -192,9 +192,11 @@ fn inspect_vhosts<'a>(args: &Args, source: &'a Source, messages: &'a [Publish], 
         report.bindings += topology.bindings.iter().filter(|binding| !ignore.touches(binding)).count();
     }
     report.findings.append(&mut found);
-    report.assumptions = assumptions.sentences(!messages.is_empty());
+    report.assumptions = assumptions.sentences(definitions, !messages.is_empty());
     let has_errors = report.findings.iter().any(|located| located.finding.severity == Severity::Error);
-    if objects + report.queues + report.bindings == 0 && !has_errors {
+    // A file of nothing but accounts has been judged for import, and that is all there is to check in it.
+    let has_accounts = ignore.is_empty() && args.source.vhost.is_none() && definitions.unread.contains("users");
+    if objects + report.queues + report.bindings == 0 && !has_errors && !has_accounts {
         report.findings.push(Located { finding: nothing_checked(ignore), vhost: None });
     }
     Ok(())

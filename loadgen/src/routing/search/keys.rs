@@ -114,7 +114,9 @@ pub fn find(wanted: &[Pattern<'_>], unwanted: &[Pattern<'_>], budget: &Budget) -
             return Ok(Some(key.join(".")));
         }
         for (pattern, &place) in state.wanted.iter().enumerate() {
-            if automaton.places[place] == Some(Word::Any) {
+            // A final `#` may as well stay open to the end. To close each in turn would double the states for every
+            // such pattern, and a delay ladder has 28 of them.
+            if automaton.places[place] == Some(Word::Any) && !automaton.is_final_hash(place) {
                 budget.spend(1 + state.wanted.len() / 4)?;
                 let mut ended = state.clone();
                 ended.wanted[pattern] += 1;
@@ -194,9 +196,14 @@ impl<'a> Automaton<'a> {
         Some(next)
     }
 
+    fn is_final_hash(&self, place: usize) -> bool {
+        self.places[place] == Some(Word::Any) && self.places[place + 1].is_none()
+    }
+
     fn accepts(&self, state: &State) -> bool {
         let is_end = |&place: &usize| self.places[place].is_none();
-        state.wanted.iter().all(is_end) && !state.unwanted.iter().any(is_end) && !state.is_one_empty_word
+        let matches_wanted = state.wanted.iter().all(|place| is_end(place) || self.is_final_hash(*place));
+        matches_wanted && !state.unwanted.iter().any(is_end) && !state.is_one_empty_word
     }
 }
 
@@ -233,6 +240,13 @@ mod tests {
         let stars = ".*".repeat(40);
         assert_eq!(key_for(&[&format!("#.a{stars}")], &[&format!("#.a{stars}.#")]), None);
         assert_eq!(key_for(&[&"#.a.".repeat(30)], &[&"#.a.".repeat(31)]), Some("a.".repeat(30)));
+    }
+
+    #[test]
+    fn a_key_for_every_level_of_a_delay_ladder_is_found() {
+        let levels: Vec<_> = (0..28).map(|level| format!("{}0.#", "*.".repeat(level))).collect();
+        let wanted: Vec<_> = levels.iter().map(String::as_str).chain(["#.mail"]).collect();
+        assert_eq!(key_for(&wanted, &[]), Some("0.".repeat(28) + "mail"));
     }
 
     #[test]

@@ -327,7 +327,7 @@ fn breaks_of_wolverine_are_named() {
     assert_breaks_are_named(&wolverine(), &["no x-dead-letter-exchange"], &[]);
 }
 
-/// The search counts its steps, and fails the check with `not-followed` past a bound that takes about a second.
+/// The search counts its steps, and fails the check with `not-followed` if it needs too many.
 #[test]
 fn stock_ladders_with_a_thousand_endpoints_are_followed_to_the_end() {
     let names = Vec::from_iter((0..1000).map(|number| format!("endpoint{number}")));
@@ -360,7 +360,9 @@ fn a_retry_is_followed_through_a_stock_ladder() {
     let rules = |topology: Sketch| Vec::from_iter(findings(&[&topology.file()]).iter().map(|it| it["rule"].clone()));
     let own_key = retrying(to("celery_delayed_27"));
     assert_eq!(rules(own_key.clone()), ["unroutable-dead-letters"]);
-    assert_eq!(rules(own_key.bind("tasks", "copy", "#.mail")), ["retry-reaches-siblings", "unroutable-dead-letters"]);
+    // A sibling gets a copy both of a retry that does not wait and of one that does.
+    let spreads = "retry-reaches-siblings";
+    assert_eq!(rules(own_key.bind("tasks", "copy", "#.mail")), [spreads, spreads, "unroutable-dead-letters"]);
 }
 
 #[test]

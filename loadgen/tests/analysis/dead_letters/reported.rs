@@ -108,6 +108,8 @@ fn what_is_not_modelled_is_named_in_text_and_json() {
     let assumptions = leveret(&["check", &file, "--json"]).json()["assumptions"].to_string();
     assert!(phrases.iter().all(|phrase| assumptions.contains(phrase)), "{assumptions}");
 
+    assert!(assumptions.contains("Assumed: RabbitMQ"), "{assumptions}");
+
     let route = ["route", &file, "-e", "in", "-k", "a", "--explain"];
     leveret(&route).assert_prints(0, &phrases[..1]);
     assert!(leveret(&[&route[..], &["--json"]].concat()).json()["caveats"].to_string().contains(phrases[0]));
