@@ -51,7 +51,7 @@ pub(super) fn is_for_audit(name: &str) -> bool {
 /// The name that `name` adds one word to, if that word is `retry` or one for dead letters: `orders` for `orders-dlq`.
 pub(super) fn owner(name: &str) -> Option<&str> {
     let (owner, word) = name.rsplit_once(['.', '-', '_'])?;
-    (word.eq_ignore_ascii_case("retry") || is_for_dead_letters(word)).then_some(owner)
+    DEAD_LETTER_WORDS.iter().chain(&["retry"]).any(|known| word.eq_ignore_ascii_case(known)).then_some(owner)
 }
 
 /// `orders.retry`, `delay-level-3`.

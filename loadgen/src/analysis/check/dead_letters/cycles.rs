@@ -1,8 +1,8 @@
 //! Finds the cycles that RabbitMQ cuts.
 //!
-//! RabbitMQ drops a dead letter that comes back to a queue which it has left, unless a consumer rejected it somewhere in
-//! that cycle. The router reports each such drop in a trace. This module leaves out the drops that are intended, and
-//! makes one finding of each cycle.
+//! RabbitMQ drops a dead letter that comes back to a queue which it has left, unless a consumer rejected it somewhere
+//! in that cycle. The router reports each such drop in a trace. This module leaves out the drops that are intended,
+//! and makes one finding of each cycle.
 
 use std::collections::BTreeSet;
 

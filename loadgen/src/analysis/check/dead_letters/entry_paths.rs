@@ -5,9 +5,10 @@
 //! *open* to publishers or *closed*, and there are two kinds of entry path.
 //!
 //! - A *likely* path starts at an open exchange. An exchange that dead letters pass is closed, until some queue turns
-//!   out to have no other entry path. An exchange that passes on all that it gets from other exchanges is assumed to get
-//!   nothing else.
-//! - A *possible* path starts at any exchange that is not internal. These paths keep a wrong guess from hiding a mistake.
+//!   out to have no other entry path. An exchange that passes on all that it gets from other exchanges is assumed to
+//!   get nothing else.
+//! - A *possible* path starts at any exchange that is not internal. These paths keep a wrong guess from hiding a
+//!   mistake.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;

@@ -1,8 +1,8 @@
 //! Finds dead letters that expire in the queue that should keep them.
 //!
-//! A long TTL that was set for a dead-letter queue is a retention period, and no mistake. Two kinds of TTL are mistakes:
-//! one that comes from a policy which was written for the working queues, and one that is too short for anybody to look
-//! at the messages.
+//! A long TTL that was set for a dead-letter queue is a retention period, and no mistake. Two kinds of TTL are
+//! mistakes: one that comes from a policy which was written for the working queues, and one that is too short for
+//! anybody to look at the messages.
 
 use std::time::Duration;
 

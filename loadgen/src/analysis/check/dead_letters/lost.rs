@@ -198,7 +198,7 @@ impl<'a> Advisor<'a> {
             return format!("give {giver} a dead-letter routing key with a digit for each level and a bound address");
         }
 
-        // An exchange on the way that has no binding at all was evidently meant to take them.
+        // An exchange that the dead letters pass and that has no binding at all was evidently meant to take them.
         let is_bare = |&id: &ExchangeId| graph.edges_from(id).next().is_none();
         let id = example.stranded_in.iter().copied().find(is_bare).unwrap_or(example.stranded_in[0]);
         let (exchange, queue) = (describe::exchange(&graph.exchange(id).name), self.idle_queue(example));
@@ -289,7 +289,7 @@ impl<'a> Advisor<'a> {
     fn hint(&mut self, exchange: ExchangeId, example: &Trace<'_>) -> String {
         let keys = || keys(self.graph.table(exchange));
         let hint = self.hints.hint(&example.key, keys());
-        // The keys of the default exchange are queues, and the one that was meant lacks a way in for this reason.
+        // The keys of the default exchange name queues. The misspelt key also explains why the meant queue is unbound.
         if !hint.is_empty() && example.route.exchange.is_empty() {
             self.explained
                 .extend(suggest::closest(&example.key, keys()).map(|name| (rule::UNBOUND_QUEUE, name.into())));

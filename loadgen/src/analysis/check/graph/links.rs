@@ -77,6 +77,7 @@ fn leads_on<'a>(
     budget: &Budget,
 ) -> Result<bool, Undecided> {
     let downstream = graph.downstream(exchange, budget)?;
+    budget.spend(downstream.len() / 4)?;
     // What a plugin does is unknown, and an exchange that leads to no queue at all is a `dead-end`.
     let has_plugin = downstream.iter().any(|&id| matches!(graph.exchange(id).options.kind, ExchangeKind::Plugin(_)));
     let has_queue = downstream.iter().flat_map(|&id| graph.edges_from(id)).any(|edge| edge.to.exchange().is_none());
