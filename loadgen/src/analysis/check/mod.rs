@@ -8,7 +8,7 @@
 //! | `file` | what RabbitMQ would refuse to import, and what loading warns of |
 //! | `bindings` | each binding alone |
 //! | `redundancy` | bindings between the same two ends |
-//! | `graph` | what leads where: alternate exchanges, dead ends, unbound queues, and bindings that no key gets through |
+//! | `graph` | what leads where: alternate exchanges, dead ends, unbound queues, impassable bindings |
 //! | `arguments` | misnamed arguments, and settings without effect |
 //! | `policies` | policies that lose, tie or match nothing |
 //! | `dead_letters` | where a message goes when a queue gives up on it |

@@ -26,7 +26,7 @@ pub(super) fn inspect(scope: Scope<'_>, messages: &[&Publish]) -> Result<Vec<Fin
     }
     let has_dead_letters = scope.queues().any(|(id, _)| scope.settings(id).dead_letter_exchange.is_some());
 
-    let roles = has_dead_letters.then(|| dead_letters::inspect(scope, &graph, &mut findings)).unwrap_or_default();
+    let roles = if has_dead_letters { dead_letters::inspect(scope, &graph, &mut findings) } else { Default::default() };
     policies::inspect(scope, &roles.dead_letter_queues, &mut findings);
     drops::inspect(scope, &roles.unpublished, &mut findings);
     if findings.iter().any(|finding| finding.wants_example) {

@@ -18,7 +18,8 @@ use crate::support::terminal::{counted, escape, quote};
 /// How many messages a finding quotes.
 const QUOTED: usize = 3;
 
-/// A pattern is reported if it narrowly misses one message for this many that it matches. Fewer are likely to be strays.
+/// A pattern is reported if it narrowly misses more than one message for this many that it matches. Fewer misses are
+/// likely to be stray messages.
 const NARROW_MISS_WEIGHT: usize = 10;
 
 /// How many messages showed something, and the first few.

@@ -56,7 +56,7 @@ pub(super) fn inspect(
         suspects: AHashMap::new(),
         explained: AHashSet::new(),
     };
-    // The losses at one exchange have one cause if they have the same key, or if one change to a binding saves them all.
+    // Losses at one exchange have one cause if they have the same key, or if one change to a binding saves them all.
     let causes = grouped(lost, |trace| {
         let Route { exchange, key } = trace.route;
         let mended = trace.stranded_in.iter().find_map(|&id| advisor.mend_binding(id, &trace.key));

@@ -1,8 +1,8 @@
 //! Finds mistakes in where dead letters go.
 //!
 //! The work has two stages. First, example messages are followed on the router from every queue that dead-letters. Each
-//! step of each example becomes a [`Trace`](trace::Trace). Then the rules read those traces, so every finding comes with
-//! a message that really shows it.
+//! step of each example becomes a [`Trace`](trace::Trace). Then the rules read those traces, so every finding comes
+//! with a message that really shows it.
 //!
 //! | Module | Its part in making the traces |
 //! | --- | --- |

@@ -1,8 +1,8 @@
 //! Finds dead letters that go to queues which did not fail on them.
 //!
 //! The *siblings* of a queue are the other queues that get the same messages. A retry is sound if it returns to its own
-//! queue alone. If it returns through the exchange that the message was published to, each sibling processes the message
-//! again. Traces with the same dead-letter exchange and key make one finding, of the worst [`Kind`] among them.
+//! queue alone. If it returns through the exchange that the message was published to, each sibling processes the
+//! message again. Traces with the same dead-letter exchange and key make one finding, of the worst [`Kind`] among them.
 
 use ahash::AHashSet;
 use leveret::{DeathReason, QueueId, Scratch};

@@ -1,9 +1,9 @@
 //! Follows all the messages that enter a queue by one entry path, with a few examples standing in for them.
 //!
 //! The tracer starts with the plainest such message, dead-letters it on the router, and repeats that in each queue that
-//! the dead letter reaches. Wherever an exchange reads the key or the headers, another message could go elsewhere. There
-//! the tracer asks the [search](crate::routing::search) for *branches*: one message that is lost, and one for each
-//! further queue. A branch has the same history up to that point, and is then followed like the first example.
+//! the dead letter reaches. Wherever an exchange reads the key or the headers, another message could go elsewhere.
+//! There the tracer asks the [search](crate::routing::search) for *branches*: one message that is lost, and one for
+//! each further queue. A branch has the same history up to that point, and is then followed like the first example.
 //!
 //! In a delay ladder the branches meet again at every level, so only one is followed. `ladders` explains why that is
 //! enough.

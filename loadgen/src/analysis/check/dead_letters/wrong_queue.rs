@@ -1,8 +1,8 @@
 //! Finds dead letters that land in the dead-letter queue of another queue.
 //!
 //! Queues may share a dead-letter queue, and a dead letter may go to several queues. So this module first works out the
-//! *owner* of each dead-letter queue, from keys and names. A dead letter of `a` is in the wrong queue only if that queue
-//! belongs to some `b`, and `a` has a dead-letter queue of its own.
+//! *owner* of each dead-letter queue, from keys and names. A dead letter of `a` is in the wrong queue only if that
+//! queue belongs to some `b`, and `a` has a dead-letter queue of its own.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
