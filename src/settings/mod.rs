@@ -13,8 +13,12 @@ mod version;
 
 pub(crate) use options::Extras;
 pub use options::{Overflow, QueueOptions, QueueType};
+pub(crate) use policy::Policies;
+#[cfg(feature = "definitions")]
+pub(crate) use policy::Target;
 pub use policy::{ApplyTo, Policy, Standing};
-pub(crate) use policy::{Policies, Target};
 pub use resolve::{Origin, Priorities, QueueSettings, Setting};
 pub(crate) use version::Feature;
-pub use version::{UnknownVersion, Version};
+#[cfg(feature = "definitions")]
+pub use version::UnknownVersion;
+pub use version::Version;

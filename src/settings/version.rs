@@ -1,6 +1,9 @@
 //! The versions of RabbitMQ, and the one table of how they differ.
 //!
-//! No other code compares versions. A rule that holds on only some of them asks [`Version::has`] about a [`Feature`].
+//! A rule that holds on only some of them asks [`Version::has`] about a [`Feature`].
+
+// Most of the table concerns importing.
+#![cfg_attr(not(feature = "definitions"), allow(dead_code))]
 
 use std::fmt;
 use std::str::FromStr;
@@ -13,7 +16,7 @@ pub enum Version {
     V3_13,
     /// 4.0, which gave quorum queues priorities and a default delivery limit.
     V4_0,
-    /// 4.1.
+    /// 4.1, the last whose importer needs an exchange's `durable`.
     V4_1,
     /// 4.2. A queue that a program declares follows its rules.
     #[default]
@@ -79,7 +82,7 @@ impl Feature {
             Self::MasterLocator           => (V3_13, V4_2),
             Self::ClassicStorageV1        => (V3_13, V4_2),
             Self::TransientQueues         => (V3_13, V4_2),
-            Self::CheckedImport           => (V4_0, NEWEST),
+            Self::CheckedImport           => (V4_2, NEWEST),
             Self::SizeLimits              => (V4_3, NEWEST),
             Self::CheckedTopicPermissions => (V4_3, NEWEST),
         }

@@ -69,6 +69,8 @@ fn versions_differ_on_declarations() {
         let found = [Version::V3_13, Version::V4_2, Version::V4_3].map(|it| refusals(file.to_string(), it).len());
         assert_eq!(found, expected, "{file}");
     }
+    let without_durable = json!({"exchanges": [{"name": "x", "type": "topic"}]}).to_string();
+    assert_eq!(refusals(without_durable, Version::V4_1).len(), 1);
 }
 
 #[test]

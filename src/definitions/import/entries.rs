@@ -199,7 +199,7 @@ impl<'s> Judge<'s> {
         }
         let arguments = self.arguments(entry);
         if !self.version.has(Feature::CheckedImport) && !matches!(entry.get("durable"), Some(Value::Bool(_))) {
-            self.fault(r#"RabbitMQ 3.13 needs "durable" to be true or false"#, r#"Set "durable": true."#);
+            self.fault(r#"before 4.2, "durable" must be true or false"#, r#"Set "durable": true."#);
         }
         let mut kind = self.text(entry, "type");
         if kind == Some(DELAYED) {
@@ -278,7 +278,7 @@ impl<'s> Judge<'s> {
     fn check_binding(&mut self, kind: &str, key: Option<&Value<'_>>, arguments: &[Header<'_>]) {
         let key = key.unwrap_or(&Value::Void);
         let text = key.as_str();
-        // 3.13 stores any key, and trips only where it splits one into words.
+        // Older versions store any key, and trip only where they split one into words.
         let needs_text = if self.version.has(Feature::CheckedImport) { *key != Value::Void } else { kind == "topic" };
         if needs_text && text.is_none() {
             return self.fault(format!(r#""routing_key" must be a string, not {}"#, kind_of(key)), "Put it in quotes.");

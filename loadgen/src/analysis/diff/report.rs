@@ -34,8 +34,10 @@ pub(super) struct Report {
 
 impl Report {
     pub(super) fn has_differences(&self) -> bool {
-        !(self.changes.is_empty() && self.dead_letters.is_empty() && self.settings.is_empty())
-            || !self.unreplicated.is_empty()
+        !(self.changes.is_empty()
+            && self.dead_letters.is_empty()
+            && self.settings.is_empty()
+            && self.unreplicated.is_empty())
     }
 
     /// Whether a shovel or federation changes. Messages then move otherwise, in ways that the proof does not follow.
