@@ -323,7 +323,7 @@ fn an_engine_plays_a_loaded_queue_by_its_version() {
     const TRIES: usize = 30;
     let file = data("mistakes/versions/313-quorum-no-limit.json");
     for (version, expected) in [(None, TRIES), (Some(Version::V4_2), 21)] {
-        let engine = leveret::Engine::<u8>::builder().start();
+        let engine = leveret::Engine::<u8>::start().unwrap();
         engine.load(&Definitions::from_slice_for(file.as_bytes(), version).unwrap().vhosts["/"]).unwrap();
         let mut consumer = engine.share("jobs").unwrap();
         engine.publish("", "jobs", 1).unwrap();

@@ -254,7 +254,7 @@ fn an_imported_queue_has_the_type_and_the_policy_that_it_has_here() {
             [Q] = rabbit_amqqueue:list(V = <<{VHOST:?}>>), \
             rabbit_vhost:delete(V, <<>>), \
             Found = [amqqueue:get_type(Q), rabbit_policy:name(Q) =/= none], \
-            lists:map(fun atom_to_binary/1, Found) =:= [Type, HasPolicy] \
+            lists:map(fun erlang:atom_to_binary/1, Found) =:= [Type, HasPolicy] \
          end"
     );
     assert_eq!(node.holds_for_each(&agrees, &cases), [true; 6], "{cases:#?}");
