@@ -1,4 +1,4 @@
-//! A gateway: a `Router` in front of your own queues, here the standard library's channels. Clients come and go on
+//! A `Router` in front of your own queues, here the standard library's channels. Clients come and go on
 //! one thread while another publishes, and no publish takes a lock.
 //!
 //!     cargo run --example own_queues

@@ -16,4 +16,5 @@ mod progress;
 mod publishing;
 mod regressions;
 mod stress;
+mod subscriptions;
 mod work_queues;

@@ -15,6 +15,7 @@ mod queue_map;
 mod regressions;
 mod settings;
 mod shared;
+mod subjects;
 
 use leveret::{Header, Router, Scratch, Snapshot, Topology};
 use shared::{Answer, answer};

@@ -80,8 +80,8 @@ impl<T> Consumer<T> {
         self.rounds.core.with_view(|view| {
             let is_ours = self.bindings.queue == Some(delivery.queue_id());
             let first = view.snapshot.entry_named(delivery.exchange()).filter(|_| is_ours);
-            // The query has the `BCC` header, which the delivery's own headers leave out.
-            let headers = first.map_or(&[][..], |first| delivery.query(first.id).headers);
+            // These headers include `BCC`, which routed the message but is hidden from the delivery's own.
+            let headers = delivery.as_dying().headers;
             self.bindings.matching(&view.snapshot, first, delivery.routing_key().as_bytes(), headers)
         })
     }
