@@ -111,50 +111,63 @@ impl Subjects {
 fn is_surely_allowed(syntax: Syntax, key: &[u8]) -> bool {
     let (Some(&first), Some(&last)) = (key.first(), key.last()) else { return false };
     if syntax == Syntax::Mqtt {
-        // `#` and `+` differ in one bit, so one comparison finds both.
-        let is_suspect = |byte: u8| (byte.wrapping_sub(b' ') > b'~' - b' ') | (byte | 8 == b'+');
-        !scan(key, is_suspect).has_suspect_byte
+        Scan::<true>::passes(key)
     } else {
-        let found = scan(key, |byte| byte <= b' ');
-        !(found.has_suspect_byte | found.has_adjacent_dots | (first == b'.') | (last == b'.'))
+        Scan::<false>::passes(key) && first != b'.' && last != b'.'
     }
 }
 
-/// What [`scan`] found in a key. The compiler drops the work for a field that the caller does not read.
-struct Scan {
-    has_suspect_byte: bool,
-    has_adjacent_dots: bool,
+/// Reads a key sixteen bytes at a time, and looks for bytes that MQTT, or else NATS, may forbid.
+///
+/// The loops over sixteen bytes are written so that each step compiles to one vector instruction.
+struct Scan<const IS_MQTT: bool> {
+    /// For each of the sixteen lanes, the greatest distance of a byte above [`Self::LOWEST`]. A lower byte wraps around.
+    greatest: [u8; 16],
+    adjacent_dots: u32,
 }
 
-/// Reads a key sixteen bytes at a time. The windows overlap, so that any two adjacent bytes are together in one window.
-#[inline(always)]
-fn scan(key: &[u8], is_suspect: impl Fn(u8) -> bool) -> Scan {
+impl<const IS_MQTT: bool> Scan<IS_MQTT> {
+    /// The lowest byte that passes. MQTT allows a space, and NATS does not.
+    const LOWEST: u8 = if IS_MQTT { b' ' } else { b'!' };
+    /// The windows overlap by a byte, so that any two adjacent bytes are together in one window.
     const STEP: usize = 15;
-    let (mut suspects, mut adjacent_dots) = ([0_u8; 16], 0);
-    let mut read = |bytes: &[u8; 16]| {
-        for at in 0..16 {
-            suspects[at] |= if is_suspect(bytes[at]) { u8::MAX } else { 0 };
+
+    #[inline(always)]
+    fn passes(key: &[u8]) -> bool {
+        let (mut scan, mut lanes_in_key) = (Self { greatest: [0; 16], adjacent_dots: 0 }, 0xffff);
+        if let Some(last) = key.len().checked_sub(16) {
+            // Three windows cover most keys. Reading all three regardless is cheaper than a mispredicted branch on the length.
+            scan.read(window(key, 0));
+            scan.read(window(key, Self::STEP.min(last)));
+            scan.read(window(key, last));
+            let mut from = 2 * Self::STEP;
+            while from < last {
+                scan.read(window(key, from));
+                from += Self::STEP;
+            }
+        } else {
+            scan.read(&padded_to_sixteen(key));
+            lanes_in_key = (1 << key.len()) - 1;
         }
-        let dots = positions_of(b'.', bytes);
-        adjacent_dots |= dots & dots >> 1;
-    };
-    let mut in_key = u32::MAX;
-    if let Some(last) = key.len().checked_sub(16) {
-        // Four windows cover most keys, and reading all four regardless avoids a mispredicted branch on the length.
-        read(window(key, 0));
-        read(window(key, STEP.min(last)));
-        read(window(key, (2 * STEP).min(last)));
-        read(window(key, last));
-        let mut from = 3 * STEP;
-        while from < last {
-            read(window(key, from));
-            from += STEP;
+        let limit = b'~' - Self::LOWEST;
+        for greatest in &mut scan.greatest {
+            *greatest = limit.max(*greatest);
         }
-    } else {
-        read(&padded_to_sixteen(key));
-        in_key = (1 << key.len()) - 1;
+        (!positions_of(limit, &scan.greatest) & lanes_in_key) | scan.adjacent_dots == 0
     }
-    Scan { has_suspect_byte: positions_of(u8::MAX, &suspects) & in_key != 0, has_adjacent_dots: adjacent_dots != 0 }
+
+    #[inline(always)]
+    fn read(&mut self, bytes: &[u8; 16]) {
+        for lane in 0..16 {
+            // `#` and `+` differ in one bit, so one comparison finds both.
+            let wildcard = if IS_MQTT && bytes[lane] | 8 == b'+' { u8::MAX } else { 0 };
+            self.greatest[lane] = self.greatest[lane].max(bytes[lane].wrapping_sub(Self::LOWEST) | wildcard);
+        }
+        if !IS_MQTT {
+            let dots = positions_of(b'.', bytes);
+            self.adjacent_dots |= dots & dots >> 1;
+        }
+    }
 }
 
 #[cfg(test)]
