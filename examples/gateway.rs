@@ -1,5 +1,5 @@
-//! The core of an MQTT-style gateway. Clients subscribe, unsubscribe, fall behind and reconnect, and a late joiner gets the
-//! last value of each topic. `docs/gateways.md` explains the parts.
+//! The core of an MQTT-style gateway. Clients subscribe, unsubscribe, fall behind and reconnect, and a late joiner gets
+//! the last value of each topic. `docs/gateways.md` explains the parts.
 //!
 //!     cargo run --example gateway
 //!
@@ -14,7 +14,8 @@ use leveret::{Binding, BindingId, Consumer, Engine, ExchangeKind, Overflow, Queu
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const EXCHANGE: &str = "topics";
-/// How many messages wait for a client before the oldest are dropped. It is small here, so that falling behind is easy to show.
+/// How many messages wait for a client before the oldest are dropped. It is small here, so that falling behind is easy
+/// to show.
 const BACKLOG: usize = 4;
 
 /// The payload of a message.

@@ -89,8 +89,8 @@ pub enum SubjectError {
     /// An MQTT key contains this wildcard.
     #[error("MQTT allows the wildcard {0:?} only in a subscription")]
     WildcardInKey(&'static str),
-    /// An MQTT pattern starts with `$share/`. In a shared subscription several clients compete for one queue's messages,
-    /// which a binding alone cannot express.
+    /// An MQTT pattern starts with `$share/`. In a shared subscription several clients compete for one queue's
+    /// messages, which a binding alone cannot express.
     #[error(
         "a shared subscription is a queue with several consumers: bind the filter after \"$share/GROUP/\" to one queue \
          for the group, and let the group's clients share that queue"

@@ -38,8 +38,8 @@ pub enum ExchangeKind {
     Fanout,
     /// Those whose pattern matches the routing key: `*` takes one word, `#` any number.
     Topic,
-    /// Those whose MQTT topic filter matches the routing key. `/` separates the levels, `+` takes one level, and a final `#`
-    /// takes any number. A wildcard in the first level does not match a key that starts with `$`.
+    /// Those whose MQTT topic filter matches the routing key. `/` separates the levels, `+` takes one level, and a
+    /// final `#` takes any number. A wildcard in the first level does not match a key that starts with `$`.
     ///
     /// A filter that MQTT forbids is refused, and [a key that it forbids](Self::check_key) matches nothing.
     Mqtt,
@@ -62,8 +62,8 @@ pub enum ExchangeKind {
 impl ExchangeKind {
     /// RabbitMQ's name for the type.
     ///
-    /// RabbitMQ has no [`Mqtt`](Self::Mqtt) or [`Nats`](Self::Nats) exchange, so those are named as plugins that no broker
-    /// has. A broker then refuses an export that contains one, and does not route by other rules.
+    /// RabbitMQ has no [`Mqtt`](Self::Mqtt) or [`Nats`](Self::Nats) exchange, so those are named as plugins that no
+    /// broker has. A broker then refuses an export that contains one, and does not route by other rules.
     pub fn as_str(&self) -> &str {
         match self {
             Self::Direct => "direct",

@@ -1,12 +1,13 @@
-//! Who owns each bucket of a hashing exchange.
+//! Which destination owns each bucket of a hashing exchange.
 //!
-//! Owners hold consecutive buckets in the order of their ranks, and when one comes or goes, all after it move. Here
-//! they are the leaves of a B-tree in which each node counts its buckets from zero, so a change copies one node on
-//! each level.
+//! Each destination, or *owner*, has a rank and holds a run of consecutive buckets. The runs lie in the order of the
+//! ranks, so adding or removing an owner renumbers all later buckets. To make that cheap, the owners are the leaves of
+//! a B-tree in which each node numbers its own buckets from zero. A change then copies one node on each level.
 
 use super::targets::Target;
 use std::sync::Arc;
 
+/// The most runs in a node. A wider node is slower to copy in an edit, and a narrower one adds levels to every lookup.
 const WIDTH: usize = 32;
 
 #[derive(Clone)]
@@ -17,14 +18,14 @@ enum Holder<R> {
 
 #[derive(Clone)]
 struct Run<R> {
-    /// No owner in this run has a lower rank, and every owner in the runs before it has.
+    /// Every owner in this run has at least this rank, and every owner in the earlier runs has a lower rank.
     least_rank: R,
     /// How many buckets the node has up to the end of this run.
     end: u64,
     holder: Holder<R>,
 }
 
-/// A node. All owners are equally deep below it.
+/// A node of the tree. All owners lie at the same depth below the node.
 #[derive(Clone, Default)]
 pub(super) struct Buckets<R>(Arc<Vec<Run<R>>>);
 
@@ -41,7 +42,7 @@ impl<R: Clone + Ord> Buckets<R> {
         }
     }
 
-    /// Gives an owner so many buckets, at least one. No other may have its rank.
+    /// Gives an owner `weight` buckets, which must be at least one. No other owner may have the same rank.
     pub(super) fn insert(&mut self, rank: R, target: Target, weight: u64) {
         if let Some(upper) = self.insert_and_split(rank, target, weight) {
             let total = self.count() + upper.count();
@@ -49,7 +50,7 @@ impl<R: Clone + Ord> Buckets<R> {
         }
     }
 
-    /// If this node gets too wide, returns its upper half.
+    /// Inserts an owner below this node. If the node then has too many runs, splits it and returns the upper half.
     fn insert_and_split(&mut self, rank: R, target: Target, weight: u64) -> Option<Self> {
         let runs = Arc::make_mut(&mut self.0);
         let after = runs.partition_point(|run| run.least_rank < rank);

@@ -1,9 +1,9 @@
-//! A direct exchange: a hash map from keys to targets.
+//! A direct exchange: a hash map from each binding key to its target, so a message costs one lookup.
 
 use super::targets::Target;
 use crate::persistent::TextMap;
 
-/// Also serves as the table of queue names, which are the bindings of the default exchange.
+/// The same type serves as the table of queue names, which are the bindings of the default exchange.
 pub(crate) type Direct = TextMap<Target>;
 
 impl Direct {

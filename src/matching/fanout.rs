@@ -1,4 +1,4 @@
-//! A fanout exchange: one list, which is the answer for every message.
+//! A fanout exchange: one [list](super::list) of all destinations, which is the answer for every message.
 
 use super::list::{List, Members};
 use super::targets::{Change, Target};
@@ -16,7 +16,7 @@ impl Fanout {
         self.0.members()
     }
 
-    /// Stands for all the members, if there are any.
+    /// A target that stands for the whole list, unless the list is empty.
     pub(super) fn hit(&self) -> Option<Target> {
         (!self.members().is_empty()).then(|| Target::list(0))
     }

@@ -1,7 +1,7 @@
 //! What goes into a matcher and what comes out.
 //!
-//! A matcher reads one message, or a *chunk* of messages that go to the same exchange, and appends a [`Hit`] for each key,
-//! pattern or set of conditions that matches.
+//! A matcher reads one message, or a *chunk* of messages that go to the same exchange, and appends a [`Hit`] for each
+//! key, pattern or set of conditions that matches.
 
 use super::targets::Target;
 use crate::Header;
@@ -17,16 +17,16 @@ pub(crate) struct Input<'a> {
     pub(crate) headers: &'a [Header<'a>],
 }
 
-/// A message has matched. It may meet one queue in several hits.
+/// One match of one message. Several hits of a message may lead to the same queue.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Hit {
     pub(crate) target: Target,
-    /// Its place in its chunk.
+    /// The message's position in its chunk.
     pub(crate) message: u8,
 }
 
 impl Hit {
-    /// A hit of a message that is matched alone.
+    /// A hit of a message that is matched by itself, outside a chunk.
     #[inline(always)]
     pub(crate) fn only(target: Target) -> Self {
         Self { target, message: 0 }

@@ -1,7 +1,8 @@
 //! The queues and exchanges that share a key, a pattern or a fanout.
 //!
-//! Routing wants them as a slice that it can lend to the caller, and an edit must not copy a long one. So a short
-//! list is that slice, and a long one is a table that is flattened when a message first needs it.
+//! Routing needs them as a slice that it can lend to the caller, but an edit must not have to copy a long slice. So a
+//! short list is stored as a slice. A long list is stored as a persistent table, and the first message after an edit
+//! flattens the table to a slice.
 
 use super::targets::{Change, Target};
 use crate::persistent::{Pair, Slab, Table};
@@ -9,7 +10,9 @@ use crate::{ExchangeId, QueueId};
 use once_cell::race::OnceBox;
 use std::sync::Arc;
 
-/// With more bindings than this a list becomes a table. It stays one down to half as many.
+/// A list with more bindings than this becomes a table, because copying its 4 KB in every edit would cost more than
+/// changing a table. The table stays until half as many are left, so that a list near the limit is not converted back
+/// and forth.
 const FEW: usize = 512;
 
 /// A list's targets, one for each binding: the distinct queues, the distinct exchanges, then the repeats.
@@ -42,7 +45,7 @@ impl Members {
         self.distinct == 0
     }
 
-    /// Whether the two are one and the same list.
+    /// Whether the two share one allocation, and so are the same list.
     #[inline(always)]
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.all, &other.all)
@@ -75,7 +78,8 @@ pub(super) struct Many {
     /// How many bindings lead to each target.
     counts: Table<Pair<u32>>,
     bindings: usize,
-    /// Threads that need it at once each make their own, and the first is kept. None waits for another.
+    /// The table as a slice. Threads that need the slice at the same moment each make one, and the first to finish
+    /// stores its slice here, so no thread waits for another.
     flat: OnceBox<Members>,
 }
 
@@ -166,7 +170,7 @@ impl List {
 #[derive(Clone, Default)]
 pub(super) struct Lists {
     slab: Slab<List>,
-    /// No list has ever had more bindings.
+    /// The most bindings that any of the lists has ever had.
     pub(super) longest: usize,
 }
 
@@ -176,7 +180,8 @@ impl Lists {
         self.slab.get(number).expect("a list outlives the slot that names it").members()
     }
 
-    /// What a slot that held `before` must hold once a binding to `target` has come or gone.
+    /// Adds or removes a binding to `target` in a table entry that led to `before`. Returns what the entry must lead to
+    /// now.
     pub(super) fn apply(&mut self, before: Option<Target>, change: Change, target: Target) -> Option<Target> {
         let Some(before) = before else { return Some(target) };
         let number = match (before.list_number(), change) {

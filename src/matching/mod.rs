@@ -1,13 +1,18 @@
 //! The bindings of one exchange, and which of them a message matches. `docs/matching.md` explains the methods.
 //!
-//! All of this is single-threaded code on [persistent](crate::persistent) tables. It knows nothing of other
-//! exchanges, and it does not check that a binding is new or that one being removed exists.
+//! A [`Matcher`] holds the table for one kind of exchange, and each kind has a module here. The table maps a key, a
+//! pattern or a set of header conditions to a [`Target`]: one queue, one exchange, or a [list] of them. Matching a
+//! message appends a [`Hit`] for each entry that matches, and the [snapshot](crate::snapshot) turns the hits into
+//! queues.
+//!
+//! All of this is single-threaded code on [persistent](crate::persistent) tables. A matcher knows nothing of other
+//! exchanges. The caller must make sure that a binding is new when it is added, and exists when it is removed.
 
-mod alone;
 mod buckets;
 pub(crate) mod consistent_hash;
 mod direct;
 mod fanout;
+mod forced;
 mod headers;
 mod hit;
 mod list;
@@ -37,9 +42,10 @@ use subjects::Subjects;
 use targets::Change;
 use topic::Topic;
 
-/// A binding's place in bind order, where that matters: on a consistent hash.
+/// When a binding was made, compared with the others on its exchange. Only a consistent-hash exchange depends on that
+/// order, so the other kinds give the default.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Receipt(u64);
+pub(crate) struct BindOrder(u64);
 
 /// Buffers that matching reuses.
 #[derive(Default)]
@@ -56,7 +62,7 @@ impl Workspace {
 }
 
 /// The table of each kind of exchange.
-// A tag byte of its own is quicker to test than one hidden in a field's spare values.
+// A tag byte of its own is quicker to test than a tag that is hidden in a field's spare values.
 #[derive(Clone)]
 #[repr(u8)]
 pub(crate) enum Index {
@@ -67,7 +73,7 @@ pub(crate) enum Index {
     Headers(HeaderIndex),
     ConsistentHash(ConsistentHash),
     ModulusHash(ModulusHash),
-    /// A plugin's: bindings are accepted, and match nothing.
+    /// The exchange has a plugin's type. Bindings are accepted, and match nothing.
     Unknown,
 }
 
@@ -95,17 +101,17 @@ impl Matcher {
         Self { index, lists: Lists::default(), exchange_bindings: 0 }
     }
 
-    /// `name` is that of the target. Changes nothing if it fails.
+    /// Adds a binding, or changes nothing if the binding is refused. `name` is the name of the target.
     pub(crate) fn add(
         &mut self,
         key: &str,
         arguments: &Headers,
         target: Target,
         name: &str,
-    ) -> Result<Receipt, TopologyError> {
-        let mut receipt = Receipt::default();
+    ) -> Result<BindOrder, TopologyError> {
+        let mut order = BindOrder::default();
         match &mut self.index {
-            Index::ConsistentHash(ring) => receipt = Receipt(ring.add(key, target)?),
+            Index::ConsistentHash(ring) => order = BindOrder(ring.add(key, target)?),
             Index::ModulusHash(hash) => hash.add(target, name),
             Index::Headers(index) => index.check(&HeaderTests::of(arguments)?)?,
             Index::Subjects(subjects) => {
@@ -115,7 +121,7 @@ impl Matcher {
             _ => {}
         }
         self.update(Change::Add, key, arguments, target);
-        Ok(receipt)
+        Ok(order)
     }
 
     pub(crate) fn remove(&mut self, key: &str, arguments: &Headers, target: Target) {
@@ -149,7 +155,7 @@ impl Matcher {
         &self.index
     }
 
-    /// What a hit of this matcher stands for, unless it is a single queue or exchange.
+    /// The list that a target of this matcher stands for, or `None` if the target is a single queue or exchange.
     #[inline(always)]
     pub(crate) fn members(&self, target: Target) -> Option<&Members> {
         let number = target.list_number()?;
@@ -159,7 +165,7 @@ impl Matcher {
         })
     }
 
-    /// No one key matches more bindings than this. `None` if the exchange cannot route.
+    /// An upper bound on the number of bindings that one key matches, or `None` if the exchange cannot route.
     pub(crate) fn most_matches(&self) -> Option<u64> {
         let longest_list = self.lists.longest.max(1) as u64;
         let most_in = |topic: &Topic| longest_list.saturating_mul(topic.most_patterns_matched() as u64);
@@ -191,11 +197,12 @@ impl Matcher {
         }
     }
 
-    /// How many misses in a cache of keys one hit makes up for. Zero if no cache can help.
+    /// What a hit in the key cache saves on this exchange, counted in the cost of cache misses. Zero if a cache cannot
+    /// help.
     pub(crate) fn cache_worth(&self) -> u8 {
         match &self.index {
-            Index::Topic(topic) => 1 + u8::from(topic.is_scattered()),
-            Index::Subjects(subjects) => 1 + u8::from(subjects.tables().any(Topic::is_scattered)),
+            Index::Topic(topic) => 1 + u8::from(topic.uses_slower_indexes()),
+            Index::Subjects(subjects) => 1 + u8::from(subjects.tables().any(Topic::uses_slower_indexes)),
             Index::ConsistentHash(ring) if !ring.reads_headers() => 1,
             _ => 0,
         }
@@ -231,7 +238,7 @@ impl Matcher {
         }
     }
 
-    /// For the kinds on which a message has one hit at most.
+    /// Matches a message on the kinds of exchange that give at most one hit.
     #[inline(never)]
     fn only_hit(&self, key: &[u8], headers: &[Header]) -> Option<Target> {
         match &self.index {

@@ -28,7 +28,7 @@ impl ModulusHash {
         }
     }
 
-    /// Takes a destination out. Returns its rank, and how many bindings it had.
+    /// Removes a destination's buckets. Returns the destination's rank, and how many bindings led to the destination.
     fn take(&mut self, target: Target) -> Option<(Rank, u64)> {
         let rank = self.ranks.get(target.member_key())?.clone();
         self.ranks.put(target.member_key(), None);
@@ -41,7 +41,7 @@ impl ModulusHash {
         self.buckets.insert(rank, target, bindings);
     }
 
-    /// `keys` are the routing key and those in `CC` and `BCC`.
+    /// `keys` are the routing key and the keys in `CC` and `BCC`.
     #[inline(never)]
     pub(crate) fn find<'k>(&self, keys: impl IntoIterator<Item = &'k [u8]>) -> Option<Target> {
         self.buckets.owner(u64::from(hash_of_list(keys)).checked_rem(self.buckets.count())?)

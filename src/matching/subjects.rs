@@ -3,8 +3,8 @@
 //! A key that the protocol forbids matches nothing, as on a real server. Nearly all keys are printable ASCII, and a few
 //! vector instructions show that such a key is allowed. Only the other keys go through the protocol's full rules.
 //!
-//! In MQTT, a key that starts with `$` matches only patterns that start with `$`, and those patterns match no other key.
-//! The `$` patterns therefore have a table of their own, and the first byte of a key selects the table.
+//! In MQTT, a key that starts with `$` matches only patterns that start with `$`, and those patterns match no other
+//! key. The `$` patterns therefore have a table of their own, and the first byte of a key selects the table.
 
 use super::hit::{CHUNK, Hit, Input};
 use super::syntax::Syntax;
@@ -121,7 +121,8 @@ fn is_surely_allowed(syntax: Syntax, key: &[u8]) -> bool {
 ///
 /// The loops over sixteen bytes are written so that each step compiles to one vector instruction.
 struct Scan<const IS_MQTT: bool> {
-    /// For each of the sixteen lanes, the greatest distance of a byte above [`Self::LOWEST`]. A lower byte wraps around.
+    /// For each of the sixteen lanes, the greatest distance of a byte above [`Self::LOWEST`]. A lower byte wraps
+    /// around.
     greatest: [u8; 16],
     adjacent_dots: u32,
 }
@@ -136,7 +137,8 @@ impl<const IS_MQTT: bool> Scan<IS_MQTT> {
     fn passes(key: &[u8]) -> bool {
         let (mut scan, mut lanes_in_key) = (Self { greatest: [0; 16], adjacent_dots: 0 }, 0xffff);
         if let Some(last) = key.len().checked_sub(16) {
-            // Three windows cover most keys. Reading all three regardless is cheaper than a mispredicted branch on the length.
+            // Three windows cover most keys. Reading all three regardless is cheaper than a mispredicted branch on the
+            // length.
             scan.read(window(key, 0));
             scan.read(window(key, Self::STEP.min(last)));
             scan.read(window(key, last));
@@ -158,10 +160,10 @@ impl<const IS_MQTT: bool> Scan<IS_MQTT> {
 
     #[inline(always)]
     fn read(&mut self, bytes: &[u8; 16]) {
-        for lane in 0..16 {
+        for (greatest, &byte) in self.greatest.iter_mut().zip(bytes) {
             // `#` and `+` differ in one bit, so one comparison finds both.
-            let wildcard = if IS_MQTT && bytes[lane] | 8 == b'+' { u8::MAX } else { 0 };
-            self.greatest[lane] = self.greatest[lane].max(bytes[lane].wrapping_sub(Self::LOWEST) | wildcard);
+            let wildcard = if IS_MQTT && byte | 8 == b'+' { u8::MAX } else { 0 };
+            *greatest = (*greatest).max(byte.wrapping_sub(Self::LOWEST) | wildcard);
         }
         if !IS_MQTT {
             let dots = positions_of(b'.', bytes);

@@ -134,8 +134,8 @@ fn is_forbidden_in_mqtt(character: char) -> bool {
 }
 
 impl ExchangeKind {
-    /// Says why the protocol of an [`Mqtt`](Self::Mqtt) or [`Nats`](Self::Nats) exchange forbids a routing key. The other
-    /// kinds take any key.
+    /// Says why the protocol of an [`Mqtt`](Self::Mqtt) or [`Nats`](Self::Nats) exchange forbids a routing key. The
+    /// other kinds take any key.
     ///
     /// Routing does not refuse a forbidden key: the key matches no binding. A server that must also tell its client can
     /// ask here first.

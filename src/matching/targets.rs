@@ -1,10 +1,13 @@
-//! Where a match leads.
+//! Where a match leads, and the change that an edit makes to it.
 //!
-//! Most keys and patterns lead to one queue, so that case lives in the matcher's own slot. Anything more is a list
-//! in a side table, which keeps the slots plain data.
+//! Most keys and patterns lead to one queue, so a [`Target`] is eight bytes that can hold a queue's id, and lies in the
+//! matcher's own table entry. Several destinations make a [list](super::list) in a side table, and the target then
+//! holds the list's number. That keeps the entries plain data, which is cheap to copy.
 
 use crate::{ExchangeId, QueueId};
 
+// The kind of a target is in the top two bits of its index, which no real index reaches. A queue has neither bit, so
+// that a queue's target is its id unchanged.
 const EXCHANGE: u32 = 1 << 31;
 const LIST: u32 = 1 << 30;
 
@@ -24,7 +27,7 @@ impl Target {
         self.0 as u32
     }
 
-    /// The index in a [`slot`](Self::slot), and whether it is an exchange's.
+    /// The index in a [`slot`](Self::slot), and whether the slot names an exchange.
     pub(crate) fn parse_slot(slot: u32) -> (usize, bool) {
         ((slot & !EXCHANGE) as usize, slot & EXCHANGE != 0)
     }
@@ -54,7 +57,7 @@ impl Target {
         ExchangeId::new(self.slot() & !EXCHANGE, (self.0 >> 32) as u32)
     }
 
-    /// Never zero, as a table's keys must be.
+    /// The target as the key of a table. A key must not be zero and a target can be, so the bits are inverted.
     pub(super) fn member_key(self) -> u64 {
         !self.0
     }
@@ -77,7 +80,7 @@ impl From<ExchangeId> for Target {
     }
 }
 
-/// A binding comes or goes.
+/// Whether an edit adds a binding or removes one.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Change {
     Add,
@@ -85,7 +88,7 @@ pub(crate) enum Change {
 }
 
 impl Change {
-    /// Whether something that was `before` and is `after` has come or gone.
+    /// The change that turns `before` into `after`, or `None` if both are present or both are absent.
     pub(super) fn between<T>(before: Option<T>, after: Option<T>) -> Option<Self> {
         match (before, after) {
             (None, Some(_)) => Some(Self::Add),
@@ -94,6 +97,7 @@ impl Change {
         }
     }
 
+    /// Raises or lowers a count by one.
     pub(super) fn tally(self, count: &mut usize) {
         *count = if self == Self::Add { *count + 1 } else { *count - 1 };
     }

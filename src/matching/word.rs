@@ -1,11 +1,16 @@
 //! The words of keys and the values of headers, in sixteen bytes each.
+//!
+//! A fixed size lets matching hash and compare a word as two machine words, with no loop over its length and no pointer
+//! to follow. Short text is stored in the [`Word`] itself. Longer text is replaced by a number from a [`Dictionary`] of
+//! the long texts that bindings use.
 
 use super::targets::Change;
 use crate::hash::{Seed, read_short, same, window};
 use crate::persistent::TextMap;
 use std::hash::Hasher;
 
-/// A word of a routing key, or a header with its value. Two of them are equal exactly when what they stand for is.
+/// A word of a routing key, or a header with its value. Two words are equal exactly when their texts or values are
+/// equal.
 ///
 /// The top byte tells the kind. Text that does not fit is replaced by its number in a [`Dictionary`].
 #[derive(Clone, Copy, Default, Eq)]
@@ -76,7 +81,7 @@ impl Dictionary {
         self.len == 0
     }
 
-    /// The text's number, or zero, which no edge holds, if no binding uses it.
+    /// The text's number, or zero if no binding uses the text. No binding's word has the number zero.
     #[inline(always)]
     pub(super) fn number(&self, text: &[u8]) -> u64 {
         let (entry, found) = self.entries.probe_any(text);
@@ -91,6 +96,7 @@ impl Dictionary {
         text: impl Fn(&I) -> &'a [u8],
         mut report: impl FnMut(&I, u64),
     ) {
+        // Enough lookups to overlap their cache misses, and few enough for their working space to fit on the stack.
         const TOGETHER: usize = 64;
         for items in items.chunks(TOGETHER) {
             let report = |at: usize, entry: Entry, found| report(&items[at], u64::from(found) * entry.number);
@@ -98,7 +104,7 @@ impl Dictionary {
         }
     }
 
-    /// Counts a use more or less, and returns the text's number.
+    /// Counts one more or one less use of a text, and returns the text's number.
     pub(super) fn apply(&mut self, change: Change, text: &[u8]) -> u64 {
         let Entry { number, uses } = self.entries.get(text).unwrap_or_else(|| {
             self.issued += 1;

@@ -6,8 +6,9 @@ mod slab;
 mod table;
 mod text_map;
 
+pub(crate) use page::Slot;
 pub(crate) use slab::Slab;
-pub(crate) use table::{Pair, Slot, Table};
+pub(crate) use table::{Pair, Table};
 pub(crate) use text_map::TextMap;
 
 /// How many bits of a hash or index choose among the children of a branch.

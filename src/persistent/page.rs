@@ -4,7 +4,6 @@
 //! the candidate. As in Boost's `unordered_flat_map`, a group remembers which hashes have overflowed from it,
 //! so that nearly every miss ends at the first group.
 
-use super::Slot;
 use crate::cpu::{each_line, ones, positions_of_tag, prefetch};
 use crate::hash::Seed;
 use std::sync::Arc;
@@ -16,6 +15,13 @@ const VACANT: u16 = 0;
 const FRESH_LOAD: usize = 8;
 const MOST_LOAD: usize = 11;
 const LEAST_LOAD: usize = 4;
+
+/// An entry of a [`Table`](super::Table): a key, and whatever is stored with it.
+pub(crate) trait Slot: Clone {
+    /// What fills unused slots. No lookup may ever want it.
+    fn vacant() -> Self;
+    fn hash(&self, seed: &Seed) -> u64;
+}
 
 #[derive(Clone)]
 #[repr(C)]

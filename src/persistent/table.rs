@@ -3,7 +3,7 @@
 //! The top bits of a hash lead through branches to a [`Page`]. A page that grows too large becomes a
 //! branch of small pages, so no change ever rehashes more than one page.
 
-use super::page::{Group, Page};
+use super::page::{Group, Page, Slot};
 use super::{BRANCH_BITS, BRANCHES};
 use crate::cpu::{prefetch, prefetch_for_write};
 use crate::hash::Seed;
@@ -19,13 +19,6 @@ const COLD_BYTES: usize = 8 * CACHED_BYTES;
 const OVERLAP: usize = 64;
 /// Fewer lookups than this gain nothing from being done in passes.
 const FEW_KEYS: usize = 12;
-
-/// An entry of a [`Table`]: a key, and whatever is stored with it.
-pub(crate) trait Slot: Clone {
-    /// What fills unused slots. No lookup may ever want it.
-    fn vacant() -> Self;
-    fn hash(&self, seed: &Seed) -> u64;
-}
 
 /// An entry under a number other than zero.
 #[derive(Clone)]

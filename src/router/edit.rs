@@ -262,8 +262,8 @@ impl Edit<'_> {
             let names = if link.to_exchange { &self.draft.exchange_names } else { &self.draft.queue_names };
             let name = meant(link.destination, names);
             let add = |entry: &mut ExchangeEntry| entry.matcher.add(link.key, &arguments, target, &name);
-            let receipt = update_exchange(ends.source, &mut self.draft, add)?;
-            self.editor.ledger.insert(line, Details::new(link.key, arguments, receipt));
+            let order = update_exchange(ends.source, &mut self.draft, add)?;
+            self.editor.ledger.insert(line, Details::new(link.key, arguments, order));
             Arc::make_mut(&mut self.draft).binding_count += 1;
             self.events.push(Event::Bound(ends.source, target));
         }

@@ -75,9 +75,9 @@ impl Editor {
         };
         let mut lines = Vec::from_iter(self.ledger.iter());
         lines.sort_by_key(|&(ends, details)| {
-            let (key, arguments, receipt) = details.parts();
+            let (key, arguments, order) = details.parts();
             let is_ordered = exchange(ends.source as usize).options.kind == ExchangeKind::ConsistentHash;
-            (ends.source, is_ordered.then_some(receipt), ends.destination, key, arguments)
+            (ends.source, is_ordered.then_some(order), ends.destination, key, arguments)
         });
         let bindings = lines.into_iter().map(|(ends, details)| Binding {
             source: exchange(ends.source as usize).name.clone(),

@@ -6,7 +6,7 @@
 
 use crate::Headers;
 use crate::hash::hash_any;
-use crate::matching::Receipt;
+use crate::matching::BindOrder;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
@@ -36,21 +36,21 @@ impl Line {
 #[derive(Clone)]
 pub(super) enum Details {
     Key(Box<str>),
-    Full(Box<(Box<str>, Headers, Receipt)>),
+    Full(Box<(Box<str>, Headers, BindOrder)>),
 }
 
 impl Details {
-    pub(super) fn new(key: &str, arguments: Headers, receipt: Receipt) -> Self {
-        if arguments.is_empty() && receipt == Receipt::default() {
+    pub(super) fn new(key: &str, arguments: Headers, order: BindOrder) -> Self {
+        if arguments.is_empty() && order == BindOrder::default() {
             Self::Key(key.into())
         } else {
-            Self::Full(Box::new((key.into(), arguments, receipt)))
+            Self::Full(Box::new((key.into(), arguments, order)))
         }
     }
 
-    pub(super) fn parts(&self) -> (&str, &Headers, Receipt) {
+    pub(super) fn parts(&self) -> (&str, &Headers, BindOrder) {
         match self {
-            Self::Key(key) => (key, Headers::none(), Receipt::default()),
+            Self::Key(key) => (key, Headers::none(), BindOrder::default()),
             Self::Full(full) => (&full.0, &full.1, full.2),
         }
     }

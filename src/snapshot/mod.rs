@@ -1,4 +1,7 @@
 //! A whole topology, frozen, and routing on it.
+//!
+//! [`state`] has the data. A message is routed by [`single`] or [`batch`], which ask the exchange's matcher or the
+//! [`cache`], and fall back on a [`walk`] through the graph of exchanges. [`scratch`] and [`routes`] hold the answers.
 
 mod admit;
 mod batch;

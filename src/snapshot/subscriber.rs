@@ -1,8 +1,8 @@
 //! The bindings of one subscriber, and which of them a message matches.
 //!
 //! Routing answers with queues, and forgets which bindings led to them. So a subscriber keeps a private [`Matcher`] for
-//! each exchange that it is bound to. That matcher holds only the subscriber's own patterns, and each pattern leads to a
-//! [`BindingId`] in place of a queue. Asking it costs about as much as routing, however many patterns there are.
+//! each exchange that it is bound to. That matcher holds only the subscriber's own patterns, and each pattern leads to
+//! a [`BindingId`] in place of a queue. Asking it costs about as much as routing, however many patterns there are.
 
 use super::admit::routing_keys;
 use super::entry::ExchangeEntry;
@@ -16,14 +16,14 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// Names a binding that [`Consumer::bind`](crate::Consumer::bind) made. No two bindings in a process get the same id, and a
-/// later binding has a greater one.
+/// Names a binding that [`Consumer::bind`](crate::Consumer::bind) made. No two bindings in a process get the same id,
+/// and a later binding has a greater one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BindingId(u64);
 
 impl BindingId {
-    /// A matcher's targets are queue ids, so the id is stored as the generation and the index of one. The index gets only
-    /// this many bits, because a matcher uses the top two to mark exchanges and lists.
+    /// A matcher's targets are queue ids, so the id is stored as the generation and the index of one. The index gets
+    /// only this many bits, because a matcher uses the top two to mark exchanges and lists.
     const INDEX_BITS: u32 = 30;
 
     fn new() -> Self {
@@ -57,7 +57,8 @@ impl SubscriberBindings {
     /// Notes a binding that the topology has accepted.
     pub(crate) fn insert(&mut self, id: ExchangeId, exchange: &Exchange, pattern: &str) -> BindingId {
         let place = self.place_of(id).unwrap_or_else(|| {
-            // The other kinds do not choose by pattern: a message that came from one matched all of the subscriber's bindings.
+            // The other kinds do not choose by pattern: a message that came from one matched all of the subscriber's
+            // bindings.
             let kind = &exchange.options.kind;
             let reads_patterns = *kind == ExchangeKind::Direct || Syntax::of(kind).is_some();
             let matcher = Matcher::new(if reads_patterns { kind } else { &ExchangeKind::Fanout }, Headers::none());
@@ -104,7 +105,8 @@ impl SubscriberBindings {
         })
     }
 
-    /// The bindings that a message matches when it is published to `first`, oldest first. With no exchange there are none.
+    /// The bindings that a message matches when it is published to `first`, oldest first. With no exchange there are
+    /// none.
     pub(crate) fn matching(
         &self,
         snapshot: &Snapshot,

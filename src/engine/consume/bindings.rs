@@ -12,11 +12,11 @@ use std::sync::Arc;
 
 /// # Subscribing
 impl<T> Consumer<T> {
-    /// Subscribes to the messages on `exchange` that match `pattern`, from the next publish on. Waits for other changes to the
-    /// topology, and never for a publisher.
+    /// Subscribes to the messages on `exchange` that match `pattern`, from the next publish on. Waits for other changes
+    /// to the topology, and never for a publisher.
     ///
-    /// Every call returns a new id, even for a pattern that is already bound, and a pattern stays bound until all of its ids
-    /// have been [unbound](Self::unbind). A message arrives once, however many patterns match it.
+    /// Every call returns a new id, even for a pattern that is already bound, and a pattern stays bound until all of
+    /// its ids have been [unbound](Self::unbind). A message arrives once, however many patterns match it.
     ///
     /// All patterns lead to one queue, which the first call chooses:
     ///
@@ -58,7 +58,8 @@ impl<T> Consumer<T> {
 
     /// Ends a subscription, and returns whether this consumer had it. Waits for other changes to the topology.
     ///
-    /// Messages that are already in the queue still arrive. [`matched`](Self::matched) tells whether they are still wanted.
+    /// Messages that are already in the queue still arrive. [`matched`](Self::matched) tells whether they are still
+    /// wanted.
     pub fn unbind(&mut self, id: BindingId) -> bool {
         let Some((exchange, pattern, is_still_used)) = self.bindings.remove(id) else { return false };
         if let (Some(queue), false) = (self.bindings.queue, is_still_used) {
@@ -71,11 +72,12 @@ impl<T> Consumer<T> {
     /// The ids of the subscriptions that match a delivery, oldest first. Never waits.
     ///
     /// The answer goes by the subscriptions as they are now. So it can include one that was made after the message was
-    /// queued, and it is empty if all that matched have been unbound since. It is also empty for a delivery from another
-    /// of the consumer's queues.
+    /// queued, and it is empty if all that matched have been unbound since. It is also empty for a delivery from
+    /// another of the consumer's queues.
     ///
-    /// The cost does not grow with the number of patterns that do not match. The work is done in buffers that each thread
-    /// makes once, so the call allocates only if it meets a longer key or more matches than the thread has room for.
+    /// The cost does not grow with the number of patterns that do not match. The work is done in buffers that each
+    /// thread makes once, so the call allocates only if it meets a longer key or more matches than the thread has room
+    /// for.
     pub fn matched(&self, delivery: &Delivery<T>) -> impl Iterator<Item = BindingId> + use<T> {
         self.rounds.core.with_view(|view| {
             let is_ours = self.bindings.queue == Some(delivery.queue_id());

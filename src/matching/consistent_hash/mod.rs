@@ -1,4 +1,8 @@
-//! An `x-consistent-hash` exchange: a message is [placed](placement) in a bucket, and goes to its [owner](Buckets).
+//! An `x-consistent-hash` exchange, which sends each message to one destination.
+//!
+//! A binding's key is a weight, and gives the destination that many [buckets](Buckets), in the order in which the
+//! bindings were made. A hash of the routing key or of a header [picks a bucket](placement), and the message goes to
+//! the bucket's owner.
 
 mod placement;
 
@@ -14,7 +18,7 @@ use std::sync::Arc;
 enum Input {
     RoutingKey,
     Header(Arc<str>),
-    /// Messages here have no AMQP properties, so the one to hash is always missing.
+    /// Messages here have no AMQP properties, so the property to hash is always missing.
     Property,
 }
 

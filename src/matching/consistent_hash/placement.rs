@@ -4,6 +4,7 @@
 //! with Erlang's `phash2` of the key. Both are reproduced bit for bit, so a key reaches the same
 //! queue here as on the broker.
 
+/// `erlang:phash2` with no range given keeps 27 bits.
 const PHASH2_MASK: u32 = (1 << 27) - 1;
 
 /// The seed of a message without the hashed header: `erlang:phash2(undefined)`.
@@ -16,6 +17,7 @@ pub(crate) fn seed_of_bytes(bytes: &[u8]) -> i64 {
 
 /// `erlang:phash2` of a list of binaries.
 pub(crate) fn hash_of_list<'b>(binaries: impl IntoIterator<Item = &'b [u8]>) -> u32 {
+    // Erlang mixes in this constant for the empty list that ends a list.
     const END_TAG: u32 = 0x3c6e_f372;
     let mut state = [END_TAG, END_TAG, binaries.into_iter().fold(0, hash_binary)];
     mix(&mut state, [2, 0, 0]);
@@ -24,6 +26,7 @@ pub(crate) fn hash_of_list<'b>(binaries: impl IntoIterator<Item = &'b [u8]>) -> 
 
 /// Adds a binary to the hash of what came before it.
 fn hash_binary(before: u32, bytes: &[u8]) -> u32 {
+    // Erlang starts the hash of a binary from this constant.
     const BINARY_TAG: u32 = 0x08d1_2e65;
     let initial = BINARY_TAG.wrapping_add(before);
     if bytes.is_empty() { initial } else { lookup2(bytes, initial) }

@@ -1,15 +1,17 @@
-//! Rules filed under their most selective condition, their *anchor*.
+//! The index of rules that have a selective condition, such as `tenant=acme`.
 //!
-//! A message looks up only the conditions that anchor something, and compares the few other conditions that it finds
-//! there with its own. An anchor with too many of those keeps the rest in [`Bitsets`] of its own.
+//! A rule is stored in a hash table under its most selective condition, which is called the rule's *anchor*. A message
+//! looks up each of its own conditions that could be an anchor. The entry that it finds lists the other conditions of
+//! the rules with that anchor, and those are compared with the message one by one. If an anchor has too many rules for
+//! a list, the further rules go into [`Bitsets`] that belong to that anchor.
 
 use super::bitsets::Bitsets;
 use super::condition::slot_of;
-use super::message::Met;
+use super::message::MetConditions;
 use crate::buffer::Buffer;
 use crate::cpu::{each_line, prefetch};
 use crate::hash::Seed;
-use crate::matching::alone::Alone;
+use crate::matching::forced::ForcedIndex;
 use crate::matching::hit::{CHUNK, Hit};
 use crate::matching::targets::{Change, Target};
 use crate::matching::word::Word;
@@ -19,7 +21,7 @@ use std::sync::Arc;
 /// The most conditions in one anchor's list. A pass through small bitsets costs about as much.
 const MAX_TESTS: usize = 32;
 
-/// One condition of a rule, other than its anchor. A rule's tests follow each other.
+/// One condition of a rule, other than the rule's anchor. The tests of one rule are adjacent in the list.
 #[derive(Clone, Copy)]
 struct Test {
     condition: Word,
@@ -34,7 +36,7 @@ struct Test {
 struct Anchor {
     condition: Word,
     tests: Arc<[Test]>,
-    /// Whole rules, with the anchor among their conditions.
+    /// The rules that did not fit in `tests`. They are stored whole, with the anchor among their conditions.
     overflow: Option<Arc<Bitsets>>,
 }
 
@@ -48,7 +50,8 @@ impl Slot for Anchor {
     }
 }
 
-/// The conditions that a rule has tests for. With only its anchor, it tests that again, so that it has a last test.
+/// The conditions that a rule has tests for. A rule whose only condition is the anchor tests the anchor again, because
+/// a rule's target is reported at its last test.
 fn tested(rule: &[Word], anchor_at: usize) -> impl Iterator<Item = Word> {
     rule.iter().enumerate().filter(move |&(at, _)| at != anchor_at || rule.len() == 1).map(|(_, &condition)| condition)
 }
@@ -73,7 +76,7 @@ impl Anchor {
         apply: impl FnOnce(Option<Target>) -> Option<Target>,
     ) -> Option<Change> {
         let (position, count) = (self.position(rule, anchor_at), tested(rule, anchor_at).count());
-        let is_full = self.tests.len() + count > MAX_TESTS || Alone::Overflow.is_forced();
+        let is_full = self.tests.len() + count > MAX_TESTS || ForcedIndex::Overflow.is_forced();
         if position.is_none() && (is_full || self.overflows_with(rule)) {
             let change = Arc::make_mut(self.overflow.get_or_insert_default()).update(rule, apply);
             self.overflow.take_if(|overflow| overflow.len() == 0);
@@ -115,13 +118,13 @@ impl Anchors {
         self.table.find(condition.hash(self.table.seed()), |anchor| anchor.condition == condition)
     }
 
-    /// Whether a rule is filed under its condition with this index.
+    /// Whether a rule is filed under the condition `rule[anchor_at]`.
     pub(super) fn contains(&self, rule: &[Word], anchor_at: usize) -> bool {
         let has_rule = |anchor: &Anchor| anchor.position(rule, anchor_at).is_some() || anchor.overflows_with(rule);
         self.get(rule[anchor_at]).is_some_and(has_rule)
     }
 
-    /// Replaces what a rule leads to. Tells if the rule came or went.
+    /// Replaces what a rule leads to. Returns whether the rule was added or removed, if either.
     pub(super) fn update(
         &mut self,
         rule: &[Word],
@@ -153,7 +156,7 @@ impl Anchors {
     }
 
     #[inline(always)]
-    pub(super) fn find(&self, met: Met, hits: &mut Buffer<Hit>) {
+    pub(super) fn find(&self, met: MetConditions, hits: &mut Buffer<Hit>) {
         for condition in met.anchors() {
             let Some(anchor) = self.get(condition) else { continue };
             if let Some(overflow) = &anchor.overflow {

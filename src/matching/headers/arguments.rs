@@ -1,13 +1,14 @@
-//! What the arguments of a headers binding ask for.
+//! Reads the arguments of a headers binding as RabbitMQ does: `x-match` gives the mode, and the other arguments are the
+//! tests. An argument whose name starts with `x-` is a test only in the `-with-x` modes.
 
 use crate::{Header, Headers, TopologyError, Value};
 
 /// How many of a headers binding's tests must pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum MatchMode {
-    /// Every one. With no tests, every message matches.
+    /// Every test. With no tests, every message matches.
     All,
-    /// At least one. With no tests, no message matches.
+    /// At least one test. With no tests, no message matches.
     Any,
 }
 
@@ -24,10 +25,10 @@ pub enum MatchMode {
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HeaderTests<'a> {
-    /// How many must pass.
+    /// How many of the tests must pass.
     pub mode: MatchMode,
-    /// The arguments that are tested, by name. Of a repeated name the first counts.
-    /// A void one asks only that the header be present.
+    /// The arguments that are tested, sorted by name. If a name is repeated, the first argument counts.
+    /// An argument with a void value asks only that the header be present.
     pub tests: Vec<&'a Header<'static>>,
 }
 

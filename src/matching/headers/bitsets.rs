@@ -1,13 +1,15 @@
-//! Rules that are ruled out together.
+//! The index of rules that have no selective condition. It tests 1,024 rules at a time, with operations on sets of
+//! bits.
 //!
-//! Each rule has a bit. For each slot there is the set of rules that test it, and for each condition the set of rules
-//! that ask for it. A message starts with all rules, and slot by slot drops those that test the slot and do not ask for
-//! the message's condition. Those that are left match.
+//! Each rule has a bit. For each [slot](super::condition::slots) there is the set of rules that test the slot, and for
+//! each condition the set of rules that ask for the condition. A message starts with the set of all rules. For each
+//! slot, it drops the rules that test the slot but do not ask for the message's condition. The rules that are left
+//! match.
 //!
 //! The rules are kept in segments of a fixed size, so that a set fits the vector registers and an edit copies little.
 
 use super::condition::slot_of;
-use super::message::Met;
+use super::message::MetConditions;
 use crate::buffer::Buffer;
 use crate::cpu::with_wide_instructions;
 use crate::hash::{Seed, hash_any};
@@ -17,6 +19,7 @@ use crate::matching::word::Word;
 use crate::persistent::{Slot, Table};
 use std::sync::Arc;
 
+/// How many 64-bit words a set has. Sixteen fill four AVX2 registers, so the set of remaining rules stays in registers.
 const LANES: usize = 16;
 /// How many rules a segment holds.
 pub(super) const SEGMENT: usize = 64 * LANES;
@@ -39,7 +42,7 @@ impl Set {
         Some(64 * lane + self.0[lane].trailing_ones() as usize)
     }
 
-    /// One loop over all the bits, where a loop for each lane would be mispredicted once for each.
+    /// Visits the set bits in one loop. With a loop for each lane, the end of every loop would be mispredicted.
     #[inline(always)]
     fn for_each(mut self, mut visit: impl FnMut(usize)) {
         let mut lanes = self.0.iter().rev().fold(0_u32, |lanes, &lane| 2 * lanes + u32::from(lane != 0));
@@ -76,7 +79,7 @@ struct Segment {
     /// The rules that test each slot, in the order of the slots.
     testers: Vec<(u32, Set)>,
     rows: Table<Row>,
-    /// By bit.
+    /// Each rule's target, by the rule's bit.
     targets: Vec<Target>,
 }
 
@@ -93,7 +96,7 @@ impl Segment {
         row.and_then(|row| row.rules.as_deref()).unwrap_or(&NO_RULES)
     }
 
-    /// Gives a rule a bit, or takes it away.
+    /// Gives a rule a bit, or takes the bit away.
     fn mark(&mut self, change: Change, bit: usize, rule: &[Word]) {
         self.rules = self.rules.with(bit, change);
         for &condition in rule {
@@ -112,12 +115,12 @@ impl Segment {
     }
 
     #[inline(always)]
-    fn find(&self, met: Met, hits: &mut Buffer<Hit>) {
+    fn find(&self, met: MetConditions, hits: &mut Buffer<Hit>) {
         let mut left = self.rules;
         for (slot, testers) in &self.testers {
             let satisfied = self.asking_for(met.in_slot(*slot));
             for lane in 0..LANES {
-                // All that are satisfied are testers, so the difference is those that fail.
+                // Every satisfied rule tests the slot, so the difference of the two sets is the rules that fail.
                 left.0[lane] &= !(testers.0[lane] ^ satisfied.0[lane]);
             }
         }
@@ -172,7 +175,7 @@ impl Bitsets {
         self.segments.iter().enumerate().find_map(vacancy).unwrap_or(SEGMENT * self.segments.len())
     }
 
-    /// Replaces what a rule leads to. Tells if the rule came or went.
+    /// Replaces what a rule leads to. Returns whether the rule was added or removed, if either.
     pub(super) fn update(
         &mut self,
         rule: &[Word],
@@ -201,7 +204,7 @@ impl Bitsets {
     }
 
     #[inline(always)]
-    pub(super) fn find(&self, met: Met, hits: &mut Buffer<Hit>) {
+    pub(super) fn find(&self, met: MetConditions, hits: &mut Buffer<Hit>) {
         with_wide_instructions(
             #[inline(always)]
             || {

@@ -1,14 +1,15 @@
-//! A header and its value as one [`Word`].
+//! Packs a *condition*, which is a header's name with a value, into one [`Word`]. A message meets a binding's condition
+//! exactly when the two words are equal.
 //!
-//! From the lowest byte up: twelve bytes of value, three for the *column*, which numbers the header's name from one,
-//! and the kind of value.
+//! Each header name that bindings test is given a number from one up, its *column*. From the lowest byte up, a word has
+//! twelve bytes of value, three bytes for the column, and one byte for the kind of value.
 
 use crate::Value;
 use crate::hash::{read_short, window};
 use crate::matching::word::Word;
 use std::ops::Range;
 
-/// The longest string that is its own value. Its kind is its length.
+/// The longest string that fits in the word beside the column and the kind. The kind of such a string is its length.
 const INLINE: usize = 12;
 
 #[repr(u8)]
@@ -22,7 +23,7 @@ enum Kind {
     Compound,
 }
 
-/// How many header names a word can tell apart.
+/// How many header names the three bytes of a column can tell apart.
 const COLUMNS: u32 = 1 << 24;
 
 #[inline(always)]
@@ -30,7 +31,8 @@ fn word(column: u32, kind: u8, value: u128) -> Word {
     Word::new(kind, u128::from(column) << (8 * INLINE) | value)
 }
 
-/// A message meets at most one condition in each *slot*. A column has two: for its value, then for its presence.
+/// A message meets at most one condition in each *slot*. A column has two slots: one for the header's value, and one
+/// for the header's presence.
 #[inline(always)]
 pub(super) fn slots(column: u32) -> Range<usize> {
     2 * column as usize..2 * column as usize + 2
@@ -47,7 +49,7 @@ pub(super) fn presence(column: u32) -> Word {
     word(column, Kind::Present as u8, 0)
 }
 
-/// The condition that a header has this value. `number` is asked for values that do not fit.
+/// The condition that a header has this value. If the value does not fit, `number` gives its number in the dictionary.
 #[inline(always)]
 pub(super) fn equality(column: u32, value: &Value, spare: &mut Vec<u8>, number: impl FnOnce(&[u8]) -> u64) -> Word {
     // A jump table for all the kinds is mispredicted where these few comparisons are not.
@@ -72,7 +74,7 @@ fn rarer_equality(column: u32, value: &Value, spare: &mut Vec<u8>, number: impl 
     word(column, kind as u8, value.into())
 }
 
-/// Three overlapping windows, so that all lengths from four up take the same path.
+/// Packs a short string as three overlapping windows, so that all lengths from four up take the same path.
 #[inline(always)]
 fn inline(text: &[u8]) -> u128 {
     let Some(last) = text.len().checked_sub(4) else { return read_short(text).into() };

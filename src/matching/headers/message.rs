@@ -1,7 +1,8 @@
-//! Turning a message's headers into the conditions that it meets.
+//! Turns a message's headers into the conditions that the message meets.
 //!
-//! One message mostly has the same header names as the last, in the same order: the same *shape*. The names are then
-//! only compared, and not looked up.
+//! The names of a message's headers, in their order, are the message's *shape*. Most messages have the same shape as
+//! the message before, so the last shape is kept with the column of each name. The names then only have to be compared,
+//! and not looked up.
 
 use super::condition;
 use crate::hash::{read_short, window};
@@ -9,7 +10,7 @@ use crate::matching::hit::Input;
 use crate::matching::word::{Dictionary, Word};
 use crate::{Header, Value};
 
-/// A header name, or enough of it to tell it from all others of up to sixteen bytes.
+/// A header name, as its length and the bytes at both ends. That identifies a name of up to [`Name::WHOLE`] bytes.
 #[derive(Clone, Copy, PartialEq)]
 struct Name {
     len: usize,
@@ -17,6 +18,7 @@ struct Name {
 }
 
 impl Name {
+    /// The longest name that the two ends cover completely. A longer name is compared byte by byte.
     const WHOLE: usize = 16;
 
     #[inline(always)]
@@ -36,19 +38,19 @@ impl Name {
 #[derive(Clone, Copy)]
 struct Field {
     name: Name,
-    /// Zero if no binding can test it.
+    /// The header's column, or zero if no binding can test the header.
     column: u32,
     is_anchor: bool,
 }
 
 /// The conditions that a message meets.
 #[derive(Clone, Copy)]
-pub(super) struct Met<'a> {
+pub(super) struct MetConditions<'a> {
     by_slot: &'a [Word],
     anchor_slots: &'a [u32],
 }
 
-impl Met<'_> {
+impl MetConditions<'_> {
     /// The condition in a [slot](condition::slots), or [`Word::NONE`].
     #[inline(always)]
     pub(super) fn in_slot(self, slot: u32) -> Word {
@@ -65,19 +67,19 @@ impl Met<'_> {
 /// The shape of the last message, and its conditions.
 #[derive(Default)]
 pub(super) struct Conditions {
-    /// It ends with a slot that stays empty, and stands for all later ones.
+    /// The message's condition in each slot. The last entry stays empty, and stands for all later slots.
     by_slot: Vec<Word>,
     /// The slots that have a condition, and in which some rule has its anchor.
     anchor_slots: Vec<u32>,
     fields: Vec<Field>,
     long_names: Vec<u8>,
-    /// That of the index that the shape was made for.
+    /// The edition of the index that the shape was made for.
     edition: u64,
     encoded: Vec<u8>,
 }
 
 impl Conditions {
-    /// Reads a message's conditions. Fails unless it has the present shape.
+    /// Reads a message's conditions. Returns false if the message does not have the remembered shape.
     #[inline(always)]
     pub(super) fn read(&mut self, headers: &[Header], edition: u64, long_values: &Dictionary) -> bool {
         if self.edition != edition || headers.len() != self.fields.len() {
@@ -100,15 +102,15 @@ impl Conditions {
         true
     }
 
-    /// Those of the message that was last read.
+    /// The conditions of the message that was read last.
     #[inline(always)]
-    pub(super) fn met(&self) -> Met<'_> {
+    pub(super) fn met(&self) -> MetConditions<'_> {
         assert!(!self.by_slot.is_empty());
-        Met { by_slot: &self.by_slot, anchor_slots: &self.anchor_slots }
+        MetConditions { by_slot: &self.by_slot, anchor_slots: &self.anchor_slots }
     }
 
-    /// Adopts the shape of these headers, and reads them. `edition` must change whenever the answers of the two
-    /// functions may.
+    /// Adopts the shape of these headers, and reads the headers. `edition` must change whenever `column_of` or
+    /// `has_anchors` may answer differently.
     #[inline(always)]
     pub(super) fn reshape(
         &mut self,
@@ -130,7 +132,7 @@ impl Conditions {
                 self.long_names.extend_from_slice(name.as_bytes());
             }
             let mut field = Field { name: Name::of(name.as_bytes()), column: 0, is_anchor: false };
-            // RabbitMQ takes `BCC` off a message before it is matched. Of a repeated name, the first counts.
+            // RabbitMQ takes `BCC` off a message before matching. If a name is repeated, the first header counts.
             if let Some(column) = column_of(name).filter(|&column| name != "BCC" && self.is_empty_in(column)) {
                 self.make_room(column);
                 let (slots, value) =

@@ -1,8 +1,11 @@
-//! A headers exchange.
+//! A headers exchange: finds the bindings whose arguments a message's headers satisfy.
 //!
-//! A binding becomes *rules*, each a set of [conditions](condition) that must all be met: one rule if it says `all`,
-//! and one for each condition if it says `any`. A rule with a selective condition is filed under that, its
-//! [anchor](anchors). The rest are ruled out together, by [bitsets](bitsets).
+//! A binding becomes *rules*, each a set of [conditions](condition) that must all be met. A binding with `x-match=all`
+//! becomes one rule, and a binding with `x-match=any` becomes one rule for each condition.
+//!
+//! There are two indexes. A rule with a selective condition is stored in a hash table under that condition, which is
+//! called the rule's [anchor](anchors), so only messages that meet the condition look at the rule. All other rules are
+//! tested together with [bitsets]. The [rules] module chooses between the two.
 
 mod anchors;
 mod arguments;
@@ -41,12 +44,14 @@ struct Column {
 pub(crate) struct HeaderIndex {
     rules: Rules,
     columns: TextMap<Column>,
-    /// Each column's number, less one. The lowest are used first, which keeps [`Conditions`] small.
+    /// The column numbers that are in use, each less one. The lowest free number is used first, which keeps
+    /// [`Conditions`] small.
     numbers: Slab<()>,
     long_values: Dictionary,
     /// The `all` bindings with nothing to test.
     every_message: Option<Target>,
-    /// Unique in the process, and new after each change. Zero before the first.
+    /// A number that is unique in the process and new after each change, so that a workspace can tell whether the shape
+    /// that it remembers still holds. It is zero until the first change.
     edition: u64,
 }
 
@@ -74,7 +79,7 @@ impl HeaderIndex {
         self.edition = crate::id::unique_number();
     }
 
-    /// Counts a use more or less of a test's name and value, and returns its condition.
+    /// Counts one more or one less use of a test's name and value, and returns the test's condition.
     fn count_test(&mut self, change: Change, (name, value): &Header) -> Word {
         let column = self.columns.get(name.as_bytes()).unwrap_or_else(|| {
             let index = self.numbers.first_vacant();
@@ -114,12 +119,13 @@ impl HeaderIndex {
         conditions.reshape(headers, self.edition, &self.long_values, column_of, has_anchors);
     }
 
-    /// Whether matching can expect no cache misses.
+    /// Whether the index is small enough to stay in the processor's caches.
     pub(crate) fn fits_cache(&self) -> bool {
         self.rules.anchors().fit_cache()
     }
 
-    /// Starts loading the anchors of a chunk, on the guess that its messages have the shape of the last one.
+    /// Starts loading the anchors of a chunk, on the guess that the chunk's messages have the last message's header
+    /// names.
     pub(crate) fn prefetch(&self, inputs: &[Input], Workspace { conditions, likely_anchors }: &mut Workspace) {
         if inputs.len() > 1 {
             likely_anchors.clear();

@@ -1,50 +1,55 @@
-//! Which rules go under an anchor, and which in the bitsets.
+//! Chooses for each rule whether it goes under an [anchor](super::anchors) or into the shared
+//! [bitsets](super::bitsets).
 //!
-//! That depends on all the rules, and they come one at a time. So each is placed by a census of those before it, and
-//! while there are few, which is when the census misleads, all are placed anew now and then.
+//! The best choice depends on how selective each header is among all rules, but rules are added one at a time. So each
+//! rule is placed by statistics of the rules before it. Those statistics mislead while there are few rules, so a small
+//! exchange places all of its rules again from time to time.
 
 use super::anchors::Anchors;
 use super::bitsets::{Bitsets, SEGMENT};
 use super::condition::slot_of;
-use super::message::Met;
+use super::message::MetConditions;
 use crate::buffer::Buffer;
 use crate::hash::hash_any;
-use crate::matching::alone::Alone;
+use crate::matching::forced::ForcedIndex;
 use crate::matching::hit::Hit;
 use crate::matching::targets::{Change, Target};
 use crate::matching::word::Word;
 use crate::persistent::{Pair, Slab, Table};
 
-/// A header with so many values is selective, however many rules test it.
+/// A header is selective if rules ask for this many of its values, because one value then selects a small part of the
+/// rules.
 const MANY_VALUES: u32 = 32;
-/// So is one whose usual value is in no more rules than this, or than this part of all.
+/// A header is also selective if its average value is in at most this many rules, because so few are quick to compare.
 const FEW_RULES: u32 = 4;
+/// On a large exchange, the average value may instead be in one rule in this many. The bitsets spend about as much on
+/// that many rules as an anchor's list spends on one.
 const SMALL_SHARE: usize = 64;
-/// A value that is in more rules than this is avoided as an anchor.
-const CROWDED: u32 = 64;
-/// Every message reads all of the shared bitsets. Beyond this, even a poor anchor spares it more than it costs.
+/// A value that is in more rules than this is avoided as an anchor, because the rules would overflow the anchor's list.
+const MOST_RULES_PER_ANCHOR: u32 = 64;
+/// Every message reads all of the shared bitsets. Beyond this many rules, even a poor anchor costs a message less.
 const MOST_SHARED: usize = 8 * SEGMENT;
-/// With more conditions than this in all, placing the rules anew would make one edit too slow.
+/// With more conditions than this in all, placing all rules again would make one edit too slow.
 const MOST_REVISED: usize = 4096;
 
 /// How the rules use one slot.
 #[derive(Clone, Copy, Default)]
-struct Spread {
+struct SlotUse {
     rules: u32,
     values: u32,
 }
 
 #[derive(Clone, Default)]
-struct Census {
-    /// How many rules have each condition, by its hash. A collision could only make a rule slower.
+struct Statistics {
+    /// How many rules have each condition, by the condition's hash. A collision could only make a rule slower.
     uses: Table<Pair<u32>>,
-    slots: Slab<Spread>,
+    slots: Slab<SlotUse>,
     rules: usize,
     conditions: usize,
 }
 
 #[derive(Clone, Copy)]
-enum Home {
+enum Placement {
     /// Under the rule's condition with this index.
     Anchor(usize),
     Shared,
@@ -54,8 +59,8 @@ enum Home {
 pub(super) struct Rules {
     anchors: Anchors,
     shared: Bitsets,
-    census: Census,
-    /// How many more rules may come or go before all are placed anew.
+    statistics: Statistics,
+    /// How many more rules may be added or removed before all rules are placed again.
     until_revision: usize,
 }
 
@@ -64,62 +69,68 @@ impl Rules {
         &self.anchors
     }
 
-    /// Replaces what a rule leads to. Its conditions, of which there must be one, are in the order of their names.
+    /// Replaces what a rule leads to. The rule must have a condition, and its conditions must be sorted by header name.
     pub(super) fn update(&mut self, rule: &[Word], apply: impl FnOnce(Option<Target>) -> Option<Target>) {
-        let home = self.home_of(rule).unwrap_or_else(|| {
-            self.census.count(Change::Add, rule);
-            self.choose_home(rule)
+        let placement = self.placement_of(rule).unwrap_or_else(|| {
+            self.statistics.count(Change::Add, rule);
+            self.choose_placement(rule)
         });
-        let Some(change) = self.update_at(home, rule, apply) else { return };
+        let Some(change) = self.update_at(placement, rule, apply) else { return };
         if change == Change::Remove {
-            self.census.count(change, rule);
+            self.statistics.count(change, rule);
         }
         self.until_revision = self.until_revision.saturating_sub(1);
-        if self.until_revision == 0 && self.census.conditions <= MOST_REVISED {
+        if self.until_revision == 0 && self.statistics.conditions <= MOST_REVISED {
             self.revise();
         }
     }
 
     fn update_at(
         &mut self,
-        home: Home,
+        placement: Placement,
         rule: &[Word],
         apply: impl FnOnce(Option<Target>) -> Option<Target>,
     ) -> Option<Change> {
-        match home {
-            Home::Anchor(at) => self.anchors.update(rule, at, apply),
-            Home::Shared => self.shared.update(rule, apply),
+        match placement {
+            Placement::Anchor(at) => self.anchors.update(rule, at, apply),
+            Placement::Shared => self.shared.update(rule, apply),
         }
     }
 
-    fn home_of(&self, rule: &[Word]) -> Option<Home> {
+    fn placement_of(&self, rule: &[Word]) -> Option<Placement> {
         if self.shared.contains(rule) {
-            return Some(Home::Shared);
+            return Some(Placement::Shared);
         }
-        (0..rule.len()).find(|&at| self.anchors.contains(rule, at)).map(Home::Anchor)
+        (0..rule.len()).find(|&at| self.anchors.contains(rule, at)).map(Placement::Anchor)
     }
 
-    fn choose_home(&self, rule: &[Word]) -> Home {
-        let promise = |&at: &usize| self.census.promise(rule[at]);
-        let anchor = (0..rule.len()).max_by_key(promise).expect("a rule has a condition");
-        let is_anchored = rule.len() == 1 || self.census.is_selective(rule[anchor]) || self.shared.len() >= MOST_SHARED;
-        let is_forced = Alone::Anchors.is_forced() || Alone::Overflow.is_forced();
-        if (is_anchored || is_forced) && !Alone::Bitsets.is_forced() { Home::Anchor(anchor) } else { Home::Shared }
+    fn choose_placement(&self, rule: &[Word]) -> Placement {
+        let anchor_score = |&at: &usize| self.statistics.anchor_score(rule[at]);
+        let anchor = (0..rule.len()).max_by_key(anchor_score).expect("a rule has a condition");
+        let is_anchored =
+            rule.len() == 1 || self.statistics.is_selective(rule[anchor]) || self.shared.len() >= MOST_SHARED;
+        let is_forced = ForcedIndex::Anchors.is_forced() || ForcedIndex::Overflow.is_forced();
+        if (is_anchored || is_forced) && !ForcedIndex::Bitsets.is_forced() {
+            Placement::Anchor(anchor)
+        } else {
+            Placement::Shared
+        }
     }
 
-    /// Waits for half as many changes as there are rules, so that on average a change moves two.
+    /// Places all rules again. The next revision comes after half as many changes as there are rules, so on average a
+    /// change pays for moving two rules.
     fn revise(&mut self) {
         let (anchors, shared) = (std::mem::take(&mut self.anchors), std::mem::take(&mut self.shared));
         let mut place = |rule: &[Word], target| {
-            self.update_at(self.choose_home(rule), rule, |_| Some(target));
+            self.update_at(self.choose_placement(rule), rule, |_| Some(target));
         };
         anchors.for_each(&mut place);
         shared.for_each(&mut place);
-        self.until_revision = self.census.rules / 2 + 1;
+        self.until_revision = self.statistics.rules / 2 + 1;
     }
 
     #[inline(always)]
-    pub(super) fn find(&self, met: Met, hits: &mut Buffer<Hit>) {
+    pub(super) fn find(&self, met: MetConditions, hits: &mut Buffer<Hit>) {
         self.anchors.find(met, hits);
         if self.shared.len() > 0 {
             self.shared.find(met, hits);
@@ -131,7 +142,7 @@ fn key(condition: Word) -> u64 {
     hash_any(condition) | 1
 }
 
-impl Census {
+impl Statistics {
     fn count(&mut self, change: Change, rule: &[Word]) {
         change.tally(&mut self.rules);
         for &condition in rule {
@@ -139,10 +150,10 @@ impl Census {
             let before = self.uses(condition);
             let after = change.count(before);
             self.uses.put(key(condition), after);
-            self.slots.update(slot_of(condition) as usize, |spread| {
-                let Spread { rules, values } = spread.unwrap_or_default();
+            self.slots.update(slot_of(condition) as usize, |slot_use| {
+                let SlotUse { rules, values } = slot_use.unwrap_or_default();
                 let values = (values + u32::from(before == 0)).saturating_sub(after.is_none().into());
-                *spread = change.count(rules).map(|rules| Spread { rules, values });
+                *slot_use = change.count(rules).map(|rules| SlotUse { rules, values });
             });
         }
     }
@@ -151,19 +162,21 @@ impl Census {
         self.uses.get(key(condition)).copied().unwrap_or(0)
     }
 
-    fn spread(&self, condition: Word) -> Spread {
+    fn slot_use(&self, condition: Word) -> SlotUse {
         self.slots.get(slot_of(condition) as usize).copied().unwrap_or_default()
     }
 
-    /// Judged by the header and not the value, since one rule in the bitsets makes every message read them.
+    /// Judges the condition's header and not its value, because a single rule in the bitsets makes every message read
+    /// the bitsets.
     fn is_selective(&self, condition: Word) -> bool {
-        let Spread { rules, values } = self.spread(condition);
+        let SlotUse { rules, values } = self.slot_use(condition);
         values >= MANY_VALUES || rules <= values * FEW_RULES.max((self.rules / SMALL_SHARE) as u32)
     }
 
-    /// Higher for a better anchor. Rules that agree on the header cost a message one lookup together.
-    fn promise(&self, condition: Word) -> impl Ord + use<> {
-        (self.is_selective(condition), self.uses(condition) <= CROWDED, self.spread(condition).values)
+    /// Is higher for a better anchor. The header with the most values wins, so that rules tend to choose the same
+    /// header, and a message then needs only one lookup for all of them.
+    fn anchor_score(&self, condition: Word) -> impl Ord + use<> {
+        (self.is_selective(condition), self.uses(condition) <= MOST_RULES_PER_ANCHOR, self.slot_use(condition).values)
     }
 }
 
@@ -173,7 +186,7 @@ mod tests {
     use super::*;
     use rand::prelude::*;
 
-    /// Rules that each test the first column and two others, which have so many values.
+    /// Rules that each test the first column and two others, which have the given numbers of values.
     fn rules(count: usize, values: [i64; 6]) -> Rules {
         let (mut rules, mut rng) = (Rules::default(), SmallRng::seed_from_u64(0));
         for _ in 0..count {
@@ -200,6 +213,6 @@ mod tests {
     #[test]
     fn with_no_selective_header_every_rule_is_in_the_bitsets() {
         let rules = rules(1000, [6; 6]);
-        assert_eq!((anchored_columns(&rules), rules.shared.len()), (vec![], rules.census.rules));
+        assert_eq!((anchored_columns(&rules), rules.shared.len()), (vec![], rules.statistics.rules));
     }
 }

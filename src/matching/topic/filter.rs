@@ -1,20 +1,24 @@
 //! A Bloom filter in front of a table of patterns.
 //!
-//! Most lookups find nothing, and here that takes a quarter of the instructions. A hash sets two bits of one word.
+//! Most lookups in the table find nothing, and the filter gives that answer in a quarter of the instructions. Each hash
+//! sets two bits in one 64-bit word, so a test is a single load. A hash cannot be removed, so the filter is rebuilt
+//! from the table from time to time.
 
 use std::sync::Arc;
 
+/// Four hashes set at most eight of a word's 64 bits, so only about one absent hash in fifty passes the filter.
 const HASHES_PER_WORD: usize = 4;
-/// 32 KB. An edit copies the words, so a table that would need more has no filter.
+/// An edit copies the whole filter, so the filter is limited to 32 KB. A larger table gets a filter that passes
+/// everything.
 const MAX_WORDS: usize = 4096;
 
 #[derive(Clone)]
 pub(super) struct Filter {
-    /// Their number is a power of two.
+    /// The number of words is a power of two.
     words: Arc<[u64]>,
-    /// How many more hashes fit. One that leaves the table cannot be taken out, and keeps its room.
+    /// How many more hashes fit. A hash that has left the table still takes up room.
     room: usize,
-    /// How many hashes it was built with.
+    /// How many hashes the filter was built with.
     built_with: usize,
 }
 
@@ -68,8 +72,8 @@ impl Filter {
         self.room -= 1;
     }
 
-    /// Whether it should be built anew for a table of this length.
-    pub(super) fn is_worn_out(&self, len: usize) -> bool {
+    /// Whether the filter is full, or much larger than a table of this length needs.
+    pub(super) fn needs_rebuilding(&self, len: usize) -> bool {
         self.room == 0 || len < self.built_with / 2
     }
 }

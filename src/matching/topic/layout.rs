@@ -1,14 +1,17 @@
-//! Where a pattern's wildcards stand.
+//! A pattern's *layout*: where its wildcards and its literal words stand, whatever those words are.
 //!
-//! `*.orders.#` and `*.stock.#` share a *layout*: two words at least, of which the second is literal.
+//! `*.orders.#` and `*.stock.#` share a layout: at least two words, of which the second is literal. A layout tells
+//! which words of a key to read and how many words the key must have, so a pattern is fully described by its layout and
+//! its literal words.
 
-use super::split::{EVERY_PLACE, REACH, Sentence, reach};
+use super::split::{EVERY_PLACE, KeySpan, MAX_LAYOUT_WORDS, layout_window};
 use crate::hash::hash_any;
 use crate::matching::word::Word;
 use arrayvec::ArrayVec;
 use std::sync::Arc;
 
-/// A layout with words between two `#` needs a lookup for each place where they could stand.
+/// A layout with words between two `#` needs a lookup for each place where those words could stand, which is about
+/// three in a key of everyday length.
 const SLIDING_COST: usize = 3;
 
 /// One word of a pattern.
@@ -23,29 +26,30 @@ pub(super) enum Token {
 #[derive(Clone, Copy)]
 pub(super) struct Length {
     least: u32,
-    /// How many more it may have: none, or any number.
+    /// How many more words the key may have: none, or any number.
     most_spare: u32,
 }
 
 impl Length {
-    /// How many words of a key are left for the `#`. It wraps around if the key is too short.
+    /// How many words of a key are left for the `#`. The count wraps around if the key is too short.
     #[inline(always)]
-    pub(super) fn spare(self, sentence: Sentence) -> u32 {
-        u32::from(sentence.count).wrapping_sub(self.least)
+    pub(super) fn spare(self, span: KeySpan) -> u32 {
+        u32::from(span.count).wrapping_sub(self.least)
     }
 
     #[inline(always)]
-    pub(super) fn fits(self, sentence: Sentence) -> bool {
-        self.spare(sentence) <= self.most_spare
+    pub(super) fn fits(self, span: KeySpan) -> bool {
+        self.spare(span) <= self.most_spare
     }
 }
 
 /// The places of some literal words when every `#` takes nothing.
-type Places = ArrayVec<u8, REACH>;
+type Places = ArrayVec<u8, MAX_LAYOUT_WORDS>;
 
 #[derive(Clone)]
 pub(super) struct Layout {
-    /// Before the first `#`, after the last, and between the two. A pattern's literals are kept in this order.
+    /// The places of the literal words before the first `#`, after the last `#`, and between the two. A pattern's
+    /// literal words are kept in that order.
     pub(super) head: Places,
     pub(super) tail: Places,
     pub(super) middle: Places,
@@ -63,10 +67,10 @@ impl PartialEq for Layout {
 }
 
 impl Layout {
-    /// A pattern's layout and its literal words, unless it is too long or has too many `#`.
+    /// A pattern's layout and its literal words, unless the pattern is too long or has too many `#`.
     pub(super) fn of(pattern: &[Token]) -> Option<(Self, Vec<Word>)> {
         let hashes = pattern.iter().filter(|&&token| token == Token::Hash).count();
-        if hashes > 2 || pattern.len() > REACH {
+        if hashes > 2 || pattern.len() > MAX_LAYOUT_WORDS {
             return None;
         }
         let (mut head, mut tail, mut middle) = (Places::new(), Places::new(), Places::new());
@@ -107,26 +111,25 @@ impl Layout {
         self.tail.len() | self.middle.len() == 0
     }
 
-    /// How many lookups it is reckoned to cost a message.
+    /// How many lookups this layout is estimated to cost a message.
     pub(super) fn cost(&self) -> usize {
         if self.middle.is_empty() { 1 } else { SLIDING_COST }
     }
 
-    /// A bit for each place of a key that it may read.
+    /// A bit for each place of a key that this layout may read.
     pub(super) fn places_read(&self) -> u64 {
         if self.is_all_head() { self.head.iter().fold(0, |bits, place| bits | 1 << place) } else { EVERY_PLACE }
     }
 
     /// Whether a key of a fitting length has these literal words, if the first `#` takes `slide` words.
     #[inline(always)]
-    pub(super) fn confirms(&self, mut literals: &[Word], sentence: Sentence, slide: u32, words: &[Word]) -> bool {
+    pub(super) fn confirms(&self, mut literals: &[Word], span: KeySpan, slide: u32, words: &[Word]) -> bool {
         let mut has_next = |places: &[u8], shift: u32| {
-            let (words, expected) = (reach(words, sentence.first + shift), literals.split_off(..places.len()));
-            let is_there = |(&place, literal): (&u8, &Word)| words[usize::from(place) % REACH] == *literal;
+            let (words, expected) = (layout_window(words, span.first + shift), literals.split_off(..places.len()));
+            let is_there = |(&place, literal): (&u8, &Word)| words[usize::from(place) % MAX_LAYOUT_WORDS] == *literal;
             expected.is_some_and(|expected| places.iter().zip(expected).all(is_there))
         };
         has_next(&self.head, 0)
-            && (self.is_all_head()
-                || (has_next(&self.tail, self.length.spare(sentence)) && has_next(&self.middle, slide)))
+            && (self.is_all_head() || (has_next(&self.tail, self.length.spare(span)) && has_next(&self.middle, slide)))
     }
 }

@@ -1,13 +1,14 @@
-//! Topic patterns that are matched with one lookup for all that share a [`Layout`].
+//! The first index of topic patterns, in which all patterns that share a [`Layout`] cost one lookup together.
 //!
-//! A key's words at a layout's literal places are hashed and looked up, however many patterns have that layout. The
-//! lookups do not depend on each other as the steps through a trie do. But every layout costs one, so only so many
-//! are admitted here, which for most exchanges is all of them.
+//! A pattern is stored in a hash table under the hash of its literal words. To match a key, the key's words at each
+//! layout's literal places are hashed and looked up. Unlike the steps through a trie, these lookups do not wait for
+//! each other. But every layout costs every message a lookup, so only a limited number of layouts is admitted. Most
+//! exchanges need no more.
 
 use super::attempts::{Attempt, Plan, hash_of};
 use super::filter::Filter;
 use super::layout::{Layout, Token};
-use super::split::{Sentence, Words};
+use super::split::{KeySpan, Words};
 use crate::buffer::Buffer;
 use crate::cpu::{each_line, prefetch};
 use crate::hash::Seed;
@@ -20,7 +21,7 @@ use std::sync::Arc;
 /// The most lookups that the layouts may cost a message. Matching by prefixes costs about as much.
 pub(super) const MAX_COST: usize = 32;
 /// These bits of a pattern's key are its layout's number, so that equal keys always mean the same layout. The
-/// filter reads none of them.
+/// filter reads none of these bits.
 const NUMBER_SHIFT: u32 = 16;
 const NUMBER_BITS: u64 = (MAX_COST as u64 - 1) << NUMBER_SHIFT;
 
@@ -50,7 +51,7 @@ impl Slot for Pattern {
 
 #[derive(Clone, Default)]
 pub(super) struct Layouts {
-    /// By number. One without patterns is a vacancy.
+    /// The layouts, by number. A layout without patterns marks a number that is free.
     admitted: Arc<[Admitted]>,
     patterns: Table<Pattern>,
     filter: Filter,
@@ -98,7 +99,7 @@ impl Layouts {
         self.admitted.iter().filter(|admitted| admitted.patterns > 0).map(|admitted| &admitted.layout)
     }
 
-    /// A key matches one pattern of a layout at most, unless the layout slides along it.
+    /// A key matches one pattern of a layout at most, unless the layout has words between two `#`.
     pub(super) fn most_matched(&self) -> usize {
         let most = |Admitted { layout, patterns }: &Admitted| {
             if layout.middle.is_empty() { 1.min(*patterns) } else { *patterns }
@@ -121,7 +122,8 @@ impl Layouts {
         });
     }
 
-    /// The key that a pattern has or would get, and the pattern that has that key.
+    /// The table key for a pattern, and the pattern that is now stored under that key. On a collision the two patterns
+    /// differ.
     fn locate(&self, layout: &Layout, literals: &[Word]) -> (u64, Option<&Pattern>) {
         let is_it = |admitted: &Admitted| admitted.patterns > 0 && admitted.layout == *layout;
         let vacancy = || self.admitted.iter().take_while(|admitted| admitted.patterns > 0).count();
@@ -136,13 +138,14 @@ impl Layouts {
         pattern.map(|pattern| pattern.target)
     }
 
-    /// Whether a pattern is here or can be. A lookup finds one pattern only, so it cannot if another has its key.
+    /// Whether a pattern is here or can be added. A lookup finds only one pattern, so a pattern cannot be added if
+    /// another pattern has the same table key.
     pub(super) fn can_take(&self, layout: &Layout, literals: &[Word]) -> bool {
         (self.has(layout) || self.has_room_for(layout))
             && self.locate(layout, literals).1.is_none_or(|other| other.literals.as_deref() == Some(literals))
     }
 
-    /// Replaces what a pattern leads to. It must be one that this [can take](Self::can_take).
+    /// Replaces what a pattern leads to. [`can_take`](Self::can_take) must hold for the pattern.
     pub(super) fn update(
         &mut self,
         layout: Layout,
@@ -159,13 +162,14 @@ impl Layouts {
         if change == Change::Add {
             self.filter.insert(key);
         }
-        if self.filter.is_worn_out(self.len()) {
+        if self.filter.needs_rebuilding(self.len()) {
             self.filter = Filter::of(self.len(), |insert| self.patterns.for_each(|pattern| insert(pattern.key)));
         }
         self.count(change, number_in(key), layout);
     }
 
-    /// Counts a pattern more or less of a layout, which comes with its first and goes with its last.
+    /// Counts one more or one less pattern of a layout. A layout is admitted with its first pattern and removed with
+    /// its last.
     fn count(&mut self, change: Change, number: usize, layout: Layout) {
         let mut patterns = self.admitted.get(number).map_or(0, |admitted| admitted.patterns);
         let is_new = patterns == 0;
@@ -188,15 +192,15 @@ impl Layouts {
     #[inline(always)]
     pub(super) fn find<const N: usize>(
         &self,
-        sentences: &[Sentence],
+        spans: &[KeySpan],
         words: &Words,
         attempts: &mut Buffer<Attempt>,
         hits: &mut Buffer<Hit>,
     ) {
         attempts.clear();
-        let mut kept = attempts.append(sentences.iter().map(|&sentence| self.plan.most_attempts(sentence)).sum());
-        for &sentence in sentences {
-            self.plan.attempt(sentence, words.hashes(), self.filter.words(), &mut kept);
+        let mut kept = attempts.append(spans.iter().map(|&span| self.plan.most_attempts(span)).sum());
+        for &span in spans {
+            self.plan.attempt(span, words.hashes(), self.filter.words(), &mut kept);
         }
         drop(kept);
 
@@ -208,12 +212,12 @@ impl Layouts {
             |pattern| pattern.literals.iter().for_each(|words| each_line(words.as_ptr().cast(), 128, prefetch)),
             #[inline(always)]
             |attempt, pattern| {
-                let (layout, sentence) = (&self.admitted[attempt.layout()].layout, sentences[attempt.message() % N]);
+                let (layout, span) = (&self.admitted[attempt.layout()].layout, spans[attempt.message() % N]);
                 // Equal hashes prove nothing, so the words themselves are compared.
                 if let Some(literals) = &pattern.literals
-                    && layout.confirms(literals, sentence, attempt.slide(), words.all())
+                    && layout.confirms(literals, span, attempt.slide(), words.all())
                 {
-                    hits.push(sentence.hit(pattern.target));
+                    hits.push(span.hit(pattern.target));
                 }
             },
         );

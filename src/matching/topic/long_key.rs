@@ -1,8 +1,8 @@
-//! Searching the trie with a key of very many words.
+//! Searches the trie with a key of very many words.
 //!
-//! Past a `#`, a node can be reached at many words of the key, and the [usual search](super::paths) goes on from each
-//! of them: for long keys and patterns, millions of steps. This one visits a node once, with the set of all those
-//! places, and tries each distinct word once.
+//! After a `#`, a node can be reached at many places in the key, and the [usual search](super::paths) continues from
+//! each place. For long keys and long patterns that takes millions of steps. The search here visits a node once, with
+//! the set of all the places at which the node is reached, and tries each distinct word of the key once.
 
 use super::labels::{END, FLOATING, FOLLOWERS, MORE, STAR};
 use super::split::ANY_WORD;
@@ -13,10 +13,11 @@ use crate::matching::targets::Target;
 use crate::matching::word::Word;
 use ahash::AHashMap;
 
-/// Room for a key of nothing but dots, and for a few places past its end.
+/// How many 64-bit words a set of places needs: enough for the longest key if it is all separators, and for a few
+/// places past the key's end.
 const LANES: usize = MAX_KEY_BYTES / 64 + 1;
 
-/// A bit for each of some places in a key.
+/// A set of places in a key, with one bit for each word.
 #[derive(Clone, Copy)]
 struct Places([u64; LANES]);
 
@@ -41,7 +42,7 @@ impl Places {
         Self(std::array::from_fn(|lane| self.0[lane] & !other.0[lane]))
     }
 
-    /// Each place, a few words later.
+    /// The same places, moved `words` words towards the end of the key.
     fn after(&self, words: u32) -> Self {
         let carry = |lane: usize| lane.checked_sub(1).map_or(0, |lower| self.0[lower].unbounded_shr(64 - words));
         Self(std::array::from_fn(|lane| self.0[lane] << words | carry(lane)))
@@ -60,7 +61,7 @@ pub(super) struct Workspace {
     distinct: Vec<Occurrences>,
     /// Each word's place in `distinct`.
     numbers: AHashMap<Word, usize>,
-    /// Nodes to go on from, each with the places of the words that may come next.
+    /// Nodes that are still to be visited, each with the places of the words that may come next.
     pending: Vec<(Node, Places)>,
 }
 

@@ -1,12 +1,17 @@
-//! A topic exchange. Each pattern is in exactly one of three indexes, the first that takes it:
+//! The topic matcher: finds the patterns that match a key, in the [syntax](super::syntax) of AMQP, MQTT or NATS.
 //!
-//! 1. [layouts], where all patterns with their wildcards in the same places cost one lookup together;
-//! 2. [prefixes], for when there are too many layouts;
-//! 3. a [trie](paths), which takes anything.
+//! Whatever the syntax, this module calls the wildcard for one word `*`, and the wildcard for any number of words `#`.
+//! A key is first [split] into words, and then looked up in up to three indexes. Each pattern is in exactly one of the
+//! indexes: the first that takes it.
 //!
-//! A pattern that has a layout and is in one of the later two all the same is a [stray](strays).
+//! 1. The [layouts] are the fastest. All patterns with their wildcards in the same places cost one lookup together.
+//! 2. The [prefixes] take patterns when there are too many different layouts.
+//! 3. The [trie](paths) takes any pattern.
+//!
+//! A pattern that has a layout, but is in a later index because the layouts were full, is called [displaced].
 
 mod attempts;
+mod displaced;
 mod filter;
 mod labels;
 mod layout;
@@ -15,17 +20,16 @@ mod long_key;
 mod paths;
 mod prefixes;
 mod split;
-mod strays;
 mod trie;
 
 use self::attempts::Attempt;
+use self::displaced::Displaced;
 use self::layout::{Layout, Token};
 use self::layouts::{Layouts, MAX_COST};
 use self::prefixes::Prefixes;
-use self::split::{EVERY_PLACE, Lookup, Sentence, Words, word_of};
-use self::strays::Strays;
+use self::split::{EVERY_PLACE, KeySpan, Lookup, Words, word_of};
 use self::trie::Trie;
-use super::alone::Alone;
+use super::forced::ForcedIndex;
 use super::hit::{CHUNK, Hit, Input};
 use super::syntax::{Part, Syntax};
 use super::targets::{Change, Target};
@@ -33,8 +37,9 @@ use super::word::Dictionary;
 use crate::buffer::Buffer;
 use crate::cpu::with_wide_instructions;
 
-/// If the layouts run out with no more patterns than this, most later ones would not fit either.
-const SCATTERED_PATTERNS: usize = 3 * MAX_COST;
+/// If the layouts are full while they hold no more patterns than this, few patterns share a layout, and most later
+/// patterns would not fit either. All patterns then move to the other indexes, which have to be searched anyway.
+const FEW_PATTERNS: usize = 3 * MAX_COST;
 
 /// How many bytes of a key, and how many lookups, [`Workspace::reserve`] makes room for. AMQP's longest key fits.
 const RESERVED_ITEMS: usize = 256;
@@ -65,12 +70,13 @@ pub(crate) struct Topic {
     layouts: Layouts,
     prefixes: Prefixes,
     trie: Trie,
-    strays: Strays,
-    /// How many patterns are in the prefixes or the trie, and how many of them have a literal word after a `#`.
+    displaced: Displaced,
+    /// How many patterns are in the prefixes or the trie.
     outside_layouts: usize,
+    /// How many of those patterns [float](paths::floats).
     floating: usize,
     long_words: Dictionary,
-    /// The two patterns that take no word: `#` and the empty one.
+    /// The targets of the pattern `#` and of the empty pattern. These two read no word of a key, and are in no index.
     every_key: Option<Target>,
     empty_key: Option<Target>,
 }
@@ -99,42 +105,43 @@ impl Topic {
             [Token::Hash] => self.every_key = apply(self.every_key),
             pattern => self.update_pattern(pattern, apply),
         }
-        if change == Change::Remove && self.strays.would_fit(&self.layouts, self.outside_layouts) {
-            self.bring_strays_home();
+        if change == Change::Remove && self.displaced.would_fit(&self.layouts, self.outside_layouts) {
+            self.readmit_displaced();
         }
     }
 
     fn update_pattern(&mut self, pattern: &[Token], apply: impl FnOnce(Option<Target>) -> Option<Target>) {
-        let Some((layout, literals)) = Layout::of(pattern).filter(|_| !Alone::bypasses_layouts()) else {
-            return self.update_rest(pattern, None, apply);
+        let Some((layout, literals)) = Layout::of(pattern).filter(|_| !ForcedIndex::bypasses_layouts()) else {
+            return self.update_outside_layouts(pattern, None, apply);
         };
         let (is_admitted, has_room) = (self.layouts.has(&layout), self.layouts.has_room_for(&layout));
-        let is_welcome = is_admitted || (has_room && self.strays.let_in(&layout));
-        if is_welcome && self.layouts.can_take(&layout, &literals) && !self.is_stray(pattern, &layout) {
+        let may_enter = is_admitted || (has_room && self.displaced.is_worth_admitting(&layout));
+        if may_enter && self.layouts.can_take(&layout, &literals) && !self.is_displaced(pattern, &layout) {
             return self.layouts.update(layout, literals, apply);
         }
-        self.update_rest(pattern, Some(&layout), apply);
-        if !is_admitted && !has_room && self.layouts.len() <= SCATTERED_PATTERNS {
-            std::mem::take(&mut self.layouts)
-                .for_each(|layout, pattern, target| self.update_rest(pattern, Some(layout), |_| Some(target)));
+        self.update_outside_layouts(pattern, Some(&layout), apply);
+        if !is_admitted && !has_room && self.layouts.len() <= FEW_PATTERNS {
+            std::mem::take(&mut self.layouts).for_each(|layout, pattern, target| {
+                self.update_outside_layouts(pattern, Some(layout), |_| Some(target))
+            });
         }
     }
 
-    fn is_stray(&self, pattern: &[Token], layout: &Layout) -> bool {
-        self.strays.patterns_with(layout) > 0
+    fn is_displaced(&self, pattern: &[Token], layout: &Layout) -> bool {
+        self.displaced.patterns_with(layout) > 0
             && (self.prefixes.place(pattern).is_some_and(|place| place.is_taken())
                 || self.trie.contains(&paths::path(pattern)))
     }
 
-    /// Updates a pattern that is not for the layouts.
-    fn update_rest(
+    /// Updates a pattern in the prefixes or the trie.
+    fn update_outside_layouts(
         &mut self,
         pattern: &[Token],
         layout: Option<&Layout>,
         apply: impl FnOnce(Option<Target>) -> Option<Target>,
     ) {
         let path = paths::path(pattern);
-        let trie_only = Alone::Trie.is_forced() || Alone::LongKeySearch.is_forced();
+        let trie_only = ForcedIndex::Trie.is_forced() || ForcedIndex::LongKeySearch.is_forced();
         let change = match self.prefixes.place(pattern).filter(|_| !self.trie.contains(&path) && !trie_only) {
             Some(place) => self.prefixes.update(place, apply),
             None => self.trie.update(&path, apply),
@@ -145,13 +152,13 @@ impl Topic {
             change.tally(&mut self.floating);
         }
         if let Some(layout) = layout {
-            self.strays.count(change, layout);
+            self.displaced.count(change, layout);
         }
     }
 
-    /// Places each pattern that is outside the layouts anew.
-    fn bring_strays_home(&mut self) {
-        (self.strays, self.outside_layouts, self.floating) = Default::default();
+    /// Empties the prefixes and the trie, and chooses an index for each of their patterns again.
+    fn readmit_displaced(&mut self) {
+        (self.displaced, self.outside_layouts, self.floating) = Default::default();
         let (prefixes, trie) = (std::mem::take(&mut self.prefixes), std::mem::take(&mut self.trie));
         prefixes.for_each(|pattern, target| self.update_pattern(pattern, |_| Some(target)));
         trie.for_each(paths::ENDINGS, |path, target| self.update_pattern(&paths::pattern(path), |_| Some(target)));
@@ -159,11 +166,11 @@ impl Topic {
 
     /// Whether any pattern is in the slower indexes.
     #[inline(always)]
-    pub(super) fn is_scattered(&self) -> bool {
+    pub(super) fn uses_slower_indexes(&self) -> bool {
         self.outside_layouts > 0
     }
 
-    /// No one key matches more patterns than this.
+    /// An upper bound on the number of patterns that one key matches.
     pub(super) fn most_patterns_matched(&self) -> usize {
         self.layouts.most_matched() + self.outside_layouts + self.every_key.iter().chain(&self.empty_key).count()
     }
@@ -182,37 +189,37 @@ impl Topic {
         );
     }
 
-    /// With `N` at one, all loops over the messages are compiled away.
+    /// Appends the hits of up to `N` keys. When `N` is one, the compiler removes all loops over the keys.
     #[inline(always)]
     fn find_up_to<const N: usize>(&self, inputs: &[Input], workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
         let Workspace { words, attempts, .. } = workspace;
-        let wanted = match (self.long_words.is_empty(), self.is_scattered()) {
+        let wanted = match (self.long_words.is_empty(), self.uses_slower_indexes()) {
             (true, _) => 0,
             (_, true) => EVERY_PLACE,
             _ => self.layouts.places_read(),
         };
         let lookup =
             Lookup { seed: self.layouts.seed(), dictionary: &self.long_words, wanted, separator: self.separator };
-        let sentences = &words.split::<N>(inputs, lookup)[..inputs.len()];
+        let spans = &words.split::<N>(inputs, lookup)[..inputs.len()];
         if let Some(target) = self.every_key {
-            sentences.iter().for_each(|sentence| hits.push(sentence.hit(target)));
+            spans.iter().for_each(|span| hits.push(span.hit(target)));
         }
         if let Some(target) = self.empty_key {
-            let empty = sentences.iter().filter(|sentence| sentence.count == 0);
-            empty.for_each(|sentence| hits.push(sentence.hit(target)));
+            let empty = spans.iter().filter(|span| span.count == 0);
+            empty.for_each(|span| hits.push(span.hit(target)));
         }
         if !self.layouts.is_empty() {
-            self.layouts.find::<N>(sentences, words, attempts, hits);
+            self.layouts.find::<N>(spans, words, attempts, hits);
         }
-        if self.is_scattered() {
-            self.find_scattered::<N>(sentences, workspace, hits);
+        if self.uses_slower_indexes() {
+            self.find_outside_layouts::<N>(spans, workspace, hits);
         }
     }
 
     #[inline(never)]
-    fn find_scattered<const N: usize>(
+    fn find_outside_layouts<const N: usize>(
         &self,
-        sentences: &[Sentence],
+        spans: &[KeySpan],
         workspace: &mut Workspace,
         hits: &mut Buffer<Hit>,
     ) {
@@ -220,17 +227,17 @@ impl Topic {
         if !self.prefixes.is_empty() {
             with_wide_instructions(
                 #[inline(always)]
-                || self.prefixes.find::<N>(sentences, words, attempts, lists, hits),
+                || self.prefixes.find::<N>(spans, words, attempts, lists, hits),
             );
         }
         if !self.trie.is_empty() {
-            paths::search(&self.trie, self.floating > 0, sentences, words, trie, hits);
+            paths::search(&self.trie, self.floating > 0, spans, words, trie, hits);
         }
     }
 }
 
 /// The words of a pattern that is not empty. Between two literal words only the number of `*` and the presence of a
-/// `#` matter, so each such stretch becomes its `*` followed by one `#` at most.
+/// `#` matter, so each run of wildcards is rewritten as all of its `*`, followed by at most one `#`.
 fn tokens(syntax: Syntax, pattern: &str, mut number: impl FnMut(&[u8]) -> u64) -> Vec<Token> {
     let mut tokens = Vec::with_capacity(8);
     for part in syntax.parts(pattern) {
@@ -257,7 +264,7 @@ mod tests {
         }
     }
 
-    /// Each with a layout of its own. Some suit the prefixes, and some only the trie.
+    /// Patterns that each have a layout of their own. Some suit the prefixes, and some only the trie.
     fn odd_patterns(count: usize) -> Vec<String> {
         let pattern = |n: usize| format!("{}odd.{}x", "*.".repeat(n / 3), ["", "*.", "#."][n % 3]);
         (0..count).map(pattern).collect()
@@ -276,7 +283,7 @@ mod tests {
                 order.into_iter().for_each(|patterns| change(&mut topic, Change::Add, patterns));
                 change(&mut topic, Change::Remove, &odd);
                 assert_eq!((topic.layouts.len(), topic.layouts.cost()), (usual.len(), 2));
-                assert!(!topic.is_scattered() && topic.prefixes.is_empty() && topic.trie.is_empty());
+                assert!(!topic.uses_slower_indexes() && topic.prefixes.is_empty() && topic.trie.is_empty());
             }
         }
     }

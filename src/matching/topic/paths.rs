@@ -1,29 +1,35 @@
-//! Topic patterns as paths in a [`Trie`].
+//! The third index of topic patterns: each pattern is written as a path in a [`Trie`], and a key follows the paths that
+//! it matches.
 //!
-//! Wildcards get no nodes of their own. They become the label of the next literal word, which says how that word is
-//! reached (after so many `*`, or anywhere after a `#`) and what follows it (more words, nothing, or a final `#`).
-//! So `*.orders.*.paid.#` is two edges.
+//! Wildcards get no nodes of their own. They become the [label](super::labels) of the next literal word. The label says
+//! how the word is reached (after some `*`, or anywhere after a `#`) and what follows the word (more words, nothing, or
+//! a final `#`). So `*.orders.*.paid.#` is two edges. A word that comes after a `#` is said to *float*, because it has
+//! no fixed place.
 
 use super::labels::{END, FLOATING, FOLLOWERS, MAX_GAP, MORE, REST, STAR};
 use super::layout::Token;
 use super::long_key;
-use super::split::{ANY_WORD, Sentence, Words};
+use super::split::{ANY_WORD, KeySpan, Words};
 use super::trie::{Cursor, Frontier, Node, Probe, Step, Trie};
 use crate::buffer::Buffer;
-use crate::matching::alone::Alone;
+use crate::matching::forced::ForcedIndex;
 use crate::matching::hit::Hit;
 use crate::matching::word::Word;
 use ahash::AHashSet;
 
+/// The one label that no edge has. It stands in when a node has no label left to try.
 const UNUSED: u32 = FLOATING + FOLLOWERS;
 
+/// A bit for each of the three labels of a floating word.
 const FLOATING_LABELS: u32 = 0b111 << FLOATING;
+/// A bit for each label that ends a path: every label whose follower is `END` or `REST`.
 pub(super) const ENDINGS: u32 = 0b110_110_110_110_110;
 
 /// How many words each label skips.
 const GAPS: [u8; 16] = [0, 0, 0, 1, 1, 1, 2, 2, 2, 0, 0, 0, 0, 0, 0, 0];
 
-/// The labels, floating ones aside, that can match when so many words are left. More words change nothing.
+/// By the number of words left in the key, the labels that can still match, apart from the floating labels. The last
+/// entry also holds for any greater number.
 const POSSIBLE: [u32; MAX_GAP as usize + 3] = {
     let (mut possible, mut left) = ([0; MAX_GAP as usize + 3], 0);
     while left < possible.len() {
@@ -43,13 +49,16 @@ const POSSIBLE: [u32; MAX_GAP as usize + 3] = {
     possible
 };
 
-// Above its message, a cursor holds whether the path has passed a `#`, the words left and the next word's index.
+// A cursor is one integer, so that a single addition advances it. From the lowest byte up, it holds the message's
+// number, whether the path has passed a `#`, how many words are left, and the index of the next word.
 const PASSED_HASH: Cursor = 1 << 8;
 const LEFT_SHIFT: u32 = 16;
 const NEXT_SHIFT: u32 = 32;
+/// Adding this to a cursor raises the index of the next word by one, and lowers the number of words left by one.
 const ONE_WORD: Cursor = (1 << NEXT_SHIFT) - (1 << LEFT_SHIFT);
 
-/// A key with more words than this is searched by [`long_key`], if a pattern floats.
+/// A key with more words than this is searched by [`long_key`], if any pattern floats. That search is slower for
+/// everyday keys, but its cost does not grow with the square of the key's length.
 const MOST_WORDS: u16 = 40;
 
 #[derive(Default)]
@@ -67,21 +76,21 @@ impl Workspace {
     }
 }
 
-/// `any_floats` tells whether [`floats`] holds for any path.
+/// Appends the hits of the keys. `any_floats` tells whether [`floats`] holds for any path.
 #[inline(never)]
 pub(super) fn search(
     trie: &Trie,
     any_floats: bool,
-    sentences: &[Sentence],
+    spans: &[KeySpan],
     words: &Words,
     Workspace { frontier, floated, long_key }: &mut Workspace,
     hits: &mut Buffer<Hit>,
 ) {
     let words = words.all();
-    for &sentence @ Sentence { first, count, message } in sentences {
-        if (any_floats && count > MOST_WORDS) || (Alone::LongKeySearch.is_forced() && count > 0) {
+    for &span @ KeySpan { first, count, message } in spans {
+        if (any_floats && count > MOST_WORDS) || (ForcedIndex::LongKeySearch.is_forced() && count > 0) {
             let key = &words[first as usize..][..count.into()];
-            long_key::search(trie, key, long_key.get_or_insert_default(), |target| hits.push(sentence.hit(target)));
+            long_key::search(trie, key, long_key.get_or_insert_default(), |target| hits.push(span.hit(target)));
             continue;
         }
         let cursor = Cursor::from(first) << NEXT_SHIFT | Cursor::from(count) << LEFT_SHIFT | Cursor::from(message);
@@ -93,7 +102,7 @@ pub(super) fn search(
     }
 }
 
-/// The nodes below one `#` from which a message has already followed another.
+/// The nodes below a `#` from which a message has already followed a further `#`, each with that message's number.
 type Floated = AHashSet<(Node, u8)>;
 
 #[inline(always)]
@@ -108,7 +117,7 @@ fn expand(node: Node, cursor: Cursor, words: &[Word], floated: &mut Floated, pro
         probes.push_if(*labels != 0, node.probe(label, word, cursor + (gap as Cursor + 1) * ONE_WORD));
         *labels &= labels.wrapping_sub(1);
     };
-    // Most nodes have one or two labels. Doing two regardless is cheaper than mispredicting which.
+    // Most nodes have one or two labels. Trying two regardless is cheaper than a mispredicted branch on the number.
     probe_lowest(&mut labels);
     probe_lowest(&mut labels);
     while labels != 0 {
@@ -116,7 +125,7 @@ fn expand(node: Node, cursor: Cursor, words: &[Word], floated: &mut Floated, pro
     }
 
     // A node is reached at its earliest word first, and floating from there covers every later arrival.
-    // Skipping those is what keeps `#.a.#.a.#.a` from taking exponential time.
+    // Skipping the later arrivals is what keeps `#.a.#.a.#.a` from taking exponential time.
     if node.labels() & FLOATING_LABELS != 0 && (cursor & PASSED_HASH == 0 || floated.insert((node, cursor as u8))) {
         let has = |follower| node.labels() >> (FLOATING + follower) & 1 == 1;
         let Some((&last, earlier)) = words[next..next + left].split_last() else { return };

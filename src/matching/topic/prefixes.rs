@@ -1,4 +1,5 @@
-//! Patterns that share no layouts, filed under their first literal words.
+//! The second index of topic patterns, for when there are too many layouts. A pattern is filed under its first literal
+//! words.
 //!
 //! Hundreds of layouts have only a few different beginnings. So `eu.*.stock.*.low.*` is put in a short list under the
 //! *prefix* `eu.*.stock.#`, and the prefixes are matched as [`Layouts`]. A key is then compared with the patterns of
@@ -7,7 +8,7 @@
 use super::attempts::Attempt;
 use super::layout::{Layout, Token};
 use super::layouts::Layouts;
-use super::split::{ANY_WORD, Sentence, Words};
+use super::split::{ANY_WORD, KeySpan, Words};
 use crate::buffer::Buffer;
 use crate::cpu::{each_line, prefetch};
 use crate::hash::window;
@@ -18,9 +19,10 @@ use crate::persistent::Slab;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-/// How many literal words a prefix has. A longer one is tried when the list of a shorter one is full.
+/// How many literal words a prefix has. One word would select too little, so the shortest prefix has two. A longer
+/// prefix is tried when the list of a shorter prefix is full.
 const LITERALS: RangeInclusive<usize> = 2..=5;
-/// Reading so many signatures costs about as much as a lookup more.
+/// The most patterns in a list. Comparing this many signatures costs about as much as one more lookup.
 const MAX_LIST: usize = 24;
 
 #[derive(Clone)]
@@ -30,6 +32,7 @@ struct Pattern {
     mask: u64,
     /// With [`ANY_WORD`] for each `*`, and without the final `#`.
     words: Arc<[Word]>,
+    /// Whether the pattern ends with `#`.
     is_open: bool,
     target: Target,
 }
@@ -75,7 +78,8 @@ impl Prefixes {
         self.prefixes.is_empty()
     }
 
-    /// The place of a pattern that is here, or else the first that has room. None has for a `#` before the end.
+    /// Where a pattern is, or else the first list that has room for the pattern. A pattern with a `#` before its end
+    /// has no place.
     pub(super) fn place(&self, pattern: &[Token]) -> Option<Place> {
         let (tokens, is_open) = pattern.strip_suffix(&[Token::Hash]).map_or((pattern, false), |tokens| (tokens, true));
         let word = |token: &Token| match *token {
@@ -110,7 +114,7 @@ impl Prefixes {
         self.lists.get(number).expect("a list outlives its prefix")
     }
 
-    /// Replaces what a pattern leads to. Tells if the pattern came or went.
+    /// Replaces what a pattern leads to. Returns whether the pattern was added or removed, if either.
     pub(super) fn update(
         &mut self,
         Place { prefix: (layout, literals), start, number, at, words, is_open }: Place,
@@ -146,30 +150,29 @@ impl Prefixes {
     #[inline(always)]
     pub(super) fn find<const N: usize>(
         &self,
-        sentences: &[Sentence],
+        spans: &[KeySpan],
         words: &Words,
         attempts: &mut Buffer<Attempt>,
         lists: &mut Buffer<Hit>,
         hits: &mut Buffer<Hit>,
     ) {
         lists.clear();
-        self.prefixes.find::<N>(sentences, words, attempts, lists);
+        self.prefixes.find::<N>(spans, words, attempts, lists);
         if N > 1 {
             for patterns in lists.iter().map(|list| &self.list(list.target.0 as usize).patterns) {
                 each_line(patterns.as_ptr().cast(), size_of_val(&**patterns), prefetch);
             }
         }
         for &Hit { target: Target(number), message } in lists.iter() {
-            let (List { start, patterns }, sentence) =
-                (self.list(number as usize), sentences[usize::from(message) % N]);
-            let first = sentence.first as usize;
+            let (List { start, patterns }, span) = (self.list(number as usize), spans[usize::from(message) % N]);
+            let first = span.first as usize;
             let (key, signature) = (
-                &words.all()[first..first + usize::from(sentence.count)],
+                &words.all()[first..first + usize::from(span.count)],
                 signature(window(words.hashes(), first + start)),
             );
             for pattern in patterns.iter() {
                 if signature & pattern.mask == pattern.signature && pattern.matches(key, *start) {
-                    hits.push(sentence.hit(pattern.target));
+                    hits.push(span.hit(pattern.target));
                 }
             }
         }

@@ -1,7 +1,8 @@
-//! Cutting routing keys into [`Word`]s.
+//! Splits routing keys into [`Word`]s, and hashes each word once.
 //!
-//! The keys are first copied side by side, each with a dot behind it, and padding behind them all. Then dots can be
-//! found, and words read, in pieces of a fixed size, whatever the lengths.
+//! The keys are first copied side by side into one buffer, with a separator after each key and padding after the last.
+//! Separators can then be found, and words read, in pieces of a fixed size, with no loop over single bytes and no read
+//! out of bounds.
 
 use crate::cpu::{ones, positions_of};
 use crate::hash::{Seed, window};
@@ -10,17 +11,18 @@ use crate::matching::targets::Target;
 use crate::matching::word::{Dictionary, Word, padded_to_sixteen};
 use std::ops::Range;
 
-/// The longest word that is its own [`Word`]: its bytes, its dot, and zeros. So its top byte is zero or a dot.
+/// The longest word that is stored in a [`Word`] itself, as its bytes, its separator and zeros. The top byte is then
+/// zero or a separator, and so differs from the kind of a long word and of [`ANY_WORD`].
 const INLINE: usize = 15;
 /// Stands for whichever word a `*` takes.
 pub(super) const ANY_WORD: Word = Word::new(2, 0);
 
-/// One bit of a `u64` for each byte.
+/// How many bytes are searched for separators at once: one for each bit of a `u64`.
 const BLOCK: usize = 64;
 /// A block, and room to read sixteen bytes from anywhere in it.
 const PADDING: usize = BLOCK + 16;
 
-/// For each length, the bytes of a word and its dot.
+/// For each length, a mask that keeps the bytes of a word and its separator.
 static MASKS: [Word; INLINE + 1] = {
     let (mut masks, mut len) = ([Word::NONE; INLINE + 1], 0);
     while len <= INLINE {
@@ -30,19 +32,21 @@ static MASKS: [Word; INLINE + 1] = {
     masks
 };
 
-/// How many words may be read from any word of a sentence on.
-pub(super) const REACH: usize = 32;
+/// The most words in a layout. The list of words is padded by this many, so a layout can read its places with one
+/// bounds check.
+pub(super) const MAX_LAYOUT_WORDS: usize = 32;
+/// The value of [`Lookup::wanted`] that has every long word looked up.
 pub(super) const EVERY_PLACE: u64 = u64::MAX;
 
-/// Where one key's words are.
+/// Where one key's words are in [`Words`], and which message of the chunk has that key.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Sentence {
+pub(super) struct KeySpan {
     pub(super) first: u32,
     pub(super) count: u16,
     pub(super) message: u8,
 }
 
-impl Sentence {
+impl KeySpan {
     #[inline(always)]
     pub(super) fn hit(self, target: Target) -> Hit {
         Hit { target, message: self.message }
@@ -54,7 +58,7 @@ impl Sentence {
 pub(super) struct Lookup<'a> {
     pub(super) seed: &'a Seed,
     pub(super) dictionary: &'a Dictionary,
-    /// A bit for each place at which a long word is looked up. The last stands for all later places too.
+    /// A bit for each place at which a long word is looked up. The last bit stands for all later places too.
     pub(super) wanted: u64,
     pub(super) separator: u8,
 }
@@ -65,19 +69,19 @@ pub(super) struct Words {
     text: Vec<u8>,
     /// [`ANY_WORD`], then the words, then leftovers that serve as padding.
     all: Vec<Word>,
-    /// The [half hash](Word::half_hash) of each.
+    /// The [half hash](Word::half_hash) of each word.
     hashes: Vec<u64>,
-    /// The long words of a chunk, which are looked up together: where each is in `all`, and in `text`.
+    /// The long words of a chunk, which are looked up together: where each word is in `all`, and in `text`.
     long: Vec<(usize, Range<usize>)>,
 }
 
-/// A long word. Zero is the number of all that no pattern has.
+/// The long word with this number in the dictionary. A long word that no pattern has gets the number zero.
 #[inline(always)]
 fn numbered(number: u64) -> Word {
     Word::new(1, number.into())
 }
 
-/// One word by itself. `number` is asked if it is long.
+/// The [`Word`] for one word of a pattern. If the word is long, `number` gives its number in the dictionary.
 pub(super) fn word_of(text: &[u8], separator: u8, number: impl FnOnce(&[u8]) -> u64) -> Word {
     if text.len() > INLINE {
         return numbered(number(text));
@@ -93,9 +97,9 @@ fn masked(text: &[u8; 16], mask: &Word) -> Word {
     Word { low: half(0) & mask.low, high: half(8) & mask.high }
 }
 
-/// The items that a layout can reach from one start.
+/// The words or hashes that a layout can read when it is placed at `start`.
 #[inline(always)]
-pub(super) fn reach<T>(items: &[T], start: u32) -> &[T; REACH] {
+pub(super) fn layout_window<T>(items: &[T], start: u32) -> &[T; MAX_LAYOUT_WORDS] {
     window(items, start as usize)
 }
 
@@ -110,46 +114,46 @@ impl Words {
         &self.hashes
     }
 
-    /// Replaces the words with those of up to `N` keys. The empty key has none.
+    /// Replaces the words with those of up to `N` keys. The empty key has no words.
     #[inline(always)]
-    pub(super) fn split<const N: usize>(&mut self, inputs: &[Input], lookup: Lookup) -> [Sentence; N] {
-        let (mut first_dots, mut at) = ([0; N], 0);
+    pub(super) fn split<const N: usize>(&mut self, inputs: &[Input], lookup: Lookup) -> [KeySpan; N] {
+        let (mut first_separators, mut at) = ([0; N], 0);
         for (number, Input { key, .. }) in inputs.iter().enumerate() {
             if self.text.len() < at + key.len() + PADDING {
                 self.grow_text(at + key.len() + PADDING);
             }
-            first_dots[number] = copy(key, lookup.separator, &mut self.text[at..at + key.len() + PADDING]);
+            first_separators[number] = copy(key, lookup.separator, &mut self.text[at..at + key.len() + PADDING]);
             at += key.len() + 1;
         }
 
-        let (mut sentences, mut at, mut first) = ([Sentence::default(); N], 0, 1);
+        let (mut spans, mut at, mut first) = ([KeySpan::default(); N], 0, 1);
         for (number, Input { key, .. }) in inputs.iter().enumerate() {
-            let count = self.cut::<N>(at..at + key.len(), first_dots[number], first, lookup);
-            sentences[number] = Sentence { first: first as u32, count: count as u16, message: number as u8 };
+            let count = self.cut::<N>(at..at + key.len(), first_separators[number], first, lookup);
+            spans[number] = KeySpan { first: first as u32, count: count as u16, message: number as u8 };
             (at, first) = (at + key.len() + 1, first + count);
         }
         if N > 1 && !self.long.is_empty() {
             self.number_long_words(lookup);
         }
-        sentences
+        spans
     }
 
-    /// Cuts one key, given the dots of its first block, into words from `first` on. Returns how many there are.
+    /// Cuts one key, given the separators of its first block, into words from `first` on. Returns the number of words.
     #[inline(always)]
-    fn cut<const N: usize>(&mut self, key: Range<usize>, mut dots: u64, first: usize, lookup: Lookup) -> usize {
+    fn cut<const N: usize>(&mut self, key: Range<usize>, mut separators: u64, first: usize, lookup: Lookup) -> usize {
         let len = key.end - key.start;
         if len < BLOCK {
-            dots |= 1 << len & !1;
-            let (count, has_long_word) = self.cut_block(key.start, dots, first, lookup.seed);
+            separators |= 1 << len & !1;
+            let (count, has_long_word) = self.cut_block(key.start, separators, first, lookup.seed);
             if !has_long_word {
                 return count;
             }
         }
-        self.cut_any::<N>(key, dots, first, lookup)
+        self.cut_any::<N>(key, separators, first, lookup)
     }
 
-    /// Cuts the words that end at the bits of `ends` in the block at `at`.
-    /// Returns how many there are, and whether one is long, and so has come out wrong.
+    /// Cuts the words that end at the bits of `ends` in the block at `at`. Returns the number of words, and whether any
+    /// word is long. A long word comes out wrong, so the key must be cut again.
     #[inline(always)]
     fn cut_block(&mut self, at: usize, ends: u64, first: usize, seed: &Seed) -> (usize, bool) {
         self.reserve(first + BLOCK);
@@ -167,16 +171,22 @@ impl Words {
 
     /// [`cut`](Self::cut) for a key that is long, or has a long word.
     #[inline(always)]
-    fn cut_any<const N: usize>(&mut self, key: Range<usize>, mut dots: u64, first: usize, lookup: Lookup) -> usize {
+    fn cut_any<const N: usize>(
+        &mut self,
+        key: Range<usize>,
+        mut separators: u64,
+        first: usize,
+        lookup: Lookup,
+    ) -> usize {
         self.reserve(first + BLOCK.max(key.len() + 1));
         let (text, all, hashes) = (&self.text[..], &mut self.all[first..], &mut self.hashes[first..]);
         let (mut block, mut start, mut count) = (key.start, key.start, 0);
         while start <= key.end {
-            while dots == 0 {
+            while separators == 0 {
                 block += BLOCK;
-                dots = dots_in(lookup.separator, window(text, block));
+                separators = separators_in(lookup.separator, window(text, block));
             }
-            let end = block + dots.trailing_zeros() as usize;
+            let end = block + separators.trailing_zeros() as usize;
             let word = match MASKS.get(end - start) {
                 Some(mask) => masked(window(text, start), mask),
                 None if lookup.wanted >> count.min(63) & 1 == 0 => numbered(0),
@@ -187,7 +197,7 @@ impl Words {
                 }
             };
             (all[count], hashes[count]) = (word, word.half_hash(lookup.seed));
-            (dots, start, count) = (dots & (dots - 1), end + 1, count + 1);
+            (separators, start, count) = (separators & (separators - 1), end + 1, count + 1);
         }
         count
     }
@@ -214,8 +224,8 @@ impl Words {
 
     #[inline(always)]
     fn reserve(&mut self, words: usize) {
-        if self.all.len() < words + REACH {
-            self.grow_words(words + REACH);
+        if self.all.len() < words + MAX_LAYOUT_WORDS {
+            self.grow_words(words + MAX_LAYOUT_WORDS);
         }
     }
 
@@ -231,36 +241,38 @@ impl Words {
     }
 }
 
-/// Copies a key and a dot to a place with [`PADDING`] to spare. Returns a bit for each dot in the key's first block.
+/// Copies a key and a separator to a place with [`PADDING`] to spare. Returns a bit for each separator in the key's
+/// first block.
 #[inline(always)]
 fn copy(key: &[u8], separator: u8, to: &mut [u8]) -> u64 {
-    // The dots are read from the key itself. Reading them from the copy would have to wait until it is written.
-    let dots = match key.len() {
+    // The separators are found in the key itself, because a read from the copy would have to wait for the copy's
+    // stores.
+    let separators = match key.len() {
         ..16 => {
             let padded = padded_to_sixteen(key);
             to[..16].copy_from_slice(&padded);
             positions_of(separator, &padded).into()
         }
-        // Overlapping windows, where `memcpy` would branch on the length.
-        len @ 16..BLOCK => [0, 16.min(len - 16), 32.min(len - 16), len - 16].into_iter().fold(0, |dots, from| {
+        // Overlapping windows cover any length in this range, whereas `memcpy` would branch on the length.
+        len @ 16..BLOCK => [0, 16.min(len - 16), 32.min(len - 16), len - 16].into_iter().fold(0, |separators, from| {
             let piece = *window::<_, 16>(key, from);
             to[from..from + 16].copy_from_slice(&piece);
-            dots | u64::from(positions_of(separator, &piece)) << from
+            separators | u64::from(positions_of(separator, &piece)) << from
         }),
         len => {
             to[..len].copy_from_slice(key);
-            dots_in(separator, window(key, 0))
+            separators_in(separator, window(key, 0))
         }
     };
     to[key.len()] = separator;
-    dots
+    separators
 }
 
 #[inline(always)]
-fn dots_in(separator: u8, block: &[u8; BLOCK]) -> u64 {
+fn separators_in(separator: u8, block: &[u8; BLOCK]) -> u64 {
     [0, 16, 32, 48]
         .into_iter()
-        .fold(0, |dots, from| dots | u64::from(positions_of(separator, window(block, from))) << from)
+        .fold(0, |separators, from| separators | u64::from(positions_of(separator, window(block, from))) << from)
 }
 
 #[cfg(test)]
@@ -280,12 +292,12 @@ mod tests {
             let inputs = keys.each_ref().map(|key| Input { key, headers: &[] });
             let lookup =
                 Lookup { seed: &Seed::default(), dictionary: &dictionary, wanted: EVERY_PLACE, separator: b'.' };
-            let found = |words: &Words, at: Sentence| words.all[at.first as usize..][..at.count.into()].to_vec();
-            let together = words.split::<10>(&inputs, lookup).map(|sentence| found(&words, sentence));
+            let found = |words: &Words, at: KeySpan| words.all[at.first as usize..][..at.count.into()].to_vec();
+            let together = words.split::<10>(&inputs, lookup).map(|span| found(&words, span));
             assert!(together == expected, "{len} bytes");
             for (input, expected) in inputs.into_iter().zip(expected) {
-                let [alone] = words.split(&[input], lookup);
-                assert!(found(&words, alone) == expected, "{len} bytes, alone");
+                let [single] = words.split(&[input], lookup);
+                assert!(found(&words, single) == expected, "{len} bytes, by itself");
             }
         }
     }

@@ -1,8 +1,8 @@
 //! The trie of a topic exchange, with all its edges in one hash table.
 //!
-//! An edge is found by its parent node, a [`Word`] and one of sixteen *labels*, whose meaning is the caller's.
-//! A node is only a number and the set of labels on the edges that leave it, so a search asks the table for nothing
-//! that cannot be there.
+//! An edge is found by its parent node, a [`Word`] and one of sixteen *labels*, whose meaning [`paths`](super::paths)
+//! defines. A node is only a number and the set of labels on the edges that leave it, so a search never looks up a
+//! label that the node does not have.
 //!
 //! The search goes level by level, for many messages at once. The lookups of a level do not depend on each other,
 //! so their cache misses overlap, and hits are sorted from misses without a branch.
@@ -15,7 +15,8 @@ use crate::matching::word::Word;
 use crate::persistent::{Pair, Slot, Table};
 use ahash::AHashMap;
 
-/// A number that is never used again, above a bit for each label in use.
+/// The low sixteen bits tell which labels are on the node's edges. The rest is the node's number, which is never
+/// reused.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(super) struct Node(pub(super) u64);
 
@@ -33,7 +34,7 @@ impl Node {
         u32::from(self.0 as u16)
     }
 
-    /// Names the edges that leave this node under one label.
+    /// Names a *bundle*: the edges that leave this node under one label.
     #[inline(always)]
     fn bundle(self, label: u32) -> u64 {
         self.0 & !u64::from(u16::MAX) | u64::from(label)
@@ -80,7 +81,7 @@ impl Slot for Edge {
     }
 }
 
-/// The number of a message in the lowest byte. The rest is the caller's note of how far the message has come.
+/// The number of a message in the lowest byte. In the other bytes, the caller notes how far the message has come.
 pub(super) type Cursor = u64;
 
 /// An edge to look for.
@@ -100,7 +101,8 @@ pub(super) struct Frontier {
 #[derive(Clone)]
 pub(super) struct Trie {
     edges: Table<Edge>,
-    /// The size of each bundle that has several edges, so that a label goes with the last of them.
+    /// The size of each bundle that has several edges, so that a node loses a label when the label's last edge is
+    /// removed.
     bundle_sizes: Table<Pair<u32>>,
     root: Node,
     nodes_made: u64,
@@ -158,7 +160,7 @@ impl Trie {
     }
 
     /// Replaces what a path leads to, adding and removing nodes as needed. The path must not be empty.
-    /// Tells if the path came or went.
+    /// Returns whether the path was added or removed, if either.
     pub(super) fn update(
         &mut self,
         path: &[Step],

@@ -1,4 +1,4 @@
-//! What both these tests and the library's own use. The library runs them once more with each index alone.
+//! What both these tests and the library's own use. The library runs them once more with every binding forced into one index.
 
 pub mod cases;
 pub mod generate;

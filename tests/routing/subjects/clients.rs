@@ -1,5 +1,5 @@
-//! Just enough of an MQTT 3.1.1 client and of a NATS client to ask a server what matches. A client library would refuse to
-//! send the forbidden patterns and keys, and the server's answer to those is part of the question.
+//! Just enough of an MQTT 3.1.1 client and of a NATS client to ask a server what matches. A client library would refuse
+//! to send the forbidden patterns and keys, and the server's answer to those is part of the question.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::TcpStream;

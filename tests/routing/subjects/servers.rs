@@ -4,8 +4,8 @@
 //!
 //!     scripts/subject-servers.sh with cargo test -p leveret --test routing -- --ignored subjects::
 //!
-//! With `LEVERET_RECORD=1` they also write the answers for their first seed to `tests/data/subjects`, which the other tests
-//! replay.
+//! With `LEVERET_RECORD=1` they also write the answers for their first seed to `tests/data/subjects`, which the other
+//! tests replay.
 
 use std::collections::BTreeSet;
 use std::{env, io};
