@@ -6,7 +6,7 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 
 use super::draft::{Draft, Draw, ENTRY, pick, words};
-use crate::input::traffic::random::token;
+use crate::input::traffic::random::{token, uuid};
 use crate::routing::Publish;
 
 /// A header's name and the values it takes.
@@ -61,6 +61,29 @@ pub fn selective(draft: &mut Draft, rng: &mut SmallRng, size: usize) -> Draw {
         draft.bind_named(format_args!("q{queue}"), "", table(rng, ("x-match", mode.into()), tested));
     }
     traced(fields)
+}
+
+/// A binding for each pair of a type and a format. Messages also carry three tracing headers that no binding tests.
+pub fn documents(draft: &mut Draft, rng: &mut SmallRng, size: usize) -> Draw {
+    const FORMATS: [&str; 4] = ["pdf", "zip", "json", "xml"];
+    draft.exchange(ENTRY, ExchangeKind::Headers);
+    let kinds = words(rng, size.div_ceil(FORMATS.len()));
+    for (index, kind) in kinds.iter().enumerate() {
+        for format in FORMATS {
+            let tests = [("x-match", Value::from("all")), ("type", kind.clone().into()), ("format", format.into())];
+            draft.bind_named(format_args!("q{}", index % 10_000), "", tests.into());
+        }
+    }
+    Box::new(move |rng| {
+        let traceparent = format!("00-{:032x}-{:016x}-01", rng.random::<u128>(), rng.random::<u64>());
+        Publish::new(ENTRY, "").headers([
+            ("type", Value::from(pick(rng, &kinds).clone())),
+            ("format", Value::from(*pick(rng, &FORMATS))),
+            ("traceparent", Value::from(traceparent)),
+            ("correlation-id", Value::from(uuid(rng).to_string())),
+            ("attempt", Value::from(rng.random_range(0..4_i64))),
+        ])
+    })
 }
 
 pub fn dense(draft: &mut Draft, rng: &mut SmallRng, size: usize) -> Draw {

@@ -4,9 +4,19 @@ use leveret::ExchangeKind;
 use rand::Rng;
 use rand::rngs::SmallRng;
 
-use super::draft::{Draft, Draw, ENTRY, pick, words};
+use super::draft::{Draft, Draw, ENTRY, pick, words, words_of_length};
 use crate::input::traffic::random::{token, uuid};
 use crate::routing::Publish;
+
+/// A short key for each kind of job. Every message has one of those keys.
+pub fn jobs(draft: &mut Draft, rng: &mut SmallRng, size: usize) -> Draw {
+    draft.exchange(ENTRY, ExchangeKind::Direct);
+    let keys = words_of_length(rng, size, 3..=17);
+    for (index, key) in keys.iter().enumerate() {
+        draft.bind(index % 10_000, key);
+    }
+    Box::new(move |rng| Publish::new(ENTRY, pick(rng, &keys).clone()))
+}
 
 pub fn devices(draft: &mut Draft, rng: &mut SmallRng, size: usize) -> Draw {
     direct(draft, rng, size, |rng| format!("device.{}.cmd", token(rng)))

@@ -44,8 +44,9 @@ const fn preset(name: &'static str, shape: Shape, size: usize, about: &'static s
 }
 
 #[rustfmt::skip]
-static PRESETS: [Preset; 23] = [
+static PRESETS: [Preset; 28] = [
     preset(DEFAULT, networks::storefront, 80, "An online shop: all four exchange kinds, chained, with an alternate"),
+    preset("direct-6", keyed::jobs, 6, "Six short keys, each with its own queue"),
     preset("direct-1k", keyed::devices, 1_000, "A command key per device; one message in ten is unroutable"),
     preset("direct-1m", keyed::devices, 1_000_000, "The same with a million devices"),
     preset("direct-long-1k", keyed::long_keys, 1_000, "Keys of about 150 bytes that share a long prefix"),
@@ -53,6 +54,9 @@ static PRESETS: [Preset; 23] = [
     preset("fanout-1k", keyed::fanout, 1_000, "Every message to 1,000 queues"),
     preset("topic-dozen", topic::events, 12, "Service events on a dozen bindings"),
     preset("topic-repeat-12", topic::repeating, 12, "A dozen bindings, and some 200 keys that repeat"),
+    preset("topic-exact-40", topic::exact, 40, "A topic exchange with no wildcard in any binding"),
+    preset("topic-suffix-10", topic::suffixes, 10, "Logger names; every pattern starts with #"),
+    preset("topic-tenants-14", topic::tenants, 14, "A few tenants; keys of about 100 bytes that never repeat"),
     preset("topic-long-100", topic::long_repeating, 100, "Keys of about 120 bytes that repeat"),
     preset("topic-events-100", topic::events, 100, "Service events: a fresh id in every key; * and trailing #"),
     preset("topic-events-10k", topic::events, 10_000, "The same with a thousand services"),
@@ -63,6 +67,7 @@ static PRESETS: [Preset; 23] = [
     preset("topic-uuid-10k", topic::uuids, 10_000, "Three UUIDs in every key"),
     preset("topic-deep-1k", topic::deep, 1_000, "Keys of 16 to 24 words"),
     preset("topic-wide-1k", topic::wide, 1_000, "Overlapping subscriptions: about 90 copies of each message"),
+    preset("headers-traced-40", headers::documents, 40, "Bindings on type and format; messages also carry tracing headers"),
     preset("headers-100", headers::selective, 100, "Eight headers; bindings want all of 2 to 4, or any of 2"),
     preset("headers-100k", headers::selective, 100_000, "The same with 25,000 tenants"),
     preset("headers-dense-1k", headers::dense, 1_000, "No selective condition: ten headers of four values each"),
@@ -157,8 +162,13 @@ mod tests {
     #[test]
     fn shapes_have_their_usual_fan_out() {
         for (name, usual) in [
+            ("direct-6", 1.0..1.001),
             ("direct-1k", 0.85..0.95),
             ("fanout-16", 16.0..16.1),
+            ("topic-exact-40", 1.2..1.3),
+            ("topic-suffix-10", 1.1..1.6),
+            ("topic-tenants-14", 1.15..1.25),
+            ("headers-traced-40", 1.0..1.001),
             ("topic-events-10k", 1.1..1.4),
             ("topic-logs-1k", 1.4..2.0),
             ("topic-wide-1k", 70.0..110.0),

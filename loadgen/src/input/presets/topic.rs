@@ -99,6 +99,58 @@ fn recurring_events(draft: &mut Draft, rng: &mut SmallRng, size: usize, prefix: 
     })
 }
 
+/// Keys of two words, bound without any wildcard. One key in four is bound to a second queue.
+pub fn exact(draft: &mut Draft, rng: &mut SmallRng, size: usize) -> Draw {
+    draft.exchange(ENTRY, ExchangeKind::Topic);
+    let (entities, actions) = (words(rng, size.div_ceil(5)), words(rng, 4));
+    let keys_of = |entity| actions.iter().map(move |action| format!("{entity}.{action}"));
+    let keys: Vec<_> = entities.iter().flat_map(keys_of).collect();
+    for (index, key) in keys.iter().enumerate() {
+        draft.bind(index % 10, key);
+        if index % 4 == 0 {
+            draft.bind((index + 3) % 10, key);
+        }
+    }
+    Box::new(move |rng| Publish::new(ENTRY, pick(rng, &keys).clone()))
+}
+
+/// Logger names that end in a level. Every pattern starts with `#`, so no first word narrows the search.
+pub fn suffixes(draft: &mut Draft, rng: &mut SmallRng, size: usize) -> Draw {
+    const LEVELS: [&str; 4] = ["error", "warning", "info", "debug"];
+    draft.exchange(ENTRY, ExchangeKind::Topic);
+    let parts = words(rng, size + 2);
+    for (index, part) in parts.iter().enumerate().take(size) {
+        let pattern = match index {
+            0 | 1 => format!("#.{}", LEVELS[index]),
+            _ if index % 2 == 0 => format!("#.{part}.#"),
+            _ => format!("#.{part}.info"),
+        };
+        draft.bind(index % 6, &pattern);
+    }
+    Box::new(move |rng| {
+        let name: Vec<&str> = (0..rng.random_range(1..=4)).map(|_| &**pick(rng, &parts)).collect();
+        Publish::new(ENTRY, format!("{}.{}", name.join("."), pick(rng, &LEVELS)))
+    })
+}
+
+/// A queue for each tenant, and three queues for what is created in any tenant. A fresh UUID makes every key new.
+pub fn tenants(draft: &mut Draft, rng: &mut SmallRng, size: usize) -> Draw {
+    const ACTIONS: [&str; 5] = ["created", "updated", "deleted", "failed", "paid"];
+    draft.exchange(ENTRY, ExchangeKind::Topic);
+    let entities = words(rng, 6);
+    let tenants: Vec<_> = (0..size.saturating_sub(entities.len()).max(1)).map(|_| uuid(rng).to_string()).collect();
+    for (index, entity) in entities.iter().enumerate() {
+        draft.bind(index % 3, &format!("tenant.*.{entity}.*.created"));
+    }
+    for (index, tenant) in tenants.iter().enumerate() {
+        draft.bind(3 + index % 10_000, &format!("tenant.{tenant}.#"));
+    }
+    Box::new(move |rng| {
+        let (tenant, entity, action) = (pick(rng, &tenants), pick(rng, &entities), pick(rng, &ACTIONS));
+        Publish::new(ENTRY, format!("tenant.{tenant}.{entity}.{}.{action}", uuid(rng)))
+    })
+}
+
 pub fn logs(draft: &mut Draft, rng: &mut SmallRng, size: usize) -> Draw {
     draft.exchange(ENTRY, ExchangeKind::Topic);
     let (apps, parts, levels) = (words(rng, 40), words(rng, (size / 2).max(2)), words_of_length(rng, 6, 4..=6));
