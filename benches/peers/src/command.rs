@@ -1,13 +1,20 @@
-//! The `leveret` command as a child process. This program holds the same code, allocator and build settings, so it
-//! plays that part itself.
+//! Child processes, above all the `leveret` command. The program `on-mimalloc` holds the command's code, allocator and
+//! build settings, so it plays that part.
 
+use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Instant;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 const ROLE: &str = "LEVERET_PEERS_CHILD";
+
+pub fn on_mimalloc() -> Result<PathBuf> {
+    Ok(env::current_exe()?.with_file_name("on-mimalloc"))
+}
 
 /// If this process was started as the command, runs it, and ends standard error with its peak memory.
 pub fn serve() -> Option<ExitCode> {
@@ -37,12 +44,12 @@ impl Finished {
 
 /// Runs `leveret` and expects it to succeed.
 pub fn leveret(arguments: &[&str]) -> Result<Finished> {
-    finish(Command::new(env::current_exe()?).args(arguments), &[0])
+    finish(Command::new(on_mimalloc()?).args(arguments), &[0])
 }
 
 /// For commands that exit with 1 when they have found something.
 pub fn leveret_finding(arguments: &[&str]) -> Result<Finished> {
-    finish(Command::new(env::current_exe()?).args(arguments), &[0, 1])
+    finish(Command::new(on_mimalloc()?).args(arguments), &[0, 1])
 }
 
 /// Runs `leveret` on the first `count` of the cores that this process may use.
@@ -56,7 +63,7 @@ pub fn leveret_on_cores(count: usize, arguments: &[&str]) -> Result<Finished> {
         cores.extend((first.parse::<usize>()?..=last.parse()?).map(|core| core.to_string()));
     }
     let chosen = cores.get(..count).with_context(|| format!("this needs {count} cores"))?.join(",");
-    finish(Command::new("taskset").args(["-c", &chosen]).arg(env::current_exe()?).args(arguments), &[0])
+    finish(Command::new("taskset").args(["-c", &chosen]).arg(on_mimalloc()?).args(arguments), &[0])
 }
 
 fn finish(command: &mut Command, accepted: &[i32]) -> Result<Finished> {
@@ -68,11 +75,10 @@ fn finish(command: &mut Command, accepted: &[i32]) -> Result<Finished> {
     Ok(Finished { seconds, peak_bytes: kibibytes * 1024.0, stdout: output.stdout })
 }
 
-/// What the program `system-allocator` measures for a section.
-pub fn on_system_allocator<T: serde::de::DeserializeOwned>(bench: &crate::Bench, section: &str) -> Result<T> {
-    let program = std::env::current_exe()?.with_file_name("system-allocator");
-    let output = Command::new(program).arg(section).args(bench.quick.then_some("--quick")).output();
-    let output = output.context("cannot start system-allocator, which benches/peers/run builds")?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+/// Gives one of the benchmarks' other programs a request in JSON as its argument, and reads the JSON that it prints.
+pub fn ask<T: DeserializeOwned>(program: &mut Command, request: impl Serialize) -> Result<T> {
+    let output = program.arg(serde_json::to_string(&request)?).output();
+    let output = output.with_context(|| format!("cannot start {}", program.get_program().display()))?;
+    ensure!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr));
     Ok(serde_json::from_slice(&output.stdout)?)
 }

@@ -1,6 +1,7 @@
 //! Leveret's side of the end-to-end comparisons: the driver of `leveret run`, with its checks.
 
 use anyhow::{Result, ensure};
+use leveret_jobs::setup::CAPACITY;
 use leveret_loadgen::input::Source;
 use leveret_loadgen::input::traffic::Traffic;
 use leveret_loadgen::load_test::backends::engine;
@@ -12,9 +13,14 @@ use crate::baseline::pacing::Schedule;
 pub const LEVERET: &str = "Leveret";
 pub const INLINE: &str = "Leveret, 0 workers";
 
-/// As `--workers 0`.
+/// As `--queue-capacity`, with the capacity that the pipelines have.
+pub fn equal_capacity() -> Settings {
+    Settings { queue_capacity: Some(CAPACITY), ..Settings::default() }
+}
+
+/// The same with `--workers 0`.
 pub fn inline() -> Settings {
-    Settings { engine: EngineSettings { workers: Some(0), ..EngineSettings::default() }, ..Settings::default() }
+    Settings { engine: EngineSettings { workers: Some(0), ..EngineSettings::default() }, ..equal_capacity() }
 }
 
 pub struct Driver<'a> {

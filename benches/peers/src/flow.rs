@@ -1,25 +1,17 @@
-//! One publisher and one consumer on an engine, through each of the library's interfaces, with nothing else going on.
+//! Batches from one publisher to one consumer, on an engine that lasts, so that a section can load it in other ways.
 
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use leveret::{Batch, Consumer, Engine, ExchangeId, Headers, Message, Publisher};
+use leveret_jobs::workload::{Expectation, Workload};
 
 use crate::baseline::pacing::{Payload, payload};
-use crate::workload::{Expectation, Workload};
 
 const BATCH: usize = 1024;
 /// The queue whose one message ends a run. Its payload is all zeros.
 const END: &str = "end";
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Interface {
-    Single,
-    Batch,
-    SingleAsync,
-    BatchAsync,
-}
 
 pub struct Flow<'a> {
     pub engine: Engine<Payload>,
@@ -28,10 +20,6 @@ pub struct Flow<'a> {
     exchange: ExchangeId,
     publisher: Publisher<Payload>,
     consumer: Consumer<Payload>,
-}
-
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::runtime::Builder::new_current_thread().build()?.block_on(work)
 }
 
 impl<'a> Flow<'a> {
@@ -53,15 +41,15 @@ impl<'a> Flow<'a> {
     }
 
     /// Messages a second, from the first publish to the last delivery.
-    pub fn rate(&mut self, interface: Interface, length: Duration) -> Result<f64> {
+    pub fn rate(&mut self, length: Duration) -> Result<f64> {
         let Self { workload, exchange, publisher, consumer, .. } = self;
         let messages = workload.traffic.iter().cycle().map(|message| {
             Message::new(*exchange, message.routing_key, payload(0)).headers(Headers::from_static(message.headers))
         });
         let start = Instant::now();
         let (published, received) = thread::scope(|scope| {
-            let receiving = scope.spawn(|| block_on(receive(consumer, interface)));
-            let published = block_on(publish(publisher, messages, interface, start + length));
+            let receiving = scope.spawn(|| receive(consumer));
+            let published = publish(publisher, messages, start + length);
             if published.is_err() {
                 let _ = self.engine.shutdown();
             }
@@ -73,35 +61,15 @@ impl<'a> Flow<'a> {
     }
 }
 
-async fn publish<'a>(
+fn publish<'a>(
     publisher: &mut Publisher<Payload>,
     mut messages: impl Iterator<Item = Message<'a, Payload>>,
-    interface: Interface,
     until: Instant,
 ) -> Result<u64> {
     let (mut published, mut batch) = (0, Vec::with_capacity(BATCH));
     while Instant::now() < until {
-        let next = messages.by_ref().take(BATCH);
-        match interface {
-            Interface::Single => {
-                for message in next {
-                    publisher.send(message).map_err(|error| error.refusal)?;
-                }
-            }
-            Interface::SingleAsync => {
-                for message in next {
-                    publisher.send_async(message).await.map_err(|error| error.refusal)?;
-                }
-            }
-            Interface::Batch => {
-                batch.extend(next);
-                publisher.send_batch(&mut batch)?;
-            }
-            Interface::BatchAsync => {
-                batch.extend(next);
-                publisher.send_batch_async(&mut batch).await?;
-            }
-        }
+        batch.extend(messages.by_ref().take(BATCH));
+        publisher.send_batch(&mut batch)?;
         published += BATCH as u64;
     }
     publisher.flush()?;
@@ -127,15 +95,10 @@ impl Reading {
     }
 }
 
-async fn receive(consumer: &mut Consumer<Payload>, interface: Interface) -> Result<u64> {
+fn receive(consumer: &mut Consumer<Payload>) -> Result<u64> {
     let mut reading = Reading::default();
     while !reading.ended {
-        match interface {
-            Interface::Single => reading.read(consumer.recv()?.payload()),
-            Interface::SingleAsync => reading.read(consumer.recv_async().await?.payload()),
-            Interface::Batch => reading.read_all(&consumer.recv_batch(4 * BATCH)?),
-            Interface::BatchAsync => reading.read_all(&consumer.recv_batch_async(4 * BATCH).await?),
-        }
+        reading.read_all(&consumer.recv_batch(4 * BATCH)?);
     }
     // The end came after a flush, so all that is left can be received now.
     while let Ok(batch) = consumer.try_recv_batch(4 * BATCH) {

@@ -10,18 +10,17 @@ mod matchup;
 mod page;
 mod published;
 mod results;
-pub mod sections;
+mod sections;
 mod trial;
-mod workload;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
-use leveret_loadgen::input::presets::Preset;
+use leveret_jobs::Bench;
 
 use crate::sections::SECTIONS;
 
@@ -42,35 +41,7 @@ struct Args {
     out: Option<PathBuf>,
 }
 
-/// How thoroughly to measure.
-pub struct Bench {
-    pub quick: bool,
-}
-
-impl Bench {
-    fn rounds(&self, full: usize) -> usize {
-        if self.quick { 1 } else { full }
-    }
-
-    fn millis(&self, full: u64) -> Duration {
-        Duration::from_millis(if self.quick { full.div_ceil(10) } else { full })
-    }
-
-    /// A number of bindings, queues or messages.
-    fn count(&self, full: usize) -> usize {
-        if self.quick && full > 1000 { full / 50 } else { full }
-    }
-
-    fn preset(&self, name: &str) -> Result<Preset> {
-        let preset = Preset::named(name).with_context(|| format!("no preset {name}"))?;
-        preset.resized(self.count(preset.size))
-    }
-}
-
 pub fn main() -> Result<ExitCode> {
-    if let Some(status) = command::serve() {
-        return Ok(status);
-    }
     let args = Args::parse();
     let usual =
         PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(if args.quick { "target/quick" } else { "../../results" });
@@ -94,4 +65,16 @@ pub fn main() -> Result<ExitCode> {
         }
     }
     Ok(status)
+}
+
+/// Plays the `leveret` command if this process was started as that. Otherwise it measures the comparison that its one
+/// argument names in JSON, and prints the figures.
+pub fn main_on_mimalloc() -> Result<ExitCode> {
+    if let Some(status) = command::serve() {
+        return Ok(status);
+    }
+    let request = std::env::args().nth(1).context("only benches/peers/run starts this program")?;
+    let (bench, setup) = serde_json::from_str(&request)?;
+    println!("{}", serde_json::to_string(&calls::Suite::load(&bench)?.compare(&bench, setup)?)?);
+    Ok(ExitCode::SUCCESS)
 }

@@ -4,19 +4,20 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use leveret::ExchangeKind;
+use leveret_jobs::workload::{self, Message, Workload};
 use leveret_loadgen::input::traffic::Traffic;
 use leveret_loadgen::load_test::bench::routing::{Calls, Subject, Tally};
 
 use crate::baseline::graph::Graph;
 use crate::baseline::tables::{Anchored, CachedTrie, Direct, Fanout, Found, Matcher, Trie};
-use crate::published::matchers::{Expressions, Hermes, Sharded, Zenoh};
+use crate::published::matchers::{Expressions, Hermes, Rmqtt, Sharded, Zenoh};
 use crate::trial::{Samples, turns};
-use crate::workload::{self, Message, Workload};
 
 pub const SINGLE: &str = "Leveret, single";
 pub const BATCHED: &str = "Leveret, batched";
 pub const CACHED_TRIE: &str = "cached trie";
 pub const HERMES: &str = "hermes-broker-core";
+pub const RMQTT: &str = "rmqtt";
 
 /// The same messages in both sides' types.
 pub struct Input<'a> {
@@ -64,6 +65,22 @@ impl Contender {
         Self::new(name, workload, move |message, found| table.route(message.key, &message.headers, found))
     }
 
+    pub fn hermes(workload: &Workload) -> Self {
+        Self::table::<Hermes>(HERMES, workload)
+    }
+
+    /// The workload must be in MQTT's syntax.
+    pub fn rmqtt(workload: &Workload) -> Self {
+        Self::table::<Rmqtt>(RMQTT, workload)
+    }
+
+    /// Routes the messages once. Returns the nanoseconds that a message took, and what was found.
+    pub fn time(&mut self, input: &Input) -> (f64, Tally) {
+        let start = Instant::now();
+        let tally = (self.pass)(input);
+        (start.elapsed().as_nanos() as f64 / input.messages.len() as f64, tally)
+    }
+
     /// The plain hand-written matcher for the workload's kind.
     pub fn plain(workload: &Workload) -> Self {
         match workload.kind() {
@@ -80,12 +97,18 @@ impl Contender {
         }
     }
 
+    /// Leveret's single calls, its batched calls and the plain matcher, in that order, and then the rivals.
+    pub fn all(workload: &Workload) -> Vec<Self> {
+        let first = [Self::leveret(workload, Calls::Single), Self::leveret(workload, Calls::Batched)];
+        first.into_iter().chain([Self::plain(workload)]).chain(Self::rivals(workload)).collect()
+    }
+
     /// The other matchers that are fast enough for whole cycles.
-    pub fn rivals(workload: &Workload) -> Vec<Self> {
+    fn rivals(workload: &Workload) -> Vec<Self> {
         match workload.kind() {
             Some(ExchangeKind::Direct) => vec![Self::table::<Sharded>("dashmap", workload)],
             Some(ExchangeKind::Topic) => {
-                let hermes = Hermes::suits(workload).then(|| Self::table::<Hermes>(HERMES, workload));
+                let hermes = Hermes::suits(workload).then(|| Self::hermes(workload));
                 [Self::table::<CachedTrie>(CACHED_TRIE, workload)].into_iter().chain(hermes).collect()
             }
             _ => vec![],
@@ -116,10 +139,9 @@ impl Contender {
 pub fn round(number: usize, contenders: &mut [Contender], input: &Input, samples: &mut Samples) -> Result<f64> {
     let mut agreed = None;
     for turn in turns(number, contenders.len()) {
-        let (Contender { name, pass }, start) = (&mut contenders[turn], Instant::now());
-        let tally = pass(input);
-        samples.add(name, start.elapsed().as_nanos() as f64 / input.messages.len() as f64);
-        let (first, expected) = *agreed.get_or_insert((*name, tally));
+        let (name, (cost, tally)) = (contenders[turn].name, contenders[turn].time(input));
+        samples.add(name, cost);
+        let (first, expected) = *agreed.get_or_insert((name, tally));
         ensure!(tally == expected, "{name} found {tally:?}, but {first} found {expected:?}");
     }
     Ok(agreed.map_or(0.0, |(_, tally)| tally.deliveries as f64 / input.messages.len() as f64))

@@ -9,6 +9,9 @@ use crate::chart::Chart;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Page {
     pub title: String,
+    /// What a reader needs to know to read the table of targets, which it precedes wherever that table is shown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preface: Option<String>,
     pub targets: Vec<Target>,
     pub losses: Vec<String>,
     /// Markdown.
@@ -95,9 +98,9 @@ impl Page {
     /// The table of targets, if there are any.
     pub fn verdicts(&self) -> String {
         if self.targets.is_empty() {
-            String::new()
-        } else {
-            table(&Target::COLUMNS, self.targets.iter().map(Target::row))
+            return String::new();
         }
+        let preface = self.preface.as_ref().map(|preface| format!("{preface}\n\n")).unwrap_or_default();
+        preface + &table(&Target::COLUMNS, self.targets.iter().map(Target::row))
     }
 }

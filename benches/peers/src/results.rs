@@ -38,9 +38,17 @@ pub fn save(folder: &Path, section: &str, page: Page) -> Result<()> {
 
     let saved = fs::read(folder.join(RECORDS)).ok();
     let mut records: Vec<Record> = saved.map(|json| serde_json::from_slice(&json)).transpose()?.unwrap_or_default();
+    let place = |record: &Record| SECTIONS.iter().position(|(name, _)| *name == record.section);
+    // A section that no longer exists could never be measured again, so its page would only grow stale.
+    for gone in records.extract_if(.., |record| place(record).is_none()) {
+        let path = folder.join(format!("{}.md", gone.section));
+        if path.exists() {
+            fs::remove_file(path)?;
+        }
+    }
     records.retain(|record| record.section != section);
     records.push(Record { section: section.to_owned(), setting, page });
-    records.sort_by_key(|record| SECTIONS.iter().position(|(name, _)| *name == record.section));
+    records.sort_by_key(place);
     fs::write(folder.join(RECORDS), serde_json::to_string_pretty(&records)? + "\n")?;
     Ok(fs::write(folder.join("README.md"), front_page(&records))?)
 }
@@ -57,6 +65,15 @@ fn setting() -> String {
 
 fn front_page(records: &[Record]) -> String {
     let mut front = Page::default();
+    for Record { section, page, .. } in records {
+        front.heading(&format!("[{}]({section}.md)", page.title));
+        if page.targets.is_empty() {
+            front.text("Figures without targets.");
+        } else {
+            front.text(page.verdicts());
+        }
+    }
+    front.heading("In all");
     let mut settings: Vec<_> = records.iter().map(|record| &*record.setting).collect();
     settings.sort_unstable();
     settings.dedup();
@@ -72,14 +89,6 @@ fn front_page(records: &[Record]) -> String {
         targets().filter(|target| target.met).count(),
         targets().count()
     ));
-    for Record { section, page, .. } in records {
-        front.heading(&format!("[{}]({section}.md)", page.title));
-        if page.targets.is_empty() {
-            front.text("Figures without targets.");
-        } else {
-            front.text(page.verdicts());
-        }
-    }
     front.heading("The cases Leveret loses");
     let losses: String =
         records.iter().flat_map(|record| &record.page.losses).map(|loss| format!("- {loss}\n")).collect();

@@ -27,8 +27,25 @@ impl Samples {
         }
     }
 
+    /// A contender's samples in the order of the rounds. Empty if there is no such contender.
+    fn of(&self, name: &str) -> &[f64] {
+        self.0.iter().find(|(known, _)| known == name).map_or(&[], |(_, samples)| samples)
+    }
+
     pub fn spread(&self, name: &str) -> Option<Spread> {
-        Spread::of(self.0.iter().find(|(known, _)| known == name)?.1.clone())
+        Spread::of(self.of(name).to_vec())
+    }
+
+    /// The median of each round's ratio. Unlike a ratio of medians, it never sets a figure from one of the host's fast
+    /// minutes against a figure from a slow one.
+    pub fn ratio(&self, name: &str, other: &str) -> f64 {
+        median(self.of(name).iter().zip(self.of(other)).map(|(sample, other)| sample / other))
+    }
+
+    /// Turns nanoseconds a message into messages a second.
+    pub fn into_rates(mut self) -> Self {
+        self.0.iter_mut().flat_map(|(_, samples)| samples).for_each(|sample| *sample = 1e9 / *sample);
+        self
     }
 
     pub fn get(&self, name: &str) -> Option<f64> {

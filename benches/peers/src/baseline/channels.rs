@@ -1,11 +1,14 @@
 //! Published channels behind one interface.
 
-/// Both ends of a bounded channel that any number of threads can use.
+use tokio::sync::mpsc;
+
+/// Both ends of a channel that any number of threads can use.
 pub trait Channel: Send + Sync {
     type Item;
     const NAME: &str;
 
     fn bounded(capacity: usize) -> Self;
+    fn unbounded() -> Self;
     fn send(&self, item: Self::Item);
     fn recv(&self) -> Self::Item;
     fn try_recv(&self) -> Option<Self::Item>;
@@ -32,6 +35,11 @@ macro_rules! channel {
 
             fn bounded(capacity: usize) -> Self {
                 let (sender, receiver) = $($module)::+::bounded(capacity);
+                Self(sender, receiver)
+            }
+
+            fn unbounded() -> Self {
+                let (sender, receiver) = $($module)::+::unbounded();
                 Self(sender, receiver)
             }
 
@@ -62,7 +70,7 @@ macro_rules! task_channel {
     ($name:ident, $label:literal, $sender:ty, $receiver:ty, $bounded:path, $send:ident, $recv:ident, $some:expr) => {
         pub struct $name;
 
-        impl<T: Send + 'static> TaskChannel<T> for $name {
+        impl<T: Send + Unpin + 'static> TaskChannel<T> for $name {
             type Sender = $sender;
             type Receiver = $receiver;
             const NAME: &str = $label;
@@ -84,16 +92,18 @@ macro_rules! task_channel {
     };
 }
 
-use tokio::sync::mpsc;
+type Array<T> = crossfire::mpsc::Array<T>;
+
+task_channel!(TokioTasks, "tokio", mpsc::Sender<T>, mpsc::Receiver<T>, mpsc::channel, send, recv, Option::from);
 task_channel!(
-    TokioTasks,
-    "tokio",
-    mpsc::Sender<T>,
-    mpsc::Receiver<T>,
-    mpsc::channel,
+    KanalTasks,
+    "kanal",
+    kanal::AsyncSender<T>,
+    kanal::AsyncReceiver<T>,
+    kanal::bounded_async,
     send,
     recv,
-    std::convert::identity
+    Result::ok
 );
 task_channel!(
     FlumeTasks,
@@ -106,11 +116,21 @@ task_channel!(
     Result::ok
 );
 task_channel!(
-    KanalTasks,
-    "kanal",
-    kanal::AsyncSender<T>,
-    kanal::AsyncReceiver<T>,
-    kanal::bounded_async,
+    Tachyonix,
+    "tachyonix",
+    tachyonix::Sender<T>,
+    tachyonix::Receiver<T>,
+    tachyonix::channel,
+    send,
+    recv,
+    Result::ok
+);
+task_channel!(
+    Crossfire,
+    "crossfire",
+    crossfire::MAsyncTx<Array<T>>,
+    crossfire::AsyncRx<Array<T>>,
+    crossfire::mpsc::bounded_async,
     send,
     recv,
     Result::ok

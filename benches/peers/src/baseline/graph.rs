@@ -1,16 +1,8 @@
 //! A plain walk over several of the plain tables, with alternate exchanges.
 
-use leveret::ExchangeKind;
+use leveret_jobs::workload::{Header, Workload};
 
-use super::tables::{Anchored, Direct, Fanout, Found, Matcher, Trie};
-use crate::workload::{Header, Workload};
-
-enum Table {
-    Direct(Direct),
-    Fanout(Fanout),
-    Topic(Trie),
-    Headers(Anchored),
-}
+use super::tables::{Found, Table};
 
 /// Destinations are numbered: first the queues, then the exchanges.
 pub struct Graph {
@@ -28,21 +20,10 @@ impl Graph {
         let number = |name| (workload.queues + workload.exchange_place(name)) as u32;
         let mut exchanges = Vec::new();
         for exchange in &workload.topology.exchanges {
-            let table = match exchange.options.kind {
-                ExchangeKind::Direct => Table::Direct(Direct::default()),
-                ExchangeKind::Fanout => Table::Fanout(Fanout::default()),
-                ExchangeKind::Topic => Table::Topic(Trie::default()),
-                _ => Table::Headers(Anchored::default()),
-            };
-            exchanges.push((table, exchange.alternate().map(number)));
+            exchanges.push((Table::new(&exchange.options.kind), exchange.alternate().map(number)));
         }
         for binding in workload.bindings() {
-            match &mut exchanges[workload.exchange_place(binding.source)].0 {
-                Table::Direct(table) => table.bind(&binding),
-                Table::Fanout(table) => table.bind(&binding),
-                Table::Topic(table) => table.bind(&binding),
-                Table::Headers(table) => table.bind(&binding),
-            }
+            exchanges[workload.exchange_place(binding.source)].0.bind(&binding);
         }
         let [matched, reached] = [(); 2].map(|()| Found::new(workload.queues + exchanges.len()));
         Self { exchanges, queues: workload.queues as u32, matched, reached }
@@ -61,12 +42,7 @@ impl Graph {
             };
             let (table, alternate) = &self.exchanges[place as usize];
             self.matched.clear();
-            match table {
-                Table::Direct(table) => table.route(key, headers, &mut self.matched),
-                Table::Fanout(table) => table.route(key, headers, &mut self.matched),
-                Table::Topic(table) => table.route(key, headers, &mut self.matched),
-                Table::Headers(table) => table.route(key, headers, &mut self.matched),
-            }
+            table.route(key, headers, &mut self.matched);
             self.reached.add(if self.matched.queues.is_empty() { alternate.as_slice() } else { &self.matched.queues });
         }
     }

@@ -4,9 +4,8 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
+use leveret_jobs::workload::{Header, Message};
 use smallvec::SmallVec;
-
-use crate::workload::{Header, Message};
 
 /// At a fixed rate one message in this many is timed, so that reading the clock does not limit the baseline.
 const TIMED_ONE_IN: u64 = 16;

@@ -3,23 +3,20 @@
 
 use std::sync::Arc;
 use std::thread;
-use std::time::Instant;
 
 use crossbeam::channel;
 use crossbeam::utils::CachePadded;
-use leveret::ExchangeKind;
+use leveret_jobs::setup::CAPACITY;
+use leveret_jobs::workload::{Message, Workload};
 use parking_lot::RwLock;
-use smallvec::SmallVec;
 
 use super::channels::{Channel, Crossbeam};
 use super::pacing::{Envelope, Feed, Outcome, Schedule, Sink};
 use super::queues::Queues;
-use super::tables::{Anchored, Direct, Fanout, Found, Matcher, Trie};
-use crate::workload::{Message, Workload};
+use super::tables::{Found, Table};
 
-/// Of each queue. A crossbeam channel allocates all of its slots and cycles through them, so small ones are fastest.
-pub const CAPACITY: usize = 256;
-const BATCH: usize = 1024;
+/// As many messages as a ring of Leveret's holds for its worker.
+const WORKER_BACKLOG: usize = 8192;
 
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Design {
@@ -29,133 +26,63 @@ pub enum Design {
     Sweep,
     /// As `ReadyList`, with a worker thread doing the routing.
     Worker,
-    /// As `Sweep`, but the publisher routes 1,024 messages in one `Arc`, then sends each queue one list of its share.
-    Batching,
 }
 
 impl Design {
+    pub const ALL: [Self; 3] = [Self::ReadyList, Self::Sweep, Self::Worker];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::ReadyList => "ready list",
             Self::Sweep => "sweep",
             Self::Worker => "worker",
-            Self::Batching => "batching",
         }
     }
 }
 
-fn consume<C: Channel>(queues: &Queues<C>, start: Instant, read: impl Fn(C::Item, &mut Sink)) -> Sink {
-    let mut sink = Sink::new(start);
-    queues.consume(|item| read(item, &mut sink));
-    sink
-}
-
-#[inline]
-fn route(table: &impl Matcher, envelope: &Envelope, found: &mut Found) {
-    found.clear();
-    // SAFETY: the key was copied from a str.
-    table.route(unsafe { str::from_utf8_unchecked(&envelope.key) }, envelope.headers, found);
-}
-
-type Run = dyn Fn(&[Message], Design, Schedule) -> Outcome;
-
 /// A workload's plain table, ready to run in any design.
-pub struct Pipelines(Box<Run>);
+pub struct Pipelines {
+    table: RwLock<Table>,
+    queues: usize,
+}
 
 impl Pipelines {
     pub fn new(workload: &Workload) -> Self {
-        match workload.kind().expect("the pipelines have one exchange") {
-            ExchangeKind::Direct => Self::with_table::<Direct>(workload),
-            ExchangeKind::Fanout => Self::with_table::<Fanout>(workload),
-            ExchangeKind::Topic => Self::with_table::<Trie>(workload),
-            _ => Self::with_table::<Anchored>(workload),
-        }
+        Self { table: RwLock::new(Table::build(workload)), queues: workload.queues }
     }
 
-    fn with_table<M: Matcher + 'static>(workload: &Workload) -> Self {
-        let (table, queues) = (RwLock::new(M::build(workload)), workload.queues);
-        Self(Box::new(move |messages, design, schedule| run(&table, queues, messages, design, schedule)))
-    }
-
-    pub fn run(&self, messages: &[Message], design: Design, schedule: Schedule) -> Outcome {
-        self.0(messages, design, schedule)
-    }
-}
-
-fn run(
-    table: &RwLock<impl Matcher>,
-    queues: usize,
-    messages: &[Message],
-    design: Design,
-    schedule: Schedule,
-) -> Outcome {
-    if design == Design::Batching {
-        return run_batching(table, queues, messages, schedule);
-    }
-    let mut found = Found::new(queues);
-    let queues = Queues::<Crossbeam<Arc<Envelope>>>::new(queues, CAPACITY, design == Design::Sweep);
-    let mut route_all = |envelopes: &mut dyn Iterator<Item = Arc<_>>| {
-        for envelope in envelopes {
-            route(&*table.read(), &envelope, &mut found);
-            if let Some((&last, others)) = found.queues.split_last() {
-                others.iter().for_each(|&queue| queues.send(queue, Arc::clone(&envelope)));
-                queues.send(last, envelope);
+    pub fn run<'a>(&self, messages: &'a [Message], design: Design, schedule: Schedule) -> Outcome {
+        let mut found = Found::new(self.queues);
+        let open = || Crossbeam::<Arc<Envelope>>::bounded(CAPACITY);
+        let queues = &Queues::new(self.queues, design == Design::Sweep, open);
+        let mut route_all = |envelopes: &mut dyn Iterator<Item = Arc<Envelope<'a>>>| {
+            for envelope in envelopes {
+                found.clear();
+                // SAFETY: the key was copied from a str.
+                let key = unsafe { str::from_utf8_unchecked(&envelope.key) };
+                self.table.read().route(key, envelope.headers, &mut found);
+                queues.send_to_each(&found.queues, envelope);
             }
-        }
-        queues.close();
-    };
-    let mut feed = CachePadded::new(Feed::new(messages, schedule, 1024));
-    let (start, queues) = (feed.start, &queues);
-    let sink = thread::scope(|scope| {
-        let consumer = scope.spawn(move || consume(queues, start, |envelope, sink| sink.read(&envelope.payload)));
-        let mut envelopes = feed.by_ref().map(|due| Arc::new(Envelope::new(due)));
-        if design == Design::Worker {
-            let (ring, intake) = channel::bounded(4096);
-            scope.spawn(move || route_all(&mut intake.into_iter()));
-            envelopes.for_each(move |envelope| ring.send(envelope).expect("the worker outlives us"));
-        } else {
-            route_all(&mut envelopes);
-        }
-        consumer.join().expect("the consumer does not panic")
-    });
-    Outcome::new(&feed, &sink)
-}
-
-fn run_batching(table: &RwLock<impl Matcher>, queues: usize, messages: &[Message], schedule: Schedule) -> Outcome {
-    type Share = SmallVec<[u16; 8]>;
-    let (mut found, mut shares, mut touched) = (Found::new(queues), vec![Share::new(); queues], Vec::new());
-    let queues = Queues::<Crossbeam<(Arc<Vec<Envelope>>, Share)>>::new(queues, CAPACITY, true);
-    let mut feed = CachePadded::new(Feed::new(messages, schedule, 1024));
-    let (start, queues) = (feed.start, &queues);
-    let sink = thread::scope(|scope| {
-        let consumer = scope.spawn(move || {
-            consume(queues, start, |(batch, share), sink| {
-                share.iter().for_each(|&place| sink.read(&batch[usize::from(place)].payload));
-            })
+            queues.close();
+        };
+        let mut feed = CachePadded::new(Feed::new(messages, schedule, 1024));
+        let start = feed.start;
+        let sink = thread::scope(|scope| {
+            let consumer = scope.spawn(move || {
+                let mut sink = Sink::new(start);
+                queues.consume(|_, envelope| sink.read(&envelope.payload));
+                sink
+            });
+            let mut envelopes = feed.by_ref().map(|due| Arc::new(Envelope::new(due)));
+            if design == Design::Worker {
+                let (ring, intake) = channel::bounded(WORKER_BACKLOG);
+                scope.spawn(move || route_all(&mut intake.into_iter()));
+                envelopes.for_each(move |envelope| ring.send(envelope).expect("the worker outlives us"));
+            } else {
+                route_all(&mut envelopes);
+            }
+            consumer.join().expect("the consumer does not panic")
         });
-        loop {
-            let mut batch = Vec::with_capacity(BATCH);
-            batch.extend(feed.by_ref().take(BATCH).map(Envelope::new));
-            if batch.is_empty() {
-                break;
-            }
-            let table = table.read();
-            for (place, envelope) in batch.iter().enumerate() {
-                route(&*table, envelope, &mut found);
-                for &queue in &found.queues {
-                    let share = &mut shares[queue as usize];
-                    touched.extend(share.is_empty().then_some(queue));
-                    share.push(place as u16);
-                }
-            }
-            let batch = Arc::new(batch);
-            for queue in touched.drain(..) {
-                let next = Share::with_capacity(shares[queue as usize].len());
-                queues.send(queue, (Arc::clone(&batch), std::mem::replace(&mut shares[queue as usize], next)));
-            }
-        }
-        queues.close();
-        consumer.join().expect("the consumer does not panic")
-    });
-    Outcome::new(&feed, &sink)
+        Outcome::new(&feed, &sink)
+    }
 }

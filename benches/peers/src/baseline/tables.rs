@@ -1,9 +1,9 @@
 //! Plain mutable tables: no snapshots, no exchange lookup, no alternate exchanges.
 
 use ahash::AHashMap;
+use leveret::ExchangeKind;
+use leveret_jobs::workload::{Binding, Header, Value, Workload};
 use smallvec::SmallVec;
-
-use crate::workload::{Binding, Header, Value, Workload};
 
 pub type Queues = SmallVec<[u32; 4]>;
 
@@ -23,11 +23,13 @@ impl Found {
         Self { queues: vec![], queue_seen: vec![0; queues], condition_met: vec![], epoch: 0, cache, hermes }
     }
 
+    #[inline]
     pub fn clear(&mut self) {
         self.queues.clear();
         self.epoch += 1;
     }
 
+    #[inline]
     pub fn add(&mut self, queues: &[u32]) {
         for &queue in queues {
             if std::mem::replace(&mut self.queue_seen[queue as usize], self.epoch) != self.epoch {
@@ -36,6 +38,7 @@ impl Found {
         }
     }
 
+    #[inline]
     pub fn add_distinct(&mut self, queues: &[u32]) {
         match queues {
             [queue] => self.queues.push(*queue),
@@ -55,6 +58,51 @@ pub trait Matcher: Default + Send + Sync {
     }
 }
 
+/// The plain table for one exchange of any kind.
+pub enum Table {
+    Direct(Direct),
+    Fanout(Fanout),
+    Topic(Trie),
+    Headers(Anchored),
+}
+
+impl Table {
+    pub fn new(kind: &ExchangeKind) -> Self {
+        match kind {
+            ExchangeKind::Direct => Self::Direct(Direct::default()),
+            ExchangeKind::Fanout => Self::Fanout(Fanout::default()),
+            ExchangeKind::Topic => Self::Topic(Trie::default()),
+            _ => Self::Headers(Anchored::default()),
+        }
+    }
+
+    /// The workload must have only one exchange.
+    pub fn build(workload: &Workload) -> Self {
+        let mut table = Self::new(workload.kind().expect("the workload has one exchange"));
+        workload.bindings().for_each(|binding| table.bind(&binding));
+        table
+    }
+
+    pub fn bind(&mut self, binding: &Binding) {
+        match self {
+            Self::Direct(table) => table.bind(binding),
+            Self::Fanout(table) => table.bind(binding),
+            Self::Topic(table) => table.bind(binding),
+            Self::Headers(table) => table.bind(binding),
+        }
+    }
+
+    #[inline(always)]
+    pub fn route(&self, key: &str, headers: &[Header], found: &mut Found) {
+        match self {
+            Self::Direct(table) => table.route(key, headers, found),
+            Self::Fanout(table) => table.route(key, headers, found),
+            Self::Topic(table) => table.route(key, headers, found),
+            Self::Headers(table) => table.route(key, headers, found),
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Fanout(Vec<u32>);
 
@@ -63,6 +111,7 @@ impl Matcher for Fanout {
         self.0.push(binding.queue);
     }
 
+    #[inline]
     fn route(&self, _: &str, _: &[Header], found: &mut Found) {
         found.add_distinct(&self.0);
     }
@@ -76,6 +125,7 @@ impl Matcher for Direct {
         self.0.entry(binding.key.into()).or_default().push(binding.queue);
     }
 
+    #[inline]
     fn route(&self, key: &str, _: &[Header], found: &mut Found) {
         if let Some(queues) = self.0.get(key) {
             found.add_distinct(queues);

@@ -1,12 +1,12 @@
-//! Runs the benchmarks, with the allocator that the `leveret` command has.
+//! Runs the benchmarks on the system allocator, which is what a program has unless it chooses another.
 
+use std::alloc::System;
 use std::process::ExitCode;
 
 use leveret_loadgen::support::heap::Metered;
-use mimalloc::MiMalloc;
 
 #[global_allocator]
-static ALLOCATOR: Metered<MiMalloc> = Metered(MiMalloc);
+static ALLOCATOR: Metered<System> = Metered(System);
 
 fn main() -> anyhow::Result<ExitCode> {
     leveret_peers::main()

@@ -1,126 +1,120 @@
-//! The library's plain calls beside a locked table and published channels, doing the same job.
+//! Sets each of Leveret's jobs against a locked table with published channels, which is given the same setup.
+//!
+//! Leveret's side is in the crate `leveret-jobs`. `glue` has the opponents' table and message, and the other files have
+//! the opponents for each job.
 
 mod batches;
-mod payloads;
+mod glue;
 mod replies;
 mod tasks;
 mod threads;
-mod work_queue;
-
-pub use batches::batches;
-pub use payloads::{Borrowed, Built, Bytes, Payload, Text};
-pub use replies::request_and_reply;
-pub use tasks::tasks;
-pub use threads::threads;
-pub use work_queue::work_queue;
-
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use leveret::{Builder, Engine, ExchangeKind, Message};
-use parking_lot::RwLock;
-use smallvec::SmallVec;
+use leveret_jobs::Bench;
+use leveret_jobs::case::Case;
+use leveret_jobs::payload::{Order, Payload};
+use leveret_jobs::setup::{Job, PayloadKind, Setup};
+use leveret_jobs::workload::Workload;
+use leveret_loadgen::support::units::short;
+use serde::{Deserialize, Serialize};
 
-use crate::baseline::tables::{Anchored, Direct, Fanout, Found, Matcher, Trie};
-use crate::workload::{self, Expectation, Workload};
+use self::glue::Glue;
+use crate::driver::LEVERET;
+use crate::trial::{Samples, Trial, interleave};
 
-pub const LEVERET: &str = "Leveret";
+pub const WORKLOADS: [&str; 8] = [
+    "direct-6",
+    "direct-1k",
+    "fanout-16",
+    "topic-repeat-12",
+    "topic-exact-40",
+    "topic-suffix-10",
+    "topic-tenants-14",
+    "headers-traced-40",
+];
 
-#[derive(Clone, Copy)]
-pub struct Shape {
-    /// Of every queue on both sides. Without one, each side has what suits it.
-    pub capacity: Option<usize>,
-    /// How many threads publish, and how many consume.
-    pub threads: usize,
-    pub length: Duration,
+pub const ROUNDS: usize = 5;
+pub const MILLISECONDS: u64 = 130;
+
+/// One contender beside the best of its opponents, on one workload.
+#[derive(Serialize, Deserialize)]
+pub struct Comparison {
+    pub workload: String,
+    pub ours: String,
+    pub opponent: String,
+    pub theirs: String,
+    pub ratio: f64,
 }
 
-enum Table {
-    Direct(Direct),
-    Fanout(Fanout),
-    Topic(Trie),
-    Headers(Anchored),
-}
-
-/// A workload in both sides' terms. Tasks need it to live for good.
-pub struct Case {
-    workload: &'static Workload,
-    exchange: &'static str,
-    ours: Vec<(&'static str, &'static [leveret::Header<'static>])>,
-    theirs: Vec<workload::Message<'static>>,
-    table: RwLock<Table>,
-    expectation: Expectation,
-}
-
-/// The baselines' message.
-struct Envelope<P: Payload> {
-    _key: SmallVec<[u8; 64]>,
-    _headers: P::Headers,
-    payload: P,
-}
-
-impl Case {
-    pub fn new(workload: Workload) -> Result<&'static Self> {
-        let workload = &*Box::leak(Box::new(workload));
-        let table = match workload.kind().context("the baselines have one exchange")? {
-            ExchangeKind::Direct => Table::Direct(Direct::build(workload)),
-            ExchangeKind::Fanout => Table::Fanout(Fanout::build(workload)),
-            ExchangeKind::Topic => Table::Topic(Trie::build(workload)),
-            _ => Table::Headers(Anchored::build(workload)),
-        };
-        Ok(Box::leak(Box::new(Self {
-            workload,
-            exchange: &workload.traffic.targets()[0].exchange,
-            ours: workload.traffic.iter().map(|message| (message.routing_key, message.headers)).collect(),
-            theirs: workload::messages(&workload.traffic),
-            table: RwLock::new(table),
-            expectation: workload.expectation()?,
-        })))
-    }
-
-    fn engine<P: Payload>(&self, shape: Shape) -> Result<Engine<P>> {
-        let builder = Builder::new();
-        let engine = shape.capacity.map_or(builder.clone(), |capacity| builder.default_capacity(capacity)).start()?;
-        engine.load(&self.workload.topology)?;
-        Ok(engine)
-    }
-
-    fn queue_names(&self) -> impl Iterator<Item = &str> {
-        self.workload.topology.queues.iter().map(|queue| &*queue.name)
-    }
-
-    /// The numbers of the messages to send, round and round until the time is up.
-    fn until(&self, deadline: Instant) -> impl Iterator<Item = usize> + use<> {
-        let cycle = (0..self.ours.len()).cycle().enumerate();
-        cycle.take_while(move |(sent, _)| sent % 256 != 0 || Instant::now() < deadline).map(|(_, number)| number)
-    }
-
-    /// Published by the exchange's name.
-    #[inline(always)]
-    fn message<P: Payload>(&self, number: usize) -> Message<'static, P> {
-        let (key, headers) = self.ours[number];
-        Message::new(self.exchange, key, P::new()).headers(P::our_headers(headers))
-    }
-
-    /// The same message for a baseline, which it routes under the table's lock.
-    #[inline(always)]
-    fn route<P: Payload>(&'static self, number: usize, found: &mut Found) -> Envelope<P> {
-        let workload::Message { key, headers } = &self.theirs[number];
-        let envelope = Envelope { _key: key.as_bytes().into(), _headers: P::their_headers(headers), payload: P::new() };
-        found.clear();
-        match &*self.table.read() {
-            Table::Direct(table) => table.route(key, headers, found),
-            Table::Fanout(table) => table.route(key, headers, found),
-            Table::Topic(table) => table.route(key, headers, found),
-            Table::Headers(table) => table.route(key, headers, found),
+impl Comparison {
+    /// The samples are rates. The best opponent is the one with the highest median.
+    pub fn new(workload: &str, samples: &Samples, ours: &str, is_opponent: impl Fn(&str) -> bool) -> Self {
+        let opponents = samples.medians().filter(|&(name, _)| is_opponent(name));
+        let (opponent, _) = opponents.max_by(|a, b| a.1.total_cmp(&b.1)).expect("there is an opponent");
+        Self {
+            workload: workload.to_owned(),
+            ours: samples.cell(ours, short),
+            opponent: opponent.to_owned(),
+            theirs: samples.cell(opponent, short),
+            ratio: samples.ratio(ours, opponent),
         }
-        envelope
     }
 
-    /// Messages a second, if the copies received are those that each publisher's count of messages calls for.
-    fn rate(&self, start: Instant, sent: &[u64], received: u64) -> Result<f64> {
-        let seconds = start.elapsed().as_secs_f64();
-        self.expectation.check_all(sent, received)?;
-        Ok(sent.iter().sum::<u64>() as f64 / seconds)
+    fn measure(bench: &Bench, workload: &str, trials: Vec<Trial>) -> Result<Self> {
+        let samples = interleave(bench.rounds(ROUNDS), trials).with_context(|| format!("on {workload}"))?;
+        Ok(Self::new(workload, &samples, LEVERET, |name| name != LEVERET))
     }
+}
+
+/// Workloads with their names, ready for both sides.
+pub struct Suite(Vec<(&'static str, &'static Glue)>);
+
+impl Suite {
+    /// Loads [`WORKLOADS`].
+    pub fn load(bench: &Bench) -> Result<Self> {
+        let load = |name| Ok((name, prepare(bench, Workload::named(bench, name)?)?));
+        WORKLOADS.into_iter().map(load).collect::<Result<_>>().map(Self)
+    }
+
+    /// A fanout exchange with one queue, for the work queue.
+    pub fn one_queue(bench: &Bench) -> Result<Self> {
+        let workload = Workload::new(bench, bench.preset("fanout-16")?.resized(1)?)?;
+        Ok(Self(vec![("one queue", prepare(bench, workload)?)]))
+    }
+
+    pub fn workloads(&self) -> impl Iterator<Item = (&str, &Workload)> {
+        self.0.iter().map(|&(name, glue)| (name, glue.case.workload))
+    }
+
+    /// Runs the job on each workload, with this process's allocator.
+    pub fn compare(&self, bench: &Bench, setup: Setup) -> Result<Vec<Comparison>> {
+        let compare_on = |&(name, glue): &(&str, &'static Glue)| {
+            let mut trials = vec![Trial::new(LEVERET, move || leveret_jobs::rate(glue.case, setup))];
+            trials.extend(match setup.payload {
+                PayloadKind::Bytes => opponents::<Vec<u8>>(glue, setup),
+                PayloadKind::Inline => opponents::<[u8; 64]>(glue, setup),
+                PayloadKind::Struct | PayloadKind::PlainStruct => opponents::<Order>(glue, setup),
+            });
+            Comparison::measure(bench, name, trials)
+        };
+        self.0.iter().map(compare_on).collect::<Result<_>>().with_context(|| setup.to_string())
+    }
+}
+
+fn prepare(bench: &Bench, workload: Workload) -> Result<&'static Glue> {
+    Case::new(workload, bench.millis(MILLISECONDS)).map(Glue::new)
+}
+
+fn opponents<P: Payload>(glue: &'static Glue, Setup { job, capacity, .. }: Setup) -> Vec<Trial<'static>> {
+    match job {
+        Job::OneThread => threads::one_thread::<P>(glue, capacity),
+        Job::Threads => threads::two_threads::<P>(glue, capacity),
+        Job::WorkQueue => threads::work_queue::<P>(glue, capacity),
+        Job::Batches => batches::opponents::<P>(glue, capacity),
+        Job::Tasks | Job::Handlers => tasks::opponents::<P>(glue, capacity),
+    }
+}
+
+pub fn request_and_reply(bench: &Bench) -> Result<Comparison> {
+    Comparison::measure(bench, "two queues", replies::trials(bench.millis(MILLISECONDS)))
 }

@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use leveret::Engine;
+use leveret_jobs::setup::CAPACITY;
 
-use super::LEVERET;
 use crate::baseline::channels::{Channel, Crossbeam, Flume, Kanal};
-use crate::baseline::pipeline::CAPACITY;
+use crate::driver::LEVERET;
 use crate::trial::Trial;
 
 const STOP: u64 = u64::MAX;
 
-pub fn request_and_reply(length: Duration) -> Vec<Trial<'static>> {
+pub fn trials(length: Duration) -> Vec<Trial<'static>> {
     let ours = Trial::new(LEVERET, move || ours(length));
     vec![ours, theirs::<Crossbeam<_>>(length), theirs::<Kanal<_>>(length), theirs::<Flume<_>>(length)]
 }
@@ -28,7 +28,7 @@ fn trips_a_second(length: Duration, mut trip: impl FnMut(u64) -> Result<u64>) ->
 }
 
 fn ours(length: Duration) -> Result<f64> {
-    let engine = Engine::start()?;
+    let engine = Engine::builder().default_capacity(CAPACITY).start()?;
     for queue in ["requests", "replies"] {
         engine.declare_queue(queue)?;
         engine.bind("amq.direct", queue, queue)?;

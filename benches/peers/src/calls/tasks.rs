@@ -1,94 +1,55 @@
-//! `send_async` and `recv_async` in a tokio service, with eight publishing tasks and a task for each queue.
+//! The opponents of `send_async` and `recv_async`: a tokio service with publishing tasks and a task for each queue.
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::Result;
-use tokio::runtime::Runtime;
-use tokio::task::JoinHandle;
+use leveret_jobs::payload::Payload;
+use leveret_jobs::tasks::{PUBLISHERS, THREADS, join_all, runtime};
+use leveret_jobs::workload::Copies;
 
-use super::{Case, Envelope, LEVERET, Payload, Shape};
-use crate::baseline::channels::{FlumeTasks, KanalTasks, TaskChannel, TokioTasks};
+use super::glue::{Event, Glue};
+use crate::baseline::channels::{Crossfire, FlumeTasks, KanalTasks, Tachyonix, TaskChannel, TokioTasks};
 use crate::baseline::tables::Found;
 use crate::trial::Trial;
 
-const PUBLISHERS: usize = 8;
-const CAPACITY: usize = 1024;
-
-pub fn tasks<P: Payload>(case: &'static Case, shape: Shape) -> Vec<Trial<'static>> {
+pub fn opponents<P: Payload>(glue: &'static Glue, capacity: usize) -> Vec<Trial<'static>> {
     vec![
-        Trial::new(LEVERET, move || ours::<P>(case, shape)),
-        theirs::<P, TokioTasks>(case, shape),
-        theirs::<P, KanalTasks>(case, shape),
-        theirs::<P, FlumeTasks>(case, shape),
+        service::<P, TokioTasks>(glue, capacity),
+        service::<P, KanalTasks>(glue, capacity),
+        service::<P, FlumeTasks>(glue, capacity),
+        service::<P, Crossfire>(glue, capacity),
+        service::<P, Tachyonix>(glue, capacity),
     ]
 }
 
-fn runtime() -> Result<Runtime> {
-    Ok(tokio::runtime::Builder::new_multi_thread().worker_threads(2).build()?)
-}
-
-fn join_all(runtime: &Runtime, tasks: Vec<JoinHandle<u64>>) -> Result<Vec<u64>> {
-    Ok(runtime.block_on(futures_util::future::try_join_all(tasks))?)
-}
-
-fn ours<P: Payload>(case: &'static Case, shape: Shape) -> Result<f64> {
-    let (runtime, engine, mut consumers) = (runtime()?, case.engine::<P>(shape)?, Vec::new());
-    for queue in case.queue_names() {
-        let mut consumer = engine.consume(queue)?;
-        consumers.push(runtime.spawn(async move {
-            let mut received = 0;
-            while let Ok(delivery) = consumer.recv_async().await {
-                received += delivery.payload().read();
-            }
-            received
-        }));
-    }
-    let start = Instant::now();
-    let publish = |_| {
-        let mut publisher = engine.publisher();
-        runtime.spawn(async move {
-            let mut sent = 0;
-            for number in case.until(start + shape.length) {
-                assert!(publisher.send_async(case.message(number)).await.is_ok());
-                sent += 1;
-            }
-            sent
-        })
-    };
-    let sent = join_all(&runtime, (0..PUBLISHERS).map(publish).collect())?;
-    engine.shutdown()?;
-    case.rate(start, &sent, join_all(&runtime, consumers)?.iter().sum())
-}
-
-fn theirs<P: Payload, C: TaskChannel<Arc<Envelope<P>>>>(case: &'static Case, shape: Shape) -> Trial<'static> {
+fn service<P: Payload, C: TaskChannel<Arc<Event<P>>>>(glue: &'static Glue, capacity: usize) -> Trial<'static> {
     Trial::new(C::NAME, move || {
-        let runtime = runtime()?;
-        let open = |_| {
-            let (sender, mut receiver) = C::bounded(shape.capacity.unwrap_or(CAPACITY));
+        let runtime = runtime(THREADS)?;
+        let open = |queue| {
+            let (sender, mut receiver) = C::bounded(capacity);
             let consumer = runtime.spawn(async move {
-                let mut received = 0;
-                while let Some(envelope) = C::recv(&mut receiver).await {
-                    received += envelope.payload.read();
+                let mut count = 0;
+                while let Some(event) = C::recv(&mut receiver).await {
+                    count += event.payload.read();
                 }
-                received
+                Copies::at(queue, count)
             });
             (sender, consumer)
         };
-        let (senders, consumers): (Vec<_>, Vec<_>) = (0..case.workload.queues).map(open).unzip();
+        let (senders, consumers): (Vec<_>, Vec<_>) = (0..glue.queues()).map(open).unzip();
         let (senders, start) = (Arc::new(senders), Instant::now());
         let publish = |_| {
             let senders = Arc::clone(&senders);
             runtime.spawn(async move {
-                let (mut found, mut sent) = (Found::new(case.workload.queues), 0);
-                for number in case.until(start + shape.length) {
-                    let envelope = case.route(number, &mut found);
+                let (mut found, mut sent) = (Found::new(glue.queues()), 0);
+                for number in glue.case.numbers(start) {
+                    let event = glue.route(number, &mut found);
                     if let Some((&last, others)) = found.queues.split_last() {
-                        let envelope = Arc::new(envelope);
+                        let event = Arc::new(event);
                         for &queue in others {
-                            C::send(&senders[queue as usize], Arc::clone(&envelope)).await;
+                            C::send(&senders[queue as usize], Arc::clone(&event)).await;
                         }
-                        C::send(&senders[last as usize], envelope).await;
+                        C::send(&senders[last as usize], event).await;
                     }
                     sent += 1;
                 }
@@ -97,6 +58,6 @@ fn theirs<P: Payload, C: TaskChannel<Arc<Envelope<P>>>>(case: &'static Case, sha
         };
         let sent = join_all(&runtime, (0..PUBLISHERS).map(publish).collect())?;
         drop(senders);
-        case.rate(start, &sent, join_all(&runtime, consumers)?.iter().sum())
+        glue.case.rate(start, &sent, join_all(&runtime, consumers)?.into_iter().sum())
     })
 }

@@ -1,99 +1,117 @@
-//! `send` and `recv` between threads.
+//! The opponents of `send` and `recv`: on one thread, between two threads, and with several consumers of one queue.
 
 use std::sync::Arc;
-use std::thread::{self, ScopedJoinHandle};
+use std::thread;
 use std::time::Instant;
 
 use anyhow::Result;
+use leveret_jobs::payload::Payload;
+use leveret_jobs::setup::CAPACITY;
+use leveret_jobs::threads::{BURST, COMPETING_CONSUMERS, join_all};
+use leveret_jobs::workload::Copies;
 
-use super::{Case, Envelope, LEVERET, Payload, Shape};
-use crate::baseline::channels::{Channel, Crossbeam, Flume, Kanal};
-use crate::baseline::pipeline::CAPACITY;
-use crate::baseline::queues::Queues;
+use super::glue::{Event, Glue};
+use crate::baseline::channels::{AsyncChannel, Channel, Crossbeam, Flume, Kanal};
+use crate::baseline::queues::{Queues, design_name};
 use crate::baseline::tables::Found;
 use crate::trial::Trial;
 
-pub fn threads<P: Payload>(case: &'static Case, shape: Shape) -> Vec<Trial<'static>> {
-    let mut trials = vec![Trial::new(LEVERET, move || ours::<P>(case, shape))];
+/// Routes messages and gives each to `send` with its queues, until the time is up. Returns how many there were.
+#[inline(always)]
+fn publish<P: Payload>(glue: &Glue, start: Instant, mut send: impl FnMut(&[u32], Arc<Event<P>>)) -> u64 {
+    let (mut found, mut sent) = (Found::new(glue.queues()), 0);
+    for number in glue.case.numbers(start) {
+        let event = glue.route(number, &mut found);
+        send(&found.queues, Arc::new(event));
+        sent += 1;
+    }
+    sent
+}
+
+pub fn one_thread<P: Payload>(glue: &'static Glue, capacity: usize) -> Vec<Trial<'static>> {
+    vec![
+        alternating::<P, Crossbeam<_>>(glue, capacity),
+        alternating::<P, Kanal<_>>(glue, capacity),
+        alternating::<P, Flume<_>>(glue, capacity),
+    ]
+}
+
+fn alternating<P: Payload, C: Channel<Item = Arc<Event<P>>>>(glue: &'static Glue, capacity: usize) -> Trial<'static> {
+    Trial::new(C::NAME, move || {
+        let queues = Queues::new(glue.queues(), false, || C::bounded(capacity));
+        let (start, mut so_far, mut received) = (Instant::now(), 0, Copies::default());
+        let sent = publish(glue, start, |found, event| {
+            queues.send_to_each(found, event);
+            so_far += 1;
+            if so_far % BURST == 0 {
+                queues.drain(|queue, event| received += Copies::at(queue, event.payload.read()));
+            }
+        });
+        glue.case.rate(start, &[sent], received)
+    })
+}
+
+pub fn two_threads<P: Payload>(glue: &'static Glue, capacity: usize) -> Vec<Trial<'static>> {
+    let mut trials = designs::<P, Crossbeam<_>>(glue, capacity);
+    trials.extend(designs::<P, Kanal<_>>(glue, capacity));
+    trials.extend(designs::<P, Flume<_>>(glue, capacity));
+    trials
+}
+
+/// Each way to use one kind of channel between two threads.
+fn designs<P: Payload, C: Channel<Item = Arc<Event<P>>>>(glue: &'static Glue, capacity: usize) -> Vec<Trial<'static>> {
+    let mut trials = Vec::new();
     for sweep in [false, true] {
-        trials.push(theirs::<P, Crossbeam<_>>(case, shape, sweep));
-        trials.push(theirs::<P, Kanal<_>>(case, shape, sweep));
-        trials.push(theirs::<P, Flume<_>>(case, shape, sweep));
+        let name = format!("{}, {}", C::NAME, design_name(sweep));
+        // A large bounded channel cycles through all of its slots, which pushes other data out of the caches. A program
+        // that wants so much room may well take the unbounded form, so Leveret has to beat that form too.
+        if capacity > CAPACITY {
+            let unbounded = move || stream(glue, &Queues::new(glue.queues(), sweep, C::unbounded));
+            trials.push(Trial::new(format!("{name}, unbounded"), unbounded));
+        }
+        trials
+            .push(Trial::new(name, move || stream(glue, &Queues::new(glue.queues(), sweep, || C::bounded(capacity)))));
     }
     trials
 }
 
-pub(super) fn join_all(threads: Vec<ScopedJoinHandle<u64>>) -> Vec<u64> {
-    threads.into_iter().map(|thread| thread.join().expect("it does not panic")).collect()
-}
-
-/// Sends until the time is up, and returns how many messages that was.
-pub(super) fn publish<P: Payload>(case: &Case, shape: Shape, start: Instant, engine: &leveret::Engine<P>) -> u64 {
-    let mut publisher = engine.publisher();
-    let send = |number| assert!(publisher.send(case.message(number)).is_ok());
-    case.until(start + shape.length).map(send).count() as u64
-}
-
-fn ours<P: Payload>(case: &'static Case, shape: Shape) -> Result<f64> {
-    let engine = &case.engine::<P>(shape)?;
-    let mut consumers = Vec::from_iter((0..shape.threads).map(|_| engine.consumer()));
-    for (index, queue) in case.queue_names().enumerate() {
-        consumers[index % shape.threads].join(queue)?;
-    }
+fn stream<P: Payload>(glue: &Glue, queues: &Queues<impl Channel<Item = Arc<Event<P>>>>) -> Result<f64> {
     let start = Instant::now();
     thread::scope(|scope| {
-        let consume = |consumer: leveret::Consumer<P>| consumer.into_iter().map(|it| it.payload().read()).sum();
-        let consumers = consumers.into_iter().map(|consumer| scope.spawn(move || consume(consumer))).collect();
-        let publishers = (0..shape.threads).map(|_| scope.spawn(move || publish(case, shape, start, engine)));
-        let sent = join_all(publishers.collect());
-        engine.shutdown()?;
-        case.rate(start, &sent, join_all(consumers).iter().sum())
+        let consumer = scope.spawn(|| {
+            let mut received = Copies::default();
+            queues.consume(|queue, event| received += Copies::at(queue, event.payload.read()));
+            received
+        });
+        let sent = publish(glue, start, |found, event| queues.send_to_each(found, event));
+        queues.close();
+        glue.case.rate(start, &[sent], join_all(vec![consumer]))
     })
 }
 
-/// Routes and sends until the time is up, and returns how many messages that was.
-pub(super) fn route_all<P: Payload>(
-    case: &'static Case,
-    shape: Shape,
-    start: Instant,
-    send: impl Fn(u32, Arc<Envelope<P>>),
-) -> u64 {
-    let mut found = Found::new(case.workload.queues);
-    let route = |number| {
-        let envelope = case.route(number, &mut found);
-        if let Some((&last, others)) = found.queues.split_last() {
-            let envelope = Arc::new(envelope);
-            others.iter().for_each(|&queue| send(queue, Arc::clone(&envelope)));
-            send(last, envelope);
-        }
-    };
-    case.until(start + shape.length).map(route).count() as u64
+/// The workload must send every message to its one queue. A channel has no acknowledgements, so these make none.
+pub fn work_queue<P: Payload>(glue: &'static Glue, capacity: usize) -> Vec<Trial<'static>> {
+    vec![
+        competing::<P, Crossbeam<_>>(glue, capacity),
+        competing::<P, Kanal<_>>(glue, capacity),
+        competing::<P, Flume<_>>(glue, capacity),
+        competing::<P, AsyncChannel<_>>(glue, capacity),
+    ]
 }
 
-fn theirs<P: Payload, C: Channel<Item = Arc<Envelope<P>>>>(
-    case: &'static Case,
-    shape: Shape,
-    sweep: bool,
+/// `None` tells a consumer to stop.
+fn competing<P: Payload, C: Channel<Item = Option<Arc<Event<P>>>>>(
+    glue: &'static Glue,
+    capacity: usize,
 ) -> Trial<'static> {
-    let name = format!("{}, {}", C::NAME, if sweep { "sweep" } else { "ready list" });
-    Trial::new(name, move || {
-        let (each, capacity) = (case.workload.queues.div_ceil(shape.threads), shape.capacity.unwrap_or(CAPACITY));
-        let groups = &Vec::from_iter((0..shape.threads).map(|_| Queues::<C>::new(each, capacity, sweep)));
-        // The count of threads is a power of two, so that this takes no division.
-        let (mask, shift) = (shape.threads - 1, shape.threads.ilog2());
-        let send = move |queue: u32, envelope| groups[queue as usize & mask].send(queue >> shift, envelope);
-        let start = Instant::now();
+    Trial::new(C::NAME, move || {
+        let (queue, start) = (&C::bounded(capacity), Instant::now());
         thread::scope(|scope| {
-            let consume = |queues: &Queues<C>| {
-                let mut received = 0;
-                queues.consume(|envelope| received += envelope.payload.read());
-                received
-            };
-            let consumers = groups.iter().map(|queues| scope.spawn(move || consume(queues))).collect();
-            let publishers = (0..shape.threads).map(|_| scope.spawn(move || route_all(case, shape, start, send)));
-            let sent = join_all(publishers.collect());
-            groups.iter().for_each(Queues::close);
-            case.rate(start, &sent, join_all(consumers).iter().sum())
+            let work = || Copies::at(0, std::iter::from_fn(|| queue.recv()).map(|event| event.payload.read()).sum());
+            let consumers = (0..COMPETING_CONSUMERS).map(|_| scope.spawn(work)).collect();
+            let sent = publish(glue, start, |_, event| queue.send(Some(event)));
+            (0..COMPETING_CONSUMERS).for_each(|_| queue.send(None));
+            glue.case.rate(start, &[sent], join_all(consumers))
         })
     })
 }

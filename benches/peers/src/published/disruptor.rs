@@ -4,13 +4,12 @@ use std::thread;
 
 use crossbeam::utils::CachePadded;
 use disruptor::{BusySpin, Polling, Producer, build_single_producer};
+use leveret_jobs::setup::CAPACITY;
+use leveret_jobs::workload::Message;
 use smallvec::SmallVec;
 
 use crate::baseline::pacing::{Feed, Outcome, Payload, Schedule, Sink, payload};
-use crate::workload::Message;
 
-/// Small enough to stay in cache, large enough that the two threads seldom meet.
-const SLOTS: usize = 4096;
 const BATCH: usize = 256;
 
 #[derive(Default)]
@@ -21,7 +20,7 @@ struct Slot {
 
 /// One thread polls all the cursors, as there is one consumer in every other pipeline.
 pub fn run(cursors: usize, messages: &[Message], schedule: Schedule) -> Outcome {
-    let (first, builder) = build_single_producer(SLOTS, Slot::default, BusySpin).new_event_poller();
+    let (first, builder) = build_single_producer(CAPACITY, Slot::default, BusySpin).new_event_poller();
     let (second, mut builder) = builder.new_event_poller();
     let mut pollers = vec![first, second];
     while pollers.len() < cursors {

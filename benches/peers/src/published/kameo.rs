@@ -12,11 +12,11 @@ use kameo_actors::message_queue::{
     QueueDeclare, QueueUnbind,
 };
 use leveret::ExchangeKind;
+use leveret_jobs::setup::CAPACITY;
+use leveret_jobs::workload::{Header, Message, Value, Workload};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::baseline::pacing::{Feed, Outcome, Payload, Schedule, payload};
-use crate::baseline::pipeline::CAPACITY;
-use crate::workload::{Header, Message, Value, Workload};
 
 const EXCHANGE: &str = "x";
 

@@ -4,12 +4,14 @@ use a_tree::{ATree, AttributeDefinition};
 use ahash::{AHashMap, RandomState};
 use dashmap::DashMap;
 use hermes_broker_core::trie::{SlotId, TrieNode};
+use leveret_jobs::workload::{Binding, Header, Value, Workload};
+use rmqtt::topic::Topic;
+use rmqtt::trie::TopicTree;
 use smallvec::SmallVec;
 use zenoh_keyexpr::keyexpr_tree::{IKeyExprTree, IKeyExprTreeMut, IKeyExprTreeNode, IKeyExprTreeNodeMut, KeBoxTree};
 use zenoh_keyexpr::{OwnedKeyExpr, keyexpr};
 
 use crate::baseline::tables::{Found, Matcher, Queues, split};
-use crate::workload::{Binding, Header, Value, Workload};
 
 /// The fastest published topic matcher we found. Its `>` is one or more words, so `a.#` is `a.>` and `a`.
 #[derive(Default)]
@@ -38,6 +40,29 @@ impl Matcher for Hermes {
         found.hermes.clear();
         self.0.lookup(&words, &mut found.hermes);
         found.queues.extend(found.hermes.iter().map(|slot| slot.0 as u32));
+    }
+}
+
+/// The tree of subscriptions in the rmqtt broker. It takes filters and topics in MQTT's syntax.
+#[derive(Default)]
+pub struct Rmqtt(TopicTree<u32>);
+
+impl Rmqtt {
+    fn parse(text: &str) -> Topic {
+        text.parse().expect("the presets have plain words")
+    }
+}
+
+impl Matcher for Rmqtt {
+    fn bind(&mut self, binding: &Binding) {
+        self.0.insert(&Self::parse(binding.key), binding.queue);
+    }
+
+    fn route(&self, key: &str, _: &[Header], found: &mut Found) {
+        let topic = Self::parse(key);
+        for (_, queues) in self.0.matches(&topic).iter() {
+            queues.into_iter().for_each(|&queue| found.add(&[queue]));
+        }
     }
 }
 

@@ -1,13 +1,16 @@
 //! A preset, loaded into Leveret and restated in the plain types that the alternatives take.
 
 use std::borrow::Cow;
+use std::iter::Sum;
+use std::ops::AddAssign;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use leveret::explain::{HeaderTests, MatchMode};
 use leveret::{Destination, ExchangeKind, Router, Topology};
 use leveret_loadgen::input::Source;
 use leveret_loadgen::input::presets::{Messages, Preset};
 use leveret_loadgen::input::traffic::{DEFAULT_CYCLE, Traffic};
+use leveret_loadgen::routing::Publish;
 
 use crate::Bench;
 
@@ -75,9 +78,31 @@ impl Workload {
     }
 
     pub fn new(bench: &Bench, preset: Preset) -> Result<Self> {
-        let ((topology, endless), router) = (preset.generate(SEED), Router::new());
-        router.load(&topology)?;
+        let (topology, endless) = preset.generate(SEED);
         let traffic = Traffic::new("/", endless.iter().take(bench.count(DEFAULT_CYCLE)))?;
+        Self::load(preset, topology, traffic, endless)
+    }
+
+    /// A topic preset's exchange, bindings and cycle of messages in MQTT's syntax, which allows `#` only at the end.
+    /// [`endless`](Self::endless) and [`source`](Self::source) keep AMQP's syntax.
+    pub fn in_mqtt(bench: &Bench, preset: Preset) -> Result<Self> {
+        let translate = |key: &str| key.replace('.', "/").replace('*', "+");
+        let (mut topology, endless) = preset.generate(SEED);
+        for exchange in &mut topology.exchanges {
+            exchange.options.kind = ExchangeKind::Mqtt;
+        }
+        for binding in &mut topology.bindings {
+            binding.key = translate(&binding.key).into();
+        }
+        let messages =
+            endless.iter().map(|message| Publish { routing_key: translate(&message.routing_key), ..message });
+        let traffic = Traffic::new("/", messages.take(bench.count(DEFAULT_CYCLE)))?;
+        Self::load(preset, topology, traffic, endless)
+    }
+
+    fn load(preset: Preset, topology: Topology, traffic: Traffic, endless: Messages) -> Result<Self> {
+        let router = Router::new();
+        router.load(&topology)?;
         Ok(Self { preset, queues: router.snapshot().queue_slots(), topology, router, traffic, endless })
     }
 
@@ -114,34 +139,75 @@ impl Workload {
     }
 
     pub fn expectation(&self) -> Result<Expectation> {
-        let (mut reader, mut before) = (self.router.reader(), vec![0]);
+        let (mut reader, mut total) = (self.router.reader(), Copies::default());
+        let mut before = vec![total];
         for message in self.traffic.iter() {
             let exchange = &*self.traffic.targets()[message.target].exchange;
-            let copies = reader.route(exchange, message.routing_key, message.headers)?.len();
-            before.push(before[before.len() - 1] + copies as u64);
+            let queues = reader.route(exchange, message.routing_key, message.headers)?;
+            total += queues.iter().map(|queue| Copies::at(queue.index(), 1)).sum();
+            before.push(total);
         }
         Ok(Expectation { before })
     }
 }
 
-/// How many copies a run of the cycle calls for.
+/// A count of copies, with the sum of their queues' indexes, which shows a copy that went to the wrong queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Copies {
+    count: u64,
+    checksum: u64,
+}
+
+impl Copies {
+    /// So many copies at the queue with this index.
+    #[inline(always)]
+    pub fn at(queue: usize, count: u64) -> Self {
+        Self { count, checksum: queue as u64 * count }
+    }
+}
+
+impl AddAssign for Copies {
+    #[inline(always)]
+    fn add_assign(&mut self, other: Self) {
+        self.count += other.count;
+        self.checksum += other.checksum;
+    }
+}
+
+impl Sum for Copies {
+    #[inline(always)]
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        let mut total = Self::default();
+        parts.for_each(|part| total += part);
+        total
+    }
+}
+
+/// The copies that a run of the cycle calls for.
 pub struct Expectation {
     /// The copies of all messages before each one, and lastly of the whole cycle.
-    before: Vec<u64>,
+    before: Vec<Copies>,
 }
 
 impl Expectation {
-    /// Fails unless `delivered` is right for the first `published` messages.
-    pub fn check(&self, published: u64, delivered: u64) -> Result<()> {
-        self.check_all(&[published], delivered)
+    /// The copies of the first `published` messages.
+    fn copies(&self, published: u64) -> Copies {
+        let cycle = self.before.len() as u64 - 1;
+        let whole_cycles = (0..published / cycle).map(|_| self.before[cycle as usize]);
+        whole_cycles.chain([self.before[(published % cycle) as usize]]).sum()
     }
 
-    /// The same for several publishers, each of which started at the first message.
-    pub fn check_all(&self, published: &[u64], delivered: u64) -> Result<()> {
-        let cycle = self.before.len() as u64 - 1;
-        let copies = |&count: &u64| count / cycle * self.before[cycle as usize] + self.before[(count % cycle) as usize];
-        let expected: u64 = published.iter().map(copies).sum();
-        anyhow::ensure!(delivered == expected, "{published:?} messages gave {delivered} copies in place of {expected}");
+    /// Fails unless `delivered` is the right count for the first `published` messages.
+    pub fn check(&self, published: u64, delivered: u64) -> Result<()> {
+        let expected = self.copies(published).count;
+        ensure!(delivered == expected, "{published} messages gave {delivered} copies in place of {expected}");
+        Ok(())
+    }
+
+    /// Checks the queues as well as the count, for several publishers that each started at the first message.
+    pub fn check_all(&self, published: &[u64], delivered: Copies) -> Result<()> {
+        let expected: Copies = published.iter().map(|&count| self.copies(count)).sum();
+        ensure!(delivered == expected, "{published:?} messages gave {delivered:?} in place of {expected:?}");
         Ok(())
     }
 }

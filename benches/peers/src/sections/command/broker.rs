@@ -8,10 +8,10 @@ use cpu_time::ProcessTime;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use lapin::options::{BasicAckOptions, QueueDeclareOptions};
 use lapin::{Channel, Connection};
+use leveret_jobs::Bench;
 use leveret_loadgen::support::terminal::thousands;
 use leveret_loadgen::support::units::short;
 
-use crate::Bench;
 use crate::command::leveret;
 use crate::page::{Page, times};
 use crate::trial::{Samples, turns};

@@ -3,9 +3,9 @@
 use std::thread;
 
 use anyhow::Result;
+use leveret_jobs::Bench;
 use leveret_loadgen::support::units::short;
 
-use crate::Bench;
 use crate::command::{leveret, leveret_on_cores};
 use crate::page::{Page, percent};
 use crate::trial::{Trial, interleave};

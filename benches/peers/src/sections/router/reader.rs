@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use leveret::{ExchangeRef, Reader, Router};
+use leveret_jobs::Bench;
+use leveret_jobs::workload::Workload;
 use leveret_loadgen::support::units::short;
 
-use crate::Bench;
 use crate::page::{Page, percent};
 use crate::trial::{Trial, greatest, interleave, least};
-use crate::workload::Workload;
 
 const EDITS_A_SECOND: u32 = 10_000;
 

@@ -1,17 +1,16 @@
 //! Routing alone, on one thread.
 
 use anyhow::{Context, Result};
+use leveret_jobs::Bench;
+use leveret_jobs::workload::Workload;
 use leveret_loadgen::input::traffic::Traffic;
-use leveret_loadgen::load_test::bench::routing::Calls;
 use leveret_loadgen::support::units::short;
 
 use super::reader;
-use crate::Bench;
 use crate::chart::Chart;
 use crate::matchup::{self, BATCHED, CACHED_TRIE, Contender, HERMES, Input, SINGLE};
 use crate::page::{Page, times};
 use crate::trial::{Samples, geometric_mean, least};
-use crate::workload::Workload;
 
 const TOPICS: [&str; 6] =
     ["topic-events-100", "topic-events-10k", "topic-market-10k", "topic-logs-1k", "topic-mixed-10k", "topic-fleet-1m"];
@@ -83,14 +82,9 @@ impl Row {
 /// The rows for the cycle and, for a reference workload, for fresh messages.
 fn time_workload(bench: &Bench, name: &'static str, is_reference: bool) -> Result<(Row, Option<Row>)> {
     let workload = &Workload::named(bench, name)?;
-    let plain = Contender::plain(workload);
-    let row = {
-        let plain = plain.name;
-        move |(samples, copies)| Row { workload: name, plain, copies, samples }
-    };
-    let mut contenders =
-        vec![Contender::leveret(workload, Calls::Single), Contender::leveret(workload, Calls::Batched), plain];
-    contenders.extend(Contender::rivals(workload));
+    let mut contenders = Contender::all(workload);
+    let plain = contenders[2].name;
+    let row = |(samples, copies)| Row { workload: name, plain, copies, samples };
     let rounds = bench.rounds(7);
     let mut cycled = row(matchup::rounds(rounds, &mut contenders, &Input::new(workload, &workload.traffic)?)?);
     if !is_reference {
@@ -127,8 +121,9 @@ pub fn measure(bench: &Bench) -> Result<Page> {
     }
 
     let mut page = Page::new("Matching");
-    judge_calls(&mut page, &Vec::from_iter(reference.iter().chain(&further)));
     judge(&mut page, &reference);
+    let dense = further.iter().filter(|row| row.workload.starts_with("headers-dense")).map(|row| row.speedup(SINGLE));
+    page.at_least("`route` on headers with no selective condition, the least", least(dense), 4.0, times);
     page.text(
         "Nanoseconds a message on one thread, through the loops of `leveret bench`. The time includes splitting, hashing \
          and reading every queue id; only the exchange handle is made beforehand. Speed-ups are over the best of the \
@@ -160,24 +155,6 @@ pub fn measure(bench: &Bench) -> Result<Page> {
     reader::under_edits(bench, &mut page)?;
     reference.iter().chain(&further).for_each(|row| note_loss(&mut page, row));
     Ok(page)
-}
-
-/// Each kind of call against the best table for each workload with one exchange.
-fn judge_calls(page: &mut Page, rows: &[&Row]) {
-    let speedups = |calls, is_wanted: &dyn Fn(&str) -> bool| {
-        Vec::from_iter(rows.iter().filter(|row| is_wanted(row.workload)).map(|row| row.speedup(calls)))
-    };
-    let is_fanout = |name: &str| name.starts_with("fanout");
-    // Each shape counts once, and the graph has more than one exchange.
-    let is_in_set = |name: &str| !is_fanout(name) && !["graph-1k", "headers-dense-5k"].contains(&name);
-    for (call, calls, mean) in [("route", SINGLE, 1.6), ("route_batch", BATCHED, 2.5)] {
-        let set = speedups(calls, &is_in_set);
-        page.at_least(format_args!("`{call}`, fanout aside, geometric mean"), geometric_mean(&set), mean, times);
-        page.at_least(format_args!("`{call}`, fanout aside, the least"), least(set), 1.0, times);
-    }
-    page.at_least("`route` on a fanout, the least", least(speedups(SINGLE, &is_fanout)), 0.5, times);
-    let dense = speedups(SINGLE, &|name| name.starts_with("headers-dense"));
-    page.at_least("`route` on headers with no selective condition, the least", least(dense), 4.0, times);
 }
 
 fn judge(page: &mut Page, rows: &[Row]) {

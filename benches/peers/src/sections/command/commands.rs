@@ -6,12 +6,12 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use leveret::definitions::Definitions;
 use leveret::{Binding, Topology};
+use leveret_jobs::Bench;
+use leveret_jobs::workload::SEED;
 use leveret_loadgen::support::units::{nanoseconds, short};
 
-use crate::Bench;
 use crate::command::{Finished, leveret, leveret_finding};
 use crate::page::{Page, times};
-use crate::workload::SEED;
 
 type Timed = (&'static str, Finished);
 

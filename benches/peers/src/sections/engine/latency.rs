@@ -7,23 +7,22 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use crossbeam::channel::{self, Receiver, TryRecvError};
 use leveret::{Builder, Wait};
+use leveret_jobs::Bench;
+use leveret_jobs::setup::CAPACITY;
+use leveret_jobs::workload::{self, Workload};
 use leveret_loadgen::load_test::bench::routing::Calls;
-use leveret_loadgen::load_test::plan::Settings;
 use leveret_loadgen::support::units::{nanoseconds, short};
 
-use crate::Bench;
 use crate::baseline::pacing::{Payload, Schedule, Sink, payload};
-use crate::baseline::pipeline::{CAPACITY, Design, Pipelines};
+use crate::baseline::pipeline::{Design, Pipelines};
 use crate::chart::Chart;
 use crate::driver::{self, Driver, INLINE, LEVERET};
 use crate::matchup::{self, Contender, Input, SINGLE};
 use crate::page::{Page, times};
 use crate::trial::{Samples, greatest, turns};
-use crate::workload::{self, Workload};
 
 const LIMIT_NS: u64 = 1_000_000;
 const WORKLOADS: [&str; 3] = ["direct-1k", "fanout-16", "topic-events-100"];
-const DESIGNS: [Design; 3] = [Design::ReadyList, Design::Sweep, Design::Worker];
 
 pub fn measure(bench: &Bench) -> Result<Page> {
     let mut page = Page::new("Latency");
@@ -65,13 +64,13 @@ fn sustained(bench: &Bench, page: &mut Page) -> Result<()> {
         let (messages, expectation) = (&workload::messages(&workload.traffic), &workload.expectation()?);
         let (pipelines, source) = (&Pipelines::new(workload), workload.source());
         let mut contenders = Vec::<Attempt>::new();
-        for settings in [Settings::default(), driver::inline()] {
+        for settings in [driver::equal_capacity(), driver::inline()] {
             let driver = Driver::new(&source, &workload.traffic, settings)?;
             contenders.push(Box::new(move |schedule| {
                 driver.run(schedule).map(|run| (run.messages_per_second, run.latency_ns.p99))
             }));
         }
-        for design in DESIGNS {
+        for design in Design::ALL {
             contenders.push(Box::new(move |schedule| {
                 let outcome = pipelines.run(messages, design, schedule);
                 expectation.check(outcome.published, outcome.received)?;
@@ -96,12 +95,13 @@ fn sustained(bench: &Bench, page: &mut Page) -> Result<()> {
     page.heading("The highest fixed rate with p99 under 1 ms");
     page.text(
         "Messages a second, evenly spaced, each timed from when it was due. Six steps of bisection find each rate, which \
-         counts if one of two runs of 150 ms holds it. The target sets Leveret's default against the best of \
-         [the usual pipelines](throughput.md). Leveret's default and the worker design run three threads.",
+         counts if one of two runs of 150 ms holds it. The target sets Leveret against the best of \
+         [the usual pipelines](throughput.md), and queues hold 1,024 messages on both sides. Leveret with its default \
+         worker runs three threads, as the worker design does.",
     );
     let series = vec!["best usual pipeline", LEVERET, INLINE];
     page.chart("latency", &Chart { title: "Messages a second with p99 under 1 ms", series, groups, show: short });
-    let columns: Vec<_> = ["Workload", LEVERET, INLINE].into_iter().chain(DESIGNS.map(Design::name)).collect();
+    let columns: Vec<_> = ["Workload", LEVERET, INLINE].into_iter().chain(Design::ALL.map(Design::name)).collect();
     page.table(&columns, rows);
     Ok(())
 }
@@ -151,7 +151,7 @@ fn through_channels(setup: Setup, count: usize) -> Result<Sink> {
 
 fn through_engine(setup: Setup, count: usize, workload: &Workload, keys: &[&str]) -> Result<Sink> {
     let wait = if setup.busy_poll { Wait::BusyPoll } else { Wait::Sleep };
-    let engine = Builder::new().wait(wait).start::<Payload>()?;
+    let engine = Builder::new().wait(wait).default_capacity(CAPACITY).start::<Payload>()?;
     engine.load(&workload.topology)?;
     let exchange = engine.exchange_id(&workload.traffic.targets()[0].exchange).context("no entry exchange")?;
     let (mut publisher, mut consumer, start) = (engine.publisher(), engine.consumer(), Instant::now());

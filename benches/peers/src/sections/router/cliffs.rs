@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use leveret::{Binding, ExchangeKind, Headers, Router, TopologyError};
+use leveret_jobs::Bench;
 use leveret_loadgen::support::units::nanoseconds;
 
-use crate::Bench;
 use crate::page::{Page, times};
 use crate::trial::{Trial, interleave};
 

@@ -4,15 +4,15 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use leveret::{ExchangeKind, Router, TopologyError};
+use leveret_jobs::Bench;
+use leveret_jobs::workload::Workload;
 use leveret_loadgen::load_test::bench::edits;
 use leveret_loadgen::support::heap;
 use leveret_loadgen::support::units::{nanoseconds, short};
 
-use crate::Bench;
 use crate::matchup::{self, Contender, Input};
 use crate::page::{Page, times};
 use crate::trial::{Samples, greatest, median, turns};
-use crate::workload::Workload;
 
 const KINDS: [&str; 2] = ["bind", "unbind"];
 

@@ -3,10 +3,10 @@
 use std::env;
 
 use anyhow::{Context, Result};
+use leveret_jobs::Bench;
 use leveret_loadgen::support::terminal::thousands;
 use leveret_loadgen::support::units::{seconds, short};
 
-use crate::Bench;
 use crate::command::leveret;
 use crate::page::{Page, percent};
 use crate::trial::Samples;

@@ -2,23 +2,21 @@
 
 use anyhow::{Context, Result};
 use leveret::ExchangeKind;
+use leveret_jobs::Bench;
+use leveret_jobs::workload::{self, Workload};
 use leveret_loadgen::load_test::plan::Settings;
 use leveret_loadgen::support::units::short;
 
-use crate::Bench;
 use crate::baseline::pacing::{Outcome, Schedule};
-use crate::baseline::pipeline::{CAPACITY, Design, Pipelines};
+use crate::baseline::pipeline::{Design, Pipelines};
 use crate::chart::Chart;
 use crate::driver::{self, Driver, INLINE, LEVERET};
 use crate::page::{Page, percent, times};
 use crate::published::disruptor;
 use crate::published::kameo::Kameo;
-use crate::trial::{Samples, Trial, geometric_mean, greatest, interleave, least, median};
-use crate::workload::{self, Workload};
+use crate::trial::{Samples, Trial, greatest, interleave, median};
 
 const WORKLOADS: [&str; 5] = ["direct-1k", "fanout-16", "topic-events-100", "topic-market-10k", "headers-100"];
-const USUAL: [Design; 3] = [Design::ReadyList, Design::Sweep, Design::Worker];
-const SMALL_QUEUES: &str = "Leveret, queues of 256";
 const KAMEO: &str = "kameo_actors";
 const DISRUPTOR: &str = "disruptor";
 
@@ -28,13 +26,12 @@ fn time_workload(bench: &Bench, name: &str, schedule: Schedule) -> Result<Sample
     let checked =
         |outcome: Outcome| expectation.check(outcome.published, outcome.received).map(|()| outcome.messages_per_second);
     let (pipelines, source) = (&Pipelines::new(workload), workload.source());
-    let small_queues = Settings { queue_capacity: Some(CAPACITY), ..Settings::default() };
     let mut trials = Vec::new();
-    for (name, settings) in [(LEVERET, Settings::default()), (INLINE, driver::inline()), (SMALL_QUEUES, small_queues)] {
+    for (name, settings) in [(LEVERET, driver::equal_capacity()), (INLINE, driver::inline())] {
         let driver = Driver::new(&source, &workload.traffic, settings)?;
         trials.push(Trial::new(name, move || Ok(driver.run(schedule)?.messages_per_second)));
     }
-    for design in USUAL.into_iter().chain([Design::Batching]) {
+    for design in Design::ALL {
         trials.push(Trial::new(design.name(), move || checked(pipelines.run(messages, design, schedule))));
     }
     if workload.kind() == Some(&ExchangeKind::Fanout) {
@@ -46,7 +43,7 @@ fn time_workload(bench: &Bench, name: &str, schedule: Schedule) -> Result<Sample
 }
 
 fn best_usual(samples: &Samples) -> f64 {
-    greatest(USUAL.map(|design| samples.median(design.name())))
+    greatest(Design::ALL.map(|design| samples.median(design.name())))
 }
 
 pub fn measure(bench: &Bench) -> Result<Page> {
@@ -58,26 +55,17 @@ pub fn measure(bench: &Bench) -> Result<Page> {
     let speedup = |samples: &Samples, name| samples.median(name) / best_usual(samples);
 
     let mut page = Page::new("Throughput");
-    for name in [LEVERET, INLINE] {
-        let speedups: Vec<_> = rows.iter().map(|(_, samples)| speedup(samples, name)).collect();
-        page.at_least(format_args!("{name}: five workloads, geometric mean"), geometric_mean(&speedups), 3.0, times);
-        page.at_least(format_args!("{name}: five workloads, the least"), least(speedups), 2.0, times);
-    }
     let (_, fanout) = rows.iter().find(|(name, _)| *name == "fanout-16").expect("it is one of the workloads");
-    page.at_least("Leveret: fanout-16", speedup(fanout, LEVERET), 5.0, times);
-
     page.text(
-        "Messages a second with one publisher and one consumer. Leveret runs as `leveret run` does with default flags, \
-         checking every copy for loss, repetition, order and queue; the others only count copies. Speed-ups are over the \
-         best of the three usual pipelines, which have a locked table, a crossbeam channel for each queue and an `Arc` for \
-         each message.",
+        "Messages a second with one publisher and one consumer. Leveret runs the code of \
+         `leveret run --queue-capacity 1024`, which publishes in batches and checks every copy for loss, repetition, order \
+         and queue; the others only count copies. Speed-ups are over the best of the three usual pipelines, which have a \
+         locked table, a crossbeam channel of 1,024 for each queue and an `Arc` for each message. \
+         [The library's calls](calls.md) has the targets, and sets batches against batches.",
     );
-    let bars = |samples: &Samples| {
-        let named = [Design::Batching.name(), LEVERET, INLINE].map(|name| samples.median(name));
-        [best_usual(samples)].into_iter().chain(named).collect()
-    };
+    let bars = |samples: &Samples| vec![best_usual(samples), samples.median(LEVERET), samples.median(INLINE)];
     let groups = rows.iter().map(|(name, samples)| (name.to_string(), bars(samples))).collect();
-    let series = vec!["best usual pipeline", "batching pipeline", LEVERET, INLINE];
+    let series = vec!["best usual pipeline", LEVERET, INLINE];
     page.chart("throughput", &Chart { title: "Messages a second, publish to receive", series, groups, show: short });
 
     let columns: Vec<_> = ["Contender"].into_iter().chain(WORKLOADS).collect();
@@ -85,20 +73,16 @@ pub fn measure(bench: &Bench) -> Result<Page> {
         [label.to_owned()].into_iter().chain(rows.iter().map(|(_, samples)| cell(samples))).collect::<Vec<_>>()
     };
     page.table(&columns, fanout.medians().map(|(name, _)| line(name, &|samples| samples.cell(name, short))));
-    let ours = [LEVERET, INLINE, SMALL_QUEUES];
+    let ours = [LEVERET, INLINE];
     page.heading("Speed-ups");
     page.table(&columns, ours.map(|name| line(name, &|samples| times(speedup(samples, name)))));
     page.text(format_args!(
         "- *ready list*: the publisher routes, and the consumer takes queues from a list of those with messages.\n\
          - *sweep*: the consumer visits every queue each 50 µs, so that messages gather.\n\
          - *worker*: as the ready list, with a third thread that routes.\n\
-         - *batching*: as the sweep, but 1,024 messages share one `Arc`, and each queue is sent one list of its share. It \
-           keeps a lone message waiting, and a queue keeps alive messages that were not routed to it.\n\
-         - *disruptor*: one ring with 16 cursors, written and read 256 at a time, with no routing. On fanout-16 Leveret \
+         - *disruptor*: one ring of 1,024 with 16 cursors, written and read 256 at a time, with no routing. On fanout-16 Leveret \
            reaches {} of it.\n\
-         - *kameo_actors*: its message queue, which needs owned keys and headers and tries every binding. Timed once.\n\n\
-         The pipelines' queues hold {CAPACITY} messages. A crossbeam channel allocates all its slots, so Leveret's default \
-         of 65,536 would take a gigabyte for 1,000 queues. The row with queues of {CAPACITY} gives Leveret the same capacity.",
+         - *kameo_actors*: its message queue, which needs owned keys and headers and tries every binding. Timed once.",
         percent(fanout.median(LEVERET) / fanout.median(DISRUPTOR))
     ));
     for (workload, samples) in &rows {

@@ -5,14 +5,14 @@ use std::thread;
 use anyhow::Result;
 use cpu_time::ProcessTime;
 use leveret::TopologyError;
+use leveret_jobs::Bench;
+use leveret_jobs::workload::Workload;
 use leveret_loadgen::support::heap;
 use leveret_loadgen::support::units::short;
 
-use crate::Bench;
-use crate::flow::{Flow, Interface};
+use crate::flow::Flow;
 use crate::page::{Page, percent};
 use crate::trial::{Trial, interleave};
-use crate::workload::Workload;
 
 const CASES: [&str; 2] = ["Nothing else", "10,000 idle publishers and 1,000,000 idle queues"];
 
@@ -34,7 +34,7 @@ pub fn measure(bench: &Bench) -> Result<Page> {
 
     let length = bench.millis(200);
     let trials = [&mut alone, &mut crowded].into_iter().zip(CASES);
-    let trials = trials.map(|(flow, name)| Trial::new(name, move || flow.rate(Interface::Batch, length)));
+    let trials = trials.map(|(flow, name)| Trial::new(name, move || flow.rate(length)));
     let samples = interleave(bench.rounds(9), trials)?;
 
     thread::sleep(bench.millis(1200));
