@@ -70,7 +70,9 @@ fn finish(command: &mut Command, accepted: &[i32]) -> Result<Finished> {
     let start = Instant::now();
     let output = command.env(ROLE, "1").stdin(Stdio::null()).output().context("cannot start the command")?;
     let (seconds, stderr) = (start.elapsed().as_secs_f64(), String::from_utf8_lossy(&output.stderr));
-    ensure!(output.status.code().is_some_and(|code| accepted.contains(&code)), "{}: {stderr}", output.status);
+    let is_accepted = output.status.code().is_some_and(|code| accepted.contains(&code));
+    // `check` and `diff` give the reason for their status on standard output.
+    ensure!(is_accepted, "{}: {:.1000}{stderr}", output.status, String::from_utf8_lossy(&output.stdout));
     let kibibytes: f64 = stderr.split_whitespace().nth_back(1).context("no peak memory")?.parse()?;
     Ok(Finished { seconds, peak_bytes: kibibytes * 1024.0, stdout: output.stdout })
 }
