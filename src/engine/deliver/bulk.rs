@@ -18,9 +18,12 @@ const MOST_SORTED: usize = 1 << 15;
 const LEAST_RUN: usize = if cfg!(leveret_loom) { 2 } else { 3 };
 const PREFETCH_AHEAD: usize = 16;
 
+/// A queue and the copies that wait to be pushed to it.
+type Group<'a, T> = (&'a Arc<Queue<T>>, Values<Envelope<T>>);
+
 /// Copies on their way to queues that take runs.
 pub(in crate::engine) struct Sorter<'a, 'w, T> {
-    groups: Vec<(&'a Arc<Queue<T>>, Values<Envelope<T>>)>,
+    groups: Vec<Group<'a, T>>,
     /// By queue index: one more than the place of the queue's group, or zero.
     numbers: &'w mut Vec<u32>,
     copies: usize,
