@@ -55,7 +55,7 @@ pub fn save(folder: &Path, section: &str, page: Page) -> Result<()> {
 
 /// The date, the machine and the compiler.
 fn setting() -> String {
-    let Provenance { machine: Machine { cpu, cores, os, arch }, leveret_version, .. } = Provenance::current();
+    let Provenance { machine: Machine { cpu, cores, os, arch, .. }, leveret_version, .. } = Provenance::current();
     let rustc = Command::new("rustc").arg("--version").output().map(|output| output.stdout).unwrap_or_default();
     let rustc = String::from_utf8_lossy(&rustc);
     let rustc = rustc.split(" (").next().unwrap_or_default().trim();

@@ -52,7 +52,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Load-test a topology, and account for every copy
+    /// Load-test a topology, and check that every queue gets each of its messages
     Run(run::Args),
     /// Repeat a run over rates, worker counts or sizes
     Sweep(sweep::Args),

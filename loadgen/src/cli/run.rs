@@ -61,7 +61,7 @@ pub fn execute(args: Args) -> Result<ExitCode> {
         file.write(latency::hgrm(&outcome.latency))?;
     }
     if let Some(file) = html {
-        file.write(report::run_page(&plan, &outcome)?)?;
+        file.write(report::run_page(&plan, &settings, &outcome)?)?;
     }
     Ok(status)
 }

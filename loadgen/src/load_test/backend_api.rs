@@ -28,25 +28,31 @@ pub struct Stamp {
     pub ticket: u64,
     /// When the message was due, in nanoseconds on the run's clock; zero if it is not timed.
     pub due: u64,
+    /// When the publisher handed the message over, on the same clock; zero if that is not known.
+    pub sent: u64,
 }
 
 impl Stamp {
-    /// The length of [`Stamp::to_bytes`], and so of the smallest payload.
-    pub const BYTES: usize = 16;
+    /// The bytes that `ticket` and `due` take, and so the length of the smallest payload.
+    pub const LEAST_BYTES: usize = 16;
 
     /// Stands for a delivery that holds no stamp. It counts as misrouted.
-    pub const FOREIGN: Self = Self { ticket: u64::MAX, due: 0 };
+    pub const FOREIGN: Self = Self { ticket: u64::MAX, due: 0, sent: 0 };
 
-    pub fn to_bytes(self) -> [u8; Self::BYTES] {
-        (u128::from(self.ticket) << 64 | u128::from(self.due)).to_be_bytes()
+    /// Writes the stamp at the start of a payload. A payload of fewer than 24 bytes goes without `sent`.
+    pub fn write_to(self, payload: &mut [u8]) {
+        for (word, value) in payload.as_chunks_mut().0.iter_mut().zip([self.ticket, self.due, self.sent]) {
+            *word = value.to_be_bytes();
+        }
     }
 
     /// Reads the stamp at the start of a payload.
     pub fn from_payload(payload: &[u8]) -> Self {
-        payload.first_chunk().map_or(Self::FOREIGN, |bytes| {
-            let both = u128::from_be_bytes(*bytes);
-            Self { ticket: (both >> 64) as u64, due: both as u64 }
-        })
+        let mut words = payload.as_chunks().0.iter().map(|&word| u64::from_be_bytes(word));
+        match (words.next(), words.next()) {
+            (Some(ticket), Some(due)) => Self { ticket, due, sent: words.next().unwrap_or(0) },
+            _ => Self::FOREIGN,
+        }
     }
 }
 
@@ -77,8 +83,10 @@ pub trait Backend: Sync {
 
 #[derive(Clone, Debug)]
 pub struct Description {
-    /// `engine`, or a broker's product and version. Never holds credentials.
+    /// `engine`, or the addresses of a broker's nodes. Never holds credentials.
     pub target: String,
+    /// Such as `RabbitMQ 4.2.5`; `None` for the engine.
+    pub broker_version: Option<String>,
     pub workers: Option<usize>,
     /// The batch size to use unless the user names one.
     pub batch: usize,

@@ -78,7 +78,7 @@ fn a_queue_that_blocks_holds_back_the_publisher() {
     let result = shop.json("simulate load.toml --consumer-delay work=10ms", 0);
     assert_eq!(counts(&result["per_queue"]["work"], ["received", "peak_depth"]), [1000, 10]);
     assert_close(&result["seconds"], 10.0, 1.0);
-    assert!(shop.text("simulate load.toml --consumer-count work=0", 1).0.contains("held back publishers for good"));
+    assert!(shop.text("simulate load.toml --consumer-count work=0", 1).0.contains("blocked publishers for good"));
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::fmt::Write;
 
 use maud::{Markup, html};
 
+use crate::load_test::results::PlayedPhase;
 use crate::support::units::seconds;
 
 /// Few enough labels to fit a telephone's screen.
@@ -115,6 +116,29 @@ impl Series {
     }
 }
 
+/// A dashed line to compare the series with, such as a limit.
+pub struct Reference {
+    pub name: String,
+    pub points: Vec<(f64, f64)>,
+}
+
+impl Reference {
+    /// A line across the whole chart.
+    pub fn level(name: String, y: f64) -> Self {
+        Self { name, points: vec![(0.0, y), (f64::MAX, y)] }
+    }
+}
+
+/// The corners of a line that keeps each phase's rate for as long as that phase lasts.
+pub fn steps(phases: &[PlayedPhase]) -> Vec<(f64, f64)> {
+    let (mut corners, mut start) = (Vec::new(), 0.0);
+    for phase in phases {
+        corners.extend([(start, phase.rate), (start + phase.seconds, phase.rate)]);
+        start += phase.seconds;
+    }
+    corners
+}
+
 pub struct Chart {
     pub title: String,
     /// What the axes measure.
@@ -123,8 +147,7 @@ pub struct Chart {
     pub y: Axis,
     pub shape: Shape,
     pub series: Vec<Series>,
-    /// A labelled level to compare the lines with.
-    pub level: Option<(f64, String)>,
+    pub reference: Option<Reference>,
     /// What to show while the pointer is near each x.
     pub readings: Vec<(f64, String)>,
 }
@@ -142,6 +165,7 @@ impl Chart {
                                 " " span.key.{ "series" (index) } { (series.name) }
                             }
                         }
+                        @if let Some(reference) = &self.reference { " " span.key.reference { (reference.name) } }
                     }
                 }
                 @if self.series.iter().all(|series| series.points.is_empty()) {
@@ -152,9 +176,10 @@ impl Chart {
                         @for (index, series) in self.series.iter().enumerate().rev() {
                             g.{ "series" (index) } { (self.line(series)) }
                         }
-                        @if let Some((value, label)) = &self.level {
-                            line.level x2="100%" y1=(self.down(*value)) y2=(self.down(*value)) {}
-                            text.level x="4" y=(self.down(*value)) dy="-5" { (label) }
+                        @if let Some(reference) = &self.reference {
+                            svg.reference viewBox="0 0 100 100" preserveAspectRatio="none" {
+                                polyline points=(self.path(&reference.points)) {}
+                            }
                         }
                         (self.hover_strips())
                     } }
@@ -183,11 +208,16 @@ impl Chart {
         }
     }
 
-    fn line(&self, series: &Series) -> Markup {
+    fn path(&self, points: &[(f64, f64)]) -> String {
         let mut path = String::new();
-        for &(x, y) in &series.points {
+        for &(x, y) in points {
             let _ = write!(path, "{:.1},{:.1} ", self.x.place(x), 100.0 - self.y.place(y));
         }
+        path
+    }
+
+    fn line(&self, series: &Series) -> Markup {
+        let path = self.path(&series.points);
         html! {
             svg viewBox="0 0 100 100" preserveAspectRatio="none" {
                 @if let (Shape::Area, [(first, _), .., (last, _)]) = (self.shape, &series.points[..]) {

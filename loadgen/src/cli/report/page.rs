@@ -33,7 +33,7 @@ pub struct Subject<'a> {
     pub kind: &'a str,
     pub source: &'a str,
     /// What the messages went through.
-    pub target: &'a str,
+    pub target: String,
     /// What its figures do not tell.
     pub caveat: Option<&'a str>,
     pub seed: u64,
@@ -44,8 +44,7 @@ impl<'a> Subject<'a> {
     pub fn of_run(kind: &'a str, run: &'a RunResult) -> Self {
         const IN_PROCESS: &str =
             "These are the rates of an in-process engine, with no network or disk. They do not predict a broker’s.";
-        let (target, caveat) =
-            if run.workers.is_some() { ("in-process engine", Some(IN_PROCESS)) } else { (&*run.target, None) };
+        let (target, caveat) = (run.describe_target(), run.workers.map(|_| IN_PROCESS));
         Self { kind, source: &run.source, target, caveat, seed: run.seed, provenance: &run.provenance }
     }
 }
@@ -57,7 +56,7 @@ pub fn document(subject: &Subject, verdict: &Verdict, body: Markup) -> String {
         Verdict::Bad(text) => ("error", text),
     };
     let (source, origin) = (clip(subject.source, LONGEST_NAME), subject.provenance);
-    let machine = &origin.machine;
+    let day = origin.date.split('T').next().unwrap_or_default();
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -71,7 +70,7 @@ pub fn document(subject: &Subject, verdict: &Verdict, body: Markup) -> String {
             body {
                 header {
                     div {
-                        p.eyebrow { "Leveret " (subject.kind) " · " (escape(subject.target)) }
+                        p.eyebrow { "Leveret " (subject.kind) " · " (escape(&subject.target)) " · " (day) }
                         h1 { (source) }
                     }
                     p.verdict.(tone) { (verdict) }
@@ -81,10 +80,7 @@ pub fn document(subject: &Subject, verdict: &Verdict, body: Markup) -> String {
                     p { "Queues count copies: " (ABOUT_COPIES) "." }
                     @if let Some(caveat) = subject.caveat { p { (caveat) } }
                     p { code { (escape(&origin.command.join(" "))) } }
-                    p {
-                        "Leveret " (origin.leveret_version) " · seed " (subject.seed) " · " (machine.cpu) " · "
-                        (counted(machine.cores, "core")) " · " (machine.os) " " (machine.arch)
-                    }
+                    p { "Leveret " (origin.leveret_version) " · seed " (subject.seed) " · " (origin) }
                 }
             }
         }
@@ -145,6 +141,11 @@ pub fn table<const N: usize>(
             }
         }
     }
+}
+
+/// A table of what became of the copies, under a heading that says what a copy is.
+pub fn accounting(rows: impl IntoIterator<Item = [Markup; 2]>) -> Markup {
+    table("Accounting", ["What became of them", "Copies, one for each queue reached"], 1, rows)
 }
 
 /// Plain text as a table's cell.

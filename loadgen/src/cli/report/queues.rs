@@ -40,8 +40,7 @@ pub fn sections(queues: &PerQueue) -> Markup {
             _ => cell(&cells[column - 1]),
         })
     });
-    let curves: Vec<_> =
-        notable.iter().filter_map(|&(name, it)| Some((name, it, it.depth_over_time.as_ref()?))).collect();
+    let curves: Vec<_> = notable.iter().filter_map(|&(name, it)| Some((name, it, it.backlog_curve()?))).collect();
     html! {
         (table("Queues", headings, 1, rows))
         @if !notable.is_empty() { p.faint { (ABOUT_HEADINGS) } }
@@ -50,6 +49,7 @@ pub fn sections(queues: &PerQueue) -> Markup {
                 @for &(name, queue, curve) in curves.iter().take(CHARTS) { (depth(name, queue, curve).render()) }
             }
         }
+        @if curves.len() < notable.len() { p.faint { "Queues that never backed up have no chart." } }
         @if curves.len() > CHARTS || notable.len() > ROWS {
             p.faint { "The most troubled of " (counted(notable.len(), "queue")) " are shown; see --json." }
         }
@@ -75,7 +75,7 @@ fn depth(name: &str, queue: &QueueFigures, Curve { step_seconds, depths }: &Curv
         y: Axis::counting(depths.iter().map(|&depth| depth as f64), short),
         shape: Shape::Area,
         series: vec![Series { name: "depth", points: [(0.0, 0.0)].into_iter().chain(points).collect() }],
-        level: None,
+        reference: None,
         readings: readings.collect(),
     }
 }

@@ -3,28 +3,32 @@
 use anyhow::Result;
 use maud::{Markup, html};
 
-use super::chart::{Axis, Chart, Series, Shape, nines};
+use super::chart::{Axis, Chart, Reference, Series, Shape, nines, steps};
 use super::page::{self, Subject, Verdict, cell, exchange_name, name, table, tile};
 use super::{queues, topology};
 use crate::load_test::drive::Outcome;
-use crate::load_test::plan::Plan;
+use crate::load_test::plan::{Plan, Settings};
+use crate::load_test::results::latency::{ABOUT_LATENCY, ABOUT_UNCORRECTED};
 use crate::load_test::results::per_queue::{DELAYED, HELD_DEAD_LETTERS, PARKED};
-use crate::load_test::results::{Interval, Latency, Percentile, QueueResult, RunResult};
+use crate::load_test::results::{Interval, Latency, Percentile, PlayedPhase, QueueResult, RunResult};
 use crate::support::terminal::{counted, escape, thousands};
 use crate::support::units::{nanoseconds, seconds, short};
 
 /// How many rows a ranked table shows.
 const ROWS: usize = 10;
 
-pub fn run_page(plan: &Plan, outcome: &Outcome) -> Result<String> {
+pub fn run_page(plan: &Plan, load: &Settings, outcome: &Outcome) -> Result<String> {
     let result = &outcome.result;
     let body = html! {
         (page::notices(&result.failures, &result.warnings, &result.caveats))
         (tiles(result))
         div.charts {
-            (throughput(result).render())
+            (throughput(&result.timeline, &asked_for(load)).render())
             (depth(&result.timeline).render())
-            (latency(&result.latency_ns).render())
+            (latency(result).render())
+        }
+        @if result.uncorrected_latency_ns.is_some() {
+            p.faint { "Latency counts " (ABOUT_LATENCY) ". Uncorrected latency counts " (ABOUT_UNCORRECTED) "." }
         }
         (queues::sections(&result.per_queue))
         (topology::sections(plan, &outcome.times_sent)?)
@@ -52,7 +56,7 @@ fn tiles(result: &RunResult) -> Markup {
     let timed = |ns: u64| if latency.samples == 0 { "–".into() } else { nanoseconds(ns as f64) };
     let per_message = |count: u64| count as f64 / result.published.max(1) as f64;
     let sent = format!("{} in {}", short(result.published as f64), seconds(result.seconds));
-    let fan_out = format!("{:.2} copies a message", per_message(result.copies.expected));
+    let fan_out = format!("a message reaches {:.2} queues", per_message(result.copies.expected));
     let load =
         result.rate.map_or("flat out, with queues kept full".into(), |rate| format!("at {} a second", short(rate)));
     let unroutable = format!("{:.1}%", 100.0 * per_message(result.unroutable));
@@ -82,21 +86,36 @@ fn readings(timeline: &[Interval], describe: fn(&Interval) -> String) -> Vec<(f6
     timeline.iter().map(|at| (at.seconds, format!("{}: {}", seconds(at.seconds), describe(at)))).collect()
 }
 
-fn throughput(result: &RunResult) -> Chart {
-    let timeline = &result.timeline;
+/// The rates that publishers were to keep, up to the moment at which the count would be reached. Empty flat out.
+fn asked_for(load: &Settings) -> Vec<PlayedPhase> {
+    let mut messages_left = load.count.map_or(f64::INFINITY, |count| count as f64);
+    let mut phases = Vec::new();
+    for phase in load.schedule() {
+        if phase.messages() >= messages_left {
+            phases.push(PlayedPhase { rate: phase.rate, seconds: messages_left / phase.rate });
+            break;
+        }
+        phases.push(PlayedPhase::from(&phase));
+        messages_left -= phase.messages();
+    }
+    phases
+}
+
+fn throughput(timeline: &[Interval], asked_for: &[PlayedPhase]) -> Chart {
     let series = vec![
         over_time(timeline, "messages", |at| at.messages_per_second),
         over_time(timeline, "deliveries", |at| at.deliveries_per_second),
     ];
-    let missed_rate = result.rate.filter(|_| result.rate_held == Some(false));
+    let asked_rates = asked_for.iter().map(|phase| phase.rate);
     Chart {
         title: "Throughput".into(),
         caption: "Per second".into(),
         x: time_axis(timeline),
-        y: Axis::counting(series.iter().flat_map(Series::values).chain(missed_rate), short),
+        y: Axis::counting(series.iter().flat_map(Series::values).chain(asked_rates), short),
         shape: Shape::Area,
         series,
-        level: missed_rate.map(|rate| (rate, "asked for".into())),
+        reference: (!asked_for.is_empty())
+            .then(|| Reference { name: "messages asked for".into(), points: steps(asked_for) }),
         readings: readings(timeline, |at| {
             format!(
                 "{} messages and {} deliveries a second",
@@ -110,20 +129,28 @@ fn throughput(result: &RunResult) -> Chart {
 fn depth(timeline: &[Interval]) -> Chart {
     Chart {
         title: "Queue depth".into(),
-        caption: "Copies waiting, in all queues".into(),
+        caption: "Messages waiting, summed over all queues".into(),
         x: time_axis(timeline),
         y: Axis::counting(timeline.iter().map(|at| at.depth as f64), short),
         shape: Shape::Area,
         series: vec![over_time(timeline, "depth", |at| at.depth as f64)],
-        level: None,
+        reference: None,
         readings: readings(timeline, |at| format!("{} waiting", thousands(at.depth))),
     }
 }
 
-fn latency(latency: &Latency) -> Chart {
+fn by_percentile(name: &'static str, latency: &Latency) -> Series {
     // The maximum has infinitely many nines. It is drawn where the samples run out.
     let finest = (latency.samples.max(1) as f64).log10();
-    let points: Vec<_> = latency.curve.iter().map(|at| (nines(at.percentile).min(finest), at.ns as f64)).collect();
+    let points = latency.curve.iter().map(|at| (nines(at.percentile).min(finest), at.ns as f64));
+    Series { name, points: points.collect() }
+}
+
+fn latency(result: &RunResult) -> Chart {
+    let latency = &result.latency_ns;
+    let mut series = vec![by_percentile("from when due", latency)];
+    series.extend(result.uncorrected_latency_ns.iter().map(|it| by_percentile("uncorrected", it)));
+    let points = &series[0].points;
     let describe =
         |at: &Percentile| format!("{}% within {}", (at.percentile * 1e5).round() / 1e5, nanoseconds(at.ns as f64));
     Chart {
@@ -131,15 +158,15 @@ fn latency(latency: &Latency) -> Chart {
         caption: if latency.saturated {
             "By percentile; time spent in queues that were kept full"
         } else {
-            "By percentile, from when each was due"
+            "By percentile"
         }
         .into(),
         x: Axis::percentiles(points.last().map_or(0.0, |last| last.0)),
-        y: Axis::logarithmic(points.iter().map(|point| point.1), nanoseconds),
+        y: Axis::logarithmic(series.iter().flat_map(Series::values), nanoseconds),
         shape: Shape::Area,
-        level: None,
+        reference: None,
         readings: points.iter().zip(&latency.curve).map(|(point, at)| (point.0, describe(at))).collect(),
-        series: vec![Series { name: "latency", points }],
+        series,
     }
 }
 
@@ -165,7 +192,7 @@ fn accounts(result: &RunResult) -> Markup {
     let plain = fates.into_iter().chain(unconfirmed).map(|(fate, copies)| [cell(fate), count(copies)]);
     let faults =
         copies.faults().map(|(fault, copies)| [cell(fault), html! { span.fault[copies > 0] { (count(copies)) } }]);
-    table("Accounting", ["Fate", "Copies"], 1, plain.chain(faults))
+    page::accounting(plain.chain(faults))
 }
 
 fn rankings(result: &RunResult, several_vhosts: bool) -> Markup {

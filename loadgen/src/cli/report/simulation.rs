@@ -3,6 +3,7 @@
 use anyhow::Result;
 use maud::{Markup, html};
 
+use super::chart::{Axis, Chart, Series, Shape, steps};
 use super::page::{self, Subject, Verdict, cell, table, tile};
 use super::{queues, topology};
 use crate::load_test::plan::Plan;
@@ -18,13 +19,14 @@ pub fn simulation_page(plan: &Plan, outcome: &Outcome) -> Result<String> {
     let body = html! {
         (page::notices(&result.failures, &result.warnings, &result.caveats))
         (tiles(result))
+        @if result.phases.len() > 1 { (asked_for(result).render()) }
         (queues::sections(&result.per_queue))
         (topology::sections(plan, &outcome.times_sent)?)
         div.tables { (accounts(result)) (phases(result)) }
     };
     let Simulation { source, seed, provenance, .. } = result;
-    let subject =
-        Subject { kind: "simulation", source, target: "simulated time", caveat: Some(CAVEAT), seed: *seed, provenance };
+    let target = "simulated time".into();
+    let subject = Subject { kind: "simulation", source, target, caveat: Some(CAVEAT), seed: *seed, provenance };
     Ok(page::document(&subject, &verdict(result).given(&result.caveats), body))
 }
 
@@ -60,7 +62,7 @@ fn tiles(result: &Simulation) -> Markup {
     let (ending, meaning) = if result.partial {
         ("Stopped after", "before the scenario had played out")
     } else {
-        ("At rest after", "when no message moved any more")
+        ("Finished after", "when no message moved any more")
     };
     html! {
         dl.tiles {
@@ -68,16 +70,32 @@ fn tiles(result: &Simulation) -> Markup {
             (worst("Deepest backlog", |queue| queue.peak_depth as f64, short))
             (worst("Longest wait", |queue| queue.longest_wait_seconds, seconds))
             (worst("Longest drain", |queue| queue.drain_seconds.unwrap_or(0.0), seconds))
-            (tile("Dropped", &short(result.dropped as f64), "copies, gone for good"))
+            (tile("Dropped", &short(result.dropped as f64), "from their queues, for good"))
             (tile(ending, &seconds(result.seconds), meaning))
         }
+    }
+}
+
+/// The rate of each phase, over the same span of time as the queues' charts.
+fn asked_for(result: &Simulation) -> Chart {
+    let points = steps(&result.phases);
+    let reading = |&(moment, rate): &(f64, f64)| (moment, format!("{}: {} a second", seconds(moment), short(rate)));
+    Chart {
+        title: "Rate asked for".into(),
+        caption: "Messages a second, phase by phase".into(),
+        x: Axis::time(result.seconds),
+        y: Axis::counting(points.iter().map(|&(_, rate)| rate), short),
+        shape: Shape::Area,
+        reference: None,
+        readings: points.iter().map(reading).collect(),
+        series: vec![Series { name: "messages", points }],
     }
 }
 
 fn accounts(result: &Simulation) -> Markup {
     let flows = [("expected", result.expected), ("dead-lettered on the way", result.dead_lettered)];
     let rows = flows.into_iter().chain(result.fates()).map(|(fate, copies)| [cell(fate), cell(thousands(copies))]);
-    table("Accounting", ["Fate", "Copies"], 1, rows)
+    page::accounting(rows)
 }
 
 fn phases(result: &Simulation) -> Markup {

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::chart::{Axis, Chart, Series, Shape};
+use super::chart::{Axis, Chart, Reference, Series, Shape};
 use super::page::{self, Subject, Verdict, cell, table, tile};
 use crate::load_test::results::RunResult;
 use crate::load_test::sweep::{ABOUT_HOLDING, SweepResult, Vary, is_sustained, remark};
@@ -108,7 +108,7 @@ fn chart(sweep: &SweepResult, title: &str, measure: &str, y: Axis, series: Vec<S
     };
     let readings = points.iter().map(|&(place, point)| (place, reading(point))).collect();
     let caption = format!("{measure}, against {against}");
-    Chart { title: title.into(), caption, x, y, shape: Shape::Points, series, level: None, readings }
+    Chart { title: title.into(), caption, x, y, shape: Shape::Points, series, reference: None, readings }
 }
 
 fn series(sweep: &SweepResult, name: &'static str, value: fn(&RunResult) -> f64) -> Series {
@@ -130,8 +130,8 @@ fn latency(sweep: &SweepResult) -> Chart {
     let y = Axis::logarithmic(series.iter().flat_map(Series::values).chain(limit), nanoseconds);
     let saturated = sweep.points.iter().any(|point| point.latency_ns.saturated);
     let measure = if saturated { "Queueing under saturation" } else { "From when each message was due" };
-    let level = limit.map(|limit| (limit, format!("p99 limit, {}", nanoseconds(limit))));
-    Chart { level, ..chart(sweep, "Latency", measure, y, series) }
+    let reference = limit.map(|limit| Reference::level(format!("p99 limit, {}", nanoseconds(limit)), limit));
+    Chart { reference, ..chart(sweep, "Latency", measure, y, series) }
 }
 
 fn points(sweep: &SweepResult) -> Markup {

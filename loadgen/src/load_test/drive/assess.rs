@@ -11,7 +11,7 @@ use super::publishing::{Record, Sampling};
 use super::verdict::Judge;
 use crate::load_test::backend_api::{Description, Obstacle};
 use crate::load_test::plan::{Plan, Role, Settings, ns};
-use crate::load_test::results::latency::{self, Histogram};
+use crate::load_test::results::latency::{self, Histogram, Latencies};
 use crate::load_test::results::per_queue::{self, PerQueue};
 use crate::load_test::results::{
     Caveats, Churn, Copies, HeldBack, IdleBinding, LISTED, MOST_QUEUES, Play, QueueResult, RunResult, UnroutableKey,
@@ -39,9 +39,11 @@ pub fn assess(findings: Findings, description: &Description, plan: &Plan, settin
     let seconds = findings.elapsed.as_secs_f64();
     let publishing = findings.publishing_time() as f64 / 1e9;
     let topologies = || plan.vhosts.iter().map(|vhost| &plan.source.definitions.vhosts[vhost.name]);
+    let Latencies { from_due, from_sent } = &findings.latencies;
+    let timed_one_in = Sampling::new(settings, plan).one_in;
 
     let mut result = RunResult {
-        provenance: Provenance::current(),
+        provenance: Provenance::current().against(description.broker_version.as_deref()),
         source: plan.source.name.clone(),
         target: description.target.clone(),
         seed: plan.source.seed,
@@ -68,11 +70,8 @@ pub fn assess(findings: Findings, description: &Description, plan: &Plan, settin
         cpu_seconds: findings.cpu.as_secs_f64(),
         messages_per_second: published as f64 / seconds,
         deliveries_per_second: copies.received() as f64 / seconds,
-        latency_ns: latency::summarise(
-            &findings.latency,
-            Sampling::new(settings, plan).one_in,
-            settings.rate.is_none(),
-        ),
+        latency_ns: latency::summarise(from_due, timed_one_in, settings.rate.is_none()),
+        uncorrected_latency_ns: (!from_sent.is_empty()).then(|| latency::summarise(from_sent, timed_one_in, false)),
         churn: (settings.churn > 0.0).then(|| Churn {
             rate: settings.churn,
             changes: findings.changes,
@@ -93,7 +92,7 @@ pub fn assess(findings: Findings, description: &Description, plan: &Plan, settin
     Judge { findings: &findings, plan, settings }.pass_verdict(&mut result);
     result.warnings.extend(per_queue::delay_queues(&result.per_queue));
     result.warnings.extend(plan.warnings.iter().chain(&description.warnings).cloned());
-    Ok(Outcome { result, latency: findings.latency, times_sent })
+    Ok(Outcome { result, latency: findings.latencies.from_due, times_sent })
 }
 
 fn per_queue(findings: &Findings, plan: &Plan, settings: &Settings, published: u64, publishing: f64) -> PerQueue {

@@ -11,6 +11,7 @@ use super::duty::{Duty, Manner};
 use super::tally::Tally;
 use crate::load_test::backend_api::{Backend, Delivery, Receiver, Reply, Sink, Worker};
 use crate::load_test::plan::{PATIENCE, Pool};
+use crate::load_test::results::latency::Latencies;
 
 /// The most deliveries taken, and so timed by one reading of the clock.
 const BATCH: usize = 4096;
@@ -87,7 +88,7 @@ impl Consumer<'_, '_> {
         let mut receiver = backend.receiver(&self.duty.queues)?;
         let outcome = self.at_full_speed(&mut receiver);
         // These waited for the end of the run, which says nothing about latency.
-        self.tally.latency.reset();
+        self.tally.latencies = Latencies::default();
         outcome.and_then(|()| receiver.flush())
     }
 

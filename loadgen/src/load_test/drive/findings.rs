@@ -11,7 +11,7 @@ use super::publishing::Record;
 use super::tally::Tally;
 use crate::load_test::backend_api::QueueCounts;
 use crate::load_test::plan::{Plan, Role, Service};
-use crate::load_test::results::latency::Histogram;
+use crate::load_test::results::latency::Latencies;
 use crate::load_test::results::per_queue::Account;
 use crate::load_test::results::{Copies, Interval};
 
@@ -25,7 +25,7 @@ pub struct Findings {
     pub growing: Vec<usize>,
     /// When the consumers of the plain queues had all that was published.
     pub caught_up: u64,
-    pub latency: Histogram,
+    pub latencies: Latencies,
     pub changes: u64,
     pub timeline: Vec<Interval>,
     pub elapsed: Duration,

@@ -42,7 +42,7 @@ use self::tally::Tally;
 use super::backend_api::{Backend, Description};
 use super::plan::{Budget, Clock, Plan, Pool, Settings};
 use super::progress::progress_bar;
-use super::results::latency;
+use super::results::latency::Latencies;
 use crate::support::interrupt;
 
 /// The clock starts this much later for each thread, so that all are running by then.
@@ -161,8 +161,8 @@ impl<B: Backend> Driver<'_, B> {
         let end = moments.max().unwrap_or(0).max(1);
         let (timeline, census) = monitor.finish(end, control.progress().left_over);
         let (copies, accounts) = findings::settle(plan, &publishers, duties.iter().zip(&tallies), census, control, end);
-        let mut latency = latency::histogram();
-        tallies.iter().for_each(|tally| latency += &tally.latency);
+        let mut latencies = Latencies::default();
+        tallies.iter().for_each(|tally| latencies.add(&tally.latencies));
         let quick = duties.iter().zip(&tallies).filter(|(duty, _)| matches!(duty.manner, Manner::FullSpeed));
         Ok(Findings {
             publishers,
@@ -171,7 +171,7 @@ impl<B: Backend> Driver<'_, B> {
             accounts,
             growing,
             caught_up: quick.map(|(_, tally)| tally.caught_up).max().unwrap_or(0),
-            latency,
+            latencies,
             changes,
             timeline,
             elapsed: Duration::from_nanos(end),

@@ -64,10 +64,10 @@ impl Sampling {
     }
 
     #[inline(always)]
-    fn stamp(self, ticket: u64, due: u64) -> Stamp {
+    fn stamp(self, ticket: u64, due: u64, sent: u64) -> Stamp {
         // Multiples of the golden ratio spread evenly, and fall in step with neither the batches nor the cycle.
         let timed = ticket.wrapping_mul(0x9e37_79b9_7f4a_7c15) <= self.threshold;
-        Stamp { ticket, due: if timed { due.max(1) } else { 0 } }
+        Stamp { ticket, due: if timed { due.max(1) } else { 0 }, sent }
     }
 }
 
@@ -147,7 +147,7 @@ impl<S: Sender> Publisher<'_, S> {
             if now >= self.deadline {
                 break;
             }
-            if self.send((0..room).map(|_| now))?.held.is_some() {
+            if self.send((0..room).map(|_| now), 0)?.held.is_some() {
                 next_reading = 0;
             }
         }
@@ -180,7 +180,7 @@ impl<S: Sender> Publisher<'_, S> {
             if now >= last_call {
                 break;
             }
-            let accepted = self.send(waiting.iter().copied())?.accepted;
+            let accepted = self.send(waiting.iter().copied(), now.max(1))?.accepted;
             waiting.drain(..accepted);
         }
         Ok(())
@@ -196,11 +196,12 @@ impl<S: Sender> Publisher<'_, S> {
         (self.share.quota - self.sent).min(room as u64) as usize
     }
 
-    /// Offers the next messages, one for each of the moments at which they were due.
+    /// Offers the next messages, one for each of the moments at which they were due. `now` is zero flat out,
+    /// where a message is due when it is offered, and so has only one latency.
     #[inline]
-    fn send(&mut self, moments: impl ExactSizeIterator<Item = u64>) -> Result<Sent> {
+    fn send(&mut self, moments: impl ExactSizeIterator<Item = u64>, now: u64) -> Result<Sent> {
         let (first, sampling) = (ticket(self.share.publisher, self.share.start + self.sent), self.orders.sampling);
-        let stamps = moments.enumerate().map(move |(offset, due)| sampling.stamp(first + offset as u64, due));
+        let stamps = moments.enumerate().map(move |(offset, due)| sampling.stamp(first + offset as u64, due, now));
         let sent = self.sender.send(self.position, stamps, PATIENCE)?;
         self.sent += sent.accepted as u64;
         self.position += sent.accepted;

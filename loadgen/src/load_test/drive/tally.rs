@@ -9,11 +9,11 @@ use super::duty::Duty;
 use super::ledger::Ledger;
 use crate::load_test::backend_api::{Sink, Stamp};
 use crate::load_test::plan::{Plan, Role, Service};
-use crate::load_test::results::latency::{self, Histogram};
+use crate::load_test::results::latency::Latencies;
 
 pub struct Tally<'a> {
     pub ledger: Ledger<'a>,
-    pub latency: Histogram,
+    pub latencies: Latencies,
     /// Deliveries that came straight from a publisher, and when the latest of them arrived.
     pub first_hand: u64,
     pub caught_up: u64,
@@ -39,7 +39,7 @@ impl<'a> Tally<'a> {
     pub fn new(ledger: Ledger<'a>, plan: &Plan, duty: &Duty, control: &'a Control) -> Self {
         Self {
             ledger,
-            latency: latency::histogram(),
+            latencies: Latencies::default(),
             first_hand: 0,
             caught_up: 0,
             dead_letters: AHashMap::new(),
@@ -67,11 +67,11 @@ impl Sink for Tally<'_> {
         if self.uncounted.binary_search(&queue).is_ok() {
             return;
         }
-        let (latency, control, arrived, mut count) = (&mut self.latency, self.control, self.arrived, 0);
+        let (latencies, control, arrived, mut count) = (&mut self.latencies, self.control, self.arrived, 0);
         let tickets = stamps.map(|stamp| {
             count += 1;
             if stamp.due != 0 {
-                record(latency, control, queue, arrived.saturating_sub(stamp.due));
+                record(latencies, control, queue, [stamp.due, stamp.sent, arrived]);
             }
             stamp.ticket
         });
@@ -93,8 +93,12 @@ impl Sink for Tally<'_> {
 /// Out of line, so that the loop over untimed deliveries stays small.
 #[cold]
 #[inline(never)]
-fn record(latency: &mut Histogram, control: &Control, queue: usize, ns: u64) {
-    latency.saturating_record(ns);
+fn record(latencies: &mut Latencies, control: &Control, queue: usize, [due, sent, arrived]: [u64; 3]) {
+    if sent != 0 {
+        latencies.from_sent.saturating_record(arrived.saturating_sub(sent));
+    }
+    let ns = arrived.saturating_sub(due);
+    latencies.from_due.saturating_record(ns);
     if ns > control.longest_waits[queue].load(Relaxed) {
         control.longest_waits[queue].store(ns, Relaxed);
     }

@@ -84,7 +84,7 @@ impl Judge<'_> {
 
     /// How long after the publishers the quick consumers finished, if that is more than the way there and a hiccup.
     fn consumers_lag(&self) -> Option<u64> {
-        let (publishing, latency) = (self.findings.publishing_time(), &self.findings.latency);
+        let (publishing, latency) = (self.findings.publishing_time(), &self.findings.latencies.from_due);
         let on_the_way = if latency.is_empty() { 0 } else { 3 * latency.value_at_quantile(0.1) };
         let lag = self.findings.caught_up.saturating_sub(publishing);
         (lag > on_the_way + (publishing / 20).max(50_000_000)).then_some(lag)
@@ -171,7 +171,7 @@ impl Judge<'_> {
             EarlyEnd::Stuck => format!(
                 "the run ended short of its count: {} and nothing was being consumed; give it a --duration, or the \
                  queue a limit that drops or rejects",
-                obstacle(result).unwrap_or("publishers were held back"),
+                obstacle(result).unwrap_or("publishers had to wait"),
             ),
         })
     }

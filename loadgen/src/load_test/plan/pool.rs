@@ -185,7 +185,7 @@ mod tests {
         let pool = Pool::new(&said, &QueueSettings::default(), ordinal, 1);
         move |&ticket| {
             let delivery =
-                Delivery { stamp: Stamp { ticket, due: 0 }, is_dead_letter: false, returns: 0, rejections: 0 };
+                Delivery { stamp: Stamp { ticket, due: 0, sent: 0 }, is_dead_letter: false, returns: 0, rejections: 0 };
             pool.reply_to(&delivery) != Reply::Ack
         }
     }

@@ -4,11 +4,37 @@ use std::fmt::Write;
 
 use super::run_result::{Latency, Percentile};
 
+/// What the two latencies of a run at a fixed rate mean, in the words that the summary and the report use.
+pub const ABOUT_LATENCY: &str = "from when each message was due to be published until its delivery";
+pub const ABOUT_UNCORRECTED: &str = "from the actual send, which leaves out the time that a publisher ran late";
+
 pub type Histogram = hdrhistogram::Histogram<u64>;
 
 /// Nanoseconds up to an hour, to three digits.
 pub fn histogram() -> Histogram {
     Histogram::new_with_max(3_600_000_000_000, 3).expect("the bounds are valid")
+}
+
+/// The time that deliveries took, counted from two starting points.
+pub struct Latencies {
+    /// From when each message was due. A stall shows in every message that it delays.
+    pub from_due: Histogram,
+    /// From when the publisher handed each message over. This leaves out the time that a publisher ran late, which is
+    /// the error known as coordinated omission. It stays empty flat out.
+    pub from_sent: Histogram,
+}
+
+impl Default for Latencies {
+    fn default() -> Self {
+        Self { from_due: histogram(), from_sent: histogram() }
+    }
+}
+
+impl Latencies {
+    pub fn add(&mut self, other: &Self) {
+        self.from_due += &other.from_due;
+        self.from_sent += &other.from_sent;
+    }
 }
 
 pub fn summarise(histogram: &Histogram, sampled_one_in: u64, saturated: bool) -> Latency {

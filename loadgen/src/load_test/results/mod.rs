@@ -21,5 +21,6 @@ pub use self::run_result::{
     RunResult, Shortfall, UnroutableKey, list_counts,
 };
 pub use self::summary::{
-    ABOUT_COPIES, Summary, write_assumptions, write_ending, write_failures, write_rows, write_warnings,
+    ABOUT_COPIES, Summary, write_assumptions, write_ending, write_failures, write_provenance, write_rows,
+    write_warnings,
 };

@@ -20,6 +20,11 @@ const NAMED: usize = 20;
 /// Delay queues share one sentence, and a ladder has dozens.
 const DELAY_QUEUES_NAMED: usize = 5;
 
+/// A queue has backed up once this many copies wait in it, or one copy waits this long. Uneven arrivals alone seldom
+/// cause either.
+const DEEP_BACKLOG: u64 = 100;
+const LONG_WAIT_SECONDS: f64 = 1.0;
+
 /// The fates whose short names would need a manual.
 pub const PARKED: &str = "parked where nobody reads";
 pub const HELD_DEAD_LETTERS: &str = "held as dead letters that no queue took";
@@ -180,6 +185,15 @@ impl QueueFigures {
         self.received > 0 && self.consumers_needed.is_none()
     }
 
+    /// The depth over time, if the queue ever backed up. Even a queue that keeps up holds a few copies for a moment, and
+    /// a delay queue holds them on purpose.
+    pub fn backlog_curve(&self) -> Option<&Curve> {
+        let kept_copies_waiting = self.reading != Reading::DelayQueue
+            && (self.unserved + self.depth > 0 || self.longest_wait_seconds >= LONG_WAIT_SECONDS);
+        let backed_up = kept_copies_waiting || self.is_short_of_consumers() || self.peak_depth >= DEEP_BACKLOG;
+        self.depth_over_time.as_ref().filter(|_| backed_up)
+    }
+
     pub fn is_short_of_consumers(&self) -> bool {
         self.consumers_needed.is_some_and(|needed| needed > self.consumers as u64)
     }
@@ -230,7 +244,7 @@ pub fn concerns(queues: &PerQueue, dropped: u64) -> Vec<String> {
         concern(held, "held by an at-least-once queue as dead letters that no queue took", |it| it.held_dead_letters),
         concern(diverted, "expired or overflowed into dead letters before a consumer was free", QueueFigures::diverted),
         concern(backlog, "still queued at the end and never worked off", QueueFigures::backlog),
-        concern(delayed, "still held back by a delayed exchange at the end", |queue| queue.delayed),
+        concern(delayed, "still waiting in a delayed exchange at the end", |queue| queue.delayed),
     ];
     concerns.into_iter().flatten().collect()
 }

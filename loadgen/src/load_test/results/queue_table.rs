@@ -79,9 +79,8 @@ pub struct DepthLines<'a> {
 impl Display for DepthLines<'_> {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let curves = notable(self.queues).into_iter().take(self.rows);
-        let curves: Vec<_> = curves
-            .filter_map(|(name, queue)| Some((clip(name, NAME_WIDTH), queue.depth_over_time.as_ref()?)))
-            .collect();
+        let curves: Vec<_> =
+            curves.filter_map(|(name, queue)| Some((clip(name, NAME_WIDTH), queue.backlog_curve()?))).collect();
         let Some(width) = curves.iter().map(|(name, _)| name.chars().count()).max() else { return Ok(()) };
         writeln!(f, "\n  Depth over time")?;
         for (name, curve) in curves {

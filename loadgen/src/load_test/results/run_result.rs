@@ -22,7 +22,7 @@ pub struct RunResult {
     pub provenance: Provenance,
     /// The file or preset that was loaded.
     pub source: String,
-    /// `engine`, or the broker's product and version.
+    /// `engine`, or the addresses of the broker's nodes.
     pub target: String,
     pub seed: u64,
 
@@ -66,7 +66,10 @@ pub struct RunResult {
     pub cpu_seconds: f64,
     pub messages_per_second: f64,
     pub deliveries_per_second: f64,
+    /// From when each message was due, or, flat out, from when it was offered.
     pub latency_ns: Latency,
+    /// From when each message was really sent. `None` flat out, and if no delivery told when it was sent.
+    pub uncorrected_latency_ns: Option<Latency>,
     pub churn: Option<Churn>,
 
     /// What to know before trusting the figures, the gravest first.
@@ -90,6 +93,16 @@ pub struct RunResult {
     /// The first of the `bindings - bindings_hit` bindings that no message matched.
     pub bindings_never_hit: Vec<IdleBinding>,
     pub timeline: Vec<Interval>,
+}
+
+impl RunResult {
+    /// What the messages went through: `in-process engine`, or such as `RabbitMQ 4.2.5 at amqp://localhost:5672`.
+    pub fn describe_target(&self) -> String {
+        match &self.provenance.broker_version {
+            Some(version) => format!("{version} at {}", self.target),
+            None => "in-process engine".into(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -207,7 +220,7 @@ impl std::ops::AddAssign for Copies {
     }
 }
 
-/// Nanoseconds until delivery: from when a message was due, or, flat out, from when it was offered.
+/// Nanoseconds until delivery.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Latency {

@@ -3,9 +3,11 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::caveats::Caveats;
+use super::latency::{ABOUT_LATENCY, ABOUT_UNCORRECTED};
 use super::per_queue::{DELAYED, HELD_DEAD_LETTERS, PARKED};
 use super::queue_table::QueueTable;
-use super::run_result::{HeldBack, QueueResult, RunResult, list_counts};
+use super::run_result::{HeldBack, Latency, QueueResult, RunResult, list_counts};
+use crate::support::provenance::Provenance;
 use crate::support::terminal::{Palette, Tone, clip, counted, escape, thousands};
 use crate::support::units::{nanoseconds, seconds, short};
 
@@ -47,12 +49,18 @@ pub fn write_assumptions(f: &mut Formatter, palette: Palette, caveats: &Caveats)
     caveats.assumptions.iter().try_for_each(|text| writeln!(f, "{label} {}", escape(text)))
 }
 
-/// The assumptions, the failures, and for the in-process engine a word on what its figures are not.
+/// The assumptions, the failures, when and where the figures were measured, and for the in-process engine a word on
+/// what they are not.
 pub fn write_ending(f: &mut Formatter, palette: Palette, failures: &[String], result: &RunResult) -> fmt::Result {
     write_assumptions(f, palette, &result.caveats)?;
     write_failures(f, palette, failures)?;
+    write_provenance(f, palette, &result.provenance)?;
     let caveat = result.workers.map(|_| "In-process rates do not predict a broker's: measure one with --uri.");
     caveat.map_or(Ok(()), |caveat| writeln!(f, "{}", palette.paint(Tone::Faint, caveat)))
+}
+
+pub fn write_provenance(f: &mut Formatter, palette: Palette, provenance: &Provenance) -> fmt::Result {
+    writeln!(f, "{}", palette.paint(Tone::Faint, escape(&format!("Measured {provenance}."))))
 }
 
 /// What was tested, and with what, in two lines.
@@ -81,7 +89,7 @@ impl Display for Heading<'_> {
         write!(
             f,
             "{}: {}, {}-byte payloads, {pace}",
-            escape(&result.target),
+            escape(&result.describe_target()),
             threads.join(", "),
             thousands(result.size as u64)
         )
@@ -104,9 +112,16 @@ impl Summary<'_> {
         write_rows(
             f,
             "Deliveries",
-            [format!("{:<8} {delivered}, fan-out {fan_out:.2}", rate(result.deliveries_per_second))],
+            [format!(
+                "{:<8} {delivered}; a message reaches {fan_out:.2} queues on average",
+                rate(result.deliveries_per_second)
+            )],
         )?;
         write_rows(f, "Latency", self.latency())?;
+        if let Some(uncorrected) = &result.uncorrected_latency_ns {
+            let meaning = palette.paint(Tone::Faint, format!("latency {ABOUT_UNCORRECTED}")).to_string();
+            write_rows(f, "Uncorrected", [percentiles(uncorrected), meaning])?;
+        }
         write_rows(f, "Copies", self.copies())?;
         let churn = result.churn.map(|churn| {
             format!("{} binding changes, {}/s", thousands(churn.changes), short(churn.changes_per_second))
@@ -119,18 +134,16 @@ impl Summary<'_> {
         if latency.samples == 0 {
             return vec!["no delivery was timed".into()];
         }
-        let figures = [("p50", latency.p50), ("p99", latency.p99), ("p99.9", latency.p999), ("max", latency.max)];
-        let figures = figures.map(|(name, ns)| format!("{name} {}", nanoseconds(ns as f64))).join("   ");
         let meaning = if latency.saturated {
             "under saturation, so mostly time spent in full queues: set a --rate"
         } else {
-            "from when each message was due to be published until its delivery"
+            ABOUT_LATENCY
         };
         let sampled = match latency.sampled_one_in {
             1 => String::new(),
             one_in => format!("; 1 message in {one_in} timed"),
         };
-        vec![figures, self.palette.paint(Tone::Faint, format!("{meaning}{sampled}")).to_string()]
+        vec![percentiles(latency), self.palette.paint(Tone::Faint, format!("{meaning}{sampled}")).to_string()]
     }
 
     fn copies(&self) -> Vec<String> {
@@ -164,15 +177,16 @@ impl Summary<'_> {
         let share = |part: f64, whole: f64| format!("{:.1}%", 100.0 * part / whole);
         let delivered = result.copies.delivered as f64;
         let hottest = queue_list(&result.hottest_queues, |queue| share(queue.copies.delivered as f64, delivered));
-        write_rows(f, "Hottest", hottest)?;
-        write_rows(f, "Deepest", queue_list(&result.deepest_queues, |queue| thousands(queue.peak_depth)))?;
+        write_rows(f, "Hottest", hottest.map(|list| list + " of the deliveries"))?;
+        let deepest = queue_list(&result.deepest_queues, |queue| thousands(queue.peak_depth));
+        write_rows(f, "Deepest", deepest.map(|list| list + " waiting at the peak"))?;
 
         let held = result.held_back.iter().filter(|held| held.seconds >= result.seconds / 1000.0).take(2);
         let held = held.map(|HeldBack { cause, seconds, engine_only }| {
             let aside = if *engine_only { " (RabbitMQ would not wait)" } else { "" };
             format!("publishers waited {} of the time: {}{aside}", share(*seconds, result.seconds), clip(cause, 60))
         });
-        write_rows(f, "Held back", held)?;
+        write_rows(f, "Waiting", held)?;
 
         if result.unroutable > 0 {
             let unroutable = share(result.unroutable as f64, result.published as f64);
@@ -203,6 +217,11 @@ impl Summary<'_> {
 pub fn write_rows(f: &mut Formatter, label: &str, lines: impl IntoIterator<Item = String>) -> fmt::Result {
     let labels = std::iter::once(label).chain(std::iter::repeat(""));
     labels.zip(lines).try_for_each(|(label, line)| writeln!(f, "  {label:<12}{line}"))
+}
+
+fn percentiles(latency: &Latency) -> String {
+    let figures = [("p50", latency.p50), ("p99", latency.p99), ("p99.9", latency.p999), ("max", latency.max)];
+    figures.map(|(name, ns)| format!("{name} {}", nanoseconds(ns as f64))).join("   ")
 }
 
 fn name(text: &str) -> String {

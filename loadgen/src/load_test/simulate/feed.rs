@@ -73,7 +73,7 @@ impl<'a> Feed<'a> {
             let first =
                 self.position.checked_sub(waiting).unwrap_or_else(|| (self.sent % self.cycle_len as u64) as usize);
             let offered = waiting.min(self.cycle_len - first);
-            let stamps = (0..offered).map(|offset| Stamp { ticket: self.sent + offset as u64, due: now });
+            let stamps = (0..offered).map(|offset| Stamp { ticket: self.sent + offset as u64, due: now, sent: now });
             let sent = self.sender.send(first, stamps, Duration::ZERO)?;
             self.sent += sent.accepted as u64;
             if sent.held.is_some() {

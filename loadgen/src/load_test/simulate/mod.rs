@@ -81,7 +81,7 @@ fn figures(plan: &Plan, settings: &Settings, engines: &Engines<Stamp>, player: &
     let per_queue = per_queue::describe(plan, accounts.iter().enumerate(), busiest_rate / published.max(1) as f64);
     let total = |figure| per_queue::total(&per_queue, figure);
     Simulation {
-        provenance: Provenance::current(),
+        provenance: Provenance::today(),
         source: plan.source.name.clone(),
         seed: plan.source.seed,
         phases: phases.iter().map(PlayedPhase::from).collect(),
@@ -144,7 +144,7 @@ fn judge(result: &mut Simulation, plan: &Plan, settings: &Settings, player: &Pla
         )),
         Some(Stop::Blocked) => result
             .failures
-            .push("a full queue held back publishers for good; give it consumers, or an overflow that drops".into()),
+            .push("a full queue blocked publishers for good; give it consumers, or an overflow that drops".into()),
     }
     result.failures.extend(per_queue::check_dropped(result.dropped, result.expected, settings.max_dropped));
 
@@ -164,7 +164,7 @@ fn judge(result: &mut Simulation, plan: &Plan, settings: &Settings, player: &Pla
     }
     if player.time_blocked > 0 {
         let time = seconds(player.time_blocked as f64 / 1e9);
-        warnings.push(format!("a full queue held back publishers for {time}; RabbitMQ has no queue that blocks"));
+        warnings.push(format!("publishers waited {time} for room in a full queue; RabbitMQ has no queue that blocks"));
     }
     warnings.extend(per_queue::delay_queues(&result.per_queue));
     warnings.extend(assumptions(plan));

@@ -34,7 +34,7 @@ impl Display for Summary<'_> {
         let (label, meaning) = if result.partial {
             ("Stopped", "before the scenario had played out")
         } else {
-            ("At rest", "when publishing had ended and no message moved any more")
+            ("Finished", "when publishing had ended and no message moved any more")
         };
         write_rows(f, label, [format!("after {}, {meaning}", seconds(result.seconds))])?;
 

@@ -158,6 +158,7 @@ impl<'a> Sweep<'a> {
     /// A run that ended early ends the sweep, and its warnings say why.
     fn measure(&mut self, plan: &Plan, settings: &Settings) -> Result<RunResult> {
         let run = self.backend.follow(plan, settings)?.result;
+        self.result.provenance = Provenance::current().against(run.provenance.broker_version.as_deref());
         if run.partial {
             self.result.partial = true;
             self.result.warnings.clone_from(&run.warnings);

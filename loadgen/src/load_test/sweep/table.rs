@@ -23,7 +23,7 @@ impl Display for Table<'_> {
         let Some(first) = result.points.first() else { return Ok(()) };
         let flat_out = result.flat_out_rate.map(|rate| format!(", {} messages/s flat out", short(rate)));
         let source = palette.paint(Tone::Strong, escape(&result.source));
-        writeln!(f, "{source} on {}{}\n", escape(&first.target), flat_out.unwrap_or_default())?;
+        writeln!(f, "{source} on {}{}\n", escape(&first.describe_target()), flat_out.unwrap_or_default())?;
 
         let varied = match result.vary {
             Vary::Rate => "rate",

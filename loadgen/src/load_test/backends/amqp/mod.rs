@@ -141,6 +141,7 @@ impl<'a> Backend for Broker<'a> {
         let nodes: Vec<_> = cluster.nodes.iter().map(|node| node.address.to_string()).collect();
         Description {
             target: nodes.join(" "),
+            broker_version: Some(cluster.version().into()),
             workers: None,
             batch: BATCH,
             stragglers: cluster.timeout / 2,

@@ -60,8 +60,8 @@ impl<'a> Publisher<'a> {
 
     fn publish(&mut self, position: usize, stamp: Stamp) -> Result<()> {
         let (exchange, key, properties) = self.session.encode(position)?;
-        self.payload.resize(self.session.plan.size(position).max(Stamp::BYTES), 0);
-        self.payload[..Stamp::BYTES].copy_from_slice(&stamp.to_bytes());
+        self.payload.resize(self.session.plan.size(position).max(Stamp::LEAST_BYTES), 0);
+        stamp.write_to(&mut self.payload);
         let (channel, payload) = (self.channel.clone(), self.payload.clone());
         let publish = async move {
             let written = channel.basic_publish(exchange, key, Default::default(), &payload, properties).await?;

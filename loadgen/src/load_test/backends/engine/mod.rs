@@ -150,6 +150,7 @@ impl<'a, P: Payload> Backend for Engines<'a, P> {
         let workers = self.vhosts[0].engine.workers();
         Description {
             target: "engine".into(),
+            broker_version: None,
             workers: Some(workers),
             // On the publisher's thread, a larger batch lets each queue be touched once for several messages.
             batch: if workers == 0 { 4096 } else { 256 },

@@ -29,13 +29,13 @@ impl Payload for Stamp {
 #[repr(C)]
 pub struct Inline {
     stamp: Stamp,
-    body: [u64; 6],
+    body: [u64; 5],
 }
 
 impl Payload for Inline {
     #[inline(always)]
     fn new(stamp: Stamp, _: impl FnOnce() -> usize) -> Self {
-        Self { stamp, body: [stamp.ticket; 6] }
+        Self { stamp, body: [stamp.ticket; 5] }
     }
 
     #[inline(always)]
@@ -52,7 +52,7 @@ pub struct Boxed {
 impl Payload for Boxed {
     fn new(stamp: Stamp, size: impl FnOnce() -> usize) -> Self {
         // An odd byte, because a buffer of zeros may be allocated without being written.
-        Self { stamp, body: vec![stamp.ticket as u8 | 1; size().saturating_sub(Stamp::BYTES)].into() }
+        Self { stamp, body: vec![stamp.ticket as u8 | 1; size().saturating_sub(size_of::<Stamp>())].into() }
     }
 
     fn read(&self) -> Stamp {

@@ -1,8 +1,9 @@
 //! Connections to a broker's nodes, behind calls that block for a bounded time.
 
+use std::collections::BTreeSet;
 use std::io;
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
@@ -13,6 +14,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::address::Address;
 use super::args::ConnectionArgs;
+use super::greeting;
 use crate::support::terminal::quote;
 
 /// How long a connection gets to close politely before it is abandoned.
@@ -52,6 +54,7 @@ pub struct Cluster {
     pub(crate) nodes: Vec<Node>,
     pub(crate) timeout: Duration,
     turn: AtomicUsize,
+    version: OnceLock<String>,
 }
 
 pub struct Node {
@@ -75,7 +78,21 @@ impl Cluster {
         );
         let node = |address: Address| Ok(Node { tls: address.tls.load(&args.tls)?, address });
         let nodes = addresses.into_iter().map(node).collect::<Result<_>>()?;
-        Ok(Some(Self { nodes, timeout: args.broker_timeout, turn: AtomicUsize::new(0) }))
+        Ok(Some(Self { nodes, timeout: args.broker_timeout, turn: AtomicUsize::new(0), version: OnceLock::new() }))
+    }
+
+    /// The nodes' product and version. It is asked for only once, because a node logs each question as a dropped
+    /// connection.
+    pub(crate) fn version(&self) -> &str {
+        let ask = |node: &Node| {
+            let (uri, tls, limit) = (node.address.with_credentials(), node.tls.clone(), self.timeout / 2);
+            let answer = within(limit, RUNTIME.spawn_blocking(move || greeting::product(&uri, &tls, limit)));
+            answer.and_then(Result::ok).flatten().unwrap_or_else(|| "a broker of unknown version".into())
+        };
+        self.version.get_or_init(|| {
+            let versions: BTreeSet<_> = self.nodes.iter().map(ask).collect();
+            Vec::from_iter(versions).join(" and ")
+        })
     }
 
     /// Connects to the first node that answers.

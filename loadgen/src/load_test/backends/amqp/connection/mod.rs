@@ -2,10 +2,11 @@
 //!
 //! `args` holds the flags, `address` parses the URIs, and `tls` reads the certificates. `link` opens connections with
 //! them, and `lanes` sends many requests at once over one connection. `wire` converts Leveret's values to the AMQP
-//! client's types.
+//! client's types, and `greeting` reads the broker's version.
 
 mod address;
 pub mod args;
+mod greeting;
 pub mod lanes;
 pub mod link;
 mod tls;
