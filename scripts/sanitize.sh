@@ -30,14 +30,16 @@ provide_rust_src() {
 }
 
 if [[ $sanitizer == thread ]]; then
-    # It has to see the synchronisation inside std too, or it reports races that are not there.
+    # ThreadSanitizer has to see the synchronisation inside std too, or it reports races that are not there.
     provide_rust_src
     cargo_flags+=(-Zbuild-std)
     export TSAN_OPTIONS="halt_on_error=1 ${TSAN_OPTIONS:-}"
+else
+    # The pool then poisons the blocks that it keeps, so a use after free is reported although no memory was freed.
+    RUSTFLAGS="--cfg leveret_address_sanitizer ${RUSTFLAGS:-}"
 fi
 
-# Without the pool, every envelope is freed where the sanitizer sees it.
 export RUSTC_BOOTSTRAP=1
-export RUSTFLAGS="-Zsanitizer=$sanitizer --cfg leveret_unpooled ${RUSTFLAGS:-}"
+export RUSTFLAGS="-Zsanitizer=$sanitizer ${RUSTFLAGS:-}"
 export CARGO_PROFILE_DEV_DEBUG=line-tables-only
 exec cargo test --locked -p leveret --no-default-features --test engine "${cargo_flags[@]}" -- "$@"

@@ -2,7 +2,7 @@
 //!
 //! A model fails on a wrong answer, a data race, a leaked [`Track`], or a thread that sleeps for ever.
 //!
-//! Loom does not see into arc-swap or the standard `Arc`: to it they take effect at once and order nothing. So the
+//! Loom does not see into the standard `Arc`, which therefore orders nothing here. So the
 //! news that these models pass is a relaxed loom atomic, which a missing fence leaves stale. Loom's sequentially
 //! consistent fences order more than real ones do, and hide a weakened ordering between two of them. So each Release has
 //! a model of its own, whose reader does not fence. Loom also overlooks a race with a thread that loads a value just
@@ -12,7 +12,7 @@
 //!
 //! | Where | Why loom cannot tell |
 //! | --- | --- |
-//! | The Acquire in `Biased::claim` and in `knock` | A fence follows, which only on x86 is left out |
+//! | The Acquire in `TryLock::try_lock` | A fence follows, which only on x86 is left out |
 //! | The two AcqRel on a queue's `full_under` | They order read-modify-writes, which loom never reorders |
 //! | The fence in `Queue::extras_after_news` | It guards a standard `OnceLock` |
 //! | A drain's first fence | It guards counters, which are standard atomics |
@@ -20,9 +20,8 @@
 
 use super::atomic::AtomicBool;
 use super::atomic::Ordering::Relaxed;
-use super::{
-    Bell, Biased, Board, Cursor, Item, List, ReadySet, Run, Signal, Unique, Wait, Waiters, epoch, fence, thread,
-};
+use super::{Bell, Board, Cursor, Item, LateDrop, List, ReadySet, Run, Shared, Signal, TryLock, TryLockGuard, Unique};
+use super::{Wait, Waiters, epoch, fence, pool, stand_ins, thread};
 use loom::alloc::Track;
 use std::sync::Arc;
 use std::task::Poll;
@@ -32,19 +31,31 @@ pub(crate) fn explore(preemptions: usize, race: impl Fn() + Send + Sync + 'stati
     let (mut model, race) = (loom::model::Builder::new(), Arc::new(race));
     model.preemption_bound.get_or_insert(preemptions);
     model.max_branches = 10_000;
-    fence::prepare();
     // The model's first thread has too small a stack.
     model.check(move || {
-        drop(epoch::pin());
-        spawn(&race, |race| race()).join().unwrap();
+        // The statics are made here, because making one orders the thread that does it before all that use it.
+        drop((epoch::pin(), stand_ins::pool::depot()));
+        let run = spawn(&race, |race| {
+            race();
+            stand_ins::epoch::free_retired();
+            stand_ins::pool::join_trimmers();
+        });
+        run.join().unwrap();
     });
 }
 
 /// [`explore`] for a long race. With more fences there are fewer stale values to try.
 pub(crate) fn explore_fully_fenced(preemptions: usize, race: impl Fn() + Send + Sync + 'static) {
-    super::stand_ins::IS_FULLY_FENCED.set(true);
+    stand_ins::epoch::IS_FULLY_FENCED.set(true);
     explore(preemptions, race);
-    super::stand_ins::IS_FULLY_FENCED.set(false);
+    stand_ins::epoch::IS_FULLY_FENCED.set(false);
+}
+
+/// [`explore`] with the pool's depot open, and so with the thread that trims the depot.
+pub(crate) fn explore_with_depot(preemptions: usize, race: impl Fn() + Send + Sync + 'static) {
+    stand_ins::pool::IS_DEPOT_OPEN.set(true);
+    explore(preemptions, race);
+    stand_ins::pool::IS_DEPOT_OPEN.set(false);
 }
 
 /// The caller keeps `shared` alive, as loom would not see what orders its drop on another thread.
@@ -141,7 +152,7 @@ fn list_gives_each_item_to_one_of_two_consumers() {
         (1..=3).for_each(|number| assert!(push(&list, u64::MAX, number)));
         let other = spawn(&list, pop_all);
         let (mut cursor, mut singles) = (Cursor::default(), Vec::new());
-        while list.pop_singles(2, &mut cursor, &mut singles).is_some() {}
+        while list.pop_singles(2, &mut cursor, &mut singles).is_ok() {}
         let mut taken = other.join().unwrap();
         taken.extend(singles.iter().map(|number| number.get_ref()));
         taken.sort_unstable();
@@ -155,7 +166,7 @@ fn list_gives_several_items_at_once_as_they_were_written() {
         let list = Arc::new(Numbers::new());
         let consumer = spawn(&list, |list| {
             let mut singles = Vec::new();
-            list.pop_singles(2, &mut Cursor::default(), &mut singles);
+            _ = list.pop_singles(2, &mut Cursor::default(), &mut singles);
             assert!(singles.iter().map(|number| *number.get_ref()).eq((1..).take(singles.len())));
         });
         assert!(push(&list, u64::MAX, 1) && push(&list, u64::MAX, 2));
@@ -187,7 +198,8 @@ fn list_counts_a_push_after_all_that_came_before_it() {
 
 #[test]
 fn swap_shows_a_value_after_all_that_came_before_it() {
-    assert_synchronizes(epoch::Swap::empty, |swap| swap.store(Some(7)), |swap| swap.load(&epoch::pin()) == Some(&7));
+    let has_value = |swap: &epoch::Swap<u32>| swap.load(&epoch::pin()).is_some_and(|value| *value.get() == 7);
+    assert_synchronizes(epoch::Swap::new, |swap| swap.store(Some(Arc::new(7))), has_value);
 }
 
 #[test]
@@ -216,36 +228,84 @@ fn run_drops_each_value_once_however_its_holders_leave() {
 }
 
 #[test]
-fn biased_lock_keeps_its_owner_and_a_visitor_apart() {
-    for insists in [false, true] {
+fn try_lock_lends_its_value_to_one_thread_at_a_time() {
+    for other_waits in [false, true] {
         explore(4, move || {
-            let lock = Arc::new(Biased::new(0));
-            let add = |count: &mut u32| *count += 1;
-            let visitor = spawn(&lock, move |lock| if insists { Some(lock.visit(add)) } else { lock.try_visit(add) });
-            let mut claim = lock.claim().unwrap();
-            let mut entries =
-                [(); 2].map(|()| lock.enter(&mut claim).map(|mut it| add(it.get()))).into_iter().flatten().count();
-            lock.disclaim(&mut claim);
-            entries += visitor.join().unwrap().into_iter().count();
-            assert_eq!(lock.visit(|count| *count), entries as u32);
+            let lock = Arc::new(TryLock::new(0));
+            let add = |guard: Option<TryLockGuard<u32>>| guard.map_or(0, |mut count| (*count += 1, 1).1);
+            let other = spawn(&lock, move |lock| add(if other_waits { Some(lock.lock()) } else { lock.try_lock() }));
+            let added = add(lock.try_lock()) + add(lock.try_lock()) + other.join().unwrap();
+            assert!(added > 0, "an attempt fails only while another thread has the lock");
+            assert_eq!(lock.try_lock().as_deref(), Some(&added));
         });
     }
 }
 
 #[test]
-fn biased_lock_passes_between_owners_and_between_visitors() {
+fn try_lock_is_seen_free_after_all_that_was_done_under_it() {
     explore(3, || {
-        let lock = Arc::new(Biased::new(0));
-        let own = |lock: &Biased<u32>| {
-            let mut claim = lock.claim()?;
-            let entered = lock.enter(&mut claim).map(|mut it| *it.get() += 1);
-            lock.disclaim(&mut claim);
-            entered
+        let shared = Arc::new((TryLock::new(()), AtomicBool::new(false)));
+        let guard = shared.0.lock();
+        let observer = spawn(&shared, |(lock, news)| assert!(lock.is_locked() || news.load(Relaxed)));
+        shared.1.store(true, Relaxed);
+        drop(guard);
+        observer.join().unwrap();
+    });
+}
+
+/// A value that stays in its block when its last copy goes.
+fn dropped_late(number: u32) -> Unique<Track<u32>> {
+    let mut value = Unique::new(|| Track::new(number));
+    value.drop_late(&LateDrop::WHOLE, 1);
+    value
+}
+
+/// Whichever thread gives up the last copy gets the block back, and drops the leftover as it does.
+#[test]
+fn pool_reuses_a_block_after_every_copy_has_been_read() {
+    explore(4, || {
+        let value = dropped_late(7);
+        let address = value.address().addr();
+        let read_and_allocate = move |copy: Shared<Track<u32>>| {
+            assert_eq!(*copy.get_ref(), 7);
+            drop(copy);
+            dropped_late(8).address().addr() == address
         };
-        let other = spawn(&lock, own);
-        assert!(own(&lock).is_some() | other.join().unwrap().is_some());
-        let other = spawn(&lock, |lock| lock.try_visit(|count| *count += 1));
-        assert!(lock.try_visit(|count| *count += 1).is_some() | other.join().unwrap().is_some());
+        let mut copies = value.split(2);
+        let (mine, theirs) = (copies.next().unwrap(), copies.next().unwrap());
+        let other = spawn(&Arc::new(()), move |()| read_and_allocate(theirs));
+        assert!(read_and_allocate(mine) | other.join().unwrap());
+    });
+}
+
+/// A magazine holds one block here, so a thread's second free sends its first block to the depot.
+#[test]
+fn depot_passes_a_block_to_one_thread_and_its_leftover_is_dropped_once() {
+    static HAS_BEEN_REUSED: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
+    explore_with_depot(2, || {
+        let values = [1, 2].map(dropped_late);
+        let address = values[0].address().addr();
+        let other = spawn(&Arc::new(()), |()| dropped_late(3));
+        drop(values);
+        let (mine, theirs) = ([4, 5].map(dropped_late), other.join().unwrap());
+        assert_eq!([&theirs, &mine[0], &mine[1]].map(|value| *value.get_ref()), [3, 4, 5]);
+        HAS_BEEN_REUSED.fetch_or(theirs.address().addr() == address, Relaxed);
+        // Freed here, they would start more trimming threads than loom has room for.
+        [theirs].into_iter().chain(mine).for_each(|value| (drop(value), pool::trim()).0);
+    });
+    assert!(HAS_BEEN_REUSED.load(Relaxed));
+}
+
+/// The second magazine may come just as the first one's trimming thread exits.
+#[test]
+fn depot_is_emptied_whenever_its_last_magazine_comes() {
+    explore_with_depot(3, || {
+        for value in [1, 2, 3].map(dropped_late) {
+            drop(value);
+            thread::yield_now();
+        }
+        stand_ins::pool::join_trimmers();
+        assert_eq!(stand_ins::pool::depot().unwrap().bytes(), 0);
     });
 }
 

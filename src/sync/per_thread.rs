@@ -63,6 +63,11 @@ impl ThreadId {
 
 #[cold]
 fn first_or_last_number() -> (usize, Option<Box<Lease>>) {
+    // The threads of a loom model share one real thread's thread-locals, so their numbers come from a stand-in.
+    #[cfg(leveret_loom)]
+    if true {
+        return (super::thread::number(), None);
+    }
     if let Ok(number) = LEASE.try_with(|lease| lease.0) {
         NUMBER.set(number);
         return (number, None);

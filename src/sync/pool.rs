@@ -11,11 +11,11 @@
 
 #![allow(unsafe_code)]
 
-use super::{HeapHint, Mutex, try_lock};
+use super::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use super::{HeapHint, Mutex, fence, thread, try_lock};
 use crate::ablation::Speedup;
 use crate::cpu::{each_line, prefetch_for_write};
 use std::alloc::{self, Layout};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::{cell::RefCell, ptr::NonNull, time::Duration};
 
 const LINE: usize = 64;
@@ -93,7 +93,7 @@ impl FreeBlock {
 }
 
 /// Free blocks of one size.
-struct Magazine {
+pub(super) struct Magazine {
     lines: usize,
     blocks: Vec<FreeBlock>,
     leftover_bytes: usize,
@@ -102,21 +102,40 @@ struct Magazine {
 // SAFETY: it owns the blocks, and any thread may drop their leftovers.
 unsafe impl Send for Magazine {}
 
-/// Full magazines of each size. The locks are only ever tried, so nobody waits for them.
-type Depot = [Mutex<Vec<Magazine>>; SIZES];
-type Stacks = [RefCell<Magazine>; SIZES];
+/// One thread's magazines, by the size of their blocks.
+pub(super) type Magazines = [RefCell<Magazine>; SIZES];
 
-#[cfg(not(leveret_loom))]
-static DEPOT: Depot = [const { Mutex::new(Vec::new()) }; SIZES];
-#[cfg(not(leveret_loom))]
-thread_local!(static STACKS: Stacks = const { [const { RefCell::new(Magazine::NONE) }; SIZES] });
+/// The full magazines that all threads share.
+#[cfg_attr(leveret_loom, derive(Default))]
+pub(super) struct Depot {
+    /// By the size of their blocks. The locks are only ever tried, so no thread waits for them.
+    magazines: [Mutex<Vec<Magazine>>; SIZES],
+    /// The size of all blocks in the depot, and of the heap memory that their leftovers own.
+    bytes: AtomicUsize,
+    /// Whether a magazine has come since the trimming thread last looked.
+    has_new_magazine: AtomicBool,
+    has_trimmer: AtomicBool,
+}
+
 #[cfg(leveret_loom)]
-use super::stand_ins::pool::{DEPOT, STACKS};
+use super::stand_ins::pool::{MAGAZINES, depot, detach};
+#[cfg(not(leveret_loom))]
+use std::mem::drop as detach;
 
-static BYTES_IN_DEPOT: AtomicUsize = AtomicUsize::new(0);
-/// Whether a magazine has come to the depot since the watcher last looked, and whether there is a watcher.
-static HAS_NEW_MAGAZINE: AtomicBool = AtomicBool::new(false);
-static IS_WATCHED: AtomicBool = AtomicBool::new(false);
+#[cfg(not(leveret_loom))]
+thread_local!(static MAGAZINES: Magazines = const { [const { RefCell::new(Magazine::NONE) }; SIZES] });
+
+/// The process's depot. Only a loom model can be without one.
+#[cfg(not(leveret_loom))]
+fn depot() -> Option<&'static Depot> {
+    static DEPOT: Depot = Depot {
+        magazines: [const { Mutex::new(Vec::new()) }; SIZES],
+        bytes: AtomicUsize::new(0),
+        has_new_magazine: AtomicBool::new(false),
+        has_trimmer: AtomicBool::new(false),
+    };
+    Some(&DEPOT)
+}
 
 /// Whole cache lines, so that neighbours share none.
 const fn layout_of<T>() -> Layout {
@@ -214,7 +233,7 @@ fn keep<T>(block: FreeBlock, leftover_bytes: usize) -> bool {
 fn stack<'a>(lines: usize) -> Option<&'a RefCell<Magazine>> {
     // SAFETY: a thread-local is destroyed only between other destructors, never during a call on its thread. Using it
     // inside `try_with` would make the closure too large to be inlined.
-    STACKS.try_with(std::ptr::from_ref).ok().map(|stacks| unsafe { &(*stacks)[lines - 1] })
+    MAGAZINES.try_with(std::ptr::from_ref).ok().map(|magazines| unsafe { &(*magazines)[lines - 1] })
 }
 
 /// Swaps a thread's full magazine for an empty one.
@@ -227,48 +246,89 @@ fn make_room(stack: &RefCell<Magazine>, lines: usize) {
         .for_each(|at| prefetch_for_write(blocks.as_ptr().wrapping_add(at)));
     let full = stack.replace(Magazine { lines, blocks, leftover_bytes: 0 });
     if !full.blocks.is_empty()
-        && BYTES_IN_DEPOT.load(Relaxed) < DEPOT_BYTES
-        && let Some(mut magazines) = try_lock(&DEPOT[lines - 1])
+        && let Some(depot) = depot()
     {
-        BYTES_IN_DEPOT.fetch_add(full.bytes(), SeqCst);
-        magazines.push(full);
-        drop(magazines);
-        watch_depot();
+        depot.put(full);
     }
 }
 
-/// Sees to it that the depot is emptied when no more magazines come.
-fn watch_depot() {
-    HAS_NEW_MAGAZINE.store(true, Relaxed);
-    if cfg!(leveret_loom) || IS_WATCHED.load(SeqCst) || IS_WATCHED.swap(true, SeqCst) {
-        return;
+/// Gives the blocks in the depot and in this thread's magazines back to the allocator.
+pub(crate) fn trim() {
+    if let Some(depot) = depot() {
+        depot.clear();
     }
-    let watch = || {
+    // The depot comes first, because a leftover can own another block, which goes into one of this thread's magazines.
+    let _ = MAGAZINES.try_with(|magazines| magazines.iter().for_each(|magazine| drop(magazine.take())));
+}
+
+impl Depot {
+    /// Keeps a magazine. If the depot is full or another thread has its lock, the blocks go back to the allocator.
+    fn put(&'static self, magazine: Magazine) {
+        if self.bytes() < DEPOT_BYTES
+            && let Some(mut magazines) = try_lock(&self.magazines[magazine.lines - 1])
+        {
+            self.bytes.fetch_add(magazine.bytes(), Relaxed);
+            // Pairs with the fence in `trim_when_idle`.
+            fence::after_rmw();
+            magazines.push(magazine);
+            drop(magazines);
+            self.has_new_magazine.store(true, Relaxed);
+            self.start_trimmer();
+        }
+    }
+
+    /// Takes a magazine of blocks of this size, unless there is none or another thread has the lock.
+    fn take(&self, lines: usize) -> Option<Magazine> {
+        let magazine = try_lock(&self.magazines[lines - 1])?.pop()?;
+        self.bytes.fetch_sub(magazine.bytes(), Relaxed);
+        Some(magazine)
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+
+    /// Frees all magazines, except those of a size whose lock another thread has.
+    fn clear(&self) {
+        for magazines in &self.magazines {
+            let taken = try_lock(magazines).map(|mut magazines| std::mem::take(&mut *magazines)).unwrap_or_default();
+            if !taken.is_empty() {
+                self.bytes.fetch_sub(taken.iter().map(Magazine::bytes).sum(), Relaxed);
+            }
+        }
+    }
+
+    /// Starts the trimming thread, unless it is running.
+    fn start_trimmer(&'static self) {
+        if !self.has_trimmer.load(Relaxed) && !self.has_trimmer.swap(true, Relaxed) {
+            // If the process may start no thread, the depot keeps its blocks until an engine is dropped.
+            let _ = thread::Builder::new().name("leveret-pool".into()).spawn(|| self.trim_when_idle()).map(detach);
+        }
+    }
+
+    /// The body of the trimming thread. It waits until no more magazines come, empties the depot, and exits.
+    fn trim_when_idle(&self) {
         loop {
-            while HAS_NEW_MAGAZINE.swap(false, Relaxed) {
-                std::thread::sleep(KEPT_FOR);
+            self.has_new_magazine.store(false, Relaxed);
+            thread::sleep(KEPT_FOR);
+            if self.has_new_magazine.load(Relaxed) {
+                continue;
             }
             trim();
-            // SeqCst: either a thread that adds a magazine now finds no watcher, or this thread finds the magazine.
-            IS_WATCHED.store(false, SeqCst);
-            if BYTES_IN_DEPOT.load(SeqCst) == 0 || IS_WATCHED.swap(true, SeqCst) {
+            self.has_trimmer.swap(false, Relaxed);
+            // Pairs with the fence in `put`: either that call finds no trimmer, or this thread finds its magazine.
+            fence::full();
+            if self.bytes() == 0 || self.has_trimmer.swap(true, Relaxed) {
                 return;
             }
-            HAS_NEW_MAGAZINE.store(true, Relaxed);
         }
-    };
-    // If the process may start no thread, the depot stays until an engine is dropped.
-    let _ = std::thread::Builder::new().name("leveret-pool".into()).spawn(watch);
+    }
 }
 
-/// Gives the allocator back what the depot and this thread keep.
-pub(crate) fn trim() {
-    for magazines in DEPOT.iter() {
-        let taken = try_lock(magazines).map(|mut magazines| std::mem::take(&mut *magazines)).unwrap_or_default();
-        BYTES_IN_DEPOT.fetch_sub(taken.iter().map(Magazine::bytes).sum(), SeqCst);
+impl Default for Magazine {
+    fn default() -> Self {
+        Self::NONE
     }
-    // A leftover can own a larger block, which comes to this thread's stack for that size.
-    let _ = STACKS.try_with(|stacks| stacks.iter().for_each(|stack| drop(stack.replace(Magazine::NONE))));
 }
 
 impl Magazine {
@@ -305,8 +365,7 @@ impl Magazine {
 
     #[cold]
     fn refill(&mut self, lines: usize) {
-        let Some(magazine) = try_lock(&DEPOT[lines - 1]).and_then(|mut magazines| magazines.pop()) else { return };
-        BYTES_IN_DEPOT.fetch_sub(magazine.bytes(), SeqCst);
+        let Some(magazine) = depot().and_then(|depot| depot.take(lines)) else { return };
         *self = magazine;
         self.blocks.iter().rev().take(PREFETCH_AHEAD).for_each(|&block| prefetch_block(block, lines));
         self.blocks.iter().step_by(LINE / size_of::<FreeBlock>()).for_each(|entry| crate::cpu::prefetch(entry));

@@ -1,4 +1,4 @@
-//! A lock that costs one atomic swap to take and a plain store to release.
+//! A lock that costs one compare-and-swap to take and a plain store to release.
 //!
 //! It guards values that one thread uses for every message and other threads hardly ever. That thread only ever tries
 //! the lock, so it never waits. Unlike a `Mutex`, the lock keeps no list of waiters, which is why releasing it needs no
@@ -7,7 +7,7 @@
 #![allow(unsafe_code)]
 
 use super::atomic::AtomicBool;
-use super::atomic::Ordering::{Acquire, Release};
+use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::{UnsafeCell, fence, thread};
 use std::ops::{Deref, DerefMut};
 
@@ -35,7 +35,7 @@ impl<T> TryLock<T> {
     #[inline(always)]
     pub(crate) fn try_lock(&self) -> Option<TryLockGuard<'_, T>> {
         // Acquire: pairs with the Release in the guard's destructor.
-        if self.is_locked.swap(true, Acquire) {
+        if self.is_locked.compare_exchange(false, true, Acquire, Relaxed).is_err() {
             return None;
         }
         fence::after_rmw();

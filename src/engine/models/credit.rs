@@ -4,8 +4,9 @@ use super::*;
 use crate::engine::budget::Budget;
 use crate::engine::counters::Tallies;
 use crate::engine::reach::{ExchangeSet, Reach};
+use crate::sync::ThreadId;
 
-const REACH: Reach = Reach { slack: 2, width: 1, exchanges: ExchangeSet::DEFAULT };
+const REACH: Reach = Reach { slack: 2, has_small_queue: false, width: 1, exchanges: ExchangeSet::DEFAULT };
 
 #[test]
 fn credit_stays_within_the_slack() {
@@ -43,9 +44,9 @@ fn credit_is_seen_repaid_after_its_messages_are_queued() {
 #[test]
 fn credit_and_a_wide_message_do_not_pass_the_limit_together() {
     explore(4, || {
-        let shared = Arc::new((Budget::new(8), Tallies::new(1)));
-        assert!(shared.0.try_charge(shared.1.mine(), 1));
-        let charging = spawn(&shared, |(budget, tallies)| budget.try_charge(tallies.mine(), 6));
+        let shared = Arc::new((Budget::new(8), Tallies::default()));
+        assert!(shared.0.try_charge(shared.1.of(&ThreadId::current()), 1));
+        let charging = spawn(&shared, |(budget, tallies)| budget.try_charge(tallies.of(&ThreadId::current()), 6));
         let credit = shared.0.lend(Reach { width: 3, ..REACH }, 1);
         assert_ne!(credit.is_some(), charging.join().unwrap());
     });

@@ -1,9 +1,10 @@
 //! Loom's models of credit, and of a whole engine. `scripts/loom.sh` runs them.
 //!
-//! Loom sees into neither arc-swap, rtrb nor crossbeam's epochs. A new topology takes effect at once here, and the other
-//! two are stand-ins. So these check how the engine uses those crates, and not the crates themselves.
+//! Loom sees into neither rtrb nor crossbeam's epochs, so stand-ins take their place. The models therefore check how the
+//! engine uses those crates, and not the crates themselves.
 //!
-//! Everything is smaller here: a queue is large from a capacity of 3, and a publisher is busy after one message.
+//! The constants are smaller here: for example, a queue counts as large from a capacity of 3. Every model that uses a
+//! `Publisher` forces its path, because the usual choice reads the clock and loom needs runs that it can repeat.
 
 mod credit;
 mod dropping;
@@ -16,7 +17,7 @@ use super::queue::Queue;
 use crate::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::sync::models::{assert_synchronizes, explore, explore_fully_fenced, ready_if, spawn};
 use crate::sync::thread::JoinHandle;
-use crate::{Builder, Consumer, Engine, Message, Overflow, Publisher, QueueOptions, RecvError, Refusal};
+use crate::{Builder, Consumer, Engine, Message, Overflow, Path, Publisher, QueueOptions, RecvError, Refusal};
 use loom::alloc::Track;
 use std::sync::{Arc, Mutex};
 
@@ -33,8 +34,9 @@ fn start(builder: Builder, options: QueueOptions) -> Arc<Engine<Payload>> {
     Arc::new(engine)
 }
 
+/// A call on this engine takes the direct path, and a publisher delivers in bulk where it can get credit.
 fn without_workers(options: QueueOptions) -> Arc<Engine<Payload>> {
-    start(Builder::new().workers(0), options)
+    start(Builder::new().workers(0).force_path(Path::Bulk), options)
 }
 
 fn queue_of(engine: &Engine<Payload>) -> Arc<Queue<Payload>> {

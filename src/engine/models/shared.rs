@@ -87,6 +87,6 @@ fn queue_that_is_deleted_as_its_last_consumer_goes_is_forgotten() {
         let leaving = spawn(&engine, move |_| drop(consumer));
         engine.delete_queue("q").unwrap();
         leaving.join().unwrap();
-        assert_eq!(engine.core().all_queues(&engine.core().view.load()).count(), 0);
+        assert_eq!(engine.core().all_queues(&engine.core().view()).count(), 0);
     });
 }
