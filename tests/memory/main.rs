@@ -2,6 +2,7 @@
 
 #[path = "../support/heap.rs"]
 mod heap;
+mod reuse;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -23,11 +24,20 @@ fn patterns() -> usize {
 #[track_caller]
 fn assert_heap_returns_to(start: usize) {
     const NOISE: usize = 16 << 10;
+    let has_returned = comes_true(|| heap::live_bytes() <= start + NOISE);
+    assert!(has_returned, "{} bytes are still held", heap::live_bytes().saturating_sub(start));
+}
+
+/// Waits up to ten seconds for a condition that another thread brings about.
+fn comes_true(mut condition: impl FnMut() -> bool) -> bool {
     let deadline = std::time::Instant::now() + std::time::Duration::from_secs(10);
-    while heap::live_bytes() > start + NOISE {
-        assert!(std::time::Instant::now() < deadline, "{} bytes are still held", heap::live_bytes() - start);
+    while !condition() {
+        if std::time::Instant::now() > deadline {
+            return false;
+        }
         std::thread::yield_now();
     }
+    true
 }
 
 /// A binding whose words and values no other has.
