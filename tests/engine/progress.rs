@@ -1,11 +1,41 @@
 //! Guarantees 6 and 8: nobody waits on a paused thread, no wake-up is lost, and idleness is free.
 
-use std::sync::{Arc, Barrier, Mutex};
+use std::sync::{Arc, Barrier, Mutex, mpsc};
+use std::task::Context;
 use std::thread;
 
-use leveret::{Message, Overflow, Wait};
+use leveret::{Message, Overflow, Path, Wait};
 
+#[cfg(unix)]
+use crate::harness::suspend::Suspendable;
 use crate::harness::*;
+
+/// Tells the paths apart by a consumer's wake-up. It comes after a batch's first message on the direct path, after the
+/// whole batch in bulk, and from a worker's thread through a ring.
+#[test]
+fn each_layout_takes_the_path_that_it_forces() {
+    on_every_layout_with_its_path(|builder, path| {
+        let Some(path) = path else { return Ok(()) };
+        // Left to choose, a publisher would deliver the small batch directly and the large one in bulk.
+        for batch in [3, 100] {
+            let engine = start(builder.clone(), &[("q", roomy())]);
+            let (mut publisher, mut consumer) = (engine.publisher(), engine.consume("q")?);
+            let ((report, wakeups), same_engine) = (mpsc::channel(), engine.clone());
+            let waker = waker_that(move || _ = report.send((is_on_worker(), same_engine.stats().depth)));
+            assert!(consumer.poll_recv(&mut Context::from_waker(&waker)).is_pending());
+
+            publisher.send_batch(&mut (0..batch).map(|number| Message::new("", "q", number)).collect())?;
+            publisher.flush()?;
+            let ((is_woken_by_worker, depth), by_workers) = (wakeups.recv()?, engine.stats().routed_by_workers);
+            match path {
+                Path::Direct => assert_eq!((is_woken_by_worker, depth, by_workers), (false, 1, 0)),
+                Path::Bulk => assert_eq!((is_woken_by_worker, depth, by_workers), (false, batch, 0)),
+                Path::Ring => assert_eq!((is_woken_by_worker, by_workers), (true, batch)),
+            }
+        }
+        Ok(())
+    });
+}
 
 #[test]
 fn a_lone_message_wakes_everyone_on_its_way() {
@@ -43,10 +73,68 @@ fn busy_polling_delivers_and_shuts_down() {
     });
 }
 
-/// Dropping the oldest message runs the payload's destructor inside a push, which is where this pauses.
-/// The loom models cover the other points.
+/// How many times a test suspends a thread, for each layout and kind of queue.
+#[cfg(unix)]
+const SUSPENSIONS: usize = 150;
+
+/// A lock anywhere on the producer's way would sooner or later be held during a suspension, and the test would hang.
 #[test]
-fn a_producer_paused_inside_a_push_stops_nobody_else() {
+#[cfg(unix)]
+fn a_producer_suspended_at_any_instruction_stops_nobody_else() {
+    on_every_layout(|builder| {
+        let lossy = [holding(2).overflow(Overflow::DropHead), holding(1_000).overflow(Overflow::RejectPublish)];
+        for options in [roomy(), holding(1_000)].into_iter().chain(lossy) {
+            let engine = start(builder.clone(), &[("q", options)]);
+            let (mut suspended, mut other, mut consumer) =
+                (engine.publisher(), engine.publisher(), engine.consume("q")?);
+            let mut producer = Suspendable::spawn(move || suspended.publish("amq.fanout", "suspended", ()).is_ok());
+            for _ in 0..SUSPENSIONS {
+                producer.while_suspended(|| {
+                    consumer.try_iter().count();
+                    // This call opens no ring, so it does not need a worker that the producer was about to wake.
+                    other.try_publish("amq.fanout", "other", ()).unwrap();
+                    assert!(consumer.try_iter().any(|delivery| delivery.routing_key() == "other"));
+                });
+            }
+            engine.shutdown()?;
+            producer.join();
+        }
+        Ok(())
+    });
+}
+
+#[test]
+#[cfg(unix)]
+fn a_shared_consumer_suspended_at_any_instruction_stops_nobody_else() {
+    with_workers(&[0], |builder| {
+        for options in [roomy(), holding(1_000)] {
+            let engine = start(builder.clone(), &[("q", options)]);
+            let (mut suspended, mut other, same_engine) = (engine.share("q")?, engine.share("q")?, engine.clone());
+            let mut consumer = Suspendable::spawn(move || {
+                suspended.try_recv().into_iter().for_each(|job| job.ack());
+                same_engine.publish("amq.fanout", "suspended", ()).is_ok()
+            });
+            for _ in 0..5 * SUSPENSIONS {
+                consumer.while_suspended(|| {
+                    engine.publish("amq.fanout", "other", ()).unwrap();
+                    let mut is_others = false;
+                    while !is_others {
+                        let job = other.try_recv().expect("the message that has just been published");
+                        is_others = job.routing_key() == "other";
+                        job.ack();
+                    }
+                });
+            }
+            engine.shutdown()?;
+            consumer.join();
+        }
+        Ok(())
+    });
+}
+
+/// A queue that drops its oldest message runs that payload's destructor during a publish, which is where this pauses.
+#[test]
+fn a_producer_paused_in_a_payloads_destructor_stops_nobody_else() {
     with_workers(&[0], |builder| {
         let engine = start(builder, &[("q", holding(1).overflow(Overflow::DropHead))]);
         let (mut paused, mut other, gate) = (engine.publisher(), engine.publisher(), Arc::new(Barrier::new(2)));
@@ -160,25 +248,18 @@ fn a_payload_goes_with_its_last_copy_which_can_be_moved_out() {
 
 #[test]
 fn a_waker_that_shuts_the_engine_down_or_panics_hangs_nobody() {
-    struct Acting(Box<dyn Fn() + Send + Sync>);
-
-    impl std::task::Wake for Acting {
-        fn wake(self: Arc<Self>) {
-            self.0();
-        }
-    }
-
     on_every_layout(|builder| {
         let engine = start(builder, &[("a", roomy()), ("b", roomy())]);
         let (mut a, mut b) = (engine.consume("a")?, engine.consume("b")?);
         let mut wait_with = |action: Box<dyn Fn() + Send + Sync>| {
             a.try_iter().count();
-            assert!(a.poll_recv(&mut std::task::Context::from_waker(&Arc::new(Acting(action)).into())).is_pending());
+            assert!(a.poll_recv(&mut Context::from_waker(&waker_that(action))).is_pending());
         };
         let receiving = thread::spawn(move || b.iter().count());
         wait_with(Box::new(|| panic!("a waker failed")));
         let mut publisher = engine.publisher();
-        assert!(thread::spawn(move || publisher.publish("amq.fanout", "", 0)).join().is_err());
+        // This call opens no ring. On a worker the panic would close the engine, which `ends.rs` tests.
+        assert!(thread::spawn(move || publisher.try_publish("amq.fanout", "", 0)).join().is_err());
         let same_engine = engine.clone();
         wait_with(Box::new(move || same_engine.shutdown().unwrap()));
         engine.publish("amq.fanout", "", 1)?;

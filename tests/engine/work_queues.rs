@@ -32,7 +32,9 @@ fn each_message_goes_to_a_consumer_that_is_free() {
         let engine = start(builder, &[("jobs", roomy())]);
         let (mut slow, mut quick) = (engine.share("jobs")?, engine.share("jobs")?);
         assert_eq!(engine.consume("jobs").err(), Some(ConsumeError::InUse("jobs".into())));
-        engine.publisher().send_batch(&mut (0..100).map(|job| Message::new("", "jobs", job)).collect())?;
+        let mut publisher = engine.publisher();
+        publisher.send_batch(&mut (0..100).map(|job| Message::new("", "jobs", job)).collect())?;
+        publisher.flush()?;
 
         let long_job = slow.recv()?;
         assert_eq!(take_all(&mut quick), upto(100)[1..]);
@@ -53,7 +55,9 @@ fn each_message_goes_to_a_consumer_that_is_free() {
 fn dropping_or_panicking_puts_a_message_back_in_its_place() {
     on_every_layout(|builder| {
         let engine = start(builder, &[("jobs", roomy())]);
-        engine.publisher().send_batch(&mut (0..20).map(|job| Message::new("", "jobs", job)).collect())?;
+        let mut publisher = engine.publisher();
+        publisher.send_batch(&mut (0..20).map(|job| Message::new("", "jobs", job)).collect())?;
+        publisher.flush()?;
         // A sole consumer leaves in the middle of the batch.
         assert_eq!(engine.consume("jobs")?.recv()?.into_payload(), 0);
 

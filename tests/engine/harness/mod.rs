@@ -1,11 +1,15 @@
 //! What the engine's tests share.
 
+#[cfg(unix)]
+pub mod suspend;
+
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
+use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 use std::{panic, thread};
 
-use leveret::{Builder, Consumer, Engine, Message, Publisher, QueueOptions, Refusal};
+use leveret::{Builder, Consumer, Engine, Message, Path, Publisher, QueueOptions, Refusal};
 
 pub type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
@@ -33,9 +37,40 @@ pub fn with_workers(counts: &[usize], test: fn(Builder) -> Outcome) {
     }
 }
 
-/// Runs a test with routing on the publisher's thread, on one worker and on several.
+/// Numbers of workers, each with the path that its publishers are made to take. Left to choose, a publisher that sends
+/// only a few messages would never use a ring. The last layout is left to choose, so that paths change in mid-stream.
+const LAYOUTS: [(usize, Option<Path>); 5] =
+    [(0, Some(Path::Direct)), (0, Some(Path::Bulk)), (1, Some(Path::Ring)), (3, Some(Path::Ring)), (1, None)];
+
+/// Runs a test once for each of the [`LAYOUTS`].
 pub fn on_every_layout(test: fn(Builder) -> Outcome) {
-    with_workers(&[0, 1, 3], test);
+    on_every_layout_with_its_path(move |builder, _| test(builder));
+}
+
+pub fn on_every_layout_with_its_path(test: impl Fn(Builder, Option<Path>) -> Outcome + Copy + Send + 'static) {
+    for (workers, path) in LAYOUTS {
+        let builder = Builder::new().workers(workers).ring_size(RING);
+        let builder = path.into_iter().fold(builder, Builder::force_path);
+        watched(format!("{workers} workers, path {path:?}"), PATIENCE, move || test(builder, path));
+    }
+}
+
+/// A waker that runs a closure on whichever thread wakes it.
+pub fn waker_that(action: impl Fn() + Send + Sync + 'static) -> Waker {
+    struct Acting<F>(F);
+
+    impl<F: Fn()> Wake for Acting<F> {
+        fn wake(self: Arc<Self>) {
+            self.0();
+        }
+    }
+
+    Arc::new(Acting(action)).into()
+}
+
+/// Whether the calling thread is one of an engine's own.
+pub fn is_on_worker() -> bool {
+    thread::current().name().is_some_and(|name| name.starts_with("leveret-"))
 }
 
 /// An engine with these queues, each bound to `amq.fanout` and reachable by name through `""`.
@@ -122,8 +157,7 @@ pub fn run_on_worker(publisher: &mut Publisher<OnDrop>, action: impl FnOnce() + 
     while action.lock().unwrap().is_some() {
         let action = Arc::clone(&action);
         let if_on_worker = move || {
-            let is_worker = thread::current().name().is_some_and(|name| name.starts_with("leveret-"));
-            let action = action.lock().unwrap().take_if(|_| is_worker);
+            let action = action.lock().unwrap().take_if(|_| is_on_worker());
             action.into_iter().for_each(|action| action());
         };
         // The action may block the worker, or close the engine.
