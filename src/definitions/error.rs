@@ -9,11 +9,12 @@ pub struct Error {
     file: Option<PathBuf>,
     position: Option<(usize, usize)>,
     cause: String,
+    is_syntax: bool,
 }
 
 impl Error {
     pub(super) fn new(cause: String) -> Self {
-        Self { file: None, position: None, cause }
+        Self { file: None, position: None, cause, is_syntax: false }
     }
 
     pub(super) fn from_parser(error: &serde_json_lenient::Error) -> Self {
@@ -28,7 +29,7 @@ impl Error {
             _ if error.is_syntax() => format!("not valid JSON: {cause}"),
             _ => cause.to_owned(),
         };
-        Self { file: None, position: Some((line, column)), cause }
+        Self { file: None, position: Some((line, column)), cause, is_syntax: error.is_syntax() || error.is_eof() }
     }
 
     pub(super) fn in_file(self, path: &Path) -> Self {
@@ -38,6 +39,16 @@ impl Error {
     /// The line and column, counted from 1. A conflict between entries has none: its message names them.
     pub fn position(&self) -> Option<(usize, usize)> {
         self.position
+    }
+
+    /// What is wrong, without the file, the line and the column.
+    pub fn cause(&self) -> &str {
+        &self.cause
+    }
+
+    /// Whether the text is not JSON at all.
+    pub fn is_syntax(&self) -> bool {
+        self.is_syntax
     }
 }
 

@@ -20,6 +20,7 @@
 //! ```
 
 pub mod import;
+pub mod outline;
 
 mod document;
 mod entry;

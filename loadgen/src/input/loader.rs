@@ -1,18 +1,18 @@
-//! Loads the `SOURCE` argument, which is a definitions file, a scenario or a preset, and picks the traffic for it.
+//! Loads the `SOURCE` argument, which names files, a scenario or a preset, and picks the traffic for it.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use leveret::Topology;
-use leveret::definitions::{Definitions, MAX_FILE_BYTES, Version, Warning, WarningRule};
+use leveret::definitions::{Definitions, Version, Warning, WarningRule};
 
+use super::files::{self, DefinitionsFile};
 use super::messages;
 use super::presets::{self, Messages, Preset};
 use super::scenario::{Scenario, ScenarioFile};
 use super::traffic::{self, Purpose, Traffic};
 use crate::routing::Publish;
+use crate::support::provenance::without_credentials;
 use crate::support::suggest;
 use crate::support::terminal::{self, quote};
 
@@ -23,8 +23,9 @@ pub const ROOT_VHOST: &str = "/";
 /// The arguments that name a topology and its traffic.
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct SourceArgs {
-    /// A RabbitMQ definitions.json (`-` is standard input), a scenario .toml, or a preset (`leveret presets` lists them)
-    #[arg(value_name = "SOURCE", value_hint = clap::ValueHint::FilePath)]
+    /// A RabbitMQ definitions.json, Topology Operator YAML, or a folder of them (`-` is standard input); a scenario
+    /// .toml; or a preset (`leveret presets` lists them)
+    #[arg(value_name = "SOURCE", value_hint = clap::ValueHint::AnyPath)]
     pub source: Option<String>,
 
     /// Publishes to replay, one JSON object a line; `-` is standard input
@@ -63,7 +64,7 @@ impl SourceArgs {
         // Naming it in the error, as a missing file, would show its password.
         ensure!(!name.contains("://"), "SOURCE is a file or a preset; a broker's URI goes after --uri");
         let source = match name {
-            messages::STANDARD_INPUT => self.load_file(&self.read_standard_input()?)?,
+            messages::STANDARD_INPUT => self.load_path(Path::new(name))?,
             _ if is_scenario(name) => self.load_scenario(name)?,
             _ => self.load_topology(name, Path::new(""))?,
         };
@@ -74,28 +75,49 @@ impl SourceArgs {
         Ok(source)
     }
 
-    /// Reads `SOURCE` if it is a definitions file, for a caller that needs its bytes as well: a pipe has them only once.
-    pub fn read_file(&self) -> Result<Option<DefinitionsFile>> {
-        let is_readable = |name| std::fs::metadata(name).is_ok_and(|it| !it.is_dir() && it.len() <= MAX_FILE_BYTES);
-        match self.source.as_deref() {
-            Some(messages::STANDARD_INPUT) => self.read_standard_input().map(Some),
-            Some(name) if is_readable(name) && !is_scenario(name) => {
-                DefinitionsFile::read(name, File::open(name)).map(Some)
-            }
-            _ => Ok(None),
+    /// Reads `SOURCE` and the `others` as one file, for a caller that needs its bytes as well: a pipe has them only once.
+    /// `None` if `SOURCE` is a scenario or a preset, or does not exist.
+    pub fn read_file(&self, others: &[String]) -> Result<Option<DefinitionsFile>> {
+        let names = Vec::from_iter(self.source.iter().chain(others));
+        let is_file = |name: &str| {
+            let is_path =
+                !is_scenario(name) && Path::new(name).exists() && preset_named(name, Path::new(name)).is_none();
+            is_path || name == messages::STANDARD_INPUT
+        };
+        match names.iter().find(|name| !is_file(name)) {
+            None => self.read_paths(&Vec::from_iter(names.iter().map(Path::new))).map(Some),
+            Some(_) if others.is_empty() => Ok(None),
+            Some(name) => bail!(
+                "{} is no definitions file, manifest or folder, and only those can be merged",
+                quote(&without_credentials(name))
+            ),
         }
     }
 
     /// Loads `file` in place of `SOURCE`, and leaves its warnings to the caller.
     pub fn load_file(&self, file: &DefinitionsFile) -> Result<Source> {
-        let definitions = Definitions::from_slice_for(&file.bytes, self.rabbitmq).with_context(|| file.name.clone())?;
+        let definitions = file.load(self.rabbitmq)?;
         self.apply_to(Source::from_definitions(&file.name, definitions, self.seed.unwrap_or(DEFAULT_SEED)))
     }
 
-    fn read_standard_input(&self) -> Result<DefinitionsFile> {
-        let is_taken = self.messages.as_deref() == Some(Path::new(messages::STANDARD_INPUT));
+    fn read_paths(&self, paths: &[&Path]) -> Result<DefinitionsFile> {
+        let standard_input = Path::new(messages::STANDARD_INPUT);
+        let is_taken = paths.contains(&standard_input) && self.messages.as_deref() == Some(standard_input);
         ensure!(!is_taken, "standard input can hold the definitions or the messages, not both");
-        DefinitionsFile::read("standard input", Ok(io::stdin().lock()))
+        files::read(paths, self.vhost.as_deref(), self.rabbitmq)
+    }
+
+    /// Loads a file or a folder, prints the remarks on its manifests, and gives its warnings their places.
+    fn load_path(&self, path: &Path) -> Result<Source> {
+        let file = self.read_paths(&[path])?;
+        file.merged.iter().flat_map(|merged| &merged.remarks).for_each(terminal::warn);
+        let mut source = self.load_file(&file)?;
+        for warning in &mut source.definitions.warnings {
+            if let Some(text) = file.with_place(&warning.text) {
+                warning.text = text;
+            }
+        }
+        Ok(source)
     }
 
     fn load_scenario(&self, name: &str) -> Result<Source> {
@@ -113,20 +135,25 @@ impl SourceArgs {
         Ok(source)
     }
 
-    /// Loads a definitions file, relative to `folder`, or failing that a preset.
+    /// Loads a file or a folder, relative to `folder`, or failing that a preset.
     fn load_topology(&self, name: &str, folder: &Path) -> Result<Source> {
-        let (path, seed) = (folder.join(name), self.seed.unwrap_or(DEFAULT_SEED));
-        let source = match Preset::named(name) {
-            Some(preset) if !path.exists() || path.is_dir() => Source::from_preset(preset, seed),
-            _ if path.is_dir() => bail!("{} is a folder; name the definitions.json or scenario in it", path.display()),
-            _ if path.try_exists().is_ok_and(|exists| !exists) => {
-                let hint = suggest::hint(name, Preset::all().iter().map(|preset| preset.name));
-                let advice = if hint.is_empty() { "; `leveret presets` lists the presets" } else { &hint };
-                bail!("{} is neither a file nor a preset{advice}", quote(&path.to_string_lossy()))
-            }
-            _ => Source::from_definitions(name, Definitions::read_for(&path, self.rabbitmq)?, seed),
-        };
-        self.apply_to(source)
+        let path = folder.join(name);
+        if let Some(preset) = preset_named(name, &path) {
+            return self.apply_to(Source::from_preset(preset, self.seed.unwrap_or(DEFAULT_SEED)));
+        }
+        if path.try_exists().is_ok_and(|exists| !exists) {
+            let hint = suggest::hint(name, Preset::all().iter().map(|preset| preset.name));
+            let advice = if hint.is_empty() { "; `leveret presets` lists the presets" } else { &hint };
+            bail!("{} is neither a file nor a preset{advice}", quote(&path.to_string_lossy()))
+        }
+        let scenario = path.join("scenario.toml");
+        if self.source.is_some() && scenario.is_file() {
+            terminal::note(format_args!(
+                "a folder gives only a topology; for its traffic, pass {}",
+                scenario.display()
+            ));
+        }
+        Ok(Source { name: name.to_owned(), ..self.load_path(&path)? })
     }
 
     fn apply_to(&self, mut source: Source) -> Result<Source> {
@@ -164,19 +191,9 @@ fn is_scenario(name: &str) -> bool {
     Path::new(name).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
 }
 
-/// A definitions file as it is written.
-pub struct DefinitionsFile {
-    name: String,
-    pub bytes: Vec<u8>,
-}
-
-impl DefinitionsFile {
-    /// A byte past the limit is enough for loading to refuse it.
-    fn read(name: &str, reader: io::Result<impl Read>) -> Result<Self> {
-        let mut bytes = Vec::new();
-        reader.and_then(|reader| reader.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)).context(name.to_owned())?;
-        Ok(Self { name: name.to_owned(), bytes })
-    }
+/// The preset of this name, unless there is a file at `path`. A folder does not count: it may hold the preset's results.
+fn preset_named(name: &str, path: &Path) -> Option<Preset> {
+    Preset::named(name).filter(|_| !path.exists() || path.is_dir())
 }
 
 /// A loaded topology, and what is known about its traffic.

@@ -173,7 +173,7 @@ fn many_findings_are_summarised_and_flags_decide_what_counts() {
     let many = (0..1200).fold(sketch(), |many, n| many.bind("amq.fanout", &format!("q{n}"), "key")).file();
     let ran = leveret(&["check", &many]);
     ran.assert_prints(0, &["1,190 more like these", "0 errors and 1,200 warnings"]);
-    assert!(ran.stdout.lines().count() < 40);
+    assert!(ran.stdout.lines().filter(|line| !line.starts_with("  at: ")).count() < 40);
     assert_eq!(findings(&[&many]).len(), 1200);
     leveret(&["check", &many, "--all", "--strict"]).assert_prints(1, &["\"q1199\""]);
     leveret(&["check", &many, "--strict", "--allow", "ignored-key"]).assert_prints(0, &["No mistakes"]);
@@ -205,7 +205,8 @@ fn messages_that_would_be_refused_are_errors() {
 #[test]
 fn definitions_are_read_from_standard_input() {
     let piped = |args: &[&str], path: &str| command(args).stdin(std::fs::File::open(path).unwrap()).output().unwrap();
-    assert_eq!(piped(&["check", "-"], &shop()).stdout, leveret(&["check", &shop()]).stdout.as_bytes());
+    let expected = leveret(&["check", &shop()]).stdout.replace(&format!("{}:", shop()), "line ");
+    assert_eq!(String::from_utf8(piped(&["check", "-"], &shop()).stdout).unwrap(), expected);
     for (args, cause) in [(&["check", "-"][..], "standard input: "), (&["check", "-", "--messages", "-"], "not both")] {
         let output = piped(args, &File::of(""));
         assert!(output.status.code() == Some(2) && str::from_utf8(&output.stderr).unwrap().contains(cause));

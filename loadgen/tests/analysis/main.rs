@@ -9,6 +9,8 @@ mod graph;
 mod guide;
 mod mistakes;
 mod random;
+mod repository;
+mod review;
 mod route;
 mod safety;
 mod versions;
@@ -54,7 +56,11 @@ fn command(args: &[&str]) -> Command {
 }
 
 fn leveret(args: &[&str]) -> Ran {
-    let output = command(args).output().unwrap();
+    ran(&mut command(args))
+}
+
+fn ran(command: &mut Command) -> Ran {
+    let output = command.output().unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     Ran { status: output.status.code().unwrap(), stdout, stderr }
 }

@@ -132,7 +132,7 @@ impl<'s> Judge<'s> {
                 self.without_vhost = Some((self.refusals.len(), 0));
                 let why = r#"in a file for a whole broker, every entry needs a "vhost""#;
                 self.fault(why, r#"Add "vhost": "/" to each, or import the file into one vhost."#);
-                self.refuse("the file".to_owned(), place(), None, None);
+                self.refuse(Refusal::WHOLE_FILE.to_owned(), place(), None, None);
             }
         }
     }

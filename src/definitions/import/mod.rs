@@ -60,6 +60,11 @@ pub struct Refusal {
     pub object: Option<Object>,
 }
 
+impl Refusal {
+    /// The [`what`](Self::what) of a refusal that concerns the file as a whole.
+    pub const WHOLE_FILE: &str = "the file";
+}
+
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({}): {}", self.what, self.place, self.why)
@@ -78,7 +83,14 @@ impl Fault {
     }
 
     fn of_file(self, place: String) -> Refusal {
-        Refusal { what: "the file".to_owned(), place, why: self.why, remedy: self.remedy, vhost: None, object: None }
+        Refusal {
+            what: Refusal::WHOLE_FILE.to_owned(),
+            place,
+            why: self.why,
+            remedy: self.remedy,
+            vhost: None,
+            object: None,
+        }
     }
 }
 

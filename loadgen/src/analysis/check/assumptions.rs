@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use leveret::definitions::Definitions;
 
 use super::scope::{NAMED, Scope};
+use crate::input::files::DefinitionsFile;
 use crate::routing::{describe, follow};
+use crate::support::terminal::counted;
 
 /// The assumptions of all the vhosts that were checked.
 #[derive(Default)]
@@ -53,4 +55,18 @@ impl Assumptions {
         }
         sentences
     }
+}
+
+/// For several files or a folder, says how many files were merged, and names those that were passed over.
+pub(super) fn about_files(file: &DefinitionsFile) -> Vec<String> {
+    let Some(merged) = &file.merged else { return Vec::new() };
+    let mut sentences = Vec::new();
+    if !merged.passed_over.is_empty() {
+        let names = describe::names(&merged.passed_over, NAMED);
+        sentences.push(format!("Not checked, because no definitions were recognised in them: {names}."));
+    }
+    if let files @ 2.. = merged.manifest_files + merged.parts.len() {
+        sentences.push(format!("Assumed: the {} that were read describe one broker.", counted(files, "file")));
+    }
+    sentences
 }

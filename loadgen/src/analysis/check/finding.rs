@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use leveret::policy::Policy;
 use leveret::{Binding, DeathReason, Destination};
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::analysis::ignore::Ignore;
+use crate::input::files::Place;
 use crate::routing::Publish;
 
 macro_rules! rules {
@@ -67,7 +69,7 @@ rules! {
     WRONG_DEAD_LETTER_QUEUE = "wrong-dead-letter-queue",
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     /// Messages are lost or sent astray, and hardly on purpose.
@@ -76,6 +78,16 @@ pub enum Severity {
     Warning,
     /// Worth knowing, and no mistake. It fails no check.
     Note,
+}
+
+impl Severity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Error => "error",
+            Self::Warning => "warning",
+            Self::Note => "note",
+        }
+    }
 }
 
 /// One mistake. Names in its texts are quoted, with control characters spelt out.
@@ -98,6 +110,27 @@ pub struct Finding {
     /// Any message that reaches `queue` will do as the example, and one is yet to be found.
     #[serde(skip)]
     pub(super) wants_example: bool,
+    /// What to edit, where that is not the declaration of `queue` or `exchange`.
+    #[serde(skip)]
+    pub(super) subject: Option<Subject>,
+}
+
+/// What a finding points at in the source.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Subject {
+    Binding(Binding),
+    Policy {
+        name: Arc<str>,
+        operator: bool,
+    },
+    /// The entry with this index in this section.
+    Entry(&'static str, usize),
+    /// The first entry of a section that has a field of this name.
+    Field {
+        section: String,
+        name: String,
+    },
+    Place(Place),
 }
 
 /// A queue gives up on a message.
@@ -114,8 +147,9 @@ fn as_text<S: Serializer>(reason: &DeathReason, serializer: S) -> Result<S::Ok, 
 
 impl Finding {
     pub(super) fn new(severity: Severity, rule: &'static str, message: String, remedy: impl Into<String>) -> Self {
-        let (exchange, queue, queues, example, deaths, wants_example) = Default::default();
-        Self { rule, severity, message, remedy: remedy.into(), exchange, queue, queues, example, deaths, wants_example }
+        let (exchange, queue, queues, example, deaths, wants_example, subject) = Default::default();
+        let remedy = remedy.into();
+        Self { rule, severity, message, remedy, exchange, queue, queues, example, deaths, wants_example, subject }
     }
 
     pub(super) fn at_exchange(self, name: &Arc<str>) -> Self {
@@ -142,10 +176,25 @@ impl Finding {
     }
 
     pub(super) fn at_binding(self, binding: &Binding) -> Self {
+        let finding = self.at_exchange(&binding.source).pointing_at(Subject::Binding(binding.clone()));
         match &binding.destination {
-            Destination::Queue(queue) => self.at_exchange(&binding.source).at_queue(queue),
-            Destination::Exchange(_) => self.at_exchange(&binding.source),
+            Destination::Queue(queue) => finding.at_queue(queue),
+            Destination::Exchange(_) => finding,
         }
+    }
+
+    /// Points at `policy`, if a policy is the cause.
+    pub(super) fn at_policy(self, policy: Option<&Policy>) -> Self {
+        match policy {
+            Some(Policy { name, operator, .. }) => {
+                self.pointing_at(Subject::Policy { name: name.as_str().into(), operator: *operator })
+            }
+            None => self,
+        }
+    }
+
+    pub(super) fn pointing_at(self, subject: Subject) -> Self {
+        Self { subject: Some(subject), ..self }
     }
 
     pub(super) fn is_about(&self, ignored: &Ignore) -> bool {

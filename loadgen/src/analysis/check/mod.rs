@@ -1,7 +1,7 @@
 //! `leveret check` finds mistakes in a topology, and gives a remedy for each.
 //!
 //! Each module in the table holds a family of rules. `rules` runs them on one vhost, each mistake becomes a
-//! [`Finding`], and `report` prints the findings.
+//! [`Finding`], and `report` gives the findings their lines, applies a baseline and prints them.
 //!
 //! | Module | Looks at |
 //! | --- | --- |
@@ -33,16 +33,18 @@ mod sample;
 mod scope;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::{panic, thread};
 
 use anyhow::{Result, ensure};
-use leveret::definitions::import::{self, Verdict};
+use leveret::definitions::import;
 use leveret::{Snapshot, Topology};
 
 use self::assumptions::Assumptions;
+use self::file::Judged;
 pub use self::finding::{Death, Finding, Severity};
-use self::report::{Located, Report};
+use self::report::{Baseline, Format, Located, Report};
 use self::scope::{Scope, grouped};
 use super::ignore::Ignore;
 use crate::input::messages;
@@ -57,6 +59,8 @@ const SHOWN_PER_RULE: usize = 10;
 const EXAMPLES: &str = "\
 Examples:
   leveret check definitions.json
+  leveret check k8s/ --format github                       Annotate a pull request
+  leveret check k8s/ --baseline known.json                 Only what is new since `check --json > known.json`
   leveret check definitions.json --rabbitmq 4.3            Will it import after the upgrade?
   leveret check definitions.json --messages sample.jsonl   Also what only real traffic reveals
   curl -su USER localhost:15672/api/definitions | leveret check - --ignore '^reply\\.'
@@ -65,10 +69,13 @@ Every vhost is checked unless --vhost names one. Errors exit 1; warnings alone e
 
 /// Find mistakes in a topology
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES, mut_arg("source", |source| source.required(true)))]
+#[command(after_help = EXAMPLES, mut_arg("source", |source| source.required(true).index(1)))]
 pub struct Args {
     #[command(flatten)]
     source: SourceArgs,
+    /// More files or folders, which are merged with SOURCE into one topology
+    #[arg(index = 2, value_name = "MORE", value_hint = clap::ValueHint::AnyPath)]
+    others: Vec<String>,
     /// The broker has this user already, so the file may give it permissions without listing it (repeat for more)
     #[arg(long, value_name = "NAME")]
     existing_user: Vec<String>,
@@ -77,14 +84,20 @@ pub struct Args {
     allow: Vec<String>,
     #[command(flatten)]
     ignore: Ignore,
+    /// Leave out the findings that are in this output of an earlier `check --json`
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
     /// Exit 1 on warnings too
     #[arg(long)]
     strict: bool,
     /// Print every finding, not only the first ten of each rule
     #[arg(long)]
     all: bool,
+    /// How to print the findings
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
     /// Print JSON, with every finding
-    #[arg(long)]
+    #[arg(long, conflicts_with = "format")]
     json: bool,
 }
 
@@ -102,14 +115,19 @@ pub fn inspect_with(topology: &Topology, snapshot: &Snapshot, messages: &[&Publi
 }
 
 pub fn execute(args: Args) -> Result<ExitCode> {
-    let (source, verdict) = load(&args)?;
-    let mut report = Report { rabbitmq: verdict.as_ref().map(|verdict| verdict.version.as_str()), ..Report::default() };
+    let baseline = args.baseline.as_deref().map(Baseline::read).transpose()?;
+    let (source, judged) = load(&args)?;
+    let mut report = Report::default();
     let warnings = source.as_ref().map_or(&[][..], |source| &source.definitions.warnings);
-    let of_file = file::inspect(verdict.as_ref(), warnings).into_iter().filter(|(vhost, finding)| {
+    let of_file = file::inspect(judged.as_ref(), warnings).into_iter().filter(|(vhost, finding)| {
         let is_elsewhere = args.source.vhost.as_deref().zip(*vhost).is_some_and(|(chosen, vhost)| chosen != vhost);
         !is_elsewhere && !finding.is_about(&args.ignore)
     });
-    report.findings.extend(of_file.map(|(vhost, finding)| Located { finding, vhost }));
+    report.findings.extend(of_file.map(|(vhost, finding)| Located::new(finding, vhost)));
+    if let Some((file, verdict)) = &judged {
+        report.rabbitmq = Some(verdict.version.as_str());
+        report.findings.extend(file::inspect_parts(file, verdict.version).into_iter().map(|it| Located::new(it, None)));
+    }
 
     let messages = source.as_ref().map_or(Ok(None), Source::given_messages)?.unwrap_or_default();
     if let Ok(source) = &source {
@@ -120,6 +138,13 @@ pub fn execute(args: Args) -> Result<ExitCode> {
         inspect_vhosts(&args, source, &messages, &mut report)?;
     }
     report.findings.retain(|located| !args.allow.iter().any(|rule| rule == located.finding.rule));
+    if let Some(baseline) = baseline {
+        report.leave_out(baseline);
+    }
+    if let Some((file, _)) = &judged {
+        report.locate(file, source.as_ref().is_ok_and(|source| source.definitions.is_nameless));
+        report.assumptions.extend(assumptions::about_files(file));
+    }
     report.tally();
 
     if let Err(error) = &source {
@@ -127,18 +152,17 @@ pub fn execute(args: Args) -> Result<ExitCode> {
         ensure!(report.errors > 0, "{error:#}");
         terminal::warn(format_args!("the topology is not checked, because it does not load: {error:#}"));
     }
-    if args.json {
-        terminal::print_json(&report)?;
-    } else {
-        report.print(if args.all { usize::MAX } else { SHOWN_PER_RULE })?;
-    }
+    report.print(
+        if args.json { Format::Json } else { args.format },
+        if args.all { usize::MAX } else { SHOWN_PER_RULE },
+    )?;
     let failed = report.errors > 0 || (args.strict && report.warnings > 0);
     Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-/// The source, and for a definitions file what RabbitMQ would make of it, even if it does not load here.
-fn load(args: &Args) -> Result<(Result<Source>, Option<Verdict>)> {
-    let Some(file) = args.source.read_file()? else {
+/// The source, and for files what RabbitMQ would make of them, even if they do not load here.
+fn load(args: &Args) -> Result<(Result<Source>, Option<Judged>)> {
+    let Some(file) = args.source.read_file(&args.others)? else {
         return Ok((Ok(args.source.load()?), None));
     };
     let (source, verdict) = thread::scope(|scope| {
@@ -146,8 +170,8 @@ fn load(args: &Args) -> Result<(Result<Source>, Option<Verdict>)> {
         (args.source.load_file(&file), verdict.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
     });
     match verdict {
-        Ok(verdict) => Ok((source, Some(verdict))),
-        Err(error) => Err(source.err().unwrap_or(error.into())),
+        Ok(verdict) => Ok((source, Some((file, verdict)))),
+        Err(error) => Err(source.err().unwrap_or(file.restate(error))),
     }
 }
 
@@ -171,7 +195,7 @@ fn inspect_vhosts<'a>(args: &Args, source: &'a Source, messages: &'a [Publish], 
     let (mut found, mut assumptions, mut objects) = (Vec::new(), Assumptions::default(), 0);
     for (name, messages) in samples {
         let Some(topology) = definitions.vhosts.get(name) else {
-            found.push(Located { finding: sample::unknown_vhost(name, messages.len()), vhost: Some(name) });
+            found.push(Located::new(sample::unknown_vhost(name, messages.len()), Some(name)));
             continue;
         };
         let (snapshot, policies) = (&*vhost::load(topology)?, policies.get(name).map_or(&[][..], Vec::as_slice));
@@ -183,7 +207,7 @@ fn inspect_vhosts<'a>(args: &Args, source: &'a Source, messages: &'a [Publish], 
             let of_file = of_file.iter_mut().map(|located| &mut located.finding);
             file::merge(scope, definitions.undeclared_queues.get(name), of_file, &mut findings);
         }
-        found.extend(findings.into_iter().map(|finding| Located { finding, vhost: Some(name) }));
+        found.extend(findings.into_iter().map(|finding| Located::new(finding, Some(name))));
         assumptions.add(scope);
         objects += topology.exchanges.iter().filter(|exchange| !ignore.matches(&exchange.name)).count();
         objects += if ignore.is_empty() { policies.len() } else { 0 };
@@ -197,7 +221,7 @@ fn inspect_vhosts<'a>(args: &Args, source: &'a Source, messages: &'a [Publish], 
     // A file of nothing but accounts has been judged for import, and that is all there is to check in it.
     let has_accounts = ignore.is_empty() && args.source.vhost.is_none() && definitions.unread.contains("users");
     if objects + report.queues + report.bindings == 0 && !has_errors && !has_accounts {
-        report.findings.push(Located { finding: nothing_checked(ignore), vhost: None });
+        report.findings.push(Located::new(nothing_checked(ignore), None));
     }
     Ok(())
 }

@@ -164,7 +164,7 @@ fn matches_nothing(policy: &Policy) -> Finding {
         describe::json(&policy.definition),
     );
     let remedy = "correct its pattern or its \"apply-to\", or remove it, unless applications declare what it is for";
-    Finding::new(Warning, rule::POLICY_MATCHES_NOTHING, message, remedy)
+    Finding::new(Warning, rule::POLICY_MATCHES_NOTHING, message, remedy).at_policy(Some(policy))
 }
 
 fn losses<'a>(object: Object<'a>, breadths: &Breadths<'_>, keepers: &AHashSet<&str>) -> Vec<Loss<'a>> {
@@ -264,7 +264,8 @@ fn finding(losses: &[Loss<'_>], breadths: &Breadths<'_>) -> Finding {
     };
     let finding =
         Finding::new(Warning, rule, message, remedy).at_queues(grouped(names(true), Arc::clone).into_keys().collect());
-    let finding = Finding { exchange: names(false).next(), ..finding };
+    let finding =
+        Finding { exchange: names(false).next(), ..finding.at_policy(narrow.first().copied().or(Some(policy))) };
     let is_about_dead_letters = settings.iter().any(|(name, _)| name == "dead-letter-exchange");
     if is_about_dead_letters { finding.upon(DeathReason::Rejected) } else { finding.for_any_message() }
 }

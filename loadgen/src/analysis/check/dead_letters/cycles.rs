@@ -110,5 +110,6 @@ fn finding(scope: Scope<'_>, cycles: &[Cycle<'_, '_>]) -> Finding {
         message,
         remedy,
     );
-    cycle.trace.show(finding.at_queues(names), scope)
+    let policy = policy_behind(first, "dead-letter-exchange").filter(|_| cycle.deaths.len() == 1);
+    cycle.trace.show(finding.at_queues(names).at_policy(policy), scope)
 }

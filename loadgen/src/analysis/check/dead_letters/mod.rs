@@ -109,7 +109,7 @@ fn missing_exchanges(scope: Scope<'_>, findings: &mut Vec<Finding>) {
         );
         let hint = hints.hint(exchange, vhost.exchange_names());
         let remedy = format!("declare it as a fanout exchange and bind a queue to it, or correct the name{hint}");
-        let finding = Finding::new(Error, rule::MISSING_DEAD_LETTER, message, remedy);
+        let finding = Finding::new(Error, rule::MISSING_DEAD_LETTER, message, remedy).at_policy(policy);
         findings.push(finding.at_queues(names).upon(DeathReason::Rejected));
     }
 }

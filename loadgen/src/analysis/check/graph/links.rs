@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use ahash::AHashSet;
-use leveret::{ExchangeId, ExchangeKind};
+use leveret::{Binding, ExchangeId, ExchangeKind};
 
 use crate::analysis::check::Severity::{Note, Warning};
 use crate::analysis::check::finding::{Finding, rule};
@@ -58,7 +58,8 @@ pub fn inspect<'a>(scope: Scope<'a>, graph: &'a Graph<'a>, findings: &mut Vec<Fi
         );
         let remedy =
             format!("use the same keys on both exchanges, or bind a queue to {} for these", quote(destination));
-        findings.push(Finding::new(Warning, rule::BINDING_LEADS_NOWHERE, message, remedy).at_exchange(source));
+        let first = Binding::exchange(&**source, &**destination, links[0].key);
+        findings.push(Finding::new(Warning, rule::BINDING_LEADS_NOWHERE, message, remedy).at_binding(&first));
     }
     undecided.dedup();
     if let Some(first) = undecided.first() {
