@@ -7,16 +7,19 @@
 #   broker.sh ctl ARGS   run rabbitmqctl against it
 #   broker.sh with CMD   start, run CMD with the node's addresses in its environment, stop
 #
-# BROKER_VERSION the release of RabbitMQ (4.2.5)
-# BROKER_CACHE   holds the installation and the nodes' data
-# BROKER_PORT    the AMQP port (5672); TLS listens one below it, and clustering 20000 above
-# BROKER_JOIN    the AMQP port of a running node to form a cluster with
+# BROKER_VERSION    the release of RabbitMQ (4.2.5)
+# BROKER_CACHE      holds the installation and the nodes' data
+# BROKER_PORT       the AMQP port (5672); TLS listens one below it, and clustering 20000 above
+# BROKER_HTTP_PORT  the management API's port (10000 above the AMQP port); TLS listens one below it
+# BROKER_JOIN       the AMQP port of a running node to form a cluster with
 set -euo pipefail
 
 version=${BROKER_VERSION:-4.2.5}
 cache=${BROKER_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/leveret-broker}
 port=${BROKER_PORT:-5672}
 tls_port=$((port - 1))
+http_port=${BROKER_HTTP_PORT:-$((port + 10000))}
+https_port=$((http_port - 1))
 dist_port=$((port + 20000))
 # The nodes of a cluster find each other through the first node's port mapper.
 first_port=${BROKER_JOIN:-$port}
@@ -70,7 +73,7 @@ make_certificates() {
 
 configure() {
     make_certificates 2>openssl.out || { cat openssl.out >&2; exit 1; }
-    echo '[rabbitmq_consistent_hash_exchange, rabbitmq_auth_mechanism_ssl].' >plugins
+    echo '[rabbitmq_consistent_hash_exchange, rabbitmq_auth_mechanism_ssl, rabbitmq_management].' >plugins
     cat >rabbitmq.conf <<CONF
 listeners.tcp.1 = 127.0.0.1:$port
 listeners.ssl.1 = 127.0.0.1:$tls_port
@@ -82,6 +85,13 @@ ssl_options.fail_if_no_peer_cert = false
 auth_mechanisms.1 = PLAIN
 auth_mechanisms.2 = EXTERNAL
 distribution.listener.interface = 127.0.0.1
+management.tcp.ip = 127.0.0.1
+management.tcp.port = $http_port
+management.ssl.ip = 127.0.0.1
+management.ssl.port = $https_port
+management.ssl.cacertfile = $run/ca.pem
+management.ssl.certfile = $run/server.pem
+management.ssl.keyfile = $run/server.key
 CONF
     if [[ $first_port != "$port" ]]; then
         cp -p "$cache/node-$first_port/.erlang.cookie" .
@@ -109,6 +119,7 @@ start() (
         sleep 1
         if grep -qs 'Server startup complete' log/*.log; then
             echo "amqp://127.0.0.1:$port amqps://localhost:$tls_port (authority: $run/ca.pem)" >&2
+            echo "http://127.0.0.1:$http_port https://localhost:$https_port" >&2
             return
         fi
         alive node || break
@@ -132,6 +143,7 @@ with() {
     start
     trap stop EXIT
     LEVERET_TEST_URI=amqp://127.0.0.1:$port LEVERET_TEST_TLS_URI=amqps://localhost:$tls_port \
+        LEVERET_TEST_URL=http://127.0.0.1:$http_port LEVERET_TEST_TLS_URL=https://localhost:$https_port \
         LEVERET_TEST_CA_FILE=$run/ca.pem "$@"
 }
 

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 
+use crate::input::management::Access;
 use crate::load_test::backends::amqp::{self, Cluster, ConnectionArgs};
 use crate::support::terminal::{self, counted};
 
@@ -21,10 +22,15 @@ pub struct Args {
 
     #[command(flatten)]
     connection: ConnectionArgs,
+
+    #[command(flatten)]
+    access: Access,
 }
 
 pub fn execute(args: Args) -> Result<ExitCode> {
-    let cluster = Cluster::from_args(&args.connection)?.context("name the broker with --uri or LEVERET_URI")?;
+    let cluster =
+        Cluster::from_args(&args.connection, &args.access)?.context("name the broker with --uri or LEVERET_URI")?;
+    cluster.check_uses(&args.access.tls)?;
     terminal::print(match amqp::clean(&cluster, &args.prefix)? {
         Some(manifest) => {
             let (exchanges, queues) = (manifest.exchanges.len(), manifest.queues.len());

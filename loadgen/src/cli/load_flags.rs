@@ -3,8 +3,9 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
+use crate::input::SourceArgs;
 use crate::input::scenario::fields::{Count, Rate, Share};
 use crate::input::scenario::limits::{MAX_CONSUMERS, MAX_REJECT_TIMES};
 use crate::input::scenario::{Allowance, Consumers, Load, Pace, Phase, Scenario};
@@ -31,6 +32,10 @@ pub struct ScenarioArgs {
     #[arg(long, value_name = "RATE:TIME", value_parser = parse_phase, conflicts_with = "rate")]
     phase: Vec<Phase>,
 
+    /// Multiply the rate, or that of each phase, by this
+    #[arg(long, value_name = "N", value_parser = parse_scale)]
+    pub scale: Option<f64>,
+
     /// Payload size [default: 64]
     #[arg(short, long, value_name = "BYTES", value_parser = parse_size)]
     size: Option<usize>,
@@ -39,7 +44,7 @@ pub struct ScenarioArgs {
     #[arg(long, value_name = "QUEUE=N", value_parser = parse_consumer_count, help_heading = CONSUMERS)]
     consumer_count: Vec<Consumers>,
 
-    /// The time that each consumer spends on a message, as QUEUE=1ms, or QUEUE=stalled
+    /// The time that each consumer spends on a message, as QUEUE=1ms, QUEUE=10ms..80ms or QUEUE=stalled
     #[arg(long, value_name = "QUEUE=TIME", value_parser = parse_consumer_delay, help_heading = CONSUMERS)]
     consumer_delay: Vec<Consumers>,
 
@@ -70,7 +75,7 @@ pub struct ScenarioArgs {
 }
 
 const ENGINE: &str = "Tuning the in-process engine (not for use with a broker)";
-const CONSUMERS: &str = "Each queue's consumers (repeat these for several queues)";
+const CONSUMERS: &str = "Each queue's consumers (repeat these for several queues; a * in QUEUE stands for any text)";
 
 impl ScenarioArgs {
     /// The flags, then the scenario, then `defaults`.
@@ -92,7 +97,7 @@ impl ScenarioArgs {
             rate: self.rate.or(load.rate).or(defaults.rate),
             arrival: load.arrival,
             size: self.size,
-            queues: scenario.iter().flat_map(|scenario| &scenario.consumers).cloned().chain(self.queues()).collect(),
+            queues: self.queues().collect(),
             max_dropped: self.max_dropped.or(load.max_dropped).or(defaults.max_dropped),
             memory: self.memory.unwrap_or(DEFAULT_MEMORY),
             ..defaults.clone()
@@ -106,7 +111,10 @@ impl ScenarioArgs {
             settings.rate = Some(settings.phases.iter().map(Phase::messages).sum::<f64>() / length.as_secs_f64());
         }
         settings.check()?;
-        Ok(settings)
+        let Some(factor) = self.scale else { return Ok(settings) };
+        let has_rate = self.rate.or(load.rate).is_some() || !phases.is_empty();
+        ensure!(has_rate, "--scale has no rate to multiply; give --rate, or a scenario with a rate or phases");
+        settings.scaled(factor)
     }
 
     fn queues(&self) -> impl Iterator<Item = Consumers> {
@@ -173,9 +181,15 @@ pub struct LoadArgs {
 }
 
 impl LoadArgs {
-    pub fn backend(&self) -> Result<BackendChoice> {
+    #[cfg_attr(not(feature = "amqp"), expect(unused_variables))]
+    pub fn backend(&self, source: &SourceArgs) -> Result<BackendChoice> {
         #[cfg(feature = "amqp")]
-        if let Some(cluster) = crate::load_test::backends::amqp::Cluster::from_args(&self.broker.connection)? {
+        if let Some(cluster) =
+            crate::load_test::backends::amqp::Cluster::from_args(&self.broker.connection, &source.access)?
+        {
+            if !source.source.as_deref().is_some_and(crate::input::management::is_encrypted_url) {
+                cluster.check_uses(&source.access.tls)?;
+            }
             return Ok(BackendChoice::Broker(cluster, self.broker.clone().into()));
         }
         Ok(BackendChoice::Engine)
@@ -216,6 +230,11 @@ fn parse_size(text: &str) -> Result<usize, String> {
     parse_count(text).map(|size| size.try_into().unwrap_or(usize::MAX))
 }
 
+fn parse_scale(text: &str) -> Result<f64, String> {
+    let factor = parse_quantity(text).ok().filter(|&factor| factor > 0.0);
+    factor.ok_or_else(|| "expected a number above 0, such as 5 or 0.5".into())
+}
+
 fn parse_phase(text: &str) -> Result<Phase, String> {
     let (rate, duration) = text.split_once(':').ok_or("expected RATE:TIME, such as 5k:10m")?;
     Ok(Phase { rate: Rate::from_str(rate)?.0, duration: parse_duration(duration)? })
@@ -234,7 +253,7 @@ fn parse_consumer_count(text: &str) -> Result<Consumers, String> {
 
 fn parse_consumer_delay(text: &str) -> Result<Consumers, String> {
     let (queue, pace) = for_queue(text, "QUEUE=TIME, such as audit=1ms, or QUEUE=stalled")?;
-    let pace = if pace == "stalled" { Pace::Stalled } else { Pace::Delay(parse_duration(pace)?) };
+    let pace = if pace == "stalled" { Pace::Stalled } else { Pace::Delay(pace.parse()?) };
     Ok(Consumers { pace: Some(pace), ..queue })
 }
 

@@ -45,7 +45,7 @@ pub struct Args {
 pub fn execute(args: Args) -> Result<ExitCode> {
     let [hgrm, html] = OutputFile::check_all([&args.hgrm, &args.output.html], args.source.files())?;
     let source = args.source.load()?;
-    let backend = args.load.backend()?;
+    let backend = args.load.backend(&args.source)?;
     if backend.purpose() == Purpose::Engine {
         source.warn_of_ignored_settings();
     }

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::load_flags::LoadArgs;
 use super::output::OutputArgs;
@@ -25,7 +25,8 @@ Examples:
   leveret sweep topic-events-10k --vary size --values 100,10k,1M
 
 Each point takes 1s after a warm-up of 100ms, unless --duration, --count or --warmup say otherwise.
-When the rate varies, --rate is the highest to try, and the answer is confirmed by a run four times as long.
+When the rate varies, the highest to try is --rate, or with --scale the scenario's highest rate multiplied.
+The answer is confirmed by a run four times as long.
 A rate is not held if copies are dropped (see --max-dropped) or a backlog keeps growing.";
 
 #[derive(clap::Args, Debug)]
@@ -52,7 +53,7 @@ pub struct Args {
 pub fn execute(args: Args) -> Result<ExitCode> {
     let [html] = OutputFile::check_all([&args.output.html], args.source.files())?;
     let source = args.source.load()?;
-    let backend = args.load.backend()?;
+    let backend = args.load.backend(&args.source)?;
     if backend.purpose() == Purpose::Engine {
         source.warn_of_ignored_settings();
     }
@@ -69,7 +70,11 @@ pub fn execute(args: Args) -> Result<ExitCode> {
     }
     // An overloaded point has shown that long before its backlog is gone.
     settings.drain = settings.drain.or(settings.duration.filter(|_| settings.count.is_none()));
-    let result = Sweep::new(&source, &backend, &settings).vary(args.vary, &args.values, args.load.scenario.rate)?;
+    let is_scaled = args.load.scenario.scale.is_some();
+    let has_own_rates = args.vary == Vary::Rate && !args.values.is_empty();
+    ensure!(!(is_scaled && has_own_rates), "--values replaces the rates that --scale multiplies; give one of them");
+    let highest_rate = if is_scaled { settings.busiest_rate() } else { args.load.scenario.rate };
+    let result = Sweep::new(&source, &backend, &settings).vary(args.vary, &args.values, highest_rate)?;
     let table = Table { result: &result, palette: Palette::stdout() };
     let status = args.output.print(&result, &result.warnings, &result.failures, table)?;
     if let Some(file) = html {

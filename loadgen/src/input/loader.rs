@@ -7,6 +7,7 @@ use leveret::Topology;
 use leveret::definitions::{Definitions, Version, Warning, WarningRule};
 
 use super::files::{self, DefinitionsFile};
+use super::management::{self, Access, Client};
 use super::messages;
 use super::presets::{self, Messages, Preset};
 use super::scenario::{Scenario, ScenarioFile};
@@ -23,8 +24,8 @@ pub const ROOT_VHOST: &str = "/";
 /// The arguments that name a topology and its traffic.
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct SourceArgs {
-    /// A RabbitMQ definitions.json, Topology Operator YAML, or a folder of them (`-` is standard input); a scenario
-    /// .toml; or a preset (`leveret presets` lists them)
+    /// A RabbitMQ definitions.json, Topology Operator YAML, or a folder of them (`-` is standard input); a broker's
+    /// management URL; a scenario .toml; or a preset (`leveret presets` lists them)
     #[arg(value_name = "SOURCE", value_hint = clap::ValueHint::AnyPath)]
     pub source: Option<String>,
 
@@ -42,6 +43,9 @@ pub struct SourceArgs {
 
     #[arg(long, value_name = "VERSION", help = Self::RABBITMQ_HELP)]
     pub rabbitmq: Option<Version>,
+
+    #[command(flatten)]
+    pub access: Access,
 }
 
 impl SourceArgs {
@@ -62,9 +66,11 @@ impl SourceArgs {
     /// Loads `name` in place of `SOURCE`. Warnings about the file go to standard error.
     pub fn load_named(&self, name: &str) -> Result<Source> {
         // Naming it in the error, as a missing file, would show its password.
-        ensure!(!name.contains("://"), "SOURCE is a file or a preset; a broker's URI goes after --uri");
+        let is_other_uri = name.contains("://") && !management::is_url(name);
+        ensure!(!is_other_uri, "a URL as SOURCE starts with http:// or https://; an AMQP URI goes after --uri");
         let source = match name {
             messages::STANDARD_INPUT => self.load_path(Path::new(name))?,
+            _ if management::is_url(name) => self.load_file(&self.download(name)?)?,
             _ if is_scenario(name) => self.load_scenario(name)?,
             _ => self.load_topology(name, Path::new(""))?,
         };
@@ -78,6 +84,9 @@ impl SourceArgs {
     /// Reads `SOURCE` and the `others` as one file, for a caller that needs its bytes as well: a pipe has them only once.
     /// `None` if `SOURCE` is a scenario or a preset, or does not exist.
     pub fn read_file(&self, others: &[String]) -> Result<Option<DefinitionsFile>> {
+        if let Some(url) = self.source.as_deref().filter(|name| management::is_url(name) && others.is_empty()) {
+            return self.download(url).map(Some);
+        }
         let names = Vec::from_iter(self.source.iter().chain(others));
         let is_file = |name: &str| {
             let is_path =
@@ -98,6 +107,11 @@ impl SourceArgs {
     pub fn load_file(&self, file: &DefinitionsFile) -> Result<Source> {
         let definitions = file.load(self.rabbitmq)?;
         self.apply_to(Source::from_definitions(&file.name, definitions, self.seed.unwrap_or(DEFAULT_SEED)))
+    }
+
+    fn download(&self, url: &str) -> Result<DefinitionsFile> {
+        let client = Client::new(url, &self.access)?;
+        Ok(DefinitionsFile { name: client.name().into(), bytes: client.definitions()?, merged: None })
     }
 
     fn read_paths(&self, paths: &[&Path]) -> Result<DefinitionsFile> {
@@ -127,7 +141,7 @@ impl SourceArgs {
             messages: self.messages.clone().or_else(|| file.messages()),
             vhost: self.vhost.clone().or_else(|| file.vhost()),
             seed: self.seed.or(file.seed()),
-            rabbitmq: self.rabbitmq,
+            ..self.clone()
         };
         let mut source = merged.load_topology(file.topology(), file.folder()).with_context(|| name.to_owned())?;
         name.clone_into(&mut source.name);

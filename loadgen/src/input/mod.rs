@@ -7,6 +7,7 @@
 
 pub mod files;
 mod loader;
+pub mod management;
 pub mod messages;
 pub mod presets;
 pub mod scenario;

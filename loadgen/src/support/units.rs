@@ -14,6 +14,12 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// As [`parse_duration`], for how long to wait for a broker.
+pub fn parse_wait(text: &str) -> Result<Duration, String> {
+    let wait = parse_duration(text)?;
+    if wait < Duration::from_secs(1) { Err("the least is 1s".into()) } else { Ok(wait) }
+}
+
 /// Reads `2500`, `2_500`, `2.5k`, `1M` or `1e6`.
 pub fn parse_quantity(text: &str) -> Result<f64, String> {
     let text = text.trim().replace('_', "");

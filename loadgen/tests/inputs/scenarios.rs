@@ -3,7 +3,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use leveret::{Overflow, Value};
-use leveret_loadgen::input::scenario::{Arrival, Consumers, Pace};
+use leveret_loadgen::input::scenario::{Arrival, Consumers, Delay, Pace};
 use leveret_loadgen::input::traffic::Purpose;
 use leveret_loadgen::input::{Source, SourceArgs};
 
@@ -68,7 +68,8 @@ fn a_scenario_sets_load_limits_and_traffic() {
     assert_eq!(described.load.rate, Some(2500.0));
     assert_eq!(described.load.arrival, Arrival::Burst(50.try_into().unwrap()));
     assert_eq!(described.load.warmup, Some(Duration::from_millis(1500)));
-    let slow = Consumers { pace: Some(Pace::Delay(Duration::from_millis(2))), ..Consumers::of("audit.log") };
+    let slow =
+        Consumers { pace: Some(Pace::Delay(Delay::fixed(Duration::from_millis(2)))), ..Consumers::of("audit.log") };
     assert_eq!(described.consumers, [slow]);
     let queue = source.topology().unwrap().queues.iter().find(|queue| &*queue.name == "audit.log").unwrap();
     assert_eq!((queue.options.capacity, queue.options.overflow), (Some(9), Overflow::DropHead));

@@ -37,6 +37,59 @@ fn the_consumers_needed_are_the_fewest_that_keep_up() {
 }
 
 #[test]
+fn scale_multiplies_the_rate_of_each_phase() {
+    let queue = work_queue(json!({}), &format!("--phase 100:60s --phase 0:1s --phase 10:5m --scale 5 {EIGHT}"));
+    assert_close(&queue["peak_depth"], (500.0 - 200.0) * 60.0, 1.0);
+    assert_eq!(queue["received"], 5 * (6000 + 3000));
+
+    let shop = Shop::new();
+    shop.write("s.toml", "topology = 'shop.json'\n[load]\nrate = 400\nduration = '250ms'");
+    assert_eq!(shop.json("simulate s.toml --scale 0.5", 0)["published"], 50);
+    assert_eq!(shop.json("run s.toml --scale 2 -C 10", 0)["rate"], 800.0);
+    for (words, cause) in [
+        ("simulate SHOP --scale 5", "no rate to multiply"),
+        ("simulate s.toml --scale 0", "above 0"),
+        ("simulate s.toml --scale 1G", "--scale must leave"),
+        ("sweep s.toml --scale 2 --values 10", "give one of them"),
+    ] {
+        assert!(shop.text(words, 2).1.contains(cause), "{words}");
+    }
+}
+
+#[test]
+fn a_delay_that_varies_costs_its_mean_and_makes_messages_wait() {
+    let with_delay = |delay, rate| work_queue(json!({}), &format!("-r {rate} -z 10m --consumer-delay work={delay}"));
+    assert_close(&with_delay("10ms..90ms", 40)["peak_depth"], (40.0 - 20.0) * 600.0, 2.0);
+    let [fixed, varying] = ["50ms", "10ms..90ms"].map(|delay| with_delay(delay, 19));
+    assert_eq!(counts(&fixed, ["consumers_needed", "peak_depth"]), [1, 0]);
+    assert!(matches!(counts(&varying, ["consumers_needed", "peak_depth"]), [1, 2..=30]), "{varying}");
+    assert_eq!(varying, with_delay("10ms..90ms", 19));
+}
+
+#[test]
+fn an_exact_name_overrides_a_pattern_and_a_flag_overrides_the_scenario() {
+    let wait = dead_letters_to("bill.eu", json!({"x-message-ttl": 1000}));
+    let stream = json!({"x-queue-type": "stream"});
+    let shop = Shop::with_queues(&[
+        ("bill.eu", json!({})),
+        ("bill.us", json!({})),
+        ("mail", json!({})),
+        ("bill.wait", wait),
+        ("bill.log", stream),
+    ]);
+    let tables = "[[queue]]\nname = 'bill.eu'\nconsumers = 2\n[[queue]]\nname = 'bill.*'\nconsumers = 3";
+    shop.write("s.toml", &format!("topology = 'shop.json'\n{tables}"));
+    let consumers = |flags: &str| {
+        let result = shop.json(&format!("simulate s.toml -C 100 {flags}"), 0);
+        ["bill.eu", "bill.us", "mail", "bill.wait", "bill.log"]
+            .map(|name| result["per_queue"][name]["consumers"].clone())
+    };
+    assert_eq!(consumers(""), [2, 3, 1, 0, 1]);
+    assert_eq!(consumers("--consumer-count bill.us=5 --consumer-count *=4"), [4, 5, 4, 0, 1]);
+    assert!(shop.text("simulate s.toml --consumer-delay bil.*=1ms", 2).1.contains("\"bil.*\""));
+}
+
+#[test]
 fn retries_add_their_share_of_the_work() {
     let wait = dead_letters_to("work", json!({"x-message-ttl": 5000}));
     let shop = Shop::with_queues(&[("work", dead_letters_to("wait", json!({}))), ("wait", wait)]);

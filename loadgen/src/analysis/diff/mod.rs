@@ -37,6 +37,7 @@ use self::forks::Direction;
 use self::report::{Report, Rules, SettingChange, Undecided, Unreplicated};
 use self::side::{Side, on_both};
 use super::ignore::Ignore;
+use crate::input::management::Access;
 use crate::input::messages::{self, STANDARD_INPUT};
 use crate::input::{Source, SourceArgs};
 use crate::routing::Publish;
@@ -58,7 +59,7 @@ const NOT_PROOF: &str = "This is evidence, not proof: a message that was not tri
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The topology before the change: a definitions.json (`-` is standard input), a scenario .toml or a preset
+    /// The topology before the change: a definitions.json (`-` is standard input), a management URL, a scenario .toml or a preset
     #[arg(value_hint = clap::ValueHint::FilePath)]
     old: String,
     /// The topology after it
@@ -83,12 +84,20 @@ pub struct Args {
     /// Print JSON, with every change
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    access: Access,
 }
 
 pub fn execute(args: Args) -> Result<ExitCode> {
     ensure!([&args.old, &args.new] != [STANDARD_INPUT; 2], "standard input can hold one of the topologies, not both");
-    let given =
-        SourceArgs { source: None, messages: None, vhost: args.vhost, seed: args.seed, rabbitmq: args.rabbitmq };
+    let given = SourceArgs {
+        source: None,
+        messages: None,
+        vhost: args.vhost,
+        seed: args.seed,
+        rabbitmq: args.rabbitmq,
+        access: args.access,
+    };
     let [mut old, mut new] = on_both([&args.old, &args.new], |name| given.load_named(name))?;
     if let Some(vhost) = &given.vhost
         && let (Err(error), Err(_)) = (old.topology(), new.topology())

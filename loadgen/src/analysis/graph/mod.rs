@@ -22,6 +22,7 @@ pub use self::builder::{Finding, Room, Subject};
 pub use self::diagram::{AtExchange, Diagram, Flow, Target};
 use self::focus::Focus;
 use crate::input::SourceArgs;
+use crate::input::management::Access;
 use crate::routing::vhost::{self, Vhost};
 use crate::support::terminal::{self, quote};
 
@@ -38,7 +39,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A definitions.json (`-` is standard input), a scenario .toml or a preset
+    /// A definitions.json (`-` is standard input), a management URL, a scenario .toml or a preset
     #[arg(value_hint = clap::ValueHint::FilePath)]
     source: String,
     #[arg(long, value_enum, default_value_t = Format::Mermaid)]
@@ -57,6 +58,8 @@ pub struct Args {
     /// Draw every exchange, queue and key, however many there are
     #[arg(long)]
     all: bool,
+    #[command(flatten)]
+    access: Access,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -71,8 +74,14 @@ enum Format {
 
 pub fn execute(args: Args) -> Result<ExitCode> {
     let is_chosen = args.vhost.is_some();
-    let source = SourceArgs { vhost: args.vhost, seed: args.seed, rabbitmq: args.rabbitmq, ..SourceArgs::default() }
-        .load_named(&args.source)?;
+    let source = SourceArgs {
+        vhost: args.vhost,
+        seed: args.seed,
+        rabbitmq: args.rabbitmq,
+        access: args.access,
+        ..SourceArgs::default()
+    }
+    .load_named(&args.source)?;
     let topology = source.topology()?;
     if !is_chosen && source.definitions.vhosts.len() > 1 {
         terminal::note(format_args!("drawing vhost {}; choose another with --vhost", quote(&source.vhost)));

@@ -32,6 +32,42 @@ impl TryFrom<toml::Value> for Time {
     }
 }
 
+/// The time that a consumer spends on a message: `10ms`, or `10ms..80ms` for a time that varies evenly in that range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub struct Delay {
+    pub least: Duration,
+    pub most: Duration,
+}
+
+impl Delay {
+    pub const fn fixed(time: Duration) -> Self {
+        Self { least: time, most: time }
+    }
+
+    pub fn mean(self) -> Duration {
+        (self.least + self.most) / 2
+    }
+}
+
+impl FromStr for Delay {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (least, most) = text.split_once("..").unwrap_or((text, text));
+        let (least, most) = (units::parse_duration(least)?, units::parse_duration(most)?);
+        if least <= most { Ok(Self { least, most }) } else { Err("the range ends before it starts".into()) }
+    }
+}
+
+impl TryFrom<toml::Value> for Delay {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        value.as_str().ok_or(r#"expected a time with its unit, in quotes, such as "10ms" or "10ms..80ms""#)?.parse()
+    }
+}
+
 /// Events a second.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "toml::Value")]

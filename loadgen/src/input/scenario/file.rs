@@ -171,7 +171,7 @@ impl ScenarioFile {
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub load: Load,
-    /// One for each queue that it names.
+    /// One for each `[[queue]]`, in the order of the file.
     pub consumers: Vec<Consumers>,
     /// Of the streams, if there are any.
     weights: Option<WeightedIndex<f64>>,

@@ -2,21 +2,23 @@
 
 use std::time::Duration;
 
-use ahash::AHashMap;
+use ahash::AHashSet;
 use anyhow::Result;
 use leveret::{Overflow, Queue, QueueOptions, Topology};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::fields::{Count, Share, Time};
+use super::fields::{Count, Delay, Share, Time};
 use super::limits::{MAX_CAPACITY, MAX_CONSUMERS, MAX_REJECT_TIMES};
+use super::names::QueueNames;
 use super::text::Text;
 use crate::support::suggest;
 use crate::support::terminal::quote;
 
-/// What a scenario or a flag says about the consumers of one queue.
+/// What a scenario or a flag says about the consumers of a queue.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Consumers {
+    /// A name, or a pattern that [`QueueNames`] matches.
     pub queue: String,
     /// They compete. Zero means that nobody reads the queue.
     pub count: Option<usize>,
@@ -34,7 +36,9 @@ pub struct Consumers {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
     /// Each consumer spends this long on each message.
-    Delay(Duration),
+    Delay(Delay),
+    /// The true delay is not known, but it is no longer than this one, which is played.
+    AtMost(Duration),
     /// They take nothing.
     Stalled,
 }
@@ -61,7 +65,8 @@ impl Consumers {
 pub struct QueueTable {
     name: Spanned<String>,
     consumers: Option<Count<0, MAX_CONSUMERS>>,
-    delay: Option<Time>,
+    delay: Option<Delay>,
+    delay_at_most: Option<Time>,
     #[serde(default)]
     stalled: bool,
     reject: Option<Share>,
@@ -85,22 +90,28 @@ enum OverflowName {
 
 /// Sets the tables' limits in `topology`, and returns what they say about consumers.
 pub fn apply_all(tables: &[QueueTable], topology: &mut Topology, text: &Text) -> Result<Vec<Consumers>> {
-    let mut consumers = Vec::new();
-    let mut places = AHashMap::new();
-    if !tables.is_empty() {
-        places.extend(topology.queues.iter().enumerate().map(|(place, queue)| (queue.name.clone(), Some(place))));
+    if tables.is_empty() {
+        return Ok(Vec::new());
     }
-    for table in tables {
-        let (name, refuse) = (table.name.get_ref(), |cause: String| text.error_at(table.name.span(), cause));
-        let Some(place) = places.get_mut(&**name).map(Option::take) else {
-            let hint = suggest::hint(name, places.keys().map(|name| &**name));
-            return Err(refuse(format!("no queue {}{hint}", quote(name))));
-        };
-        let place = place.ok_or_else(|| refuse(format!("queue {} is described twice", quote(name))))?;
-        table.limit(&mut topology.queues[place]);
-        consumers.push(table.consumers().map_err(refuse)?);
+    let declared: Vec<_> = topology.queues.iter().map(|queue| queue.name.clone()).collect();
+    let (names, mut seen) = (QueueNames::new(declared.iter().map(|name| &**name)), AHashSet::new());
+    let refuse = |table: &QueueTable, cause: String| text.error_at(table.name.span(), cause);
+    for table in names.by_precedence(tables, |table| table.name.get_ref()) {
+        let name = table.name.get_ref();
+        let places = names.find(name);
+        if places.is_empty() {
+            let hint = suggest::hint(name, declared.iter().map(|name| &**name));
+            let matches = if names.is_pattern(name) { "matches " } else { "" };
+            return Err(refuse(table, format!("no queue {matches}{}{hint}", quote(name))));
+        }
+        if !seen.insert(name) {
+            return Err(refuse(table, format!("queue {} is described twice", quote(name))));
+        }
+        for place in places {
+            table.limit(&mut topology.queues[place]);
+        }
     }
-    Ok(consumers)
+    tables.iter().map(|table| table.consumers().map_err(|cause| refuse(table, cause))).collect()
 }
 
 impl QueueTable {
@@ -126,11 +137,13 @@ impl QueueTable {
     }
 
     fn consumers(&self) -> Result<Consumers, String> {
-        let pace = match (self.delay, self.stalled) {
-            (None, false) => None,
-            (Some(delay), false) => Some(Pace::Delay(delay.0)),
-            (None, true) => Some(Pace::Stalled),
-            (Some(_), true) => return Err("a consumer has a delay or is stalled, not both".to_owned()),
+        let pace = match (self.delay, self.delay_at_most, self.stalled) {
+            (None, None, false) => None,
+            (Some(delay), None, false) => Some(Pace::Delay(delay)),
+            (None, Some(bound), false) => Some(Pace::AtMost(bound.0)),
+            (None, None, true) => Some(Pace::Stalled),
+            (Some(_), Some(_), _) => return Err("give delay or delay_at_most, not both".to_owned()),
+            (_, _, true) => return Err("a consumer has a delay or is stalled, not both".to_owned()),
         };
         Ok(Consumers {
             queue: self.name.get_ref().clone(),

@@ -120,7 +120,7 @@ pub fn mark_recipients(queues: &mut [Queue]) {
 }
 
 fn could_delay(queue: &Queue) -> bool {
-    queue.passes_on_by_expiry() && !queue.is_described
+    queue.passes_on_by_expiry() && !queue.is_described_by_name
 }
 
 /// Follows one vhost's bindings from its dead-letter exchanges.

@@ -4,9 +4,11 @@
 use std::time::Duration;
 
 use leveret::QueueSettings;
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
 
 use super::schedule::ns;
-use crate::input::scenario::{Consumers, Pace};
+use crate::input::scenario::{Consumers, Delay, Pace};
 use crate::load_test::backend_api::{Delivery, Reply, index_of};
 
 /// A message that is never accepted, and has come back this often, will come back for ever.
@@ -19,12 +21,25 @@ const ENDLESS_RETURNS: u32 = 100_000;
 const SPINNING: u32 = 100;
 const ROUND_TRIP: Duration = Duration::from_millis(1);
 
+/// The fraction of the golden ratio, times 2^64. Multiplying by it scatters neighbouring numbers.
+const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+
 /// The consumers of one queue.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pool {
     pub consumers: usize,
+    /// The mean time that a consumer spends on a delivery.
     pub delay: Option<Duration>,
     pub failure: Option<Failure>,
+    variation: Option<Variation>,
+}
+
+/// A delay that differs from delivery to delivery.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Variation {
+    range: Delay,
+    /// Differs from queue to queue, so that a message which is slow in one queue need not be slow in the next.
+    seed: u64,
 }
 
 /// Which messages fail, and what is done with them.
@@ -43,13 +58,13 @@ pub struct Failure {
 }
 
 impl Pool {
-    pub const PLAIN: Self = Self { consumers: 1, delay: None, failure: None };
+    pub const PLAIN: Self = Self { consumers: 1, delay: None, failure: None, variation: None };
 
     /// `ordinal` differs for each of a run's queues that reject.
     pub fn new(said: &Consumers, queue: &QueueSettings, ordinal: usize, seed: u64) -> Self {
         let meets_delivery_limit = if said.nack { queue.counts_nacks } else { queue.delivery_limit.is_some() };
         let failure = said.reject.filter(|&share| share > 0.0).map(|share| Failure {
-            start: seed.wrapping_mul(0x9e37_79b9_7f4a_7c15),
+            start: seed.wrapping_mul(GOLDEN_RATIO),
             step: irrational(ordinal),
             threshold: (share * u64::MAX as f64) as u64,
             times: said.reject_times,
@@ -57,11 +72,14 @@ impl Pool {
             nack: said.nack,
             endless_after: if said.requeue && meets_delivery_limit { ENDLESS_RETURNS } else { ENDLESS_ROUNDS },
         });
-        let delay = match said.pace {
-            Some(Pace::Delay(delay)) => Some(delay).filter(|delay| !delay.is_zero()),
-            Some(Pace::Stalled) | None => None,
+        let range = match said.pace {
+            Some(Pace::Delay(range)) => range,
+            Some(Pace::AtMost(bound)) => Delay::fixed(bound),
+            Some(Pace::Stalled) | None => Delay::fixed(Duration::ZERO),
         };
-        Self { consumers: said.count.unwrap_or(1), delay, failure }
+        let delay = Some(range.mean()).filter(|mean| !mean.is_zero());
+        let variation = (range.least < range.most).then(|| Variation::new(range, &said.queue, seed));
+        Self { consumers: said.count.unwrap_or(1), delay, failure, variation }
     }
 
     /// Notes that the queue's messages can expire, so that a message which is requeued again and again may yet leave.
@@ -89,7 +107,8 @@ impl Pool {
     #[inline]
     pub fn time_for(&self, delivery: &Delivery) -> u64 {
         let least = if delivery.returns >= SPINNING { ROUND_TRIP } else { Duration::ZERO };
-        ns(self.delay.unwrap_or_default().max(least))
+        let delay = self.variation.map_or(self.delay.unwrap_or_default(), |variation| variation.delay_of(delivery));
+        ns(delay.max(least))
     }
 
     #[inline]
@@ -106,6 +125,23 @@ impl Pool {
     pub fn is_endless(&self, delivery: &Delivery) -> bool {
         self.failure.is_some_and(|failure| failure.times.is_none() && delivery.rejections >= failure.endless_after)
     }
+}
+
+impl Variation {
+    fn new(range: Delay, queue: &str, seed: u64) -> Self {
+        Self { range, seed: queue.bytes().fold(seed, |seed, byte| mix(seed, byte.into())) }
+    }
+
+    /// Depends on the message and the attempt alone, and not on the order in which consumers get their deliveries.
+    fn delay_of(&self, delivery: &Delivery) -> Duration {
+        let attempt = mix(mix(self.seed, index_of(delivery.stamp.ticket)), delivery.rejections.into());
+        SmallRng::seed_from_u64(attempt).random_range(self.range.least..=self.range.most)
+    }
+}
+
+/// A seed that depends on both `seed` and `number`.
+fn mix(seed: u64, number: u64) -> u64 {
+    (seed ^ number).wrapping_mul(GOLDEN_RATIO).rotate_left(32)
 }
 
 impl Failure {

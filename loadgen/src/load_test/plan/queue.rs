@@ -1,17 +1,18 @@
 //! A queue of a plan: who reads it, and what it may do with a copy.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ahash::{AHashMap, AHashSet};
-use anyhow::{Result, bail, ensure};
+use anyhow::{Error, Result, anyhow, ensure};
 use leveret::policy::Priorities;
-use leveret::{Overflow, QueueSettings, QueueType, Topology, Value};
+use leveret::{Overflow, QueueSettings, QueueType, Value};
 
 use super::intake::Intake;
 use super::pool::Pool;
 use crate::input::Source;
-use crate::input::scenario::{Consumers, Pace};
+use crate::input::scenario::{Consumers, Pace, QueueNames};
+use crate::routing::describe;
 use crate::support::suggest;
 use crate::support::terminal::quote;
 
@@ -20,10 +21,12 @@ pub struct Queue {
     pub name: Arc<str>,
     pub settings: QueueSettings,
     pub role: Role,
-    /// By a scenario or a flag.
+    /// A scenario or a flag gives its exact name.
     pub is_named: bool,
-    /// Whether they said how it is consumed, too.
+    /// A scenario or a flag says how it is consumed, by its name or by a pattern.
     pub is_described: bool,
+    /// The same by its exact name, which a delay queue needs in order to get consumers.
+    pub is_described_by_name: bool,
     /// The queues that its dead letters may reach, and perhaps some more.
     pub onward: Option<Arc<[u32]>>,
     pub gets_dead_letters: bool,
@@ -71,6 +74,7 @@ impl Queue {
             role: if is_for_churn { Role::Churn } else { Role::Plain },
             is_named: false,
             is_described: false,
+            is_described_by_name: false,
             onward: None,
             gets_dead_letters: false,
             senders_keep_refused: false,
@@ -154,6 +158,10 @@ impl Queue {
 
     fn take_role(&mut self, said: &Consumers, ordinal: usize, seed: u64, warnings: &mut Vec<String>) -> Result<()> {
         let (name, mut pool) = (quote(&self.name), Pool::new(said, &self.settings, ordinal, seed));
+        if self.settings.queue_type == QueueType::Stream && pool.competes_or_rejects() {
+            ensure!(!self.is_described_by_name, "queue {name} is a stream, whose consumers neither compete nor reject");
+            (pool.consumers, pool.failure) = (pool.consumers.min(1), None);
+        }
         if pool.consumers > 1 && self.has_single_active_consumer {
             warnings.push(format!("queue {name} has x-single-active-consumer, so only one of its consumers works"));
             pool.consumers = 1;
@@ -167,11 +175,6 @@ impl Queue {
                 "queue {name} has no dead-letter exchange, so what it rejects is dropped; set requeue to retry it"
             ));
         }
-        ensure!(
-            self.settings.queue_type != QueueType::Stream || !pool.competes_or_rejects(),
-            "queue {name} is a stream, whose consumers neither compete nor reject"
-        );
-        self.is_named = true;
         self.is_described = *said != Consumers::of(&self.name);
         self.role = match pool {
             Pool { consumers: 0, .. } => Role::Unread,
@@ -183,33 +186,60 @@ impl Queue {
     }
 }
 
-/// Gives the queues the consumers that are described, in whichever vhosts have a queue of that name.
+/// Gives the queues the consumers that the source's scenario and the `flags` describe, in whichever vhosts have a queue
+/// of that name. A flag overrides the scenario, and among either an exact name overrides a pattern.
 pub fn assign_consumers(
     queues: &mut [Queue],
-    described: &[Consumers],
+    flags: &[Consumers],
     source: &Source,
     warnings: &mut Vec<String>,
 ) -> Result<()> {
-    let mut by_name = AHashMap::new();
-    for said in described {
-        by_name.entry(&*said.queue).or_insert_with(|| Consumers::of(&said.queue)).update(said);
+    let of_scenario = source.scenario.as_ref().map_or(&[][..], |scenario| &scenario.consumers);
+    if of_scenario.is_empty() && flags.is_empty() {
+        return Ok(());
     }
-    let (mut found, mut rejecting) = (AHashSet::new(), 0);
-    for queue in queues.iter_mut().filter(|queue| queue.role == Role::Plain) {
-        if let Some((&name, said)) = by_name.get_key_value(&*queue.name) {
-            queue.take_role(said, rejecting, source.seed, warnings)?;
-            rejecting += usize::from(queue.rejects());
-            found.insert(name);
+    let planned: Vec<_> = queues.iter().map(|queue| queue.name.clone()).collect();
+    let (names, mut merged) = (QueueNames::new(planned.iter().map(|name| &**name)), BTreeMap::new());
+    for said in [of_scenario, flags].into_iter().flat_map(|layer| names.by_precedence(layer, |said| &said.queue)) {
+        let (is_exact, says_something) = (!names.is_pattern(&said.queue), *said != Consumers::of(&said.queue));
+        let mut places = names.find(&said.queue);
+        places.retain(|&place| queues[place].role == Role::Plain);
+        if places.is_empty() && says_something {
+            return Err(missing_queue(&said.queue, &planned, source));
+        }
+        for place in places {
+            merged.entry(place).or_insert_with(|| Consumers::of(&planned[place])).update(said);
+            queues[place].is_named |= is_exact;
+            queues[place].is_described_by_name |= is_exact && says_something;
         }
     }
-    let is_missing = |said: &&Consumers| !found.contains(&*said.queue) && **said != Consumers::of(&said.queue);
-    if let Some(said) = described.iter().find(is_missing) {
-        let has_it = |topology: &Topology| topology.queues.iter().any(|queue| *queue.name == said.queue);
-        let hint = match source.definitions.vhosts.iter().find(|(_, topology)| has_it(topology)) {
-            Some((vhost, _)) => format!("; try --vhost {}", quote(vhost)),
-            None => suggest::hint(&said.queue, queues.iter().map(|queue| &*queue.name)),
-        };
-        bail!("consumers are described for queue {}, which no vhost with traffic has{hint}", quote(&said.queue));
+    let mut rejecting = 0;
+    for (&place, said) in &merged {
+        queues[place].take_role(said, rejecting, source.seed, warnings)?;
+        rejecting += usize::from(queues[place].rejects());
     }
+    warnings.extend(bounded_delays(merged.values()));
     Ok(())
+}
+
+fn missing_queue(name: &str, planned: &[Arc<str>], source: &Source) -> Error {
+    let mut vhosts = source.definitions.vhosts.iter();
+    let elsewhere = vhosts
+        .find(|(_, topology)| !QueueNames::new(topology.queues.iter().map(|queue| &*queue.name)).find(name).is_empty());
+    let hint = match elsewhere {
+        Some((vhost, _)) => format!("; try --vhost {}", quote(vhost)),
+        None => suggest::hint(name, planned.iter().map(|name| &**name)),
+    };
+    anyhow!("consumers are described for queue {}, which no vhost with traffic has{hint}", quote(name))
+}
+
+/// A warning if some queues' figures are a worst case, because only a bound on their consumers' delay is known.
+fn bounded_delays<'a>(described: impl Iterator<Item = &'a Consumers>) -> Option<String> {
+    const NAMED: usize = 5;
+    let bounded = described.filter(|said| matches!(said.pace, Some(Pace::AtMost(_))));
+    let names: Vec<_> = bounded.map(|said| &said.queue).collect();
+    let listed = describe::names(&names, NAMED);
+    (!names.is_empty()).then(|| {
+        format!("worst case for {listed}: only a bound on the delay is known; give the real one with --consumer-delay")
+    })
 }

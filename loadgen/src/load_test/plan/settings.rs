@@ -36,7 +36,7 @@ pub struct Settings {
     pub size: Option<usize>,
     /// Binding changes a second.
     pub churn: f64,
-    /// What is said about each queue's consumers. A later entry overrides an earlier one.
+    /// What the flags say about each queue's consumers. The plan adds what the scenario says.
     pub queues: Vec<Consumers>,
     /// For queues that have no limit of their own.
     pub queue_capacity: Option<usize>,
@@ -134,6 +134,15 @@ impl Settings {
     /// The same load at one rate throughout, or flat out.
     pub fn at_rate(&self, rate: Option<f64>) -> Self {
         Self { rate, phases: Vec::new(), ..self.clone() }
+    }
+
+    /// The same load with each rate multiplied by `factor`.
+    pub fn scaled(mut self, factor: f64) -> Result<Self> {
+        self.rate = self.rate.map(|rate| rate * factor);
+        self.phases.iter_mut().for_each(|phase| phase.rate *= factor);
+        let is_allowed = |phase: &Phase| phase.rate == 0.0 || RATES.contains(&phase.rate);
+        ensure!(self.schedule().iter().all(is_allowed), "--scale must leave every rate from 0.001 to 10G");
+        Ok(self)
     }
 
     /// The opening load for the length of the warm-up, with nothing that would leave a trace on the run itself.

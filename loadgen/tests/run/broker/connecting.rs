@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use serde_json::json;
 
 use super::{Node, assert_exact, setting};
-use crate::Shop;
+use crate::{Shop, checked};
 
 const PASSWORD: &str = "hunter2";
 
@@ -84,6 +84,18 @@ fn tls_checks_the_authority_and_the_name() {
     let (node, shop, uri) = (Node::take(), Shop::new(), setting("LEVERET_TEST_TLS_URI"));
     shop.write("ca.pem", &std::fs::read_to_string(setting("LEVERET_TEST_CA_FILE")).unwrap());
     assert_exact(&shop.json(&format!("run SHOP --uri {uri} --ca-file ca.pem -C 1000"), 0));
+
+    // The topology comes over HTTPS, on a machine that has no authorities of its own.
+    let url = setting("LEVERET_TEST_TLS_URL");
+    shop.write("none.pem", "");
+    for words in [format!("run SHOP --uri {uri} -C 10"), format!("graph {url}")] {
+        let mut command = shop.command(&format!("{words} --ca-file ca.pem"));
+        checked(command.env("SSL_CERT_FILE", "none.pem").env_remove("SSL_CERT_DIR").output().unwrap(), 0);
+    }
+    assert_refused(&shop, &format!("graph {url}"), &["not trusted", "--ca-file"]);
+    let by_number = url.replace("localhost", "127.0.0.1");
+    assert_refused(&shop, &format!("graph {by_number} --ca-file ca.pem"), &["not valid for name"]);
+    assert_refused(&shop, &format!("graph {}", url.replace("https", "http")), &["management API"]);
 
     assert_refused(&shop, &format!("run SHOP --uri {uri}"), &["not trusted", "--ca-file"]);
     let by_number = uri.replace("localhost", "127.0.0.1");

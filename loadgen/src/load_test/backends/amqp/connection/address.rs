@@ -1,11 +1,13 @@
 //! Brokers' URIs, held so that no message or debug print can show a password.
 
 use std::fmt;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use lapin::uri::{AMQPScheme, AMQPUri};
 
-use super::tls::TlsFiles;
+use super::parameters;
+use crate::support::tls::TlsFiles;
 
 /// A `--uri` as typed. Taking one cannot fail, because the argument parser would quote it in its error.
 #[derive(Clone)]
@@ -44,7 +46,7 @@ impl Address {
                     )
                 })?;
                 let (_, query) = text.split_once('?').unwrap_or_default();
-                let tls = TlsFiles::from_query(query, &uri.authority.host, uri.scheme == AMQPScheme::AMQPS);
+                let tls = parameters::tls_files(query, &uri.authority.host, uri.scheme == AMQPScheme::AMQPS);
                 Ok(Self { uri, tls: tls.with_context(|| format!("cannot use broker URI {place}"))? })
             })
             .collect()
@@ -72,6 +74,11 @@ impl Address {
 
     pub fn vhost(&self) -> &str {
         &self.uri.vhost
+    }
+
+    /// How long connecting may take, if the URI sets a limit.
+    pub fn connection_timeout(&self) -> Option<Duration> {
+        self.uri.query.connection_timeout()
     }
 
     /// For the client alone: its `Display` shows the password.

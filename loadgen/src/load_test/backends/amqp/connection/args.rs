@@ -5,25 +5,17 @@ use std::time::Duration;
 use clap::value_parser;
 
 use super::address::SecretUri;
-use super::tls::TlsFiles;
-use crate::support::units::parse_duration;
+use crate::support::units::parse_wait;
 
 const HEADING: &str = "Against a RabbitMQ broker";
 
-/// How to reach a broker.
+/// Which broker to reach.
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = HEADING)]
 pub struct ConnectionArgs {
     /// The broker to use in place of the engine; repeat for the nodes of a cluster
     #[arg(long, value_name = "amqp://…", env = "LEVERET_URI", hide_env_values = true)]
     pub uri: Vec<SecretUri>,
-
-    #[command(flatten)]
-    pub tls: TlsFiles,
-
-    /// Give up when the broker has answered nothing for this long
-    #[arg(long, value_name = "TIME", default_value = "10s", requires = "uri", value_parser = parse_wait)]
-    pub broker_timeout: Duration,
 }
 
 #[derive(clap::Args, Clone, Debug)]
@@ -49,9 +41,4 @@ pub struct BrokerArgs {
     /// How long what a killed run leaves on the broker lasts, beyond an allowance for setting it up
     #[arg(long, value_name = "TIME", default_value = "1m", requires = "uri", value_parser = parse_wait)]
     pub expire_after: Duration,
-}
-
-fn parse_wait(text: &str) -> Result<Duration, String> {
-    let wait = parse_duration(text)?;
-    if wait < Duration::from_secs(1) { Err("the least is 1s".into()) } else { Ok(wait) }
 }

@@ -8,8 +8,8 @@ use std::io::{Read, Write};
 use std::time::Duration;
 
 use lapin::protocol::{AMQPClass, connection, parse_class};
-use lapin::tcp::{AMQPUriTcpExt, OwnedTLSConfig};
-use lapin::uri::AMQPUri;
+use lapin::tcp::{AMQPUriTcpExt, RustlsConnector};
+use lapin::uri::{AMQPScheme, AMQPUri};
 
 use crate::support::terminal::clip;
 
@@ -19,11 +19,14 @@ const PROTOCOL_HEADER: &[u8] = b"AMQP\x00\x00\x09\x01";
 const LONGEST_GREETING: u32 = 1 << 16;
 
 /// Such as `RabbitMQ 4.2.5`, or `None` if the broker does not say. Each read and write waits for `limit` at most.
-pub fn product(uri: &AMQPUri, tls: &OwnedTLSConfig, limit: Duration) -> Option<String> {
-    let mut stream = uri.connect_with_config(tls.as_ref()).ok()?;
+pub fn product(uri: &AMQPUri, tls: Option<&RustlsConnector>, limit: Duration) -> Option<String> {
+    let mut stream = AMQPUri { scheme: AMQPScheme::AMQP, ..uri.clone() }.connect().ok()?;
     stream.set_nonblocking(false).ok()?;
     stream.set_read_timeout(Some(limit)).ok()?;
     stream.set_write_timeout(Some(limit)).ok()?;
+    if let Some(tls) = tls {
+        stream = stream.into_rustls(tls, &uri.authority.host).ok()?;
+    }
     stream.write_all(PROTOCOL_HEADER).ok()?;
     stream.flush().ok()?;
     read_product(stream)

@@ -8,14 +8,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use lapin::protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError, constants::REPLY_SUCCESS};
-use lapin::tcp::OwnedTLSConfig;
-use lapin::{Channel, Connection, ConnectionProperties, DefaultConnectionBuilder, ErrorKind};
+use lapin::tcp::{AMQPUriTcpExt, RustlsConnector};
+use lapin::uri::{AMQPScheme, AMQPUri};
+use lapin::{Channel, Connection, ConnectionProperties, ErrorKind};
 use tokio::runtime::{Builder, Runtime};
 
 use super::address::Address;
 use super::args::ConnectionArgs;
 use super::greeting;
+use crate::input::management::Access;
 use crate::support::terminal::quote;
+use crate::support::tls::{self, TlsFiles};
 
 /// How long a connection gets to close politely before it is abandoned.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -59,12 +62,13 @@ pub struct Cluster {
 
 pub struct Node {
     pub address: Address,
-    tls: OwnedTLSConfig,
+    /// `None` for a node that is reached without TLS.
+    tls: Option<RustlsConnector>,
 }
 
 impl Cluster {
     /// `None` if no URI was given. Touches no network.
-    pub fn from_args(args: &ConnectionArgs) -> Result<Option<Self>> {
+    pub fn from_args(args: &ConnectionArgs, access: &Access) -> Result<Option<Self>> {
         let addresses = Address::parse_all(&args.uri)?;
         if addresses.is_empty() {
             // An empty variable turns the broker off, but `--uri "$UNSET"` must not pass for a run against one.
@@ -72,13 +76,21 @@ impl Cluster {
             ensure!(args.uri.is_empty() || from_environment, "--uri is empty");
             return Ok(None);
         }
+        let node = |address: Address| {
+            let tls = address.is_encrypted().then(|| access.tls.load_with(&address.tls)).transpose()?;
+            Ok(Node { tls: tls.map(|tls| tls.config.into()), address })
+        };
+        let nodes = addresses.into_iter().map(node).collect::<Result<_>>()?;
+        Ok(Some(Self { nodes, timeout: access.timeout(), turn: AtomicUsize::new(0), version: OnceLock::new() }))
+    }
+
+    /// Refuses certificates that no node would use, since the user must have meant to connect with TLS.
+    pub fn check_uses(&self, files: &TlsFiles) -> Result<()> {
         ensure!(
-            args.tls.is_empty() || addresses.iter().any(Address::is_encrypted),
+            files.is_empty() || self.nodes.iter().any(|node| node.tls.is_some()),
             "--ca-file, --cert-file and --key-file are for TLS, and no URI starts with amqps://"
         );
-        let node = |address: Address| Ok(Node { tls: address.tls.load(&args.tls)?, address });
-        let nodes = addresses.into_iter().map(node).collect::<Result<_>>()?;
-        Ok(Some(Self { nodes, timeout: args.broker_timeout, turn: AtomicUsize::new(0), version: OnceLock::new() }))
+        Ok(())
     }
 
     /// The nodes' product and version. It is asked for only once, because a node logs each question as a dropped
@@ -86,7 +98,7 @@ impl Cluster {
     pub(crate) fn version(&self) -> &str {
         let ask = |node: &Node| {
             let (uri, tls, limit) = (node.address.with_credentials(), node.tls.clone(), self.timeout / 2);
-            let answer = within(limit, RUNTIME.spawn_blocking(move || greeting::product(&uri, &tls, limit)));
+            let answer = within(limit, RUNTIME.spawn_blocking(move || greeting::product(&uri, tls.as_ref(), limit)));
             answer.and_then(Result::ok).flatten().unwrap_or_else(|| "a broker of unknown version".into())
         };
         self.version.get_or_init(|| {
@@ -111,18 +123,21 @@ impl Cluster {
 
     /// Connects to `node`. The broker's management pages show `role` as the connection's name.
     pub(crate) fn connect(&self, node: &Node, role: &str) -> Result<Link> {
-        let Node { address, tls } = node;
-        let name = format!("leveret {role}");
+        let (address, tls) = (&node.address, node.tls.clone());
+        let properties = ConnectionProperties::default().with_connection_name(format!("leveret {role}").into());
+        // The client's own TLS set-up fails on a machine with no system certificates, whatever else it is to trust.
+        let open_socket = async move |uri: AMQPUri, runtime| {
+            let plain = AMQPUri { scheme: AMQPScheme::AMQP, ..uri };
+            let socket = plain.connect_async(&runtime).await?;
+            let Some(tls) = &tls else { return Ok(socket) };
+            Ok(socket.into_rustls(tls, &plain.authority.host).await?)
+        };
         let connecting = async {
-            DefaultConnectionBuilder::new()?
-                .with_uri(address.with_credentials())
-                .with_properties(ConnectionProperties::default().with_connection_name(name.into()))
-                .with_tls_config(tls.clone())
-                .connect()
-                .await
+            let runtime = lapin::runtime::default_runtime()?;
+            Connection::connector(address.with_credentials(), runtime, open_socket, properties).await
         };
         // A handshake asks little of the broker, and a wrong address should not take long to show.
-        let limit = self.timeout / 2;
+        let limit = address.connection_timeout().unwrap_or(Duration::MAX).min(self.timeout / 2);
         within(limit, connecting)
             .ok_or_else(|| anyhow!("no answer within {limit:?}; check the host and port, or raise --broker-timeout"))
             .and_then(|connected| connected.map_err(|error| with_remedy(error, address)))
@@ -148,17 +163,7 @@ fn with_remedy(error: lapin::Error, node: &Address) -> Error {
         },
         ErrorKind::IOError(cause) => match cause.kind() {
             io::ErrorKind::ConnectionRefused => anyhow!("{cause}; is the broker running, and on that port?"),
-            _ if cause.to_string().contains("UnknownIssuer") => {
-                anyhow!("its certificate is from an authority that is not trusted; name that with --ca-file")
-            }
-            _ if cause.to_string().contains("CertificateRequired") => {
-                anyhow!("it wants a client certificate; give one with --cert-file and --key-file")
-            }
-            _ if cause.to_string().contains("UnknownCA") => {
-                anyhow!("it does not trust the authority of the client certificate")
-            }
-            _ if cause.to_string().contains("KeyMismatch") => anyhow!("the private key is not the certificate's"),
-            _ if cause.to_string().contains("certificate") => anyhow!("{cause}"),
+            _ if let Some(problem) = tls::error_within(cause).and_then(tls::certificate_problem) => anyhow!(problem),
             io::ErrorKind::ConnectionAborted
             | io::ErrorKind::ConnectionReset
             | io::ErrorKind::InvalidData

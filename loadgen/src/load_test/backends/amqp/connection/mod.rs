@@ -1,7 +1,7 @@
 //! Connects to a broker, and sends it requests that wait for a bounded time.
 //!
-//! `args` holds the flags, `address` parses the URIs, and `tls` reads the certificates. `link` opens connections with
-//! them, and `lanes` sends many requests at once over one connection. `wire` converts Leveret's values to the AMQP
+//! `args` holds the flags, `address` parses the URIs, and `parameters` checks their queries. `link` opens connections
+//! with them, and `lanes` sends many requests at once over one connection. `wire` converts Leveret's values to the AMQP
 //! client's types, and `greeting` reads the broker's version.
 
 mod address;
@@ -9,5 +9,5 @@ pub mod args;
 mod greeting;
 pub mod lanes;
 pub mod link;
-mod tls;
+mod parameters;
 pub mod wire;
