@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the engine's tests under AddressSanitizer or ThreadSanitizer, on the stable toolchain.
+# Runs the engine and memory tests under AddressSanitizer or ThreadSanitizer, on the stable toolchain.
 # Further arguments go to the test binary: `scripts/sanitize.sh thread stress`.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -42,4 +42,4 @@ fi
 export RUSTC_BOOTSTRAP=1
 export RUSTFLAGS="-Zsanitizer=$sanitizer ${RUSTFLAGS:-}"
 export CARGO_PROFILE_DEV_DEBUG=line-tables-only
-exec cargo test --locked -p leveret --no-default-features --test engine "${cargo_flags[@]}" -- "$@"
+exec cargo test --locked -p leveret --no-default-features --test engine --test memory "${cargo_flags[@]}" -- "$@"

@@ -192,21 +192,26 @@ pub(super) unsafe fn free<T>(block: NonNull<T>) {
 /// As for [`free`]. The `T` must start with a [`Leftover`] whose steps drop it.
 #[inline(always)]
 pub(super) unsafe fn free_with_leftover<T>(block: NonNull<T>) -> bool {
-    /// Frees the block if the first step panics. The rest of the value is then lost, as in any destructor that panics.
-    struct OnPanic<T>(NonNull<T>);
+    /// Drops the rest of the value and frees the block, if the first step panics.
+    struct OnPanic<T>(NonNull<T>, &'static Steps);
 
     impl<T> Drop for OnPanic<T> {
         fn drop(&mut self) {
-            // SAFETY: the block is freed nowhere else once the step has panicked.
-            unsafe { free(self.0) };
+            // SAFETY: the first step leaves a valid value even if it panics, and nothing else frees the block then.
+            unsafe {
+                (self.1.later)(self.0.cast());
+                free(self.0);
+            }
         }
     }
 
     // SAFETY: the caller's promise.
     unsafe {
         let Leftover { steps, bytes, .. } = block.cast().read();
-        if let Some(now) = steps.and_then(|steps| steps.now) {
-            let on_panic = OnPanic(block);
+        if let Some(steps) = steps
+            && let Some(now) = steps.now
+        {
+            let on_panic = OnPanic(block, steps);
             now(block.cast());
             std::mem::forget(on_panic);
         }

@@ -159,7 +159,7 @@ fn a_payload_with_a_destructor_of_its_own_goes_with_its_last_copy() {
 }
 
 #[test]
-fn a_destructor_that_panics_runs_once_although_the_headers_are_dropped_late() {
+fn a_destructor_that_panics_runs_once_and_does_not_leak_the_headers() {
     struct Failing(#[expect(dead_code, reason = "it is kept to be dropped")] Recorded);
 
     impl Drop for Failing {
@@ -172,15 +172,17 @@ fn a_destructor_that_panics_runs_once_although_the_headers_are_dropped_late() {
     let _turn = alone();
     let (engine, drops) = (start(Builder::new()), Drops::default());
     let mut consumer = engine.consume("a").unwrap();
-    for number in 1..=3 {
-        let message = Message::new("", "a", Failing(drops.payload(0))).headers(&borrowed_headers("t")[..]);
+    let (start, trace) = (heap::live_bytes(), "x".repeat(2_000));
+    for number in 1..=100 {
+        let message = Message::new("", "a", Failing(drops.payload(0))).headers(&borrowed_headers(&trace)[..]);
         assert!(engine.send(message).is_ok());
         let delivery = consumer.recv().unwrap();
         assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| drop(delivery))).is_err());
         assert_eq!(drops.count(), number);
     }
     drop((consumer, engine));
-    assert_eq!(drops.count(), 3);
+    assert_eq!(drops.count(), 100);
+    assert_heap_returns_to(start);
 }
 
 #[test]
