@@ -1,7 +1,10 @@
-//! Freeing what other threads may still be looking at, by crossbeam's epochs.
+//! Freeing memory that other threads may still be reading, with crossbeam's epoch-based reclamation.
 //!
-//! The collector is our own, so that nobody else's guard can hold up [`synchronize`]. No waker and no destructor of a
-//! payload runs under a guard.
+//! A reader holds a [`Guard`] while it follows shared pointers. A writer that unlinks a value retires the value, and the
+//! collector frees it once every guard that existed at that time has been dropped.
+//!
+//! The library has a collector of its own, so that a guard held by other code in the process cannot delay
+//! [`synchronize`]. For the same reason, the engine runs no waker and no payload's destructor while it holds a guard.
 
 #![allow(unsafe_code)]
 
@@ -25,34 +28,36 @@ mod collector {
     static COLLECTOR: LazyLock<Collector> = LazyLock::new(Collector::new);
     thread_local!(static HANDLE: LocalHandle = COLLECTOR.register());
 
-    /// Keeps alive whatever is retired from now on.
+    /// Returns a guard. No value that is retired from now on is freed until the guard has been dropped.
     #[inline]
     pub(crate) fn pin() -> Guard {
         HANDLE.try_with(LocalHandle::pin).unwrap_or_else(|_| COLLECTOR.register().pin())
     }
 
-    /// Frees what this thread has retired, unless another thread has a guard now. Never waits.
+    /// Frees the values that this thread has retired, unless another thread holds a guard now. Never waits.
     pub(crate) fn collect() {
-        // Each flush can advance the epoch by one, and what is retired is freed two epochs later.
+        // Each flush can advance the epoch by one, and a retired value is freed two epochs later.
         (0..3).for_each(|_| pin().flush());
     }
 
-    /// Yields until every guard that exists now is gone. Later ones see all that this thread has done.
+    /// Yields until every guard that exists now has been dropped. A thread that takes a guard afterwards sees everything
+    /// that this thread did before the call.
     pub(crate) fn synchronize() {
-        let is_over = Arc::new(AtomicBool::new(false));
-        let flag = Arc::clone(&is_over);
+        let has_run = Arc::new(AtomicBool::new(false));
+        let flag = Arc::clone(&has_run);
         pin().defer(move || flag.store(true, Release));
-        while !is_over.load(Acquire) {
+        while !has_run.load(Acquire) {
             collect();
             std::thread::yield_now();
         }
     }
 }
 
-/// An optional `Arc` that can be replaced, and that is read without writing to shared memory.
+/// An optional `Arc` that any thread can replace. A reader holds a guard in place of a reference count, so reading
+/// writes to no shared memory.
 pub(crate) struct Swap<T> {
     value: AtomicPtr<T>,
-    /// Invariant, so that the bounds of [`new`](Self::new) hold for every value that is stored later.
+    /// Makes the type invariant in `T`, so that the bounds on [`new`](Self::new) hold for every value stored later.
     owns: PhantomData<*mut Arc<T>>,
 }
 
@@ -61,13 +66,13 @@ unsafe impl<T> Send for Swap<T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Swap<T> {}
 
-/// A value that a [`Swap`] held while a guard existed.
+/// A value that was loaded from a [`Swap`]. It stays valid for as long as the guard that it was loaded under.
 pub(crate) struct Loaded<'a, T>(NonNull<T>, PhantomData<&'a T>);
 
 impl<'a, T> Loaded<'a, T> {
     #[inline(always)]
     pub(crate) fn get(&self) -> &'a T {
-        // SAFETY: the swap's count of a value that is replaced is given up only after the guard has gone.
+        // SAFETY: if the value is replaced, its reference count is decremented only after the guard has been dropped.
         unsafe { self.0.as_ref() }
     }
 
@@ -90,7 +95,7 @@ impl<T> Swap<T> {
 
     #[inline(always)]
     pub(crate) fn load<'a>(&'a self, _: &'a Guard) -> Option<Loaded<'a, T>> {
-        // Acquire: pairs with the swap in `store`.
+        // Acquire: pairs with the swap in `store`, so the value is visible.
         NonNull::new(self.value.load(Acquire)).map(|value| Loaded(value, PhantomData))
     }
 
@@ -109,7 +114,7 @@ impl<T> Drop for Swap<T> {
     fn drop(&mut self) {
         let value = self.value.load(Relaxed);
         if !value.is_null() {
-            // SAFETY: the pointer came from `Arc::into_raw`, and every reader has borrowed the swap.
+            // SAFETY: the pointer came from `Arc::into_raw`, and no reader is left, because readers borrow the `Swap`.
             unsafe { Arc::decrement_strong_count(value) };
         }
     }

@@ -1,4 +1,6 @@
-//! Memory fences, named for what they are used for.
+//! The memory fences that the engine uses.
+//!
+//! The [parent module](super) explains how a pair of full fences keeps a wake-up from being lost.
 
 use super::atomic::Ordering::{Acquire, Release, SeqCst};
 use super::atomic::fence;
@@ -19,8 +21,10 @@ pub(crate) fn release() {
     fence(Release);
 }
 
-/// [`full`], where every store that it has to order was a read-modify-write. On x86-64 each of those is a full fence
-/// already, so only the compiler has to be held back. crossbeam-epoch relies on the same fact.
+/// A [`full`] fence, for a caller whose earlier stores that need ordering were all read-modify-write operations.
+///
+/// On x86-64 each such operation is a full fence already, so it is enough to stop the compiler from reordering.
+/// crossbeam-epoch relies on the same fact.
 #[inline(always)]
 pub(crate) fn after_rmw() {
     if cfg!(all(target_arch = "x86_64", not(leveret_loom), not(leveret_portable))) {

@@ -1,27 +1,29 @@
-//! Where a payload's heap memory probably lies, so that the next core to use it can prefetch it.
+//! A guess at where a payload's heap memory lies, so that the next core to use the payload can prefetch that memory.
 //!
 //! Reading a `String` that another core has just written costs a cache miss on top of the miss on its envelope. The
-//! engine knows nothing about a payload's type, so it looks through the payload's words for one that could be an
-//! address. A wrong guess is harmless, because a prefetch never faults and changes nothing.
+//! engine knows nothing about a payload's type, so it searches the payload's words for one that could be an address. A
+//! wrong guess is harmless, because a prefetch never faults and changes nothing.
 
 use crate::ablation::Speedup;
 use crate::cpu::{prefetch, prefetch_for_write, words_of};
 
+/// The size of a cache line, in bytes.
 const LINE: usize = 64;
-/// The hardware's own prefetcher takes over after a few lines.
+/// The most cache lines to prefetch. The hardware's own prefetcher takes over after a few lines.
 const MOST_LINES: usize = 6;
-/// How many of a payload's words are looked at.
+/// How many of a payload's words are searched. The limit keeps the search cheap for a large payload.
 const MOST_WORDS: usize = 8;
-/// Where 64-bit systems put a program's heap. Lengths, counters and times in milliseconds lie below this range, and most text above it.
+/// Where 64-bit systems put a program's heap. Lengths, counters and times in milliseconds lie below this range, and most
+/// text, read as a number, lies above it.
 const ADDRESSES: std::ops::Range<u64> = 1 << 41..1 << 47;
 
-/// The address of a cache line, with the number of lines to prefetch in its low bits. The default is no lines.
+/// The address of a cache line, with the number of lines to prefetch in its low bits. The default prefetches nothing.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct HeapHint(pub(super) usize);
 
 impl HeapHint {
     /// Takes the first word that could be an address. The standard library's strings, vectors and boxed slices keep their
-    /// length in the word after it.
+    /// length in the word after the address.
     #[inline(always)]
     pub(crate) fn of<T>(payload: &T) -> Self {
         if !std::mem::needs_drop::<T>() || !Speedup::Prefetch.is_on() {

@@ -1,9 +1,12 @@
-//! Values of any type on their way to another thread.
+//! A lock-free queue that carries values of any type to another thread.
+//!
+//! It wraps the [`List`] that queues keep their messages in, and puts each value in a block of its own. The engine uses
+//! it for rare events, such as handing a new ring to a worker.
 
 use super::{Cursor, Item, List, Unique, epoch};
 use std::sync::Mutex;
 
-/// A lock-free queue for what comes rarely. The mutex is never locked: it only spares `T` from being `Sync`.
+/// The mutex is never locked. A list needs items that are `Sync`, and the mutex makes any `T: Send` so.
 pub(crate) struct Inbox<T>(List<Mutex<T>>);
 
 impl<T> Inbox<T> {
@@ -33,7 +36,7 @@ impl<T> Inbox<T> {
         !self.has_any(&mut Cursor::default())
     }
 
-    /// Pops until there is nothing left.
+    /// Pops values until the inbox is empty.
     pub(crate) fn drain(&self) -> impl Iterator<Item = T> {
         let mut cursor = Cursor::default();
         std::iter::from_fn(move || self.pop(&mut cursor))

@@ -1,10 +1,11 @@
-//! The lock-free parts that the engine is made of.
+//! The lock-free building blocks of the engine.
 //!
-//! Atomics, cells, rings and threads come from here, so that under `--cfg leveret_loom` the models check the shipped
-//! code.
+//! The engine takes its atomics, cells, rings and threads from this module. Under `--cfg leveret_loom` they are loom's,
+//! so the models check the code that ships.
 //!
-//! Every wake-up follows one pattern. One side writes its news, [fences](fence), and reads whether anyone waits. The
-//! other writes that it waits, fences, and reads the news. Whichever fence comes second sees the other's write.
+//! Every wake-up follows one pattern. The notifier makes its change, such as a push, then [fences](fence), then reads
+//! whether a waiter is registered. The waiter registers, then fences, then looks for the change. The side whose fence
+//! comes second sees the other side's write, so either the waiter finds the change or the notifier finds the waiter.
 
 pub(crate) mod epoch;
 pub(crate) mod fence;
@@ -51,11 +52,12 @@ pub(crate) use {
 
 use std::sync::{PoisonError, TryLockError};
 
-/// None of our mutexes guards anything that a panic leaves half done, so poison is ignored.
+/// Locks a mutex and ignores poisoning. No mutex in the engine guards data that a panic can leave half changed.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Like [`lock`], but returns `None` if another thread has the mutex.
 pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
     match mutex.try_lock() {
         Ok(guard) => Some(guard),
@@ -64,7 +66,7 @@ pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
     }
 }
 
-/// The standard cell with loom's interface.
+/// The standard library's `UnsafeCell` with the interface of loom's, so that one piece of code works with both.
 #[cfg(not(leveret_loom))]
 pub(crate) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
 

@@ -1,18 +1,24 @@
-//! Loom's models of the lock-free parts. `scripts/loom.sh` runs them.
+//! Loom's models of the lock-free building blocks. `scripts/loom.sh` runs them.
 //!
 //! A model fails on a wrong answer, a data race, a leaked [`Track`], or a thread that sleeps for ever.
 //!
-//! Loom does not see into the standard `Arc`, which therefore orders nothing here. So the
-//! news that these models pass is a relaxed loom atomic, which a missing fence leaves stale. Loom's sequentially
-//! consistent fences order more than real ones do, and hide a weakened ordering between two of them. So each Release has
-//! a model of its own, whose reader does not fence. Loom also overlooks a race with a thread that loads a value just
-//! before it stores it, unless that thread runs first: give it the model's own thread.
+//! Loom has limits that shape how the models and the code are written:
 //!
-//! Weakening an ordering or removing a fence, here or in the engine, fails a model. These are the exceptions:
+//! - Loom does not see into the standard `Arc`, which therefore orders nothing here. The data that a model passes between
+//!   threads, called `news`, is a relaxed loom atomic. A missing fence leaves that atomic stale.
+//! - Loom's sequentially consistent fences order more than real ones do, so they hide a weakened ordering between two of
+//!   them. Each Release therefore has a model of its own, whose reader does not fence.
+//! - Loom overlooks a race with a thread that loads a value just before it stores the value, unless that thread runs
+//!   first. Such code must run on the model's own thread.
+//! - Loom lets a `swap` miss a plain store that raced with an earlier `swap`. A flag that threads swap must therefore be
+//!   cleared with a `swap` too, or be taken with `compare_exchange`.
+//!
+//! The aim is that weakening an ordering or removing a fence, here or in the engine, fails a model. These are the known
+//! exceptions:
 //!
 //! | Where | Why loom cannot tell |
 //! | --- | --- |
-//! | The Acquire in `TryLock::try_lock` | A fence follows, which only on x86 is left out |
+//! | The Acquire in `TryLock::try_lock` | A fence follows, which is left out only on x86 |
 //! | The two AcqRel on a queue's `full_under` | They order read-modify-writes, which loom never reorders |
 //! | The fence in `Queue::extras_after_news` | It guards a standard `OnceLock` |
 //! | A drain's first fence | It guards counters, which are standard atomics |
@@ -26,15 +32,15 @@ use loom::alloc::Track;
 use std::sync::Arc;
 use std::task::Poll;
 
-/// Runs `race` in every order that takes at most so many pre-emptions.
+/// Runs `race` in every interleaving that needs at most the given number of pre-emptions.
 pub(crate) fn explore(preemptions: usize, race: impl Fn() + Send + Sync + 'static) {
     let (mut model, race) = (loom::model::Builder::new(), Arc::new(race));
     model.preemption_bound.get_or_insert(preemptions);
     model.max_branches = 10_000;
-    // The model's first thread has too small a stack.
     model.check(move || {
         // The statics are made here, because making one orders the thread that does it before all that use it.
         drop((epoch::pin(), stand_ins::pool::depot()));
+        // The race has a thread of its own, because the stack of loom's first thread is too small.
         let run = spawn(&race, |race| {
             race();
             stand_ins::epoch::free_retired();
@@ -44,21 +50,22 @@ pub(crate) fn explore(preemptions: usize, race: impl Fn() + Send + Sync + 'stati
     });
 }
 
-/// [`explore`] for a long race. With more fences there are fewer stale values to try.
+/// Like [`explore`], for a long race. Each epoch guard is a full fence, which leaves fewer stale values to try.
 pub(crate) fn explore_fully_fenced(preemptions: usize, race: impl Fn() + Send + Sync + 'static) {
     stand_ins::epoch::IS_FULLY_FENCED.set(true);
     explore(preemptions, race);
     stand_ins::epoch::IS_FULLY_FENCED.set(false);
 }
 
-/// [`explore`] with the pool's depot open, and so with the thread that trims the depot.
+/// Like [`explore`], with the pool's depot open, and so with the thread that trims the depot.
 pub(crate) fn explore_with_depot(preemptions: usize, race: impl Fn() + Send + Sync + 'static) {
     stand_ins::pool::IS_DEPOT_OPEN.set(true);
     explore(preemptions, race);
     stand_ins::pool::IS_DEPOT_OPEN.set(false);
 }
 
-/// The caller keeps `shared` alive, as loom would not see what orders its drop on another thread.
+/// Starts a thread that borrows `shared`. The caller keeps `shared` alive, because loom cannot see how an `Arc` orders a
+/// drop on another thread.
 pub(crate) fn spawn<S: Send + Sync + 'static, R: Send + 'static>(
     shared: &Arc<S>,
     work: impl FnOnce(&S) -> R + Send + 'static,
@@ -67,7 +74,8 @@ pub(crate) fn spawn<S: Send + Sync + 'static, R: Send + 'static>(
     thread::Builder::new().spawn(move || work(&shared)).unwrap()
 }
 
-/// Checks that a thread which finds that `act` `has_happened` also sees all that came before it on the other thread.
+/// Checks that `act` releases and `has_happened` acquires. A thread for which `has_happened` is true must see everything
+/// that the other thread did before `act`.
 pub(crate) fn assert_synchronizes<S: Send + Sync + 'static>(
     prepare: fn() -> S,
     act: fn(&S),
@@ -309,7 +317,7 @@ fn depot_is_emptied_whenever_its_last_magazine_comes() {
     });
 }
 
-/// Older news must not use up the signal without finding the waker.
+/// An earlier notification must not disarm the signal without finding the waker.
 #[test]
 fn signal_wakes_a_waiter_that_has_just_missed_the_news() {
     for older_news in 0..2 {
@@ -341,7 +349,7 @@ fn bell_that_is_being_connected_is_found_or_has_its_news_seen() {
     });
 }
 
-/// Two producers ring for one queue, and the consumer must hear of each even if the other is paused.
+/// Two producers notify one queue's consumer, which must learn of each push even if the other producer is paused.
 #[test]
 fn bell_is_heard_from_every_kind_of_seat() {
     for seat in 0..3 {

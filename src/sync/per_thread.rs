@@ -1,24 +1,26 @@
-//! A value for each thread, which other threads can read.
+//! A table with one value for each thread, in which any thread can read all the values.
 //!
-//! Each running thread has a small number, which indexes the values. When a thread exits, its number and its values pass
-//! to a later thread. The `thread_local` crate works the same way, but aborts the process when it is used from a
-//! thread-local's destructor.
+//! Each running thread has a small number, which is its index into every table. When a thread exits, a later thread
+//! takes over its number, and with the number its values. The `thread_local` crate works the same way, but aborts the
+//! process when it is used from a thread-local's destructor.
 
 use once_cell::race::OnceBox;
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::{Mutex, PoisonError};
 
-/// Values are allocated for this many threads at a time.
+/// Values are allocated for this many threads at a time, so that a program with few threads has small tables.
 const CHUNK: usize = 8;
-/// The first 256 threads find their values in one step. Each further 256 take one step more.
+/// How many chunks one table has. The first 256 threads find their values in the first table, and each further 256
+/// threads follow one more link.
 const CHUNKS: usize = 32;
+/// Stands for the number of a thread that has not asked for one yet, or is exiting.
 const NO_NUMBER: usize = usize::MAX;
 
 /// How many numbers have been given out, and the numbers of threads that have exited.
 static NUMBERS: Mutex<(usize, Vec<usize>)> = Mutex::new((0, Vec::new()));
 
-/// The right to a number. Dropping it frees the number for another thread.
+/// Owns a thread number. Dropping the lease frees the number for another thread.
 struct Lease(usize);
 
 impl Lease {
@@ -42,27 +44,28 @@ thread_local! {
     static NUMBER: Cell<usize> = const { Cell::new(NO_NUMBER) };
 }
 
-/// Identifies the calling thread to a [`PerThread`]. No two threads have the same one at once.
+/// Identifies the calling thread to a [`PerThread`]. No two threads have the same id at the same time.
 pub(crate) struct ThreadId {
     number: usize,
-    /// A thread that is exiting has lost its own lease, and borrows one for as long as it needs the id.
-    _borrowed: Option<Box<Lease>>,
+    /// A thread that is exiting has lost its own lease, so it holds a temporary lease for as long as it has the id.
+    _temporary_lease: Option<Box<Lease>>,
     stays_on_thread: PhantomData<*const ()>,
 }
 
 impl ThreadId {
     #[inline(always)]
     pub(crate) fn current() -> Self {
-        let (number, _borrowed) = match NUMBER.get() {
-            NO_NUMBER => first_or_last_number(),
+        let (number, _temporary_lease) = match NUMBER.get() {
+            NO_NUMBER => lease_number(),
             number => (number, None),
         };
-        Self { number, _borrowed, stays_on_thread: PhantomData }
+        Self { number, _temporary_lease, stays_on_thread: PhantomData }
     }
 }
 
+/// Finds the number of a thread that asks for the first time, or that is exiting.
 #[cold]
-fn first_or_last_number() -> (usize, Option<Box<Lease>>) {
+fn lease_number() -> (usize, Option<Box<Lease>>) {
     // The threads of a loom model share one real thread's thread-locals, so their numbers come from a stand-in.
     #[cfg(leveret_loom)]
     if true {
@@ -89,7 +92,7 @@ impl<T> Default for PerThread<T> {
 }
 
 impl<T: Default> PerThread<T> {
-    /// The thread's value, which may have been an earlier thread's. Never waits.
+    /// The thread's value. It may still hold what an earlier thread with the same number left in it. Never waits.
     #[inline(always)]
     pub(crate) fn get<'a>(&'a self, thread: &'a ThreadId) -> &'a T {
         match self.chunks.get(thread.number / CHUNK).and_then(OnceBox::get) {

@@ -1,13 +1,18 @@
-//! Memory for messages, passed from the threads that free it back to the threads that allocate.
+//! A pool of memory blocks for messages. It passes blocks from the threads that free them to the threads that allocate.
 //!
-//! These are Bonwick's magazines. Each thread keeps a stack of free blocks of each size, and trades whole stacks with a
-//! shared depot. An allocator writes to a block when it is freed and reads the block when it is reused, which is two
-//! cache misses in a row if the threads differ. Here freeing does not touch the block, and reuse is prefetched.
+//! An allocator writes to a block when the block is freed, and reads the block when it is reused. If different threads
+//! do those two things, each is a cache miss. The pool does not touch a block to free it, and prefetches a block ahead
+//! of its reuse.
 //!
-//! A free block may still hold a value that owns plain memory, such as a `String`: a [`Leftover`]. The thread that reuses
-//! the block drops the value, so the allocator gets the memory back on the thread that is about to ask for more.
+//! The design is Bonwick's magazines. A [`Magazine`] is a stack of free blocks of one size, and each thread has one for
+//! every size. A thread puts a full magazine into the shared [`Depot`], and takes one from there when its own is empty.
 //!
-//! While the depot has blocks, a thread watches it, and frees them all once no more have come for half a second.
+//! A free block may still hold a value that owns only plain memory, such as a `String`. Such a value is a [`Leftover`].
+//! The thread that reuses the block drops the leftover, so the allocator gets the memory back on the thread that is
+//! about to ask for more.
+//!
+//! While the depot has blocks, a trimming thread runs. Once no magazine has come for half a second, that thread frees
+//! all the depot's blocks and exits.
 
 #![allow(unsafe_code)]
 
@@ -18,24 +23,28 @@ use crate::cpu::{each_line, prefetch_for_write};
 use std::alloc::{self, Layout};
 use std::{cell::RefCell, ptr::NonNull, time::Duration};
 
+/// The size of a cache line, in bytes. Blocks are measured in cache lines.
 const LINE: usize = 64;
 /// Blocks of up to this many cache lines are kept. Larger payloads cost more to write than to allocate.
 const SIZES: usize = 16;
-/// The most blocks in a magazine. A trade with the depot costs about as much as ten messages.
+/// The most blocks in a magazine. Passing a magazine to or from the depot costs about as much as ten messages, so a
+/// magazine holds many more than ten.
 const MAGAZINE: usize = if cfg!(leveret_loom) { 1 } else { 128 };
-/// A magazine whose leftovers own this many bytes is full too, which bounds what an idle thread keeps.
+/// A magazine whose leftovers own this many bytes also counts as full, which bounds what an idle thread keeps.
 const MAGAZINE_LEFTOVER_BYTES: usize = 32 << 10;
-/// What the depot keeps, leftovers included: about what piles up while a consumer waits for a core.
+/// The most that the depot keeps, including the heap memory of leftovers. About this much piles up in the queues while a
+/// consumer waits for a core.
 const DEPOT_BYTES: usize = 16 << 20;
-/// How long the depot keeps its blocks after the last magazine has come.
+/// How long the depot keeps its blocks after the last magazine has come. A busy program sends magazines far more often.
 const KEPT_FOR: Duration = Duration::from_millis(500);
-/// A block is prefetched this many allocations before its reuse, which covers a miss to the farthest core. Its leftover's
-/// heap memory is prefetched halfway, when the block has arrived and tells where that is.
+/// A block is prefetched this many allocations before its reuse, which covers a miss to the farthest core. The heap memory
+/// of its leftover is prefetched half as far ahead, because the address of that memory is read from the block.
 const PREFETCH_AHEAD: usize = 12;
 
-/// The start of a block whose value may be dropped late.
+/// The header at the start of a block, which describes a value that may stay in the block after the block is freed.
 #[repr(C, packed(4))]
 pub(super) struct Leftover {
+    /// How to drop the value. `None` means that the value is dropped before its block is freed.
     pub(super) steps: Option<&'static Steps>,
     pub(super) heap: HeapHint,
     /// How much heap memory the value owns.
@@ -70,7 +79,7 @@ impl FreeBlock {
     /// The caller must own the block.
     #[inline(always)]
     unsafe fn leftover<'a>(self) -> Option<&'a Leftover> {
-        // SAFETY: the bit is set only by `free_with_leftover`, whose blocks start with one.
+        // SAFETY: the bit is set only by `free_with_leftover`, whose blocks start with a `Leftover`.
         (self.0.addr().get() & 1 == 1).then(|| unsafe { self.address().cast().as_ref() })
     }
 
@@ -99,7 +108,7 @@ pub(super) struct Magazine {
     leftover_bytes: usize,
 }
 
-// SAFETY: it owns the blocks, and any thread may drop their leftovers.
+// SAFETY: the magazine owns the blocks, and any thread may drop their leftovers.
 unsafe impl Send for Magazine {}
 
 /// One thread's magazines, by the size of their blocks.
@@ -137,7 +146,7 @@ fn depot() -> Option<&'static Depot> {
     Some(&DEPOT)
 }
 
-/// Whole cache lines, so that neighbours share none.
+/// The layout of a block for a `T`. It takes whole cache lines, so that no two blocks share a line.
 const fn layout_of<T>() -> Layout {
     match Layout::new::<T>().align_to(LINE) {
         Ok(layout) => layout.pad_to_align(),
@@ -153,14 +162,14 @@ fn lines_of<T>() -> Option<usize> {
     (layout.align() == LINE && layout.size() <= SIZES * LINE && Speedup::Pool.is_on()).then_some(layout.size() / LINE)
 }
 
-/// Uninitialised memory for a `T`.
+/// Returns uninitialised memory for a `T`.
 #[inline(always)]
 pub(super) fn allocate<T>() -> NonNull<T> {
     if let Some(lines) = lines_of::<T>()
-        && let Some(stack) = stack(lines)
-        && let Some(block) = { stack.borrow_mut().pop(lines) }
+        && let Some(magazine) = own_magazine(lines)
+        && let Some(block) = { magazine.borrow_mut().pop(lines) }
     {
-        // SAFETY: the block has left its magazine. The stack is no longer borrowed, so the leftover may free blocks too.
+        // SAFETY: the block has left the magazine. The magazine is no longer borrowed, so the leftover may free blocks too.
         return unsafe { block.clear(lines) }.cast();
     }
     allocate_new(const { layout_of::<T>() }).cast()
@@ -219,37 +228,37 @@ pub(super) unsafe fn free_with_leftover<T>(block: NonNull<T>) -> bool {
     }
 }
 
-/// Puts a block on this thread's stack. Returns `false` if blocks for a `T` are not kept, or the thread is exiting.
+/// Puts a block into this thread's magazine. Returns `false` if blocks for a `T` are not kept, or the thread is exiting.
 #[inline(always)]
 fn keep<T>(block: FreeBlock, leftover_bytes: usize) -> bool {
     let Some(lines) = lines_of::<T>() else { return false };
-    let Some(stack) = stack(lines) else { return false };
-    if stack.borrow().is_full() {
-        make_room(stack, lines);
+    let Some(magazine) = own_magazine(lines) else { return false };
+    if magazine.borrow().is_full() {
+        make_room(magazine, lines);
     }
-    let mut stack = stack.borrow_mut();
-    stack.leftover_bytes += leftover_bytes;
-    stack.blocks.push(block);
+    let mut magazine = magazine.borrow_mut();
+    magazine.leftover_bytes += leftover_bytes;
+    magazine.blocks.push(block);
     true
 }
 
-/// This thread's stack of blocks of one size, unless the thread is exiting. The caller must not keep the reference.
+/// This thread's magazine for blocks of one size, unless the thread is exiting. The caller must not keep the reference.
 #[inline(always)]
-fn stack<'a>(lines: usize) -> Option<&'a RefCell<Magazine>> {
-    // SAFETY: a thread-local is destroyed only between other destructors, never during a call on its thread. Using it
-    // inside `try_with` would make the closure too large to be inlined.
+fn own_magazine<'a>(lines: usize) -> Option<&'a RefCell<Magazine>> {
+    // SAFETY: a thread-local is destroyed only between other destructors, never during a call on its thread. Using the
+    // magazine inside `try_with` would make the closure too large to be inlined.
     MAGAZINES.try_with(std::ptr::from_ref).ok().map(|magazines| unsafe { &(*magazines)[lines - 1] })
 }
 
-/// Swaps a thread's full magazine for an empty one.
+/// Replaces a thread's full magazine with an empty one, and offers the full one to the depot.
 #[cold]
-fn make_room(stack: &RefCell<Magazine>, lines: usize) {
+fn make_room(magazine: &RefCell<Magazine>, lines: usize) {
     let blocks = Vec::<FreeBlock>::with_capacity(MAGAZINE);
-    // Another core has probably had this memory last.
+    // Another core has probably freed the new list's memory, so writing to it would miss the cache.
     (0..MAGAZINE)
         .step_by(LINE / size_of::<FreeBlock>())
         .for_each(|at| prefetch_for_write(blocks.as_ptr().wrapping_add(at)));
-    let full = stack.replace(Magazine { lines, blocks, leftover_bytes: 0 });
+    let full = magazine.replace(Magazine { lines, blocks, leftover_bytes: 0 });
     if !full.blocks.is_empty()
         && let Some(depot) = depot()
     {
@@ -358,7 +367,7 @@ impl Magazine {
         if let Some(later) = ahead(PREFETCH_AHEAD) {
             prefetch_block(*later, lines);
         }
-        // SAFETY: the magazine owns the blocks that it has, and the caller the one that is popped.
+        // SAFETY: the magazine owns the blocks that are still in it, and the caller owns the popped block.
         unsafe {
             if let Some(leftover) = ahead(PREFETCH_AHEAD / 2).and_then(|sooner| sooner.leftover()) {
                 { leftover.heap }.prefetch_for_write();
@@ -368,6 +377,7 @@ impl Magazine {
         Some(block)
     }
 
+    /// Replaces this empty magazine with one from the depot, if there is one, and prefetches its first blocks.
     #[cold]
     fn refill(&mut self, lines: usize) {
         let Some(magazine) = depot().and_then(|depot| depot.take(lines)) else { return };

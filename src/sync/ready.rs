@@ -1,9 +1,17 @@
-//! Which of a consumer's queues have messages, so that idle ones cost it nothing.
+//! The set of a consumer's queues that have messages. With it, idle queues cost the consumer nothing.
 //!
-//! Each queue has a seat. The consumer looks at the first few seats itself. Any other has a bit in a page, and beyond
-//! the first pages, each page has a bit in a summary. A producer reads each bit before it sets it, so the cache lines
-//! are written only when a queue turns from idle to ready. It takes every step itself, whatever it finds already done,
-//! so one that is paused halfway hides nobody else's news.
+//! Each of a consumer's queues has an index, called its *seat*. Three types work together:
+//!
+//! - The consumer owns a [`ReadySet`], and takes the seats of the ready queues from it.
+//! - Each queue has a [`Bell`], through which a producer marks the queue as ready and wakes the consumer.
+//! - The [`Board`] is what the consumer shares with all its queues, including the signal that it sleeps on.
+//!
+//! The set is a bitmap of two levels. The first few seats have no bit, because the consumer always polls those queues.
+//! Every other seat has a bit in a page, and every page but the first has a bit in the board's summary word.
+//!
+//! A producer reads each bit before it sets the bit, so a cache line is written only when a queue turns from idle to
+//! ready. A producer checks the page, the summary and the signal in turn, even if it finds the first bit already set. So
+//! a producer that is pre-empted between two of those steps cannot hide another producer's message.
 
 use super::atomic::{AtomicU64, Ordering::Relaxed};
 use super::epoch::{Guard, Swap};
@@ -13,48 +21,54 @@ use crossbeam_utils::CachePadded;
 use std::sync::Arc;
 
 const WORD: usize = u64::BITS as usize;
+/// The words in a page. Sixteen fill the 128 bytes that `CachePadded` takes anyway.
 const WORDS: usize = if cfg!(leveret_loom) { 1 } else { 16 };
+/// The seats in a page.
 const PAGE: usize = if cfg!(leveret_loom) { 2 } else { WORDS * WORD };
-/// Looking at so few queues is quicker than learning which one to look at.
-const WATCHED: usize = if cfg!(leveret_loom) { 1 } else { 4 };
+/// How many seats the consumer always polls. Polling so few queues is quicker than keeping bits for them.
+const ALWAYS_POLLED: usize = if cfg!(leveret_loom) { 1 } else { 4 };
 
 type Page = CachePadded<[AtomicU64; WORDS]>;
 
-/// What a consumer shares with all who may have news for it.
+/// The state that a consumer shares with every thread that may have to wake it.
 #[derive(Default)]
 pub(crate) struct Board {
     pub(crate) signal: CachePadded<Signal>,
-    /// Pages whose numbers are equal modulo [`WORD`] share a bit. The first page needs none.
+    /// A bit for each page that has a ready seat. Pages whose numbers are equal modulo [`WORD`] share a bit. The first
+    /// page needs no bit, because the consumer always reads it.
     summary: AtomicU64,
 }
 
-struct Seat {
-    number: usize,
+/// Where a queue's producers find the queue's bit and its consumer.
+struct Registration {
+    seat: usize,
+    /// `None` for a seat that is always polled.
     page: Option<Arc<Page>>,
     board: Arc<Board>,
 }
 
-/// A queue's way to tell its consumer, if it has one, that there is news.
-pub(crate) struct Bell(Swap<Seat>);
+/// A queue's notifier. It tells the queue's consumer, if there is one, to look at the queue.
+pub(crate) struct Bell(Swap<Registration>);
 
 impl Bell {
     pub(crate) fn new() -> Self {
         Self(Swap::new())
     }
 
-    /// Marks the queue as ready. The caller has fenced since writing its news.
+    /// Marks the queue as ready, and returns a wake-up if the consumer is asleep. The caller must have fenced since it
+    /// changed the queue.
     #[inline(always)]
     pub(crate) fn ring(&self, guard: &Guard) -> Option<Wakeup> {
-        let seat = self.0.load(guard)?.get();
-        if let Some(page) = &seat.page {
-            mark(seat.number, page, &seat.board);
+        let Registration { seat, page, board } = self.0.load(guard)?.get();
+        if let Some(page) = page {
+            mark(*seat, page, board);
         }
-        seat.board.signal.take()
+        board.signal.take()
     }
 
-    /// The queue's seat with whichever consumer has it.
+    /// The queue's seat in its consumer's set, if the queue has a consumer.
     pub(crate) fn seat(&self, guard: &Guard) -> Option<usize> {
-        self.0.load(guard).map(|seat| seat.get().number)
+        self.0.load(guard).map(|registration| registration.get().seat)
     }
 
     pub(crate) fn disconnect(&self) {
@@ -62,38 +76,40 @@ impl Bell {
     }
 }
 
+/// Sets the seat's bit in its page, and the page's bit in the summary.
 #[inline(always)]
 fn mark(seat: usize, page: &Page, board: &Board) {
-    set(&page[seat % PAGE / WORD], seat % PAGE % WORD);
+    set_bit(&page[seat % PAGE / WORD], seat % PAGE % WORD);
     if seat >= PAGE {
-        set(&board.summary, seat / PAGE % WORD);
+        set_bit(&board.summary, seat / PAGE % WORD);
     }
 }
 
 #[inline(always)]
-fn set(word: &AtomicU64, bit: usize) {
+fn set_bit(word: &AtomicU64, bit: usize) {
     if word.load(Relaxed) >> bit & 1 == 0 {
         word.fetch_or(1 << bit, Relaxed);
     }
     fence::after_rmw();
 }
 
+/// Clears a word, and returns the positions of the bits that were set.
 #[inline(always)]
-fn take(word: &AtomicU64) -> impl Iterator<Item = usize> + use<> {
+fn take_bits(word: &AtomicU64) -> impl Iterator<Item = usize> + use<> {
     let mut bits = 0;
     if word.load(Relaxed) != 0 {
         bits = word.swap(0, Relaxed);
-        // Pairs with the fence before `Bell::ring`: a producer that still saw the bit has its news seen by us.
+        // Pairs with the fence before `Bell::ring`: if a producer still saw the bit set, this thread sees its push.
         fence::after_rmw();
     }
     ones(bits)
 }
 
-/// The consumer's side.
+/// The consumer's side of the set.
 pub(crate) struct ReadySet {
     board: Arc<Board>,
     pages: Vec<Arc<Page>>,
-    /// One more than the highest seat that there has been.
+    /// One more than the highest seat that has ever been connected.
     seats: usize,
 }
 
@@ -102,33 +118,34 @@ impl ReadySet {
         Self { board, pages: Vec::new(), seats: 0 }
     }
 
-    /// Gives a queue a seat, and marks it as ready for the messages that it already has.
+    /// Gives a queue a seat, and marks the seat as ready because the queue may have messages already.
     pub(crate) fn connect(&mut self, bell: &Bell, seat: usize) {
         self.seats = self.seats.max(seat + 1);
-        let page = (seat >= WATCHED).then(|| {
+        let page = (seat >= ALWAYS_POLLED).then(|| {
             self.pages.resize_with(self.seats.div_ceil(PAGE), Arc::default);
             Arc::clone(&self.pages[seat / PAGE])
         });
-        bell.0.store(Some(Arc::new(Seat { number: seat, page, board: Arc::clone(&self.board) })));
+        bell.0.store(Some(Arc::new(Registration { seat, page, board: Arc::clone(&self.board) })));
         fence::after_rmw();
         self.put_back(seat);
     }
 
-    /// Marks a seat whose queue has not been emptied.
+    /// Marks a seat as ready again, because the consumer has not emptied its queue.
     #[inline]
     pub(crate) fn put_back(&self, seat: usize) {
-        if seat >= WATCHED {
+        if seat >= ALWAYS_POLLED {
             mark(seat, &self.pages[seat / PAGE], &self.board);
         }
     }
 
-    /// Lists the seats whose queues may have messages. Each is then the consumer's to empty or to put back.
+    /// Appends the seats whose queues may have messages, and clears their bits. The consumer must then empty each of those
+    /// queues, or [put its seat back](Self::put_back).
     #[inline]
     pub(crate) fn take_into(&self, seats: &mut Vec<usize>) {
-        seats.extend(0..self.seats.min(WATCHED));
+        seats.extend(0..self.seats.min(ALWAYS_POLLED));
         if !self.pages.is_empty() {
             self.take_page(0, seats);
-            for bit in take(&self.board.summary) {
+            for bit in take_bits(&self.board.summary) {
                 (bit..self.pages.len()).step_by(WORD).for_each(|page| self.take_page(page, seats));
             }
         }
@@ -138,7 +155,7 @@ impl ReadySet {
     fn take_page(&self, page: usize, seats: &mut Vec<usize>) {
         let words = self.pages[page].iter().take((self.seats - page * PAGE).div_ceil(WORD));
         for (index, word) in words.enumerate() {
-            take(word).for_each(|bit| seats.push(page * PAGE + index * WORD + bit));
+            take_bits(word).for_each(|bit| seats.push(page * PAGE + index * WORD + bit));
         }
     }
 }

@@ -1,8 +1,11 @@
-//! Consecutive messages that travel as one item, to one queue or to several.
+//! A run: consecutive messages that travel as one item, to one queue or to several.
 //!
-//! Each message counts a copy for every holder of the run. A holder either opens the run and takes its copies along,
-//! or drops the run whole. The copies of all who dropped it are given up together by the last holder, in one step for
-//! each message. Until then that holder has every message anyway, so none outlives its last copy.
+//! Each queue that gets the run is a *holder*, and each message's reference count includes one copy for every holder. A
+//! holder either opens the run and takes its copies one by one, or drops the whole run.
+//!
+//! Dropping a run does not touch its messages. The run only counts the holders that have dropped it, and the last holder
+//! releases all their copies, with one decrement for each message. This delays no destructor, because until then the
+//! last holder has a copy of every message anyway.
 
 #![allow(unsafe_code)]
 
@@ -12,14 +15,15 @@ use super::{Shared, Unique};
 use smallvec::SmallVec;
 use std::{mem::ManuallyDrop, ptr::NonNull};
 
-/// Makes a short run two cache lines.
+/// How many messages a run holds without a further allocation. This many make its block two cache lines.
 const INLINE: usize = 11;
+/// The unit of the upper half of [`Contents::holders`].
 const ONE_DROPPED: u64 = 1 << 32;
 
 pub(crate) type Values<T> = SmallVec<[Shared<T>; INLINE]>;
 
 struct Contents<T> {
-    /// How many still hold the run, and in the upper half, how many have dropped it.
+    /// The lower half counts the holders that still have the run. The upper half counts those that have dropped it.
     holders: AtomicU64,
     values: SmallVec<[ManuallyDrop<Shared<T>>; INLINE]>,
 }
@@ -30,7 +34,8 @@ pub(crate) struct Run<T>(Shared<Contents<T>>);
 pub(crate) struct Opened<T> {
     contents: Shared<Contents<T>>,
     next: u32,
-    /// How many copies of each value this stands for. More than one only on the way to being dropped.
+    /// How many copies of each remaining value this owns. It is more than one only when the last holder releases the
+    /// copies of the holders that dropped the run.
     copies: u32,
 }
 
@@ -42,11 +47,11 @@ impl<T> Run<T> {
         Self(Unique::new(|| Contents { holders: AtomicU64::new(1), values }).share())
     }
 
-    /// The same run for so many holders.
+    /// Makes one run of the values, and returns a handle to it for each of the `holders`.
     pub(crate) fn split(values: impl Iterator<Item = Unique<T>>, holders: u32) -> impl Iterator<Item = Self> {
         let values = values.map(|value| value.split(holders as usize).into_pointer()).collect();
         let contents = Unique::new(|| Contents { holders: AtomicU64::new(holders.into()), values });
-        // Collected, so that each holder is settled even if the caller stops early.
+        // The handles are collected first, so that each one is dropped even if the caller stops early.
         Vec::from_iter(contents.split(holders as usize).map(Self)).into_iter()
     }
 
@@ -60,7 +65,7 @@ impl<T> Run<T> {
     pub(crate) fn open(self) -> Opened<T> {
         // SAFETY: the duplicate replaces `self`, which is forgotten.
         let opened = Opened { contents: unsafe { ManuallyDrop::new(self).0.duplicate() }, next: 0, copies: 1 };
-        settle(&opened.contents, 0);
+        remove_holder(&opened.contents, 0);
         opened
     }
 
@@ -80,10 +85,11 @@ impl<T> Run<T> {
     }
 }
 
-/// Counts one holder out. The last one gives up the copies of all who dropped the run.
+/// Removes one holder, for which `dropped` is [`ONE_DROPPED`] if it dropped the run and zero if it opened the run. The
+/// last holder releases the copies of all the holders that dropped the run.
 #[inline]
-fn settle<T>(contents: &Shared<Contents<T>>, dropped: u64) {
-    // AcqRel: each holder's reads come before the last one drops the values.
+fn remove_holder<T>(contents: &Shared<Contents<T>>, dropped: u64) {
+    // AcqRel: each holder's reads come before the last holder drops the values.
     let change = dropped.wrapping_sub(1);
     let holders = contents.holders.fetch_add(change, AcqRel).wrapping_add(change);
     if holders > 0 && holders.is_multiple_of(ONE_DROPPED) {
@@ -94,12 +100,12 @@ fn settle<T>(contents: &Shared<Contents<T>>, dropped: u64) {
 impl<T> Drop for Run<T> {
     #[inline]
     fn drop(&mut self) {
-        settle(&self.0, ONE_DROPPED);
+        remove_holder(&self.0, ONE_DROPPED);
     }
 }
 
 impl<T> Opened<T> {
-    /// The value that comes so much later.
+    /// The value that comes `distance` places after the next one, for prefetching.
     #[inline(always)]
     pub(crate) fn ahead(&self, distance: usize) -> Option<&Shared<T>> {
         self.contents.values.get(self.next as usize + distance).map(|value| &**value)
@@ -115,7 +121,7 @@ impl<T> Opened<T> {
     fn release_rest(&mut self) {
         let copies = self.copies as usize;
         while let Some(value) = self.advance() {
-            // SAFETY: we stand for so many copies of each value that we have not passed.
+            // SAFETY: `self` owns that many copies of each value that it has not passed yet.
             unsafe { value.release(copies) };
         }
     }
@@ -126,7 +132,7 @@ impl<T> Iterator for Opened<T> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Shared<T>> {
-        // SAFETY: we stand for a copy of each value that we have not passed.
+        // SAFETY: `self` owns a copy of each value that it has not passed yet.
         self.advance().map(|value| unsafe { value.duplicate() })
     }
 
@@ -141,7 +147,7 @@ impl<T> ExactSizeIterator for Opened<T> {}
 
 impl<T> Drop for Opened<T> {
     fn drop(&mut self) {
-        /// Carries on after a destructor has panicked, as a `Vec` does.
+        /// Releases the remaining values after one value's destructor has panicked, as a `Vec` does.
         struct Rest<'a, T>(&'a mut Opened<T>);
 
         impl<T> Drop for Rest<'_, T> {

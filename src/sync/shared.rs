@@ -1,8 +1,14 @@
 //! A reference-counted box for messages.
 //!
-//! Unlike `Arc`, it is split into all its copies with one plain store, a sole copy is dropped without a
-//! read-modify-write, and its memory comes from the [pool]. A value can also ask to be [dropped late](Unique::drop_late),
-//! by the thread that next uses its block. `results/unsafe.md` has the gain.
+//! A value starts as a [`Unique`], which can be changed, and is then split into [`Shared`] copies. It differs from an
+//! `Arc` in four ways:
+//!
+//! - One plain store sets the count for all the copies.
+//! - Dropping a sole copy needs no read-modify-write.
+//! - The memory comes from the [pool].
+//! - A value can ask to be [dropped late](Unique::drop_late), by the thread that next uses its block.
+//!
+//! `results/unsafe.md` has the gain over `Arc`.
 
 #![allow(unsafe_code)]
 
@@ -13,41 +19,44 @@ use super::{HeapHint, UnsafeCell};
 use std::ops::{Deref, DerefMut};
 use std::{marker::PhantomData, mem::ManuallyDrop, ptr::NonNull};
 
-/// Half of what the count holds, so that threads which clone at once cannot make it wrap round.
+/// Half of the largest count, so that threads which clone at the same time cannot make the count wrap round.
 const MOST_COPIES: usize = i32::MAX as usize;
 
 #[repr(C)]
 struct Inner<T> {
-    /// First, where the pool looks for it.
+    /// This field comes first, because the pool reads it from the start of the block.
     leftover: Leftover,
     copies: AtomicU32,
     value: UnsafeCell<T>,
 }
 
-/// A value that owns both plain memory, which can be freed late, and something that must go with its last copy.
+/// A value that owns both plain memory, which can be freed late, and something that must be dropped with its last copy.
 pub(crate) trait DropInSteps {
-    /// Drops all but the plain memory.
+    /// Drops everything but the plain memory.
     fn drop_observable_part(&mut self);
 }
 
-/// A way to drop a `T` late. It also proves that any thread may drop a `T`, at any time.
+/// A way to drop a `T` late. Having one also proves that any thread may drop a `T`, at any time.
 pub(crate) struct LateDrop<T> {
     steps: &'static pool::Steps,
     for_type: PhantomData<fn(T) -> T>,
 }
 
 impl<T: Send + 'static> LateDrop<T> {
+    /// Drops the whole value late.
     pub(crate) const WHOLE: Self =
         Self { steps: &pool::Steps { now: None, later: drop_value::<T> }, for_type: PhantomData };
 }
 
 impl<T: DropInSteps + Send + 'static> LateDrop<T> {
+    /// Drops the observable part with the last copy, and the rest late.
     pub(crate) const IN_STEPS: Self = Self {
         steps: &pool::Steps { now: Some(drop_observable_part::<T>), later: drop_value::<T> },
         for_type: PhantomData,
     };
 }
 
+/// One counted copy of a value.
 pub(crate) struct Shared<T> {
     inner: NonNull<Inner<T>>,
     owns: PhantomData<T>,
@@ -71,12 +80,12 @@ pub(crate) struct Copies<T> {
 }
 
 /// Returns a block to the pool, also when the destructor of its value has panicked.
-struct Block<T>(NonNull<Inner<T>>);
+struct FreeOnDrop<T>(NonNull<Inner<T>>);
 
-impl<T> Drop for Block<T> {
+impl<T> Drop for FreeOnDrop<T> {
     #[inline(always)]
     fn drop(&mut self) {
-        // SAFETY: a `Block` is made only from the last copy, which came from `Unique::new`.
+        // SAFETY: a `FreeOnDrop` is made only from the last copy, which came from `Unique::new`.
         unsafe { pool::free(self.0) };
     }
 }
@@ -97,32 +106,32 @@ unsafe fn drop_value<T>(block: NonNull<u8>) {
     let inner = block.cast::<Inner<T>>();
     // SAFETY: the caller's promise.
     unsafe {
-        // A write, for loom to check against the other copies' reads.
+        // Loom counts this as a write, and checks that it comes after the other copies' reads.
         inner.as_ref().value.with_mut(|_| ());
         inner.drop_in_place();
     }
 }
 
 impl<T> Unique<T> {
-    /// Takes a closure, so that the value is built where it will lie.
+    /// Takes a closure, so that the value is built in its block and not moved there.
     #[inline(always)]
     pub(crate) fn new(make: impl FnOnce() -> T) -> Self {
         let inner = pool::allocate::<Inner<T>>();
-        // SAFETY: the block is ours, and fits.
+        // SAFETY: the block has just been allocated for an `Inner<T>`.
         unsafe {
             inner.write(Inner { leftover: Leftover::NONE, copies: AtomicU32::new(1), value: UnsafeCell::new(make()) });
         }
         Self(Shared { inner, owns: PhantomData })
     }
 
-    /// Notes where the value's heap memory lies, for those who prefetch it.
+    /// Notes where the value's heap memory lies, so that other threads can prefetch that memory.
     #[inline(always)]
     pub(crate) fn set_heap_hint(&mut self, hint: HeapHint) {
         self.leftover().heap = hint;
     }
 
-    /// Leaves the value in its block when its last copy goes, to be dropped by the thread that reuses the block. The value
-    /// owns so many `bytes` of plain memory.
+    /// Leaves the value in its block when its last copy goes, to be dropped by the thread that reuses the block. `bytes` is
+    /// how much plain memory the value owns.
     #[inline(always)]
     pub(crate) fn drop_late(&mut self, how: &LateDrop<T>, bytes: u32) {
         let leftover = self.leftover();
@@ -141,7 +150,7 @@ impl<T> Unique<T> {
     }
 
     pub(crate) fn into_inner(self) -> T {
-        let block = Block(ManuallyDrop::new(self).0.inner);
+        let block = FreeOnDrop(ManuallyDrop::new(self).0.inner);
         // SAFETY: this was the only copy, and it is forgotten.
         unsafe { block.0.read() }.value.into_inner()
     }
@@ -156,7 +165,7 @@ impl<T> Unique<T> {
         self.0
     }
 
-    /// Splits it into so many copies, of which there must be some.
+    /// Splits the value into `count` copies. `count` must be at least one.
     #[inline(always)]
     pub(crate) fn split(self, count: usize) -> Copies<T> {
         assert!((1..=MOST_COPIES).contains(&count));
@@ -186,8 +195,8 @@ impl<T> DerefMut for Unique<T> {
 }
 
 impl<T> Copies<T> {
-    /// One pointer that stands for all the copies. Each is had by [`Shared::duplicate`], or given up by
-    /// [`Shared::release`].
+    /// Returns one pointer that stands for all the remaining copies. The caller must take each copy with
+    /// [`Shared::duplicate`], or give it up with [`Shared::release`].
     #[inline(always)]
     pub(super) fn into_pointer(self) -> ManuallyDrop<Shared<T>> {
         // SAFETY: the duplicate replaces `self`, which is forgotten.
@@ -210,7 +219,7 @@ impl<T> Drop for Copies<T> {
     #[inline(always)]
     fn drop(&mut self) {
         if self.left > 0 {
-            // SAFETY: so many copies were counted and never handed out.
+            // SAFETY: that many copies were counted and never handed out.
             unsafe { self.value.release(self.left) };
         }
     }
@@ -242,7 +251,7 @@ impl<T> Shared<T> {
         self.inner().leftover.steps.is_some_and(|steps| steps.now.is_none())
     }
 
-    /// The value, unless there are other copies.
+    /// Turns the only copy back into a [`Unique`]. Fails if there are other copies.
     #[inline]
     pub(crate) fn try_unique(self) -> Result<Unique<T>, Self> {
         if self.is_sole() { Ok(Unique(self)) } else { Err(self) }
@@ -259,7 +268,7 @@ impl<T> Shared<T> {
         self.inner().copies.load(Acquire) as usize == copies
     }
 
-    /// An address that is a multiple of 64.
+    /// Turns the copy into its block's address. That is a multiple of 64, so the caller may use the low bits.
     #[inline(always)]
     pub(super) fn into_raw(self) -> NonNull<()> {
         ManuallyDrop::new(self).inner.cast()
@@ -285,10 +294,10 @@ impl<T> Shared<T> {
     ///
     /// # Safety
     ///
-    /// The caller must own so many counted copies, and not use them again.
+    /// The caller must own that many counted copies, and not use them again.
     #[inline(always)]
     pub(super) unsafe fn release(&self, copies: usize) {
-        // AcqRel: our reads come before the value is dropped, and if we drop it, everyone's come before that.
+        // AcqRel: every copy's reads come before the value is dropped, whichever thread drops it.
         if self.has_only(copies) || self.inner().copies.fetch_sub(copies as u32, AcqRel) as usize == copies {
             // SAFETY: no copy is left.
             unsafe { Self::destroy(self.inner) };
@@ -300,10 +309,10 @@ impl<T> Shared<T> {
     /// No copy may be left.
     #[inline]
     unsafe fn destroy(inner: NonNull<Inner<T>>) {
-        // SAFETY: the block is ours alone. `drop_late` has set the steps for a `T`, which any thread may drop at any time.
+        // SAFETY: no other thread has the block. `drop_late` has set the steps for a `T`, which any thread may drop at any time.
         unsafe {
             if { inner.as_ref().leftover.steps }.is_none() || !pool::free_with_leftover(inner) {
-                let _block = Block(inner);
+                let _block = FreeOnDrop(inner);
                 drop_value::<T>(inner.cast());
             }
         }
@@ -323,7 +332,7 @@ impl<T> Deref for Shared<T> {
 impl<T> Clone for Shared<T> {
     #[inline]
     fn clone(&self) -> Self {
-        // Relaxed: the copy that we hold keeps the value alive.
+        // Relaxed: the copy that is being cloned keeps the value alive.
         if self.inner().copies.fetch_add(1, Relaxed) as usize > MOST_COPIES {
             std::process::abort();
         }

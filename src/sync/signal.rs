@@ -1,12 +1,15 @@
-//! Waking one thread or task.
+//! Waking one waiting thread or task.
+//!
+//! The waiter stores its waker in a [`Signal`] and arms the signal. The first notifier that finds the signal armed disarms
+//! it and gets a [`Wakeup`]. The [parent module](super) explains the fences that keep a wake-up from being lost.
 
 use super::atomic::AtomicBool;
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::{AtomicWaker, fence};
 use std::task::{Poll, Waker};
 
-/// A wake-up that is owed, and happens when this is dropped. So it can be put off until no lock or guard is held, and
-/// still not be lost to a panic.
+/// Wakes a waiter when it is dropped. A notifier can therefore keep the wake-up until it holds no lock or guard, and a
+/// panic in between does not lose the wake-up.
 pub(crate) struct Wakeup(Option<Waker>);
 
 impl From<Waker> for Wakeup {
@@ -23,7 +26,7 @@ impl Drop for Wakeup {
     }
 }
 
-/// Where one waiter sleeps. While it is awake, those who have news for it only read.
+/// Holds the waker of one waiter. While the waiter is awake, notifiers only read the signal, so they do not contend.
 #[derive(Default)]
 pub(crate) struct Signal {
     is_armed: AtomicBool,
@@ -31,7 +34,8 @@ pub(crate) struct Signal {
 }
 
 impl Signal {
-    /// Polls for the news. With a waker, any that comes after the poll wakes it.
+    /// Calls `look` to check the waiter's condition. If that is pending and there is a waker, the next notification wakes
+    /// the waker.
     #[inline(always)]
     pub(crate) fn poll<R>(&self, waker: Option<&Waker>, mut look: impl FnMut() -> Poll<R>) -> Poll<R> {
         let outcome = look();
@@ -49,7 +53,7 @@ impl Signal {
         self.is_armed.swap(false, Relaxed);
     }
 
-    /// The caller must then look once more for the news.
+    /// Asks for the waker to be woken by the next notification. The caller must then check its condition once more.
     #[inline]
     pub(crate) fn arm(&self, waker: &Waker) {
         self.waker.register(waker);
@@ -58,7 +62,7 @@ impl Signal {
         fence::after_rmw();
     }
 
-    /// The wake-up, if the waiter sleeps. The caller has fenced since writing its news.
+    /// Takes the wake-up if the signal is armed. The caller must have fenced since the change that it is announcing.
     #[inline(always)]
     pub(crate) fn take(&self) -> Option<Wakeup> {
         if self.is_armed.load(Relaxed) && self.is_armed.swap(false, Acquire) {
@@ -68,13 +72,13 @@ impl Signal {
         }
     }
 
-    /// Wakes the waiter, which will see all that this thread has done.
+    /// Wakes the waiter, which then sees everything that this thread has done.
     pub(crate) fn notify(&self) {
         fence::full();
         drop(self.take());
     }
 
-    /// Lets go of the last waker, and of the task behind it.
+    /// Drops the stored waker, so that the signal does not keep the waker's task alive.
     pub(crate) fn clear(&self) {
         self.waker.take();
     }

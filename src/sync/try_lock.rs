@@ -1,8 +1,8 @@
 //! A lock that costs one compare-and-swap to take and a plain store to release.
 //!
-//! It guards values that one thread uses for every message and other threads hardly ever. That thread only ever tries
-//! the lock, so it never waits. Unlike a `Mutex`, the lock keeps no list of waiters, which is why releasing it needs no
-//! read-modify-write.
+//! It guards values that one thread uses for every message and that other threads hardly ever need. The frequent user
+//! only ever tries the lock, so it never waits. Unlike a `Mutex`, the lock keeps no list of waiters, which is why
+//! releasing it needs no read-modify-write.
 
 #![allow(unsafe_code)]
 
@@ -52,7 +52,7 @@ impl<T> TryLock<T> {
         }
     }
 
-    /// Whether a thread has the lock. If none has, the caller sees all that was done under the lock.
+    /// Whether a thread has the lock. If no thread has, the caller sees everything that was done under the lock.
     pub(crate) fn is_locked(&self) -> bool {
         self.is_locked.load(Acquire)
     }

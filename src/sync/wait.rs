@@ -1,4 +1,10 @@
-//! How threads and tasks wait. Every blocking call is a non-blocking one, polled by [`Wait::until`].
+//! How threads and tasks wait.
+//!
+//! Every blocking call is a non-blocking call that [`Wait::until`] polls. The thread first spins, then yields, and then
+//! sleeps until its waker is woken.
+//!
+//! An async call that always finds work would never return to its runtime. So each thread has a budget of messages:
+//! [`spend`] counts messages against the budget, and [`cooperate`] makes a task yield once the budget is used up.
 
 use super::thread;
 use std::cell::Cell;
@@ -6,18 +12,19 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
-/// Polls before the first yield: about a microsecond, which covers a reply from another core.
+/// How often a thread polls before it first yields. That takes about a microsecond, which covers a reply from another core.
 const SPINS: u32 = if cfg!(leveret_loom) { 0 } else { 32 };
-/// Yields before sleeping. They let the awaited thread run if it shares this core, and they outlast a wake-up, or else
-/// two threads that answer each other would both sleep every time.
+/// How often a thread yields before it sleeps. Yielding lets the awaited thread run if the two share a core. The yields
+/// also take longer than waking a thread does, or else two threads that answer each other would both sleep every time.
 const YIELDS: u32 = if cfg!(leveret_loom) { 0 } else { 24 };
 
 /// How many messages a thread's tasks may receive before one of them yields to the runtime.
 const BUDGET: i32 = 1024;
-/// A message that its publisher delivers counts as this many. Consumers then keep up with several publishing tasks each, so
-/// messages are received while they are still in a cache.
+/// How much of the budget a message uses when its publisher delivers it. Publishing tasks therefore yield sooner than
+/// consumers. Each consumer keeps up with several publishers, and receives messages while they are still in a cache.
 pub(crate) const COST_OF_PUBLISHING: usize = 8;
-/// How many polls in a row then yield, so that each branch of a `select!` does.
+/// How many polls in a row yield once the budget is used up. One would not do, because a `select!` returns to the runtime
+/// only if each of its branches is pending.
 const YIELDING_POLLS: i32 = 4;
 
 /// What threads in blocking calls do while they wait. A worker polls while a publisher is busy, and sleeps otherwise.
@@ -48,9 +55,9 @@ impl Wait {
         }
     }
 
-    /// [`until`](Self::until) without spinning first.
+    /// Like [`until`](Self::until), but does not spin first.
     pub(crate) fn sleep<R>(self, deadline: Option<Instant>, mut poll: impl FnMut(&Waker) -> Poll<R>) -> Option<R> {
-        let waker = this_thread();
+        let waker = waker_for_this_thread();
         loop {
             if let Poll::Ready(answer) = poll(&waker) {
                 return Some(answer);
@@ -65,7 +72,7 @@ impl Wait {
     }
 }
 
-/// Polls for some microseconds at most, and once at least.
+/// Polls at least once and for at most some microseconds, first spinning and then yielding.
 #[inline]
 #[cfg_attr(leveret_loom, expect(clippy::absurd_extreme_comparisons, reason = "the models neither spin nor yield"))]
 pub(crate) fn spin<R>(deadline: Option<Instant>, mut poll: impl FnMut() -> Poll<R>) -> Option<R> {
@@ -86,7 +93,7 @@ pub(crate) fn spin<R>(deadline: Option<Instant>, mut poll: impl FnMut() -> Poll<
     }
 }
 
-/// Spins for so long without touching shared memory.
+/// Spins for the given time without touching shared memory.
 pub(crate) fn pause(length: Duration) {
     let start = Instant::now();
     while start.elapsed() < length {
@@ -99,19 +106,19 @@ fn has_passed(deadline: Option<Instant>) -> bool {
     deadline.is_some_and(|deadline| Instant::now() >= deadline)
 }
 
-/// `None`, which means no deadline, if the time lies too far off to represent.
+/// The time at which a timeout ends. It is `None`, which means no deadline, if that time is too far off to represent.
 pub(crate) fn deadline_after(timeout: Duration) -> Option<Instant> {
     Instant::now().checked_add(timeout)
 }
 
 thread_local! {
-    /// Below zero, it counts the polls that have yielded.
+    /// The rest of this thread's budget. Below zero, it counts the polls that have yielded.
     static BUDGET_LEFT: Cell<i32> = const { Cell::new(BUDGET) };
     /// Tells the task that has used up the budget from the tasks that run after it.
     static YIELDING_TASK: Cell<usize> = const { Cell::new(0) };
 }
 
-/// Pending now and then, so that a task whose calls never have to wait lets other tasks and timers run.
+/// Returns `Pending` once the budget is used up, so that a task that never has to wait lets other tasks and timers run.
 #[inline(always)]
 pub(crate) fn cooperate(context: &Context<'_>) -> Poll<()> {
     if BUDGET_LEFT.get() > 0 { Poll::Ready(()) } else { yield_or_renew(context.waker()) }
@@ -130,7 +137,7 @@ fn yield_or_renew(waker: &Waker) -> Poll<()> {
     Poll::Pending
 }
 
-/// Counts messages against the budget that [`cooperate`] goes by.
+/// Counts messages against this thread's budget, which [`cooperate`] checks.
 #[inline]
 pub(crate) fn spend(messages: usize) {
     let left = BUDGET_LEFT.get();
@@ -139,7 +146,7 @@ pub(crate) fn spend(messages: usize) {
     }
 }
 
-/// A number above zero that tells threads apart, and a thread's async calls from its others.
+/// A number above zero that identifies the calling thread. A thread's async calls get another number than its blocking ones.
 #[inline(always)]
 pub(crate) fn caller(is_async: bool) -> usize {
     BUDGET_LEFT.with(|budget| std::ptr::from_ref(budget).addr()) + usize::from(is_async)
@@ -157,10 +164,11 @@ impl Wake for Unparker {
     }
 }
 
-fn this_thread() -> Waker {
+/// A waker that unparks the calling thread.
+fn waker_for_this_thread() -> Waker {
     let make = || Waker::from(Arc::new(Unparker(thread::current())));
     thread_local!(static WAKER: std::cell::OnceCell<Waker> = const { std::cell::OnceCell::new() });
-    // Loom's threads share the real thread's locals.
+    // The threads of a loom model share one real thread's thread-locals, so they cannot cache a waker.
     if cfg!(leveret_loom) {
         make()
     } else {
