@@ -8,7 +8,7 @@ use leveret::definitions::{Definitions, Version, Warning, WarningRule};
 
 use super::files::{self, DefinitionsFile};
 use super::management::{self, Access, Client};
-use super::messages;
+use super::messages::{self, Message};
 use super::presets::{self, Messages, Preset};
 use super::scenario::{Scenario, ScenarioFile};
 use super::traffic::{self, Purpose, Traffic};
@@ -180,11 +180,11 @@ impl SourceArgs {
             source.vhost.clone_from(vhost);
         } else if let Some(path) = self.messages.as_ref().filter(|_| source.definitions.is_nameless) {
             let mut sample = Vec::new();
-            messages::for_each(path, |publish, payload_size| {
-                sample.push((publish, payload_size));
+            messages::for_each(path, |message| {
+                sample.push(message);
                 Ok(())
             })?;
-            source.take_vhost_name_from(sample.iter().map(|(publish, _)| publish));
+            source.take_vhost_name_from(sample.iter().map(|message| &message.publish));
             source.sample = Some(sample);
         }
         Ok(source)
@@ -225,7 +225,7 @@ pub struct Source {
     pub seed: u64,
     preset_messages: Option<Messages>,
     /// The contents of [`messages`](Self::messages), if loading had to read them: a pipe has them only once.
-    sample: Option<Vec<(Publish, Option<u32>)>>,
+    sample: Option<Vec<Message>>,
 }
 
 impl Source {
@@ -311,12 +311,17 @@ impl Source {
 
     /// The messages that the user described, in a file or as a scenario's streams.
     pub fn given_messages(&self) -> Result<Option<Vec<Publish>>> {
+        Ok(self.whole_messages()?.map(|messages| messages.into_iter().map(|message| message.publish).collect()))
+    }
+
+    /// The same messages, with all that a file says about each.
+    pub fn whole_messages(&self) -> Result<Option<Vec<Message>>> {
         if let Some(sample) = self.sample.as_ref().filter(|sample| !sample.is_empty()) {
-            return Ok(Some(sample.iter().map(|(publish, _)| publish.clone()).collect()));
+            return Ok(Some(sample.clone()));
         }
         match (&self.messages, self.streams()) {
-            (Some(path), _) => messages::read(path).map(Some),
-            (None, Some(scenario)) => scenario.messages(self.seed).map(|message| Ok(Some(message?.0))).collect(),
+            (Some(path), _) => messages::read_whole(path).map(Some),
+            (None, Some(scenario)) => scenario.messages(self.seed).map(|message| Ok(Some(message?.0.into()))).collect(),
             (None, None) => Ok(None),
         }
     }
@@ -326,9 +331,10 @@ impl Source {
     pub fn traffic(&self, purpose: Purpose) -> Result<Traffic> {
         let mut traffic = traffic::Builder::new(&self.vhost);
         if let Some(path) = &self.messages {
+            let mut push = |message: &Message| traffic.push_sized(&message.publish, message.payload_size);
             match &self.sample {
-                Some(sample) => sample.iter().try_for_each(|(publish, size)| traffic.push_sized(publish, *size))?,
-                None => messages::for_each(path, |publish, size| traffic.push_sized(&publish, size))?,
+                Some(sample) => sample.iter().try_for_each(push)?,
+                None => messages::for_each(path, |message| push(&message))?,
             }
             ensure!(!traffic.is_empty(), "{} holds no messages", messages::label(path));
         } else if let Some(scenario) = self.streams() {

@@ -7,6 +7,7 @@ mod diff;
 mod fates;
 mod graph;
 mod guide;
+mod incidents;
 mod mistakes;
 mod random;
 mod repository;

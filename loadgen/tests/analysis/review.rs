@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::repository::{Repository, resource};
-use crate::{data, leveret, sketch};
+use crate::{File, data, json_lines, leveret, sketch};
 
 const DEFINITIONS: &str = r##"{"exchanges": [{"name": "e", "type": "direct", "durable": true},
   {"name": "h", "type": "headers", "durable": true}],
@@ -106,4 +106,54 @@ fn names_stay_text_in_annotations_and_comments() {
     let inert = r"\<b\>\[x\](https:<!---->//a.example) @<!---->all \`#<!---->1\`";
     let label = "- **error** `missing-dead-letter-exchange` at a,b.json:1: ";
     repository.run(&["check", "a,b.json", "--format", "markdown"]).assert_prints(1, &[label, inert]);
+}
+
+#[test]
+fn fail_on_loss_lets_a_change_add_but_not_take_away() {
+    let keeping = json!({"x-dead-letter-exchange": "dlx"});
+    let base = || sketch().exchange("dlx", "topic").queue("a", keeping.clone()).bind("amq.topic", "a", "a.#");
+    let old = base().bind("dlx", "dead", "#");
+    let with_alternate = json!({"name": "in", "type": "topic", "arguments": {"alternate-exchange": "dlx"}});
+    let caught = old.clone().exchange_with(with_alternate);
+    let by_policy = |exchange| {
+        let both = sketch().exchange("narrow", "topic").bind("amq.topic", "a", "a.#").bind("amq.fanout", "dead", "");
+        let both = both.bind("narrow", "dead", "a").bind("narrow", "audit", "#");
+        both.policy("^a$", 0, json!({"dead-letter-exchange": exchange}))
+    };
+    for (old, new, status) in [
+        (old.clone(), old.clone().bind("amq.topic", "b", "b.#").bind("dlx", "audit", "#"), 0),
+        (old.clone(), old.clone().policy("^a$", 0, json!({"max-length": 5})), 0),
+        (old.clone(), base().bind("dlx", "dead", "a.*"), 1),
+        (old.clone(), old.clone().queue("dead", json!({"x-max-length": 5})), 1),
+        // A new binding takes messages away from the alternate exchange.
+        (caught.clone(), caught.bind("in", "b", "b"), 1),
+        // The plainest dead letter only gains a queue, and a longer key loses one.
+        (by_policy("amq.fanout"), by_policy("narrow"), 1),
+    ] {
+        let ran = leveret(&["diff", &old.file(), &new.file(), "--fail-on", "loss", "--json"]);
+        assert_eq!((ran.status, &ran.json()["loss"]), (status, &json!(status == 1)), "{}", ran.stdout);
+    }
+}
+
+#[test]
+fn expectations_are_routing_tests() {
+    let definitions = sketch().bind("amq.topic", "a", "a.#").bind("amq.topic", "b", "*.b").file();
+    let line = |exchange, key, expect| json!({"exchange": exchange, "routing_key": key, "expect": expect});
+    let mut lines = vec![
+        line("amq.topic", "a.b", json!(["b", "a"])),
+        line("amq.topic", "c", json!([])),
+        json!({"exchange": "amq.topic"}),
+    ];
+    leveret(&["route", &definitions, "--messages", &File::of_lines(&lines)]).assert_prints(0, &["2 of 2 expectations"]);
+
+    lines.extend([line("amq.topic", "a.c", json!(["b"])), line("gone", "", json!([]))]);
+    let messages = File::of_lines(&lines);
+    leveret(&["route", &definitions, "--messages", &messages]).assert_prints(
+        1,
+        &[r#"(line 4): it should reach "b", and should not reach "a""#, "(line 5): it should not be refused", "2 of 4"],
+    );
+    let ran = leveret(&["route", &definitions, "--messages", &messages, "--json"]);
+    let unmet =
+        json!({"queues": ["a"], "expectation": {"met": false, "line": 4, "missing": ["b"], "unexpected": ["a"]}});
+    assert_eq!((ran.status, &json_lines(&ran.stdout)[2..4]), (1, &[json!({"queues": []}), unmet][..]));
 }

@@ -13,7 +13,7 @@ use mutate::{mutate, rounds};
 
 fn parse(text: &str) -> anyhow::Result<Vec<Publish>> {
     let mut publishes = Vec::new();
-    messages::parse(text, |publish, _| {
+    messages::parse(text, |messages::Message { publish, .. }| {
         publishes.push(publish);
         Ok(())
     })?;

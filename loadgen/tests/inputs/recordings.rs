@@ -40,7 +40,7 @@ fn text(sample: &str) -> String {
 
 fn parsed(text: &str) -> Result<Vec<Publish>, String> {
     let mut publishes = Vec::new();
-    let ignored = messages::parse(text, |publish, _| {
+    let ignored = messages::parse(text, |messages::Message { publish, .. }| {
         publishes.push(publish);
         Ok(())
     });

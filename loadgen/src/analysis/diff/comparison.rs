@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ahash::AHashSet;
 use leveret::{QueueId, RouteError, Scratch};
 
-use super::report::{Change, Doubt};
+use super::report::{Change, Doubt, Sought};
 use super::side::Side;
 use crate::routing::Publish;
 use crate::routing::search::{self, Budget, Example};
@@ -14,6 +14,7 @@ use crate::routing::search::{self, Budget, Example};
 pub(super) struct Comparison<'a> {
     old: &'a Side<'a>,
     new: &'a Side<'a>,
+    sought: Sought,
     hashed_headers: BTreeSet<&'a str>,
     scratches: [Scratch; 2],
     /// For each old queue, the index of the new one with its name.
@@ -30,7 +31,7 @@ pub(super) struct Comparison<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    pub(super) fn new(old: &'a Side<'a>, new: &'a Side<'a>) -> Self {
+    pub(super) fn new(old: &'a Side<'a>, new: &'a Side<'a>, sought: Sought) -> Self {
         let mut successors = vec![None; old.snapshot.queue_slots()];
         for (id, queue) in old.snapshot.queues() {
             successors[id.index()] = new.snapshot.queue_id(&queue.name).map(|id| id.index());
@@ -38,7 +39,7 @@ impl<'a> Comparison<'a> {
         let marks = vec![0; new.snapshot.queue_slots()];
         let hashed_headers = search::hashed_headers([old, new].map(|side| side.vhost().topology));
         let (scratches, changes, listed, lost, gained) = Default::default();
-        Self { old, new, hashed_headers, scratches, successors, marks, tried: 0, changes, listed, lost, gained }
+        Self { old, new, sought, hashed_headers, scratches, successors, marks, tried: 0, changes, listed, lost, gained }
     }
 
     /// Returns whether the fate of `message` differs, and if so lists it.
@@ -59,7 +60,8 @@ impl<'a> Comparison<'a> {
         }));
         let gained = new.sorted_names(after.iter().copied().filter(|queue| marks[queue.index()] == *mark));
         let refusal_differs = old_error.is_some() != new_error.is_some() && !old.ignore.matches(&message.exchange);
-        if gained.is_empty() && lost.is_empty() && !refusal_differs {
+        let differs_otherwise = self.sought == Sought::Any && (refusal_differs || !gained.is_empty());
+        if lost.is_empty() && !differs_otherwise {
             return false;
         }
 

@@ -34,7 +34,7 @@ use self::causes::Edits;
 use self::comparison::Comparison;
 use self::dead_letters::DeadLetters;
 use self::forks::Direction;
-use self::report::{Report, Rules, SettingChange, Undecided, Unreplicated};
+use self::report::{Report, Rules, SettingChange, Sought, Undecided, Unreplicated};
 use self::side::{Side, on_both};
 use super::ignore::Ignore;
 use crate::input::management::Access;
@@ -48,6 +48,7 @@ const EXAMPLES: &str = "\
 Examples:
   leveret diff old.json new.json
   leveret diff old.json new.json --messages sample.jsonl   Only your own traffic
+  leveret diff main/ k8s/ --fail-on loss                   Let a pull request add, but not take away
   curl -fsS --netrc http://localhost:15672/api/definitions | leveret diff git.json - --ignore '^reply\\.'
 
 Exits 0 if no message can be routed differently and no setting differs. Exits 1 on a difference, or if an exchange is
@@ -73,6 +74,9 @@ pub struct Args {
     vhost: Option<String>,
     #[command(flatten)]
     ignore: Ignore,
+    /// What makes the exit status 1
+    #[arg(long, value_enum, value_name = "WHAT", default_value_t)]
+    fail_on: Sought,
     /// Seeds presets [default: 1]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -123,7 +127,7 @@ pub fn execute(args: Args) -> Result<ExitCode> {
                 new.take_vhost_name_from(&messages);
             }
             let vhosts = pairing::vhosts(&mut old, &mut new, is_chosen);
-            replay(&old, &mut new, &vhosts, &args.ignore, messages, &mut report)?;
+            replay(&old, &mut new, &vhosts, &args.ignore, args.fail_on, messages, &mut report)?;
             report.note = report.changes.is_empty().then_some(NOT_PROOF);
         }
         None => {
@@ -131,18 +135,37 @@ pub fn execute(args: Args) -> Result<ExitCode> {
             broker::add_inlets([&mut old, &mut new]);
             for vhost in &vhosts {
                 let versions = Versions::load(&old, &mut new, vhost.as_deref(), &args.ignore)?;
-                versions.prove(&Budget::for_bindings(versions.bindings()), &mut report)?;
                 versions.compare_settings(&mut report);
+                search(args.fail_on, &mut report, |sought, report| {
+                    versions.prove(sought, &Budget::for_bindings(versions.bindings()), report)
+                })?;
             }
             report.proven = report.undecided.is_empty() && !report.changes_a_link();
         }
     }
+    report.loss = (args.fail_on == Sought::Loss).then(|| report.may_lose());
     if args.json {
         terminal::print_json(&report)?
     } else {
         text::print(&report, args.all)?
     }
-    Ok(if report.has_differences() || !report.undecided.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    let failed = report.loss.unwrap_or(report.has_differences() || !report.undecided.is_empty());
+    Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+/// Lets `find` look for any difference. One example stands for each edit, so an example of a gain can hide a loss. If
+/// a loss decides the exit status and none has shown, `find` therefore looks again for losses alone.
+fn search(fail_on: Sought, report: &mut Report, find: impl Fn(Sought, &mut Report) -> Result<()>) -> Result<()> {
+    find(Sought::Any, report)?;
+    if fail_on == Sought::Loss && report.has_differences() && !report.may_lose() {
+        let tried = report.messages_tried;
+        find(Sought::Loss, report)?;
+        // The messages of a sample count once.
+        if report.is_sample {
+            report.messages_tried = tried;
+        }
+    }
+    Ok(())
 }
 
 /// Names what the files hold, or what was asked to be left out, that the comparison says nothing about.
@@ -168,6 +191,7 @@ fn replay(
     new: &mut Source,
     vhosts: &BTreeSet<Option<String>>,
     ignore: &Ignore,
+    fail_on: Sought,
     messages: Vec<Publish>,
     report: &mut Report,
 ) -> Result<()> {
@@ -177,7 +201,7 @@ fn replay(
     }
     for (vhost, messages) in by_vhost {
         let versions = Versions::load(old, new, vhost.as_deref(), ignore)?;
-        versions.replay(&messages, report)?;
+        search(fail_on, report, |sought, report| versions.replay(sought, &messages, report))?;
         if vhosts.contains(&vhost) {
             versions.compare_settings(report);
         }
@@ -227,19 +251,20 @@ impl<'a> Versions<'a> {
         report.ignored += ignored.collect::<AHashSet<_>>().len();
     }
 
-    fn prove(&self, budget: &Budget, report: &mut Report) -> Result<()> {
+    fn prove(&self, sought: Sought, budget: &Budget, report: &mut Report) -> Result<()> {
         let [old, new] = on_both([(&self.old, false), (&self.new, true)], |(side, is_new)| {
             Ok(Graph::edited(side.vhost(), |name| is_new && self.rehashed.contains(name)))
         })?;
         let directions = Direction::both(&old, &new, self.old.ignore);
-        let forks: Vec<_> = directions.into_iter().flat_map(Direction::forks).collect();
+        let mut forks: Vec<_> = directions.into_iter().flat_map(Direction::forks).collect();
+        forks.retain(|fork| sought == Sought::Any || fork.direction.finds_losses);
 
-        let mut comparison = Comparison::new(&self.old, &self.new);
+        let mut comparison = Comparison::new(&self.old, &self.new, sought);
         let mut doubts = IndexSet::<_, RandomState>::from_iter(proof::decide(&forks, &mut comparison, budget));
         if comparison.changes.is_empty() && self.old.exists() != self.new.exists() {
             comparison.differs(&Publish::new("", ""));
         }
-        let mut dead_letters = DeadLetters::new(&self.old, &self.new);
+        let mut dead_letters = DeadLetters::new(&self.old, &self.new, sought);
         doubts.extend(dead_letters.search(directions, &forks, budget));
 
         let undecided = |(exchange, reason)| Undecided { vhost: self.vhost.map(Into::into), exchange, reason };
@@ -247,9 +272,9 @@ impl<'a> Versions<'a> {
         self.report(comparison, dead_letters, report)
     }
 
-    fn replay(&self, messages: &[Publish], report: &mut Report) -> Result<()> {
-        let mut comparison = Comparison::new(&self.old, &self.new);
-        let mut dead_letters = DeadLetters::new(&self.old, &self.new);
+    fn replay(&self, sought: Sought, messages: &[Publish], report: &mut Report) -> Result<()> {
+        let mut comparison = Comparison::new(&self.old, &self.new, sought);
+        let mut dead_letters = DeadLetters::new(&self.old, &self.new, sought);
         for message in messages {
             comparison.differs(message);
             dead_letters.follow(message);

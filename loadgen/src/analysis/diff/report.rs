@@ -9,8 +9,21 @@ use serde::{Serialize, Serializer};
 use crate::routing::{Publish, search};
 use crate::support::terminal::quote;
 
+/// The differences that are looked for, and that make the command fail.
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Sought {
+    /// Any difference
+    #[default]
+    Any,
+    /// A queue misses messages or dead letters that it got, or a queue or an exchange has to be declared again
+    Loss,
+}
+
 #[derive(Default, Serialize)]
 pub(super) struct Report {
+    /// With `--fail-on loss`, whether there is a loss or one cannot be ruled out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) loss: Option<bool>,
     /// Every possible message is accounted for: if none is listed, none is routed differently.
     pub(super) proven: bool,
     pub(super) messages_tried: usize,
@@ -40,12 +53,26 @@ impl Report {
             && self.unreplicated.is_empty())
     }
 
+    /// Whether what has been found so far is a loss, or leaves one open.
+    pub(super) fn may_lose(&self) -> bool {
+        self.changes.iter().any(|change| !change.lost.is_empty())
+            || self.dead_letters.iter().any(|change| loses_a_queue(&change.old, &change.new))
+            || self.settings.iter().any(|change| change.edit.redeclare)
+            || !self.undecided.is_empty()
+            || self.changes_a_link()
+    }
+
     /// Whether a shovel or federation changes. Messages then move otherwise, in ways that the proof does not follow.
     pub(super) fn changes_a_link(&self) -> bool {
         self.settings.iter().any(|SettingChange { kind, edit, .. }| {
             *kind == "shovel" || kind.starts_with("federation-") || edit.setting.starts_with("federation-")
         })
     }
+}
+
+/// Whether `old` has a name that `new` lacks. Both are sorted.
+pub(super) fn loses_a_queue(old: &[Arc<str>], new: &[Arc<str>]) -> bool {
+    old.iter().any(|queue| new.binary_search(queue).is_err())
 }
 
 /// The version of RabbitMQ whose rules each file was read by.

@@ -62,7 +62,7 @@ fn whatever_trying_every_message_finds_the_proof_finds() {
         let versions = Versions::load(&old, &mut new, None, &ignore).unwrap();
 
         let mut proof = Report::default();
-        versions.prove(&Budget::for_bindings(0), &mut proof).unwrap();
+        versions.prove(Sought::Any, &Budget::for_bindings(0), &mut proof).unwrap();
         assert!(proof.undecided.is_empty(), "{}", files());
         verdicts[usize::from(proof.changes.is_empty())] += 1;
 
@@ -70,7 +70,7 @@ fn whatever_trying_every_message_finds_the_proof_finds() {
         let bodies = &bodies[usize::from(proof.changes.is_empty())];
         let to = |exchange: &str| bodies.iter().map(|it| Publish { exchange: exchange.into(), ..it.clone() }).collect();
         let (messages, mut trial): ([Vec<_>; 4], _) = (EXCHANGES.map(to), Report::default());
-        versions.replay(&messages.concat(), &mut trial).unwrap();
+        versions.replay(Sought::Any, &messages.concat(), &mut trial).unwrap();
         let affected = |report: &Report| -> BTreeSet<_> {
             let changes = report.changes.iter();
             changes
@@ -81,6 +81,13 @@ fn whatever_trying_every_message_finds_the_proof_finds() {
         };
         assert!(affected(&trial).is_subset(&affected(&proof)), "{}", files());
         assert!(!trial.has_differences() || proof.has_differences(), "{}", files());
+        let [mut proof_of_loss, mut trial_for_loss]: [Report; 2] = Default::default();
+        search(Sought::Loss, &mut proof_of_loss, |sought, it| versions.prove(sought, &Budget::for_bindings(0), it))
+            .unwrap();
+        if !proof_of_loss.may_lose() && trial.has_differences() {
+            versions.replay(Sought::Loss, &messages.concat(), &mut trial_for_loss).unwrap();
+        }
+        assert!(!trial_for_loss.may_lose() && proof_of_loss.undecided.is_empty(), "{}", files());
         for change in trial.dead_letters.iter().filter(|change| change.message.headers.get("BCC").is_none()) {
             assert!(proof.dead_letters.iter().any(|it| it.queue == change.queue), "{}", files());
         }
@@ -117,7 +124,7 @@ fn an_exchange_past_the_bound_is_named_and_others_are_still_decided() {
         let mut report = Report::default();
         Versions::load(&old, &mut new, None, &Ignore::default())
             .unwrap()
-            .prove(&Budget::new(100_000), &mut report)
+            .prove(Sought::Any, &Budget::new(100_000), &mut report)
             .unwrap();
         assert_eq!(Vec::from_iter(report.undecided.iter().map(|it| &*it.exchange)), undecided);
         assert_eq!(Vec::from_iter(report.changes.iter().map(|it| &*it.message.routing_key)), ["easy"]);

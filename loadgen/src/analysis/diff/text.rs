@@ -250,6 +250,11 @@ impl Page {
             let count = counted(exchanges.len(), "exchange");
             writeln!(out, "Not proven: {count} undecided. Try your own traffic there with --messages.")?;
         }
+        match report.loss {
+            Some(true) => writeln!(out, "Failed: a queue loses messages or may do so, or must be declared again.")?,
+            Some(false) => writeln!(out, "Passed: no queue loses a route, and nothing must be declared again.")?,
+            None => {}
+        }
         Ok(())
     }
 }

@@ -7,12 +7,21 @@ use leveret::{Binding, Destination, Headers};
 use serde::Serialize;
 
 use super::answer::{Answer, Routed};
+use super::expectation::Comparison;
 use super::fate::json::{Fates, Journey};
 use crate::support::terminal::write_json_line;
 
 #[derive(Serialize)]
+struct Line<'a> {
+    #[serde(flatten)]
+    outcome: Outcome<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expectation: Option<&'a Comparison<'a>>,
+}
+
+#[derive(Serialize)]
 #[serde(untagged)]
-enum Line<'a> {
+enum Outcome<'a> {
     Routed {
         queues: &'a [&'a str],
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -61,9 +70,15 @@ struct Bound<'a> {
     reasons: Vec<String>,
 }
 
-pub(super) fn write(out: &mut impl Write, answer: &Answer<'_>, caveats: &[String], explain: bool) -> io::Result<()> {
-    let line = match answer {
-        Answer::Routed(Routed { queues, steps, fates, journey, rings }) => Line::Routed {
+pub(super) fn write(
+    out: &mut impl Write,
+    answer: &Answer<'_>,
+    caveats: &[String],
+    expectation: Option<&Comparison<'_>>,
+    explain: bool,
+) -> io::Result<()> {
+    let outcome = match answer {
+        Answer::Routed(Routed { queues, steps, fates, journey, rings }) => Outcome::Routed {
             queues,
             hops: steps.as_ref().map(|steps| steps.iter().map(|step| hop(step, rings)).collect()),
             fates: fates.as_ref().map(|fates| fates.iter().map(Fates::of).collect()),
@@ -71,9 +86,9 @@ pub(super) fn write(out: &mut impl Write, answer: &Answer<'_>, caveats: &[String
             // Scripts compare the plain line as a whole, so only the longer forms get another field.
             caveats: if steps.is_some() || journey.is_some() { caveats } else { &[] },
         },
-        Answer::Refused { code, reason } => Line::Refused { error: code, reason: explain.then_some(reason) },
+        Answer::Refused { code, reason } => Outcome::Refused { error: code, reason: explain.then_some(reason) },
     };
-    write_json_line(out, &line)
+    write_json_line(out, &Line { outcome, expectation })
 }
 
 fn hop<'a>(step: &'a Step<'a>, rings: &[&str]) -> Hop<'a> {

@@ -2,11 +2,14 @@
 //!
 //! Each message is routed by the library, which also explains its steps for `--explain`. `fate` adds what happens if a
 //! queue gives up on the message, and `rings` notes the consistent-hash exchanges that it passed. Together these make
-//! an `answer`, which `text` or `json` prints.
+//! an `answer`, which `text` or `json` prints. `expectation` compares the answer with the queues that a messages file
+//! expects. `queue` starts from the other end, and finds the messages for a queue.
 
 mod answer;
+mod expectation;
 mod fate;
 mod json;
+mod queue;
 mod rings;
 mod text;
 
@@ -22,8 +25,10 @@ use leveret::explain::{Explainer, Explanation};
 use leveret::{RouteError, Scratch, Snapshot, Topology, Value};
 
 use self::answer::{Answer, Routed};
+use self::expectation::{Comparison, Tally};
 use self::fate::Follower;
 use self::rings::Rings;
+use crate::input::messages::Message;
 use crate::input::{Source, SourceArgs};
 use crate::routing::{Publish, vhost};
 use crate::support::suggest;
@@ -34,7 +39,10 @@ Examples:
   leveret route definitions.json -e orders -k order.eu.created
   leveret route definitions.json -e notify -H channel=sms -H opted_in=true --explain
   leveret route definitions.json -e orders -k order.eu.created --reject billing
-  leveret route definitions.json --messages sample.jsonl --json";
+  leveret route definitions.json --messages sample.jsonl --json
+  leveret route definitions.json --queue billing --messages sample.jsonl
+
+A message in a file may have \"expect\": [QUEUE…]. The exit status is 1 unless it reaches exactly those queues.";
 
 /// Show which queues a message reaches, and why
 #[derive(clap::Args)]
@@ -58,7 +66,10 @@ pub struct Args {
     /// Follow the message on after this queue's consumer has rejected it (repeat for more)
     #[arg(long, value_name = "QUEUE")]
     reject: Vec<String>,
-    /// Print a line of JSON for each message
+    /// Start from this queue: what reaches it, what nearly does, where it loses messages, and how it gets duplicates
+    #[arg(short, long, value_name = "NAME", conflicts_with_all = ["exchange", "key", "headers", "explain", "reject"])]
+    queue: Option<String>,
+    /// Print a line of JSON for each message, or with --queue one object
     #[arg(long)]
     json: bool,
 }
@@ -74,8 +85,12 @@ fn parse_header(text: &str) -> Result<(String, Value<'static>), String> {
 
 pub fn execute(args: Args) -> Result<ExitCode> {
     let source = args.source.load()?;
+    if let Some(name) = &args.queue {
+        check_queue("--queue", name, &source)?;
+        return queue::execute(name, &source, args.source.vhost.is_some(), args.json);
+    }
     let messages = messages(&args, &source)?;
-    args.reject.iter().try_for_each(|queue| check_queue(queue, &source))?;
+    args.reject.iter().try_for_each(|queue| check_queue("--reject", queue, &source))?;
 
     // A vhost is loaded when the first message needs it.
     let snapshots: Vec<_> = source.definitions.vhosts.iter().map(|vhost| (vhost, OnceCell::new())).collect();
@@ -84,31 +99,41 @@ pub fn execute(args: Args) -> Result<ExitCode> {
         .collect();
 
     let (mut out, palette) = (terminal::stdout(), Palette::stdout());
-    let mut noted = AHashSet::new();
-    for message in &messages {
+    let (mut noted, mut tally) = (AHashSet::new(), Tally::default());
+    let has_expectations = messages.iter().any(|message| message.expectation.is_some());
+    for Message { publish: message, expectation, .. } in &messages {
         let vhost = message.vhost.as_deref().unwrap_or(&source.vhost);
         let answer = match routers.get_mut(vhost) {
             Some(routing) => routing.answer(message, &args)?,
             None => Answer::Refused { code: "not_found", reason: format!("no vhost is named {}", quote(vhost)) },
         };
+        let comparison = expectation.as_ref().map(|expectation| Comparison::of(expectation, &answer));
+        comparison.iter().for_each(|comparison| tally.add(comparison));
         if args.json {
             let caveats = if let Answer::Routed(routed) = &answer { routed.caveats(message) } else { Vec::new() };
-            json::write(&mut out, &answer, &caveats, args.explain)?;
+            json::write(&mut out, &answer, &caveats, comparison.as_ref(), args.explain)?;
             caveats.into_iter().filter(|caveat| noted.insert(caveat.clone())).for_each(terminal::note);
         } else {
             text::write(&mut out, palette, message, &answer)?;
+            comparison.iter().try_for_each(|comparison| comparison.write(&mut out, palette))?;
         }
-        if out.is_closed() {
+        // The exit status depends on every expectation, whether or not anyone still reads the output.
+        if out.is_closed() && !has_expectations {
             break;
         }
     }
+    if has_expectations && !args.json {
+        writeln!(out, "{tally}")?;
+    }
     out.flush()?;
-    Ok(ExitCode::SUCCESS)
+    Ok(if tally.are_all_met() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn messages(args: &Args, source: &Source) -> Result<Vec<Publish>> {
+fn messages(args: &Args, source: &Source) -> Result<Vec<Message>> {
     let Some(exchange) = args.exchange.clone() else {
-        return source.given_messages()?.context("nothing to route: give -e EXCHANGE -k KEY, or --messages FILE");
+        return source
+            .whole_messages()?
+            .context("nothing to route: give -e EXCHANGE -k KEY, --messages FILE or --queue NAME");
     };
     let mut headers = BTreeMap::new();
     for (name, value) in &args.headers {
@@ -119,13 +144,13 @@ fn messages(args: &Args, source: &Source) -> Result<Vec<Publish>> {
     let routing_key = args.key.clone().unwrap_or_default();
     let message = Publish { headers: headers.into_iter().collect(), ..Publish::new(exchange, routing_key) };
     message.check_limits()?;
-    Ok(vec![message])
+    Ok(vec![message.into()])
 }
 
-fn check_queue(name: &str, source: &Source) -> Result<()> {
+fn check_queue(flag: &str, name: &str, source: &Source) -> Result<()> {
     let queues = || source.definitions.vhosts.values().flat_map(|topology| &topology.queues).map(|queue| &*queue.name);
     if !queues().any(|queue| queue == name) {
-        bail!("--reject: no queue is named {}{}", quote(name), suggest::hint(name, queues()));
+        bail!("{flag}: no queue is named {}{}", quote(name), suggest::hint(name, queues()));
     }
     Ok(())
 }

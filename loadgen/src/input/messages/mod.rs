@@ -6,7 +6,8 @@
 mod capture;
 pub(super) mod properties;
 
-use std::collections::BTreeMap;
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 use std::path::Path;
@@ -23,7 +24,30 @@ use crate::support::terminal::{self, quote};
 pub const STANDARD_INPUT: &str = "-";
 /// RabbitMQ's own default limit on a message. A larger payload in a sample is taken to have this size.
 pub const MAX_PAYLOAD_BYTES: usize = 16 << 20;
-const FIELDS: [&str; 6] = ["exchange", "routing_key", "headers", "vhost", "priority", "expiration"];
+const FIELDS: [&str; 7] = ["exchange", "routing_key", "headers", "vhost", "priority", "expiration", "expect"];
+
+/// One message of a file.
+#[derive(Clone, Debug, Default)]
+pub struct Message {
+    pub publish: Publish,
+    /// The size of the payload, if that was recorded.
+    pub payload_size: Option<u32>,
+    pub expectation: Option<Expectation>,
+}
+
+impl From<Publish> for Message {
+    fn from(publish: Publish) -> Self {
+        Self { publish, ..Self::default() }
+    }
+}
+
+/// The queues that a message must reach, with no others.
+#[derive(Clone, Debug)]
+pub struct Expectation {
+    pub queues: BTreeSet<String>,
+    /// The line on which the message starts.
+    pub line: usize,
+}
 
 /// A publish as people write it, or as RabbitMQ records it.
 #[derive(Deserialize)]
@@ -35,6 +59,7 @@ struct Line {
     headers: Option<Headers>,
     priority: Option<Value<'static>>,
     expiration: Option<Value<'static>>,
+    expect: Option<Value<'static>>,
     /// AMQP's properties, among them the headers.
     properties: Option<Value<'static>>,
     /// In the tracing log: the routing key, and then those in `CC` and `BCC`.
@@ -66,6 +91,15 @@ impl Line {
         Ok(Some(bytes.min(MAX_PAYLOAD_BYTES as f64) as u32))
     }
 
+    fn expected_queues(&self) -> Result<Option<BTreeSet<String>>> {
+        let names = |value: &Value| match value {
+            Value::Array(members) => members.iter().map(|member| member.as_str().map(str::to_owned)).collect(),
+            _ => None,
+        };
+        let cause = r#""expect" must be a list of queue names, such as ["billing"], or [] for none"#;
+        self.expect.as_ref().map(|value| names(value).context(cause)).transpose()
+    }
+
     /// Other fields are noted in `ignored`, unless one looks like a slip for a field that is missing.
     fn check_other_fields(&self, ignored: &mut Vec<String>) -> Result<()> {
         const REPORTED: usize = 5;
@@ -76,6 +110,7 @@ impl Line {
             self.vhost.is_some(),
             self.priority.is_some(),
             self.expiration.is_some(),
+            self.expect.is_some(),
         ];
         let is_definitions =
             self.exchange.is_none() && ["exchanges", "bindings"].iter().any(|&name| self.others.contains_key(name));
@@ -122,19 +157,24 @@ pub fn label(path: &Path) -> String {
 
 /// Reads the file at `path`, or standard input for `-`.
 pub fn read(path: &Path) -> Result<Vec<Publish>> {
-    let mut publishes = Vec::new();
-    for_each(path, |publish, _| {
-        publishes.push(publish);
-        Ok(())
-    })?;
-    if publishes.is_empty() {
-        terminal::warn(format_args!("{} holds no messages", label(path)));
-    }
-    Ok(publishes)
+    Ok(read_whole(path)?.into_iter().map(|message| message.publish).collect())
 }
 
-/// As [`read`], without holding all the messages at once, and with the size of each payload that was recorded.
-pub fn for_each(path: &Path, take: impl FnMut(Publish, Option<u32>) -> Result<()>) -> Result<()> {
+/// As [`read`], with all that the file says about each message.
+pub fn read_whole(path: &Path) -> Result<Vec<Message>> {
+    let mut messages = Vec::new();
+    for_each(path, |message| {
+        messages.push(message);
+        Ok(())
+    })?;
+    if messages.is_empty() {
+        terminal::warn(format_args!("{} holds no messages", label(path)));
+    }
+    Ok(messages)
+}
+
+/// As [`read_whole`], without holding all the messages at once.
+pub fn for_each(path: &Path, take: impl FnMut(Message) -> Result<()>) -> Result<()> {
     let text = if path == STANDARD_INPUT {
         definitions::read_text(io::stdin().lock())
     } else {
@@ -156,8 +196,14 @@ pub fn for_each(path: &Path, take: impl FnMut(Publish, Option<u32>) -> Result<()
 
 /// Hands each message in `text` to `take`, and returns the first few fields that were ignored.
 /// Objects spread over several lines, and JSON arrays of them, are read alike.
-pub fn parse(text: &str, mut take: impl FnMut(Publish, Option<u32>) -> Result<()>) -> Result<Vec<String>> {
-    let line_of = |rest: &str| text[..text.len() - rest.len()].matches('\n').count() + 1;
+pub fn parse(text: &str, mut take: impl FnMut(Message) -> Result<()>) -> Result<Vec<String>> {
+    // Lines are counted on from the last place that was asked about, so that the text is read only once for them.
+    let counted = Cell::new((0, 1));
+    let line_of = |rest: &str| {
+        let ((from, line), to) = (counted.get(), text.len() - rest.len());
+        counted.set((to, line + text[from..to].matches('\n').count()));
+        counted.get().1
+    };
     let mut ignored = Vec::new();
     let mut rest = skip_filler(text);
     ensure!(!rest.starts_with("========"), "this is a tracing log in the Text format; trace again in the JSON format");
@@ -173,8 +219,10 @@ pub fn parse(text: &str, mut take: impl FnMut(Publish, Option<u32>) -> Result<()
         let line = line.map_err(|error| locate(&error, line_of(rest)))?;
         count += 1;
         let mut hand_over = |line: Line| {
-            let size = line.payload_size()?;
-            line.into_publish(&mut ignored)?.map_or(Ok(()), |publish| take(publish, size))
+            let payload_size = line.payload_size()?;
+            let expectation = line.expected_queues()?.map(|queues| Expectation { queues, line: line_of(rest) });
+            line.into_publish(&mut ignored)?
+                .map_or(Ok(()), |publish| take(Message { publish, payload_size, expectation }))
         };
         // The management API writes a whole array on one line.
         hand_over(line).with_context(|| match in_array {
@@ -226,8 +274,8 @@ mod tests {
 
     fn parsed(text: &str) -> Result<Vec<Publish>, String> {
         let mut publishes = Vec::new();
-        let outcome = parse(text, |publish, _| {
-            publishes.push(publish);
+        let outcome = parse(text, |message| {
+            publishes.push(message.publish);
             Ok(())
         });
         outcome.map(|_| publishes).map_err(|error| format!("{error:#}"))
@@ -284,6 +332,8 @@ mod tests {
             ),
             (r#"{"exchange": "a", "properties": {"expiration": -1}}"#, "not -1"),
             (r#"{"exchange": "a", "Priority": 1}"#, r#"did you mean "priority"?"#),
+            (r#"{"exchange": "a", "expect": "billing"}"#, "a list of queue names"),
+            (r#"{"exchange": "a", "expected": []}"#, r#"did you mean "expect"?"#),
             (&long_key, "the limit is 4096"),
         ] {
             let error = parsed(&format!("{{\"exchange\": \"a\"}}\n\n{line}")).unwrap_err();

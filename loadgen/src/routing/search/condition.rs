@@ -51,6 +51,13 @@ pub struct Picker<'a> {
     pub key: Option<&'a str>,
 }
 
+impl<'a> Picker<'a> {
+    /// For an exchange that is not edited, and that sees each message's own key.
+    pub fn of(exchange: &'a str, kind: &ExchangeKind) -> Self {
+        Self { exchange, is_edited: false, picks_one: !matches!(kind, ExchangeKind::Plugin(_)), key: None }
+    }
+}
+
 impl<'a> Condition<'a> {
     /// Hands `take` each way to match `binding`. There may be none.
     pub fn each_of(binding: &'a Binding, kind: &ExchangeKind, picker: Picker<'a>, mut take: impl FnMut(Self)) {

@@ -5,7 +5,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use ahash::RandomState;
 use indexmap::IndexSet;
 use leveret::explain::BindingIndex;
-use leveret::{Binding, Destination, Exchange, ExchangeId, ExchangeKind, QueueId, Snapshot, Topology};
+use leveret::{Binding, Destination, Exchange, ExchangeId, QueueId, Snapshot, Topology};
 
 use super::budget::{Budget, Undecided};
 use super::condition::{Condition, Picker};
@@ -95,8 +95,7 @@ impl<'a> Graph<'a> {
         let (snapshot, source) = (self.snapshot, &*bindings[0].source);
         let Some(id) = snapshot.exchange_id(source) else { return };
         let (kind, table) = (&self.exchange(id).options.kind, &mut self.tables[id.index()]);
-        let picks_one = !matches!(kind, ExchangeKind::Plugin(_));
-        let picker = Picker { exchange: source, is_edited, picks_one, key: None };
+        let picker = Picker { is_edited, ..Picker::of(source, kind) };
         for binding in bindings {
             let to = match &binding.destination {
                 Destination::Queue(name) => snapshot.queue_id(name).map(Node::Queue),

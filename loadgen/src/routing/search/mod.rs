@@ -44,7 +44,7 @@ pub(crate) mod tests;
 mod variants;
 
 pub use self::budget::{Budget, Undecided};
-pub use self::condition::Condition;
+pub use self::condition::{Condition, Picker};
 pub use self::entry::{Entry, Target};
 pub use self::example::{Example, Keys};
 pub use self::graph::{Edge, Graph, Node, Table};

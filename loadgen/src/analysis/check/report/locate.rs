@@ -12,8 +12,8 @@ use leveret::{Headers, Value};
 
 use super::Located;
 use crate::analysis::check::finding::Subject;
-use crate::input::ROOT_VHOST;
 use crate::input::files::{DefinitionsFile, Place, STANDARD_INPUT_NAME};
+use crate::input::{ROOT_VHOST, management};
 
 /// A way to refer to an entry.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -32,7 +32,8 @@ enum Key {
 }
 
 pub(super) fn findings(findings: &mut [Located<'_>], file: &DefinitionsFile, is_nameless: bool) {
-    if findings.is_empty() {
+    // Nobody can open a broker's reply at a line.
+    if findings.is_empty() || management::is_url(&file.name) {
         return;
     }
     let wanted = Vec::from_iter(findings.iter().map(|located| keys_of_finding(located, is_nameless)));

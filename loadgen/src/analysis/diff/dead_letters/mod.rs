@@ -12,7 +12,7 @@ use ahash::AHashSet;
 use leveret::dead_letter::{DeadLetter, Dying};
 use leveret::{Death, DeathReason, QueueId, Scratch};
 
-use super::report::DeadLetterChange;
+use super::report::{DeadLetterChange, Sought, loses_a_queue};
 use super::side::Side;
 use crate::routing::Publish;
 
@@ -26,18 +26,19 @@ pub(super) struct DeadLetters<'a> {
     sides: [&'a Side<'a>; 2],
     /// Those that some binding can tell apart.
     reasons: &'static [DeathReason],
+    sought: Sought,
     scratch: Scratch,
     /// One for each queue, by its old id.
     pub(super) changes: BTreeMap<QueueId, DeadLetterChange>,
 }
 
 impl<'a> DeadLetters<'a> {
-    pub(super) fn new(old: &'a Side<'a>, new: &'a Side<'a>) -> Self {
+    pub(super) fn new(old: &'a Side<'a>, new: &'a Side<'a>, sought: Sought) -> Self {
         use DeathReason::{DeliveryLimit, Expired, MaxLength, Rejected};
         let bindings = [old, new].into_iter().flat_map(|side| &side.vhost().topology.bindings);
         let is_tested = bindings.flat_map(|it| it.arguments.iter()).any(|(name, _)| name.ends_with("-death-reason"));
         let reasons: &[_] = if is_tested { &[Rejected, Expired, MaxLength, DeliveryLimit] } else { &[Rejected] };
-        Self { sides: [old, new], reasons, scratch: Scratch::new(), changes: BTreeMap::new() }
+        Self { sides: [old, new], reasons, sought, scratch: Scratch::new(), changes: BTreeMap::new() }
     }
 
     fn pair(&self, old_id: QueueId) -> Option<Pair> {
@@ -71,7 +72,8 @@ impl<'a> DeadLetters<'a> {
                 let queues = self.give_up(side, pair, reason, message, |letter| [letter.queues, letter.cut].concat());
                 self.sides[side].sorted_names(queues.into_iter().flatten())
             });
-            if let Some(queue) = self.sides[0].snapshot.queue(pair[0]).filter(|_| old != new) {
+            let counts = if self.sought == Sought::Loss { loses_a_queue(&old, &new) } else { old != new };
+            if let Some(queue) = self.sides[0].snapshot.queue(pair[0]).filter(|_| counts) {
                 let (queue, message, reason) = (queue.name.clone(), message.clone(), reason.as_str());
                 self.changes.insert(pair[0], DeadLetterChange { queue, message, reason, old, new });
                 return true;

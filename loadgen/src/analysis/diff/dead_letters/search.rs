@@ -2,9 +2,11 @@
 //!
 //! Queues with the same routes share the first step: the ends that any dead letter at all gets to on one side alone.
 //! Mostly there are none. What the rest finds is only an example, since a changed route is a changed setting and an
-//! edit behind a public exchange shows in its publishes. Behind an internal one, this search is the proof.
+//! edit behind a public exchange shows in its publishes. Behind an internal one, this search is the proof. It is also
+//! the proof wherever only losses are sought, because a changed setting alone is no loss.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use ahash::AHashSet;
@@ -13,7 +15,7 @@ use leveret::{DeathReason, ExchangeId, Header};
 use super::{DeadLetters, Pair, Route};
 use crate::analysis::diff::forks::{Direction, Fork};
 use crate::analysis::diff::proof::{FURTHER_STEPS, LEAST_STEPS, first_shown};
-use crate::analysis::diff::report::Doubt;
+use crate::analysis::diff::report::{Doubt, Sought};
 use crate::routing::Publish;
 use crate::routing::search::{self, Budget, Entry, Example, Keys, Node, Question, Undecided};
 
@@ -53,9 +55,12 @@ impl DeadLetters<'_> {
         let (further, mut doubts) = (Budget::new(FURTHER_STEPS), Vec::new());
         for (routes, pairs) in by_routes {
             let mut group = Group { directions, routes, inlets, partings: Vec::new() };
-            let sealed = group.sealed_exchange();
+            let (sealed, sides) = match self.sought {
+                Sought::Any => (group.sealed_exchange(), 0..2),
+                Sought::Loss => (routes[0].map(|(exchange, _)| exchange), 0..1),
+            };
             let budget = if sealed.is_some() { budget } else { &further };
-            let searched = budget.lend(LEAST_STEPS, |budget| group.find_partings(forks, budget));
+            let searched = budget.lend(LEAST_STEPS, |budget| group.find_partings(sides, forks, budget));
             let pairs = if group.partings.is_empty() { &[] } else { &pairs[..] };
             let mut is_shown = false;
             for &pair in pairs {
@@ -162,8 +167,8 @@ impl<'a> Group<'a> {
     }
 
     /// Keeps those that it has found even if it runs out of steps.
-    fn find_partings(&mut self, forks: &'a [Fork<'a>], budget: &Budget) -> Result<(), Undecided> {
-        for side in 0..2 {
+    fn find_partings(&mut self, sides: Range<usize>, forks: &'a [Fork<'a>], budget: &Budget) -> Result<(), Undecided> {
+        for side in sides {
             for parting in self.suspects(side, forks, budget)? {
                 let question = self.parting_at(Question::default().with_keys(Keys::Many), parting, &[]);
                 self.partings.extend(question.exists(budget)?.then_some(parting));

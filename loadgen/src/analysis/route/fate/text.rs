@@ -72,6 +72,11 @@ fn outcome(palette: Palette, queue: &Queue, outcome: &Outcome<'_>) -> String {
     outcome_with(queue, outcome, &palette.paint(Tone::Bad, "lost").to_string())
 }
 
+/// The same without colour, for a text that JSON has too.
+pub fn plain_outcome(queue: &Queue, outcome: &Outcome<'_>) -> String {
+    outcome_with(queue, outcome, "lost")
+}
+
 /// `lost` is the word for a dead letter that no queue accepts.
 fn outcome_with(queue: &Queue, outcome: &Outcome<'_>, lost: &str) -> String {
     let exchange_origin = origin(queue, "dead-letter-exchange");
