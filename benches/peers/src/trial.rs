@@ -1,7 +1,7 @@
 //! Interleaved measurement. A host's speed drifts, so only figures taken in turn can be compared.
 
 use anyhow::{Context, Result};
-use leveret_loadgen::load_test::bench::Spread;
+use leveret_loadgen::load_test::statistics::Spread;
 
 /// A contender: each call measures it once.
 pub struct Trial<'a> {

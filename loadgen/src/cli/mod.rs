@@ -1,14 +1,16 @@
 //! The command line: its subcommands, help and exit status.
 //!
 //! [`main`] parses the arguments, calls the subcommand's `execute` function, and turns an error into an exit status.
-//! `run`, `sweep` and `simulate` each have a file here, because they share their flags (`load_flags`), their way of
-//! printing a result (`output`) and their HTML pages (`report`). `clean` tidies a broker after them. Every other
-//! subcommand keeps its flags beside its code.
+//! `run`, `sweep`, `simulate` and `bench` each have a file here, because they share their flags (`load_flags`,
+//! `repeat_flags`), their way of printing a result (`output`) and their HTML pages (`report`). `clean` tidies a broker
+//! after them. Every other subcommand keeps its flags beside its code.
 
+mod bench;
 #[cfg(feature = "amqp")]
 mod clean;
 mod load_flags;
 mod output;
+mod repeat_flags;
 mod report;
 mod run;
 mod simulate;
@@ -23,7 +25,7 @@ use clap_complete::Shell;
 
 use crate::analysis::{check, diff, graph, route};
 use crate::input::presets;
-use crate::load_test::{bench, compare};
+use crate::load_test::compare;
 use crate::support::provenance::without_credentials;
 use crate::support::{interrupt, terminal};
 
@@ -34,6 +36,7 @@ const AFTER_HELP: &str = "\
 Examples:
   leveret run                                    A short load test of a built-in preset
   leveret run definitions.json -r 100k -z 30s    Your RabbitMQ export at a fixed rate
+  leveret run old.json new.json                  Which of two designs is faster, and how surely
   leveret sweep definitions.json --max-p99 1ms   The highest rate within a latency limit
   leveret simulate scenario.toml                 What backs up, and how many consumers it needs
   leveret check definitions.json                 Mistakes in the topology
@@ -58,6 +61,7 @@ enum Command {
     Sweep(sweep::Args),
     /// Play a scenario in simulated time: what backs up, for how long, and how many consumers it needs
     Simulate(simulate::Args),
+    /// Time routing alone: no queues, no payloads
     Bench(bench::Args),
     Route(route::Args),
     Check(check::Args),

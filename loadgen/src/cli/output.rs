@@ -7,7 +7,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::support::terminal;
+use crate::load_test::repeat::{Measurement, Repeated, Summary};
+use crate::support::terminal::{self, Palette};
 
 #[derive(clap::Args, Debug)]
 pub struct OutputArgs {
@@ -37,5 +38,10 @@ impl OutputArgs {
             terminal::print(text)?;
         }
         Ok(if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    /// Prints the result of sources that were measured in turn.
+    pub fn print_rounds<M: Measurement>(&self, result: &Repeated<M>) -> Result<ExitCode> {
+        self.print(result, &result.warnings, &result.failures, Summary { result, palette: Palette::stdout() })
     }
 }

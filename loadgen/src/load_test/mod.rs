@@ -8,7 +8,8 @@
 //! 4. [`results`] holds the figures, and prints them.
 //!
 //! [`sweep`] repeats a run while one setting varies, and [`simulate`] plays a plan on a simulated clock.
-//! [`bench`](mod@bench) times routing alone, with no queues. [`compare`] sets two saved results side by side.
+//! [`bench`](mod@bench) times routing alone, with no queues. [`repeat`] measures several sources in turn, and
+//! [`compare`] sets two saved results side by side. Both leave it to [`statistics`] to tell a difference from noise.
 
 pub mod backend_api;
 pub mod backends;
@@ -17,6 +18,8 @@ pub mod compare;
 pub mod drive;
 pub mod plan;
 mod progress;
+pub mod repeat;
 pub mod results;
 pub mod simulate;
+pub mod statistics;
 pub mod sweep;

@@ -32,18 +32,63 @@ fn only_a_move_the_wrong_way_past_the_threshold_fails() {
         ("/latency_ns/max", 500_000, 0),
         ("/lost", 1, 1),
     ] {
-        let ran = compare(&run_result(), &with(run_result(), pointer, value), &[]);
+        let ran = compare(&run_result(), &with(run_result(), pointer, value), &["--threshold", "10%"]);
         assert_eq!((ran.status, &*ran.stderr), (status, ""), "{pointer} {value}: {}", ran.stdout);
     }
     let slower = with(run_result(), "/messages_per_second", 850);
     compare(&run_result(), &slower, &["--threshold", "20%"]).assert_prints(0, &["No regression past 20%", "0.85"]);
 
-    let report = compare(&run_result(), &with(slower, "/latency_ns/p50", 50), &["--json"]).json();
+    let report = compare(&run_result(), &with(slower, "/latency_ns/p50", 50), &["--json", "--threshold", "10%"]).json();
     assert_eq!(
         (&report["ratios"]["messages_per_second"], &report["ratios"]["latency_ns.p50"]),
         (&json!(0.85), &json!(0.5))
     );
     assert_eq!(report["regressions"], json!(["messages_per_second"]));
+}
+
+#[test]
+fn single_runs_say_so_and_regress_only_by_a_wide_margin() {
+    for (pointer, value, status, verdict) in [
+        ("/messages_per_second", 950, 0, "No regression"),
+        ("/messages_per_second", 700, 0, "Inconclusive: 1 figure"),
+        ("/messages_per_second", 500, 1, "1 regression"),
+        ("/latency_ns/p50", 200, 0, "Inconclusive: 1 figure"),
+        ("/latency_ns/p50", 1000, 1, "1 regression"),
+        ("/latency_ns/p99", 2000, 0, "Inconclusive: 1 figure"),
+        ("/latency_ns/p99", 4000, 1, "1 regression"),
+        ("/lost", 1, 1, "1 regression"),
+    ] {
+        let ran = compare(&run_result(), &with(run_result(), pointer, value), &[]);
+        ran.assert_prints(status, &[verdict, "Single runs have no spread", "--repeat"]);
+        assert_eq!(ran.stderr.contains("noise could explain"), verdict.starts_with("Inconclusive"), "{ran:?}");
+    }
+}
+
+/// What `--repeat` saves, with these values in its rounds.
+fn rounds(pointer: &str, values: &[u64]) -> Value {
+    let runs: Vec<_> = values.iter().map(|&value| with(run_result(), pointer, value)).collect();
+    json!({"format_version": 1, "results": [{"runs": runs}]})
+}
+
+#[test]
+fn rounds_regress_only_as_far_as_their_spread_supports() {
+    const RATE: &str = "/messages_per_second";
+    let steady = rounds(RATE, &[1000, 1010, 990, 1005, 995]);
+    for (b, status, listed_under) in [
+        (rounds(RATE, &[800, 810, 790, 805, 100]), 1, "regressions"),
+        (rounds(RATE, &[800, 1100, 500, 1000, 600]), 0, "inconclusive"),
+        (rounds("/lost", &[0, 0, 1, 0, 0]), 1, "regressions"),
+    ] {
+        let ran = compare(&steady, &b, &["--json"]);
+        let report = ran.json();
+        assert_eq!((ran.status, report[listed_under].as_array().unwrap().len()), (status, 1), "{report}");
+        assert!(report["single_runs"] == false && report["intervals"]["messages_per_second"]["low"].is_number());
+    }
+
+    // A single run that lies among the baseline's rounds is no regression at any threshold.
+    let (unsteady, single) = (rounds(RATE, &[700, 1000, 1300]), with(run_result(), RATE, 750));
+    compare(&unsteady, &single, &["--threshold", "1%"]).assert_prints(0, &["Inconclusive", "Single runs"]);
+    compare(&steady, &rounds(RATE, &[]), &[]).assert_refuses("no finished round");
 }
 
 #[test]

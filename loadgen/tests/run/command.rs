@@ -56,6 +56,36 @@ fn the_result_records_how_to_repeat_it() {
 }
 
 #[test]
+fn the_result_says_when_and_on_whose_machine_it_was_measured() {
+    let shop = Shop::new();
+    let result = shop.json("run SHOP -C 4", 0);
+    let date = humantime::parse_rfc3339(result["date"].as_str().unwrap()).unwrap();
+    assert!(date.elapsed().unwrap().as_secs() < 3600 && result["broker_version"].is_null(), "{result}");
+    for words in ["run SHOP -C 4", "sweep SHOP -C 4 --values 1k", "bench SHOP --passes 1 --pass-time 1us"] {
+        for shown in [shop.text(words, 0).0, shop.page(words, 0)] {
+            assert!(shown.contains(" UTC, on the machine that ran Leveret: "), "{shown}");
+        }
+    }
+}
+
+#[test]
+fn uncorrected_latency_leaves_out_the_time_that_a_publisher_ran_late() {
+    // Every message is due within 1 ms. The last is sent after about 2 s, when the queue has room, and then waits 0.1 s.
+    let held_up = "run SHOP -C 100 -r 100k --consumer-delay audit=30ms --queue-capacity 2 --workers 0 --batch 1";
+    let shop = Shop::new();
+    let result = shop.json(held_up, 0);
+    let (latency, uncorrected) = (&result["latency_ns"], &result["uncorrected_latency_ns"]);
+    assert_eq!(uncorrected["samples"], latency["samples"]);
+    assert!(number(&uncorrected["p90"]) * 2.0 < number(&latency["p90"]), "{uncorrected} and {latency}");
+
+    assert!(shop.json("run SHOP -C 4", 0)["uncorrected_latency_ns"].is_null());
+    let words = "run SHOP -C 4 -r 1k";
+    for shown in [shop.text(words, 0).0, shop.page(words, 0)] {
+        assert!(shown.contains("Uncorrected") && shown.contains("from the actual send"), "{shown}");
+    }
+}
+
+#[test]
 fn the_summary_fits_a_screen_and_names_what_matters() {
     let (summary, errors) = Shop::new().text("run SHOP -C 400", 0);
     assert!(summary.lines().count() <= 24 && errors.is_empty() && !summary.contains('\x1b'), "{summary}{errors}");

@@ -7,6 +7,7 @@ mod lifecycle;
 mod planted;
 mod real_designs;
 mod released;
+mod repeat;
 mod report;
 mod signals;
 mod simulate;

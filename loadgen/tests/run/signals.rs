@@ -57,6 +57,15 @@ fn consumers_that_were_kept_from_their_work_are_reported() {
 }
 
 #[test]
+fn ctrl_c_leaves_out_the_round_that_it_cut_short() {
+    let shop = Shop::new();
+    let child = running(&shop, "run shop.json shop.json -z 5m");
+    signal(&child, "INT");
+    let result = result(child, 130);
+    assert!(result["partial"] == true && result["rounds"] == 0 && result["fastest"].is_null(), "{result}");
+}
+
+#[test]
 fn ctrl_c_still_reports() {
     let shop = Shop::new();
     for words in ["run SHOP -z 5m", "run SHOP -C 1G --consumer-delay audit=1s", "sweep SHOP -z 5m"] {

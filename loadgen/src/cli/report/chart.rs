@@ -12,6 +12,9 @@ use crate::support::units::seconds;
 /// Few enough labels to fit a telephone's screen.
 const MOST_STEPS: f64 = 5.0;
 
+/// The style sheet has this many colours for series.
+const COLOURS: usize = 6;
+
 pub struct Axis {
     low: f64,
     high: f64,
@@ -106,7 +109,7 @@ pub enum Shape {
 }
 
 pub struct Series {
-    pub name: &'static str,
+    pub name: String,
     pub points: Vec<(f64, f64)>,
 }
 
@@ -162,7 +165,7 @@ impl Chart {
                         (self.caption)
                         @if self.series.len() > 1 {
                             @for (index, series) in self.series.iter().enumerate() {
-                                " " span.key.{ "series" (index) } { (series.name) }
+                                " " span.key.{ "series" (index % COLOURS) } { (series.name) }
                             }
                         }
                         @if let Some(reference) = &self.reference { " " span.key.reference { (reference.name) } }
@@ -174,7 +177,7 @@ impl Chart {
                     div.plot { svg role="img" aria-label={ (self.title) ": " (self.caption) } {
                         (self.grid())
                         @for (index, series) in self.series.iter().enumerate().rev() {
-                            g.{ "series" (index) } { (self.line(series)) }
+                            g.{ "series" (index % COLOURS) } { (self.line(series)) }
                         }
                         @if let Some(reference) = &self.reference {
                             svg.reference viewBox="0 0 100 100" preserveAspectRatio="none" {

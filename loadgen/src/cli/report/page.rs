@@ -113,11 +113,11 @@ pub fn exchange_name(text: &str) -> Markup {
 }
 
 /// A titled table, or nothing if it has no rows. Columns from `first_number` on are set as figures.
-pub fn table<const N: usize>(
+pub fn table(
     title: &str,
-    headings: [&str; N],
+    headings: impl IntoIterator<Item: AsRef<str>>,
     first_number: usize,
-    rows: impl IntoIterator<Item = [Markup; N]>,
+    rows: impl IntoIterator<Item: IntoIterator<Item = Markup>>,
 ) -> Markup {
     let mut rows = rows.into_iter().peekable();
     html! {
@@ -127,12 +127,12 @@ pub fn table<const N: usize>(
                 div.scroll {
                     table {
                         thead { tr {
-                            @for (column, heading) in headings.iter().enumerate() {
-                                th.number[column >= first_number] { (heading) }
+                            @for (column, heading) in headings.into_iter().enumerate() {
+                                th.number[column >= first_number] { (heading.as_ref()) }
                             }
                         } }
                         tbody { @for row in rows { tr {
-                            @for (column, cell) in row.iter().enumerate() {
+                            @for (column, cell) in row.into_iter().enumerate() {
                                 td.number[column >= first_number] { (cell) }
                             }
                         } } }

@@ -31,10 +31,10 @@ pub fn verdict(queues: &PerQueue, dropped: u64) -> Option<Verdict> {
 
 pub fn sections(queues: &PerQueue) -> Markup {
     let notable = notable(queues);
-    let headings: [&str; 10] = std::array::from_fn(|column| column.checked_sub(1).map_or("Queue", |it| HEADINGS[it]));
+    let headings = ["Queue"].into_iter().chain(HEADINGS);
     let rows = notable.iter().take(ROWS).map(|&(queue_name, queue)| {
         let cells = cells(queue);
-        std::array::from_fn(|column| match column {
+        (0..=cells.len()).map(move |column| match column {
             0 => html! { span.whole { (name(queue_name)) } },
             2 => html! { span.fault[queue.is_short_of_consumers()] { (cells[1]) } },
             _ => cell(&cells[column - 1]),
@@ -74,7 +74,7 @@ fn depth(name: &str, queue: &QueueFigures, Curve { step_seconds, depths }: &Curv
         x: Axis::time(moment(depths.len())),
         y: Axis::counting(depths.iter().map(|&depth| depth as f64), short),
         shape: Shape::Area,
-        series: vec![Series { name: "depth", points: [(0.0, 0.0)].into_iter().chain(points).collect() }],
+        series: vec![Series { name: "depth".into(), points: [(0.0, 0.0)].into_iter().chain(points).collect() }],
         reference: None,
         readings: readings.collect(),
     }

@@ -56,7 +56,7 @@ fn tiles(result: &RunResult) -> Markup {
     let timed = |ns: u64| if latency.samples == 0 { "–".into() } else { nanoseconds(ns as f64) };
     let per_message = |count: u64| count as f64 / result.published.max(1) as f64;
     let sent = format!("{} in {}", short(result.published as f64), seconds(result.seconds));
-    let fan_out = format!("a message reaches {:.2} queues", per_message(result.copies.expected));
+    let fan_out = format!("{:.2} for each message", per_message(result.copies.expected));
     let load =
         result.rate.map_or("flat out, with queues kept full".into(), |rate| format!("at {} a second", short(rate)));
     let unroutable = format!("{:.1}%", 100.0 * per_message(result.unroutable));
@@ -72,10 +72,10 @@ fn tiles(result: &RunResult) -> Markup {
     }
 }
 
-fn over_time(timeline: &[Interval], name: &'static str, value: fn(&Interval) -> f64) -> Series {
+fn over_time(timeline: &[Interval], name: &str, value: fn(&Interval) -> f64) -> Series {
     // The first interval's rates hold from the start, when the queues were empty.
     let start = timeline.first().map(|&first| Interval { seconds: 0.0, depth: 0, ..first });
-    Series { name, points: start.iter().chain(timeline).map(|at| (at.seconds, value(at))).collect() }
+    Series { name: name.into(), points: start.iter().chain(timeline).map(|at| (at.seconds, value(at))).collect() }
 }
 
 fn time_axis(timeline: &[Interval]) -> Axis {
@@ -114,8 +114,7 @@ fn throughput(timeline: &[Interval], asked_for: &[PlayedPhase]) -> Chart {
         y: Axis::counting(series.iter().flat_map(Series::values).chain(asked_rates), short),
         shape: Shape::Area,
         series,
-        reference: (!asked_for.is_empty())
-            .then(|| Reference { name: "messages asked for".into(), points: steps(asked_for) }),
+        reference: (!asked_for.is_empty()).then(|| Reference { name: "asked for".into(), points: steps(asked_for) }),
         readings: readings(timeline, |at| {
             format!(
                 "{} messages and {} deliveries a second",
@@ -139,11 +138,11 @@ fn depth(timeline: &[Interval]) -> Chart {
     }
 }
 
-fn by_percentile(name: &'static str, latency: &Latency) -> Series {
+fn by_percentile(name: &str, latency: &Latency) -> Series {
     // The maximum has infinitely many nines. It is drawn where the samples run out.
     let finest = (latency.samples.max(1) as f64).log10();
     let points = latency.curve.iter().map(|at| (nines(at.percentile).min(finest), at.ns as f64));
-    Series { name, points: points.collect() }
+    Series { name: name.into(), points: points.collect() }
 }
 
 fn latency(result: &RunResult) -> Chart {
@@ -230,7 +229,7 @@ fn settings(result: &RunResult) -> Markup {
         Some(("exchanges", thousands(result.exchanges))),
         Some(("queues", thousands(result.queues))),
         Some(("publishers", result.publishers.to_string())),
-        Some(("consumers", result.consumers.to_string())),
+        Some(("consuming threads", result.consumers.to_string())),
         result.workers.map(|workers| ("routing threads", workers.to_string())),
         Some(("payload", counted(result.size, "byte"))),
         Some(("messages in the cycle", thousands(result.cycle))),

@@ -70,7 +70,7 @@ fn tiles(result: &Simulation) -> Markup {
             (worst("Deepest backlog", |queue| queue.peak_depth as f64, short))
             (worst("Longest wait", |queue| queue.longest_wait_seconds, seconds))
             (worst("Longest drain", |queue| queue.drain_seconds.unwrap_or(0.0), seconds))
-            (tile("Dropped", &short(result.dropped as f64), "from their queues, for good"))
+            (tile("Dropped", &short(result.dropped as f64), "gone for good"))
             (tile(ending, &seconds(result.seconds), meaning))
         }
     }
@@ -88,7 +88,7 @@ fn asked_for(result: &Simulation) -> Chart {
         shape: Shape::Area,
         reference: None,
         readings: points.iter().map(reading).collect(),
-        series: vec![Series { name: "messages", points }],
+        series: vec![Series { name: "messages".into(), points }],
     }
 }
 

@@ -111,8 +111,11 @@ fn chart(sweep: &SweepResult, title: &str, measure: &str, y: Axis, series: Vec<S
     Chart { title: title.into(), caption, x, y, shape: Shape::Points, series, reference: None, readings }
 }
 
-fn series(sweep: &SweepResult, name: &'static str, value: fn(&RunResult) -> f64) -> Series {
-    Series { name, points: placed(sweep).into_iter().map(|(place, point)| (place, value(point))).collect() }
+fn series(sweep: &SweepResult, name: &str, value: fn(&RunResult) -> f64) -> Series {
+    Series {
+        name: name.into(),
+        points: placed(sweep).into_iter().map(|(place, point)| (place, value(point))).collect(),
+    }
 }
 
 fn throughput(sweep: &SweepResult) -> Chart {

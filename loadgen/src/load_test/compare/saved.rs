@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use leveret::definitions;
 use serde_json::Value;
 
@@ -32,6 +32,7 @@ const WORKLOAD: &[&str] = &[
     "phases",
     "churn.rate",
 ];
+const BROKER: &[&str] = &["broker_version"];
 const MACHINE: &[&str] = &["machine.cpu", "machine.cores", "machine.os", "machine.arch"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,16 +78,36 @@ impl Saved {
             }
             None => bail!("{name} is not {EXPECTED}: it has no \"format_version\""),
         }
-        let kind = if json["points"].is_array() {
+        let sources = sources(&json);
+        ensure!(!sources.is_empty() && !sources.iter().any(Vec::is_empty), "{name} holds no finished round");
+        let first = sources[0][0];
+        let kind = if first["points"].is_array() {
             Kind::Sweep
-        } else if json["ns_per_message"].is_number() {
+        } else if first["ns_per_message"].is_number() {
             Kind::Bench
-        } else if json["messages_per_second"].is_number() {
+        } else if first["messages_per_second"].is_number() {
             Kind::Run
         } else {
             bail!("{name} is not {EXPECTED}: it has no number under \"messages_per_second\"")
         };
         Ok(Self { name, kind, json })
+    }
+
+    /// For each source, the result of each round. No list is empty.
+    pub(super) fn sources(&self) -> Vec<Vec<&Value>> {
+        sources(&self.json)
+    }
+
+    pub(super) fn rounds(&self) -> usize {
+        self.sources()[0].len()
+    }
+}
+
+/// A result that was made without `--repeat` is one round of one source.
+fn sources(json: &Value) -> Vec<Vec<&Value>> {
+    match json["results"].as_array() {
+        Some(results) => results.iter().map(|it| it["runs"].as_array().into_iter().flatten().collect()).collect(),
+        None => vec![vec![json]],
     }
 }
 
@@ -97,13 +118,17 @@ pub(super) fn field<'a>(json: &'a Value, path: &str) -> &'a Value {
 
 /// Reasons to doubt that a difference between `a` and `b` is down to what was changed on purpose.
 pub(super) fn caveats(a: &Saved, b: &Saved) -> Vec<String> {
-    let mut workload = differences(&a.json, &b.json, WORKLOAD);
+    let sources = a.sources().into_iter().zip(b.sources());
+    let mut workload: Vec<_> = sources.flat_map(|(a, b)| differences(a[0], b[0], WORKLOAD)).collect();
     if a.kind == Kind::Sweep {
         // What was held fixed shows only in the points. The first rate is the sweep's own choice.
         let fixed: Vec<_> = WORKLOAD.iter().copied().filter(|&name| name != "rate" && a.json[name].is_null()).collect();
         workload.extend(differences(&a.json["points"][0], &b.json["points"][0], &fixed));
     }
-    let lists = [("machines", differences(&a.json, &b.json, MACHINE)), ("workloads", workload)];
+    // Results of 0.2.0 and before do not name the broker's version.
+    let broker = if [a, b].iter().all(|saved| saved.json["broker_version"].is_string()) { BROKER } else { &[] };
+    let [machines, brokers] = [MACHINE, broker].map(|paths| differences(&a.json, &b.json, paths));
+    let lists = [("machines", machines), ("brokers", brokers), ("workloads", workload)];
     let differing = lists.into_iter().filter(|(_, list)| !list.is_empty());
     let partial = [a, b].into_iter().filter(|saved| saved.json["partial"] == true);
     differing

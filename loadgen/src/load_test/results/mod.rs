@@ -15,12 +15,12 @@ mod summary;
 
 pub use self::caveats::{Caveats, Play};
 pub use self::history::{Curve, History};
-pub use self::queue_table::{ABOUT_HEADINGS, DepthLines, HEADINGS, QueueTable, cells};
+pub use self::queue_table::{ABOUT_HEADINGS, DepthLines, HEADINGS, QueueTable, cells, write_table};
 pub use self::run_result::{
     Churn, Copies, HeldBack, IdleBinding, Interval, LISTED, Latency, MOST_QUEUES, Percentile, PlayedPhase, QueueResult,
     RunResult, Shortfall, UnroutableKey, list_counts,
 };
 pub use self::summary::{
-    ABOUT_COPIES, Summary, write_assumptions, write_ending, write_failures, write_provenance, write_rows,
+    ABOUT_COPIES, IN_PROCESS, Summary, write_assumptions, write_ending, write_failures, write_provenance, write_rows,
     write_warnings,
 };

@@ -48,26 +48,30 @@ pub struct QueueTable<'a> {
 impl Display for QueueTable<'_> {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let notable = notable(self.queues);
-        let rows: Vec<_> =
-            notable.iter().take(self.rows).map(|&(name, it)| (clip(name, NAME_WIDTH), cells(it))).collect();
-        if rows.is_empty() {
+        if notable.is_empty() {
             return Ok(());
         }
-        let heading = ("Queue".to_owned(), HEADINGS.map(String::from));
-        let all = || std::iter::once(&heading).chain(&rows);
-        let name_width = all().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
-        let width = |column: usize| all().map(|(_, cells)| cells[column].chars().count()).max().unwrap_or(0);
-        let line = |(name, cells): &(String, [String; 9])| {
-            let cells = cells.iter().enumerate().map(|(column, cell)| format!("  {cell:>0$}", width(column)));
-            format!("  {name:<name_width$}{}", cells.collect::<String>())
-        };
-        writeln!(f, "\n{}", self.palette.paint(Tone::Faint, line(&heading)))?;
-        rows.iter().try_for_each(|row| writeln!(f, "{}", line(row)))?;
-        if let more @ 1.. = notable.len() - rows.len() {
+        let row = |name: String, cells: [String; 9]| [name].into_iter().chain(cells).collect::<Vec<_>>();
+        let mut rows = vec![row("Queue".into(), HEADINGS.map(String::from))];
+        rows.extend(notable.iter().take(self.rows).map(|&(name, queue)| row(clip(name, NAME_WIDTH), cells(queue))));
+        writeln!(f)?;
+        write_table(f, self.palette, &rows)?;
+        if let more @ 1.. = notable.len().saturating_sub(self.rows) {
             writeln!(f, "  and {}: see --json", counted(more, "more queue"))?;
         }
         writeln!(f, "  {}", self.palette.paint(Tone::Faint, ABOUT_HEADINGS))
     }
+}
+
+/// Lines up `rows`, the first of which holds the headings. The first column is set to the left, and the rest to the right.
+pub fn write_table(f: &mut Formatter, palette: Palette, rows: &[Vec<String>]) -> fmt::Result {
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let line = |row: &[String]| {
+        let figures = (1..row.len()).map(|column| format!("  {:>1$}", row[column], width(column)));
+        format!("  {:<2$}{}", row[0], figures.collect::<String>(), width(0))
+    };
+    writeln!(f, "{}", palette.paint(Tone::Faint, line(&rows[0])))?;
+    rows[1..].iter().try_for_each(|row| writeln!(f, "{}", line(row)))
 }
 
 /// A line of bars for each of the first `rows` notable queues that backed up.

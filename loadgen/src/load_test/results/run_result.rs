@@ -6,7 +6,8 @@ use super::caveats::Caveats;
 use super::per_queue::PerQueue;
 use crate::input::scenario::Phase;
 use crate::support::provenance::Provenance;
-use crate::support::terminal::thousands;
+use crate::support::terminal::{counted, thousands};
+use crate::support::units::short;
 
 /// How many entries each ranked list keeps.
 pub const LISTED: usize = 20;
@@ -102,6 +103,22 @@ impl RunResult {
             Some(version) => format!("{version} at {}", self.target),
             None => "in-process engine".into(),
         }
+    }
+
+    /// Such as `1 publisher, 1 consuming thread, 64-byte payloads, flat out`.
+    pub fn describe_load(&self) -> String {
+        let threads = [
+            (Some(self.publishers), "publisher"),
+            (self.workers, "routing thread"),
+            (Some(self.consumers), "consuming thread"),
+        ];
+        let threads: Vec<_> = threads.into_iter().filter_map(|(count, noun)| Some(counted(count?, noun))).collect();
+        let pace = match (self.rate, self.phases.len()) {
+            (None, _) => "flat out".into(),
+            (Some(rate), 0 | 1) => format!("{}/s", short(rate)),
+            (Some(rate), phases) => format!("{phases} phases at a mean of {}/s", short(rate)),
+        };
+        format!("{}, {}-byte payloads, {pace}", threads.join(", "), thousands(self.size as u64))
     }
 }
 

@@ -17,6 +17,7 @@ const NAME_WIDTH: usize = 40;
 const QUEUES_SHOWN: usize = 6;
 
 pub const ABOUT_COPIES: &str = "a message makes one copy for each queue that it reaches";
+pub const IN_PROCESS: &str = "In-process rates do not predict a broker's: measure one with --uri.";
 
 pub struct Summary<'a> {
     pub result: &'a RunResult,
@@ -54,13 +55,13 @@ pub fn write_assumptions(f: &mut Formatter, palette: Palette, caveats: &Caveats)
 pub fn write_ending(f: &mut Formatter, palette: Palette, failures: &[String], result: &RunResult) -> fmt::Result {
     write_assumptions(f, palette, &result.caveats)?;
     write_failures(f, palette, failures)?;
-    write_provenance(f, palette, &result.provenance)?;
-    let caveat = result.workers.map(|_| "In-process rates do not predict a broker's: measure one with --uri.");
-    caveat.map_or(Ok(()), |caveat| writeln!(f, "{}", palette.paint(Tone::Faint, caveat)))
+    write_provenance(f, palette, &result.provenance, result.workers.map(|_| IN_PROCESS))
 }
 
-pub fn write_provenance(f: &mut Formatter, palette: Palette, provenance: &Provenance) -> fmt::Result {
-    writeln!(f, "{}", palette.paint(Tone::Faint, escape(&format!("Measured {provenance}."))))
+/// When and where the figures were measured, and what they do not tell.
+pub fn write_provenance(f: &mut Formatter, palette: Palette, origin: &Provenance, caveat: Option<&str>) -> fmt::Result {
+    writeln!(f, "{}", palette.paint(Tone::Faint, escape(&format!("Measured {origin}."))))?;
+    caveat.map_or(Ok(()), |caveat| writeln!(f, "{}", palette.paint(Tone::Faint, caveat)))
 }
 
 /// What was tested, and with what, in two lines.
@@ -75,24 +76,7 @@ impl Display for Heading<'_> {
         let sizes = [(result.exchanges, "exchange"), (result.queues, "queue"), (result.bindings, "binding")];
         let sizes = sizes.map(|(count, noun)| counted(count as usize, noun)).join(", ");
         writeln!(f, "{}: {sizes}", palette.paint(Tone::Strong, escape(&result.source)))?;
-        let threads = [
-            (Some(result.publishers), "publisher"),
-            (result.workers, "routing thread"),
-            (Some(result.consumers), "consumer"),
-        ];
-        let threads: Vec<_> = threads.into_iter().filter_map(|(count, noun)| Some(counted(count?, noun))).collect();
-        let pace = match (result.rate, result.phases.len()) {
-            (None, _) => "flat out".into(),
-            (Some(rate), 0 | 1) => format!("{}/s", short(rate)),
-            (Some(rate), phases) => format!("{phases} phases at a mean of {}/s", short(rate)),
-        };
-        write!(
-            f,
-            "{}: {}, {}-byte payloads, {pace}",
-            escape(&result.describe_target()),
-            threads.join(", "),
-            thousands(result.size as u64)
-        )
+        write!(f, "{}: {}", escape(&result.describe_target()), result.describe_load())
     }
 }
 

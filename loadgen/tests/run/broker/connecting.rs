@@ -37,7 +37,8 @@ fn what_a_broker_should_not_get_is_refused_before_connecting() {
     assert_refused(&shop, &format!("run SHOP --uri {uri} --ca-file shop.json"), &["--ca-file", "amqps://"]);
     assert_refused(&shop, &format!("run SHOP --uri {}", uri.replace("amqp", "http")), &["broker URI 1"]);
     assert_refused(&shop, &format!("run {uri}"), &["--uri"]);
-    assert_refused(&shop, &format!("run SHOP {uri}"), &["unexpected argument"]);
+    assert_refused(&shop, &format!("run SHOP {uri}"), &["--uri"]);
+    assert_refused(&shop, &format!("sweep SHOP {uri}"), &["unexpected argument"]);
     assert_refused(&shop, "run SHOP --uri=", &["--uri is empty"]);
     assert_refused(&shop, "run SHOP --persistent", &["--uri"]);
     for (key, cause) in [("k".repeat(256), "255 bytes"), (["*"; 40].join("."), "exponential")] {

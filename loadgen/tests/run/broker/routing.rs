@@ -4,7 +4,7 @@ use leveret::definitions::Definitions;
 use rand::prelude::*;
 use serde_json::{Value, json};
 
-use super::{Node, assert_exact, assert_faultless};
+use super::{Node, assert_exact, assert_faultless, setting};
 use crate::{Shop, counts, number};
 
 #[test]
@@ -126,6 +126,28 @@ fn a_sweep_runs_against_several_uris() {
     for index in 0..2 {
         assert_exact(&result["points"][index]);
         assert_eq!(result["points"][index]["target"], format!("{0} {0}", node.uri));
+    }
+    node.assert_clean();
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: see scripts/broker.sh"]
+fn results_name_the_brokers_version_and_say_that_the_machine_is_not_its_own() {
+    let (node, shop) = (Node::take(), Shop::new());
+    let version = format!("RabbitMQ {}", node.ctl(&["version"]).trim());
+    let tls = format!("{} --ca-file {}", setting("LEVERET_TEST_TLS_URI"), setting("LEVERET_TEST_CA_FILE"));
+    for (command, uri) in [("run", &tls), ("run --repeat 2", &node.uri), ("sweep --values 500", &node.uri)] {
+        let result = shop.json(&format!("{command} SHOP --uri {uri} -C 20 --html report.html"), 0);
+        assert_eq!(result["broker_version"], *version, "{command}");
+        let page = shop.read("report.html");
+        assert!(page.contains(&version) && page.contains("machine, not the broker"), "{page}");
+    }
+
+    // The smallest payload has no room for the time at which it was sent.
+    for (size, timed) in [(24, json!(25)), (16, Value::Null)] {
+        let result = shop.json(&format!("run SHOP --uri {} -C 20 -r 500 --size {size}", node.uri), 0);
+        assert_exact(&result);
+        assert_eq!(result["uncorrected_latency_ns"]["samples"], timed);
     }
     node.assert_clean();
 }

@@ -70,6 +70,31 @@ fn a_simulation_charts_each_queue_that_backs_up_and_keeps_its_name_text() {
 }
 
 #[test]
+fn only_queues_that_backed_up_are_charted() {
+    // Each burst of two leaves one message waiting for a millisecond in `europe`.
+    let words = "simulate SHOP -r 1000 -z 10s --consumer-delay audit=10ms --consumer-delay europe=1500us";
+    let shop = Shop::new();
+    assert_eq!(shop.json(words, 0)["per_queue"]["europe"]["peak_depth"], 1);
+    let page = shop.page(words, 0);
+    assert!(page.contains("<h2>audit</h2>") && !page.contains("<h2>europe</h2>"), "{page}");
+}
+
+#[test]
+fn the_rate_that_was_asked_for_is_drawn_phase_by_phase() {
+    let shop = Shop::new();
+    // On an axis up to 400, the rates of 100 and 400 lie at three quarters of the height and at the top.
+    let page = shop.page("simulate SHOP --phase 100:1s --phase 400:3s", 0);
+    assert!(page.contains("<polyline points=\"0.0,75.0 25.0,75.0 25.0,0.0 100.0,0.0 \">"), "{page}");
+
+    let page = shop.page("run SHOP --phase 100:100ms --phase 0:100ms --phase 400:1h -C 50", 0);
+    let (_, line) = page.split_once("<svg class=\"reference\"").unwrap();
+    let corners = line.split_once("points=\"").unwrap().1.split_once('"').unwrap().0.split_whitespace();
+    let depths: Vec<f64> = corners.map(|corner| corner.split_once(',').unwrap().1.parse().unwrap()).collect();
+    assert!(matches!(depths[..], [low, _, 100.0, 100.0, high, _] if high < low), "{depths:?}");
+    assert!(!shop.page("run SHOP -C 50", 0).contains("asked for"));
+}
+
+#[test]
 fn a_large_topology_is_abridged() {
     let shop = Shop::new();
     let names = |prefix: &str, count: usize| (0..count).map(|n| format!("{prefix}{n}")).collect::<Vec<_>>();
@@ -150,6 +175,17 @@ fn a_browser_shows_the_shop_wide_and_narrow_in_light_and_dark() {
 #[ignore = "needs Chromium"]
 fn a_browser_shows_a_sweep() {
     assert_readable(&view(&Shop::new().page("sweep SHOP --values 200,2000 -z 300ms", 0), 360, false), 1);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_browser_shows_sources_that_took_turns_and_keeps_their_names_text() {
+    let shop = Shop::new();
+    shop.write("<img>.json", &shop.read("shop.json"));
+    let page = shop.page("run SHOP <img>.json -C 100 --repeat 4", 0);
+    for width in [1280, 360] {
+        assert_readable(&view(&page, width, false), 1);
+    }
 }
 
 #[test]
