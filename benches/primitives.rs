@@ -4,6 +4,8 @@
 
 #[path = "../src/ablation.rs"]
 mod ablation;
+#[path = "../src/clock.rs"]
+mod clock;
 #[path = "../src/cpu.rs"]
 mod cpu;
 #[path = "../src/id.rs"]

@@ -48,6 +48,7 @@ pub mod policy;
 
 mod ablation;
 mod buffer;
+mod clock;
 mod cpu;
 mod engine;
 mod error;
@@ -64,12 +65,13 @@ mod sync;
 mod topology;
 mod value;
 
+pub use clock::ManualClock;
 #[doc(hidden)]
 pub use engine::Path;
 pub use engine::{
     Address, Batch, Builder, ConsumeError, Consumer, Delivery, Engine, EngineError, EngineStats, Envelope,
-    ExchangeStats, Flushed, Group, Held, IntoIter, ManualClock, Membership, Message, Metrics, Outcome, PublishError,
-    PublishSink, Publisher, QueueStats, RecvError, RecvTimeoutError, Refusal, Returned, SharedConsumer,
+    ExchangeStats, Flushed, Group, Held, IntoIter, Membership, Message, Metrics, Outcome, PublishError, PublishSink,
+    Publisher, QueueStats, RecvError, RecvTimeoutError, Refusal, Returned, SharedConsumer,
 };
 pub use error::{RouteError, SubjectError, TopologyError};
 pub use headers::Headers;

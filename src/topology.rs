@@ -18,6 +18,8 @@ pub(crate) const PREDECLARED: [(&str, ExchangeKind); 7] = [
 pub(crate) const OPTIONAL_EXCHANGES: [&str; 2] = ["amq.rabbitmq.event", "amq.rabbitmq.log"];
 /// Only a broker gives names that start so.
 pub(crate) const RESERVED_PREFIX: &str = "amq.";
+/// How the name of a queue starts that was declared without one.
+pub(crate) const GENERATED_PREFIX: &str = "amq.gen-";
 /// The type of the delayed-message plugin's exchanges.
 pub(crate) const DELAYED: &str = "x-delayed-message";
 /// The name of an alternate exchange's argument, and of its key in a policy.
@@ -207,16 +209,15 @@ impl Exchange {
         self.options.policies.standings(ApplyTo::Exchanges)
     }
 
-    /// The settings that change what RabbitMQ does with its messages and have no effect here: the delay of
-    /// `x-delay`, federation, sharding and deduplication.
+    /// The settings that change what RabbitMQ does with its messages and have no effect here: federation,
+    /// sharding and deduplication.
     pub fn ignored_settings(&self) -> Vec<&str> {
         let [policy, _] = self.options.policies.winners(ApplyTo::Exchanges);
         let settings = policy.into_iter().flat_map(|policy| policy.definition.iter()).chain(&*self.options.arguments);
         let is_ignored = |name: &&str| {
             name.starts_with("federation-upstream") || matches!(*name, "shards-per-node" | "x-message-deduplication")
         };
-        let delay = self.options.is_delayed().then_some("x-delay");
-        settings.map(|(name, _)| &**name).filter(is_ignored).chain(delay).collect()
+        settings.map(|(name, _)| &**name).filter(is_ignored).collect()
     }
 
     /// Whether this is the default exchange or one of the `amq.*` exchanges that every topology has.

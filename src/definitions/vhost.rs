@@ -13,13 +13,12 @@ use super::{exchange, queue};
 use crate::matching::HeaderTests;
 use crate::matching::consistent_hash::parse_weight;
 use crate::settings::{ApplyTo, Target, Version};
-use crate::topology::{ALTERNATE, OPTIONAL_EXCHANGES, RESERVED_PREFIX};
+use crate::topology::{ALTERNATE, GENERATED_PREFIX, OPTIONAL_EXCHANGES, RESERVED_PREFIX};
 use crate::{
     Binding, Destination, Exchange, ExchangeKind, ExchangeOptions, Queue, QueueOptions, QueueType, Router, Topology,
     TopologyError, limits,
 };
 
-const GENERATED_PREFIX: &str = "amq.gen-";
 const DECLARED_TWICE: &str = " is declared twice, differently; the first is used";
 
 static PREDECLARED: LazyLock<Vec<Exchange>> = LazyLock::new(|| Router::new().topology().exchanges);

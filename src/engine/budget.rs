@@ -10,7 +10,7 @@ use super::counters::Tally;
 use super::reach::{ExchangeSet, Reach};
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
-use crate::sync::{Waiters, fence};
+use crate::sync::{Line, Waiters, fence};
 use crossbeam_utils::CachePadded;
 
 /// Less credit than this is not worth having.
@@ -48,6 +48,9 @@ pub(super) struct Budget {
     full_queues: [AtomicU32; ExchangeSet::SIZE],
     /// Publishers that the limit holds back.
     pub(super) waiting: Waiters,
+    /// Publishers whose message has more copies than there is room for. They are all woken together, because the first
+    /// of them may not fit where a later one does.
+    pub(super) waiting_with_wide_message: Line,
 }
 
 impl Budget {
@@ -60,6 +63,7 @@ impl Budget {
             totals: CachePadded::default(),
             full_queues: std::array::from_fn(|_| AtomicU32::new(0)),
             waiting: Waiters::default(),
+            waiting_with_wide_message: Line::default(),
         }
     }
 
@@ -104,9 +108,17 @@ impl Budget {
         self.totals.committed.fetch_add(copies, Relaxed);
         fence::after_rmw();
         // Whoever is woken wakes the next as it leaves the line.
-        if copies < 0 && self.waiting.has_sleepers() && self.has_room() {
+        let has_sleepers = || self.waiting.has_sleepers() || self.waiting_with_wide_message.has_sleepers();
+        if copies < 0 && has_sleepers() && self.has_room() {
             self.waiting.wake(1);
+            self.waiting_with_wide_message.wake(u64::MAX);
         }
+    }
+
+    /// Wakes all publishers that the limit holds back, to route their messages again.
+    pub(super) fn wake_publishers(&self) {
+        self.waiting.wake_all();
+        self.waiting_with_wide_message.wake(u64::MAX);
     }
 
     /// Credit for up to so many messages, if it is safe to give any.

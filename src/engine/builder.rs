@@ -1,12 +1,12 @@
 //! Configuring and starting an engine.
 
-use super::clock::{Clock, ManualClock};
 use super::core::{Core, IgnoredHook, Settings};
 use super::handle::Engine;
 use super::message::{HeapBytes, Sealer};
 use super::pace::Path;
 use super::queue::{Rules, Weigher};
 use super::worker;
+use crate::clock::{Clock, ManualClock};
 use crate::sync::thread;
 use crate::{QueueOptions, Wait};
 use std::any::{Any, type_name};
@@ -128,7 +128,10 @@ impl Builder {
         self
     }
 
-    /// Times expiry and retries by this clock, in place of the system's. The timeouts of calls stay real.
+    /// Times expiry, delays and retries by this clock, in place of the system's. The timeouts of calls stay real.
+    ///
+    /// Such an engine starts no [workers](Self::workers). Everything then happens inside the program's own calls, so a
+    /// test on one thread gives the same result every time, also under a runtime whose time is paused.
     pub fn clock(mut self, clock: ManualClock) -> Self {
         self.clock = Some(clock);
         self
@@ -174,8 +177,11 @@ impl Builder {
     }
 
     fn start_with<T: Send + Sync + 'static>(self, weigher: Option<Weigher<T>>) -> io::Result<Engine<T>> {
-        let Self { settings, clock, plain_payloads, on_worker_start, on_ignored } = self;
+        let Self { mut settings, clock, plain_payloads, on_worker_start, on_ignored } = self;
         check(settings)?;
+        if clock.is_some() && settings.forced_path.is_none() {
+            settings.workers = 0;
+        }
         let sealer = Sealer::new(plain_payloads.as_deref().map(heap_bytes_of).transpose()?);
         let core = Arc::new_cyclic(|core: &Weak<Core<T>>| {
             let clock = clock.map_or_else(Clock::real, |clock| clock.0);

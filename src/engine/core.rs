@@ -4,14 +4,17 @@
 //! workers empty their rings and exit. *Ended*: all that was accepted is in the queues.
 
 use super::budget::Budget;
-use super::counters::{Count, Tallies};
+use super::counters::{Count, Tallies, Tally};
+use super::dead_letter_graph::DeadLetterGraph;
 use super::error::EngineError;
 use super::message::Sealer;
 use super::pace::Path;
 use super::queue::{Purged, Queue, Rules};
 use super::reach::ExchangeSet;
 use super::ring::Shard;
+use super::stats::GeneratedQueues;
 use super::view::View;
+use super::watchers::Watchers;
 use super::workspace;
 use super::writer::Writer;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -46,6 +49,8 @@ pub(super) struct Presence {
     pub(super) board: Arc<Board>,
     /// From a message until it finds no other: the [caller](crate::sync::wait::caller) that has received. Else zero.
     pub(super) busy_with: CachePadded<AtomicUsize>,
+    /// Whether it has queues, and all of them lose messages when they are full.
+    pub(super) has_only_lossy_queues: std::sync::atomic::AtomicBool,
 }
 
 pub(super) struct Core<T> {
@@ -63,14 +68,21 @@ pub(super) struct Core<T> {
     pub(super) tallies: Tallies,
     pub(super) shards: Box<[CachePadded<Shard<T>>]>,
 
-    /// By address.
-    pub(super) consumers: DashMap<usize, Arc<Presence>, ahash::RandomState>,
+    /// By a number that rises with each consumer.
+    pub(super) consumers: DashMap<u64, Arc<Presence>, ahash::RandomState>,
     /// Queues that publishers may be waiting for, with the exchanges that their messages have passed.
     awaited_queues: DashMap<QueueId, (Weak<Queue<T>>, ExchangeSet), ahash::RandomState>,
 
     /// Deleted queues whose shared consumers may still hold messages.
     held_queues: DashMap<QueueId, Arc<Queue<T>>, ahash::RandomState>,
 
+    pub(super) generated_queues: GeneratedQueues,
+
+    pub(super) watchers: Watchers<T>,
+    /// Made when a consumer first needs it, which is after the engine has ended.
+    pub(super) dead_letter_graph: Mutex<Option<Arc<DeadLetterGraph>>>,
+    /// Held while a timer moves messages from queue to queue, so that whoever empties all queues misses none.
+    pub(super) timer_turn: Mutex<()>,
     is_finishing: AtomicBool,
     /// The workers still running, plus one until the engine is finishing. Zero means ended.
     running: AtomicUsize,
@@ -115,6 +127,10 @@ impl<T> Core<T> {
             consumers: DashMap::default(),
             awaited_queues: DashMap::default(),
             held_queues: DashMap::default(),
+            generated_queues: GeneratedQueues::default(),
+            watchers: Watchers::new(),
+            dead_letter_graph: Mutex::new(None),
+            timer_turn: Mutex::new(()),
             is_finishing: AtomicBool::new(false),
             running: AtomicUsize::new(settings.workers + 1),
             is_ownerless: AtomicBool::new(false),
@@ -159,26 +175,29 @@ impl<T> Core<T> {
         self.with_view(|view| view.queue_named(name).cloned())
     }
 
-    /// A copy, so that the map is not locked while they are woken.
+    /// A copy, so that the map is not locked while they are woken. The oldest comes first, so that tests can repeat.
     pub(super) fn all_consumers(&self) -> Vec<Arc<Presence>> {
-        self.consumers.iter().map(|consumer| Arc::clone(&consumer)).collect()
+        let mut consumers = Vec::from_iter(self.consumers.iter().map(|entry| (*entry.key(), Arc::clone(&entry))));
+        consumers.sort_unstable_by_key(|&(number, _)| number);
+        consumers.into_iter().map(|(_, consumer)| consumer).collect()
     }
 
     /// Drops a queue's messages, and returns how many there were.
     pub(super) fn purge(&self, queue: &Queue<T>) -> u64 {
-        let purged = queue.purge();
+        let purged = queue.purge(&self.rules);
         let count = self.write_off(queue, &purged);
         queue.wake_consumers();
+        self.note_progress(queue);
         count
     }
 
     /// Counts what has been purged as dropped.
     pub(super) fn write_off(&self, queue: &Queue<T>, purged: &Purged<T>) -> u64 {
-        let count = purged.items.iter().map(|item| item.len() as u64).sum();
+        let count = purged.iter().map(|item| item.len() as u64).sum();
         if count > 0 {
             self.tallies.add(Count::Dropped, count);
             queue.extras().counts.add(Count::Dropped, count);
-            self.free_room(queue, count - purged.delayed);
+            self.free_room(queue, count);
         }
         count
     }
@@ -186,22 +205,66 @@ impl<T> Core<T> {
     /// Call it after taking messages out of a queue. It may wake publishers.
     #[inline(always)]
     pub(super) fn free_room(&self, queue: &Queue<T>, messages: u64) {
+        self.free_room_as(self.tallies.of(&ThreadId::current()), queue, messages);
+    }
+
+    #[inline(always)]
+    fn free_room_as(&self, tally: &Tally, queue: &Queue<T>, messages: u64) {
         if queue.limits.blocks() {
-            self.budget.charge(self.tallies.of(&ThreadId::current()), -(queue.charged(messages) as i64));
+            self.budget.charge(tally, -(queue.charged(messages) as i64));
             queue.report_room(messages, &self.budget);
         }
     }
 
-    /// So many held messages have been settled, and all that follows from that has been done.
-    #[inline]
-    pub(super) fn end_holds(&self, queue: &Queue<T>, count: u64) {
-        // Release: a drain that finds nothing held sees all that was published meanwhile.
-        let was_last = queue.extras().held.fetch_sub(count, Release) == count;
-        fence::after_rmw();
-        // Consumers may have been waiting only for these, in case they came back.
-        if was_last && self.has_ended() {
-            queue.wake_consumers();
+    /// [`free_room`](Self::free_room) for messages that the queue's sole consumer has taken, and counts them.
+    #[inline(always)]
+    pub(super) fn count_received(&self, queue: &Queue<T>, messages: u64) {
+        let thread = ThreadId::current();
+        let tally = self.tallies.of(&thread);
+        tally.add(Count::Delivered, messages);
+        queue.count_received(messages);
+        self.free_room_as(tally, queue, messages);
+    }
+
+    /// Makes a queue count as holding a message, so that a drain waits while messages are on their way out of it.
+    pub(super) fn hold<'a>(&'a self, queue: &'a Queue<T>) -> impl Drop {
+        struct Hold<'a, T>(&'a Core<T>, &'a Queue<T>);
+
+        impl<T> Drop for Hold<'_, T> {
+            fn drop(&mut self) {
+                self.0.end_hold(self.1, false);
+            }
         }
+
+        queue.begin_hold();
+        Hold(self, queue)
+    }
+
+    /// A held message has been settled, and all that follows from that has been done.
+    #[inline]
+    pub(super) fn end_hold(&self, queue: &Queue<T>, is_acknowledged: bool) {
+        if is_acknowledged {
+            self.tallies.add(Count::Delivered, 1);
+        }
+        queue.end_hold(is_acknowledged);
+        self.note_progress(queue);
+    }
+
+    /// Wakes those who wait for the work to be done, if this queue may have finished its part. The caller has fenced.
+    #[inline(always)]
+    pub(super) fn note_progress(&self, queue: &Queue<T>) {
+        if self.watchers.has_any() {
+            self.watchers.wake_unless_busy(queue);
+        }
+    }
+
+    /// How often a message has come into a queue or back into one. If two readings agree, and a look at each queue
+    /// in between found it idle, then no message slipped from a queue not yet looked at into one already passed.
+    pub(super) fn arrivals(&self) -> u64 {
+        let arrivals = self.tallies.get(Count::Enqueued) + self.tallies.get(Count::Requeued);
+        // Pairs with the fence after each push, so that what has been counted is seen in its queue.
+        fence::acquire();
+        arrivals
     }
 
     /// Every queue that has or has lent messages.
@@ -244,10 +307,11 @@ impl<T> Core<T> {
             queues.push((queue, passed.meets(exchanges)));
             is_awaited
         });
+        queues.sort_unstable_by_key(|(queue, _)| queue.id());
         for (queue, _) in queues.iter().filter(|&&(_, is_concerned)| is_concerned) {
             queue.wake_publishers();
         }
-        self.budget.waiting.wake_all();
+        self.budget.wake_publishers();
     }
 
     /// To accept a message on the strength of a `false`, read it under an epoch's guard.

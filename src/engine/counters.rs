@@ -13,6 +13,7 @@ pub(super) enum Count {
     Passed,
     RoutedByWorkers,
     Enqueued,
+    Delivered,
     Rejected,
     /// Dead-lettered by a full queue in place of being rejected.
     Bounced,

@@ -6,7 +6,7 @@ use super::reach::ExchangeSet;
 use super::view::View;
 use super::writer::{Consequences, Writer};
 use crate::sync::{MutexGuard, epoch, fence, lock, try_lock};
-use crate::{Edit, Topology};
+use crate::{Edit, Topology, TopologyError};
 use std::{convert::Infallible, sync::Arc};
 
 /// Deletes the queues that were abandoned while the writer's lock was held, even if that ended in a panic.
@@ -27,6 +27,24 @@ impl<T> Core<T> {
     pub(super) fn topology(&self) -> Topology {
         let _afterwards = Afterwards(self);
         self.lock_writer().editor.topology()
+    }
+
+    /// Changes a queue's capacity, and tells the publishers. The caller sees to a queue that now has to drop messages.
+    pub(super) fn resize(&self, name: &str, capacity: usize) -> Result<Arc<Queue<T>>, TopologyError> {
+        let _afterwards = Afterwards(self);
+        let mut writer = self.lock_writer();
+        let queue = self.queue_named(name).ok_or_else(|| TopologyError::UnknownQueue(name.into()))?;
+        if capacity == 0 && queue.limits.blocks() {
+            return Err(TopologyError::NoCapacity(name.into()));
+        }
+        let mut view = self.with_view(View::clone);
+        writer.resize(&mut view, &queue, capacity);
+        self.swap_view(view);
+        drop(writer);
+        fence::full();
+        queue.report_if_full(&self.budget);
+        queue.report_room(u64::MAX, &self.budget);
+        Ok(queue)
     }
 
     /// A queue that was abandoned before this call is gone by the time that it has the lock.
@@ -53,6 +71,7 @@ impl<T> Core<T> {
             self.delete_abandoned_queues();
         }
         self.purge_if_ownerless([queue]);
+        self.note_progress(queue);
     }
 
     fn delete_abandoned_queues(&self) {
@@ -95,17 +114,19 @@ impl<T> Core<T> {
     fn follow_up(&self, Consequences { ignored, deleted, unbound, rerouted }: Consequences<T>) {
         // Payloads are dropped last, so that one that panics or waits keeps nobody from hearing of the change.
         let _purged = Vec::from_iter(deleted.iter().map(|queue| {
-            let purged = queue.delete();
+            let purged = queue.delete(&self.rules);
             self.write_off(queue, &purged);
+            self.generated_queues.note_deleted(queue.name(), || queue.stats());
             self.forget_deleted(queue);
             queue.wake_consumers();
+            self.note_progress(queue);
             purged
         }));
         deleted.iter().chain(&unbound).for_each(|queue| queue.wake_publishers());
         if rerouted != ExchangeSet::default() {
             self.wake_publishers(rerouted);
         } else if !deleted.is_empty() || !unbound.is_empty() {
-            self.budget.waiting.wake_all();
+            self.budget.wake_publishers();
         }
         ignored.iter().for_each(|(name, setting)| (self.on_ignored)(name, setting));
     }

@@ -6,7 +6,8 @@ use super::deliver::Outcome;
 use super::error::{ConsumeError, EngineError, PublishError};
 use super::message::Message;
 use super::publish::{self, Patience, Publisher, SendResult, only_payload};
-use super::stats::{EngineStats, ExchangeStats, Metrics, QueueStats};
+use super::queue::Queue;
+use super::stats::{EngineStats, ExchangeStats, GeneratedQueues, Metrics, QueueStats};
 use super::view::View;
 use crate::router::single_edits;
 use crate::sync::wait::deadline_after;
@@ -195,13 +196,6 @@ impl<T> Engine<T> {
 
     single_edits!();
 
-    /// Drops a queue's messages, and those that wait for a retry, and returns how many there were. Those that are still
-    /// in a ring arrive later, so [`flush`](Publisher::flush) first if that matters.
-    pub fn purge(&self, queue: &str) -> Result<u64, TopologyError> {
-        let found = self.core().queue_named(queue).ok_or_else(|| TopologyError::UnknownQueue(queue.into()))?;
-        Ok(self.core().purge(&found))
-    }
-
     /// A handle that publishers can use in place of an exchange's name.
     pub fn exchange_id(&self, name: &str) -> Option<ExchangeId> {
         self.core().with_view(|view| view.snapshot.exchange_id(name))
@@ -261,12 +255,28 @@ impl<T> Engine<T> {
         self.core().view().queues.iter().map(|queue| (queue.id(), queue.stats())).collect()
     }
 
+    /// How long the oldest message that is ready in a queue has been so, to within 20 ms. Returns `None` if no message is
+    /// ready, or there is no such queue. A retry counts from the end of its delay.
+    pub fn oldest_age(&self, queue: &str) -> Option<Duration> {
+        self.core().queue_named(queue)?.oldest_age(&self.core().rules)
+    }
+
     /// All counters, with the names of their exchanges and queues.
     pub fn metrics(&self) -> Metrics {
-        let view = self.core().view();
-        let queues = Vec::from_iter(view.queues.iter().map(|queue| (Arc::clone(queue.name()), queue.stats())));
+        let (core, view) = (self.core(), self.core().view());
+        let is_generated = |queue: &&Arc<Queue<T>>| GeneratedQueues::is_generated(queue.name());
+        let age = |queue: &Arc<Queue<T>>| queue.oldest_age(&core.rules).unwrap_or_default();
+        let named = || view.queues.iter().filter(|queue| !is_generated(queue));
+        let mut queues = Vec::from_iter(named().map(|queue| (Arc::clone(queue.name()), queue.stats())));
+        let mut oldest_ages = Vec::from_iter(named().map(|queue| (Arc::clone(queue.name()), age(queue))));
+        let living = || core.view().queues.iter().filter(is_generated).map(|queue| queue.stats()).collect();
+        if let Some((name, sum)) = core.generated_queues.sum(living) {
+            let oldest = view.queues.iter().filter(is_generated).map(age).max();
+            oldest_ages.push((Arc::clone(&name), oldest.unwrap_or_default()));
+            queues.push((name, sum));
+        }
         let exchanges = view.snapshot.exchanges().map(|(id, it)| (Arc::clone(&it.name), exchange_stats(&view, id)));
-        Metrics { engine: self.stats(), exchanges: exchanges.collect(), queues }
+        Metrics { engine: self.stats(), exchanges: exchanges.collect(), queues, oldest_ages }
     }
 }
 
@@ -276,13 +286,17 @@ fn exchange_stats<T>(view: &View<T>, id: ExchangeId) -> ExchangeStats {
 
 /// # Ending
 impl<T> Engine<T> {
-    /// Waits until the work is done: every queue that has a consumer is empty, nothing is held or waits for a retry,
-    /// and nothing is on its way. The engine stays open, so consumers can still forward and reply. Stop other
-    /// publishers first, and [`shutdown`](Self::shutdown) afterwards.
+    /// Waits until the work is done, and returns how many messages are left in queues. The engine stays open, so
+    /// consumers can still forward and reply. Stop other publishers first, and [`shutdown`](Self::shutdown) afterwards.
     ///
-    /// A [`Consumer`] counts as working from a message until it finds no other, or is dropped, unless this thread is the
-    /// one that received. Messages in a queue with no consumer are waited for only if they will expire to a dead-letter
-    /// exchange. Returns how many are left in such queues.
+    /// | A drain waits for | Until |
+    /// | --- | --- |
+    /// | A queue that has a consumer | It has no message, whether ready, delayed or held |
+    /// | A [`Consumer`] that has received a message, and so may publish another | It asks for the next and finds none, or is dropped. A consumer that the draining thread itself received from is not waited for. |
+    /// | A queue with no consumer | No message in it can expire to a dead-letter exchange |
+    ///
+    /// A queue that drops or refuses messages never holds anyone back for long. If such a queue has a `Consumer`, the
+    /// drain stops waiting for it once no such consumer has taken a message for 200 ms.
     pub fn drain(&self) -> u64 {
         self.core().drain(None).expect("there is no deadline")
     }
@@ -293,13 +307,17 @@ impl<T> Engine<T> {
     }
 
     /// [`drain`](Self::drain) on any runtime. It cannot tell tasks apart, so drop first any [`Consumer`] that this task
-    /// has awaited a message from.
+    /// has awaited a message from. With a [`ManualClock`](crate::ManualClock), it does not wait at all for the `Consumer`
+    /// of a queue that drops or refuses messages.
     pub async fn drain_async(&self) -> u64 {
         self.core().drain_async().await
     }
 
     /// Refuses further publishes, routes all that was accepted, and stops the workers. It never waits for a
-    /// consumer: they empty their queues and then see the end.
+    /// consumer.
+    ///
+    /// Consumers empty their queues, and see the end once nothing can reach those queues any more: no held message, no
+    /// retry, no delayed message and no dead letter. To end sooner, call [`take_remaining`](Self::take_remaining).
     pub fn shutdown(&self) -> Result<(), EngineError> {
         self.0.shutdown()
     }

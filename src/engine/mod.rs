@@ -3,9 +3,9 @@
 //! Imports run one way: a module uses only those in earlier groups, or earlier in its own.
 
 // The parts.
-mod clock;
 mod contention;
 mod counters;
+mod dead_letter_graph;
 mod error;
 mod message;
 mod pace;
@@ -19,11 +19,12 @@ mod queue;
 mod view;
 
 mod ring;
+mod watchers;
 mod writer;
 
 mod core;
-mod drain;
 mod edit;
+mod end;
 
 // A message's way.
 mod deliver;
@@ -36,11 +37,11 @@ mod worker;
 mod handle;
 
 mod builder;
+mod manage;
 #[cfg(all(test, leveret_loom))]
 mod models;
 
 pub use builder::Builder;
-pub use clock::ManualClock;
 pub use consume::{Batch, Consumer, Group, Held, IntoIter, Membership, SharedConsumer};
 pub use deliver::{Flushed, Outcome};
 pub use error::{ConsumeError, EngineError, PublishError, RecvError, RecvTimeoutError, Refusal};

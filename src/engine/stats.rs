@@ -1,8 +1,11 @@
-//! Counters. They can be read at any time, always add up, and are exact once the engine is at rest.
+//! Counters. They can be read at any time, always add up, and are exact once the engine is at rest. A count of events
+//! never goes down between two readings, since a monitoring system would take that for a restart.
 
 use super::counters::Count;
-use std::fmt::Write;
-use std::sync::Arc;
+use crate::topology::GENERATED_PREFIX;
+use std::fmt::{self, Write};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 /// Defines a struct of counters, with a list of them for [`Metrics`].
 macro_rules! stats {
@@ -15,13 +18,18 @@ macro_rules! stats {
         }
 
         impl $name {
-            const FIELDS: &[Field<Self>] = &[$((stringify!($field), |stats| stats.$field)),*];
+            const FIELDS: &[Field<Self>] = &[$((stringify!($field), |stats| &mut stats.$field)),*];
         }
     };
 }
 
-/// A counter's name, and how to read it.
-type Field<S> = (&'static str, fn(&S) -> u64);
+/// A counter's name, and how to get at it.
+type Field<S> = (&'static str, fn(&mut S) -> &mut u64);
+
+/// Whether a field tells how things stand now. The others count events.
+fn is_gauge(field: &str) -> bool {
+    matches!(field, "consumers" | "capacity" | "held" | "running" | "delayed" | "depth")
+}
 
 /// [`stats!`], with the counters of copies in queues after its own.
 macro_rules! stats_with_copies {
@@ -30,9 +38,12 @@ macro_rules! stats_with_copies {
             $(#[$doc])*
             $name {
                 $($own)*
+                /// Consumers now. A [`Consumer`](crate::Consumer) counts once for each of its queues.
+                consumers,
                 /// Copies accepted: `delivered + dead_lettered + dropped + held + depth`.
                 enqueued,
-                /// Received for good: by a [`Consumer`](crate::Consumer), or acknowledged.
+                /// Received for good: by a [`Consumer`](crate::Consumer), acknowledged, or handed back by
+                /// [`take_remaining`](crate::Engine::take_remaining).
                 delivered,
                 /// Given up on, and routed to a queue by the dead-letter exchange. One that
                 /// [`RejectPublishDlx`](crate::Overflow::RejectPublishDlx) passes on so counts as enqueued, and not as
@@ -42,23 +53,30 @@ macro_rules! stats_with_copies {
                 dropped,
                 /// Refused by a full queue.
                 rejected,
-                /// How often one was put back.
+                /// How often one was put back, at once or for a retry.
                 requeued,
-                /// With a shared consumer now, or waiting for a retry.
+                /// Neither ready nor done now: `running + delayed`.
                 held,
-                /// Queued now.
+                /// With a shared consumer now.
+                running,
+                /// Waiting now for a retry, or for the delay that they were published with.
+                delayed,
+                /// Ready for a consumer now.
                 depth,
             }
         }
 
         impl $name {
-            /// Works out `delivered`. Counts that were read a moment apart are cut to fit.
+            /// Works out `held` and `depth`. The counts were read a moment apart, so `running` and `delayed` are cut to fit.
             pub(super) fn balanced(mut self) -> Self {
-                self.delivered = self.enqueued;
-                for part in [&mut self.depth, &mut self.held, &mut self.dead_lettered, &mut self.dropped] {
-                    *part = self.delivered.min(*part);
-                    self.delivered -= *part;
+                let ended = self.delivered + self.dead_lettered + self.dropped;
+                self.enqueued = self.enqueued.max(ended);
+                self.depth = self.enqueued - ended;
+                for part in [&mut self.delayed, &mut self.running] {
+                    *part = self.depth.min(*part);
+                    self.depth -= *part;
                 }
+                self.held = self.running + self.delayed;
                 self
             }
         }
@@ -102,7 +120,10 @@ stats! {
 
 stats_with_copies! {
     /// The copies that were bound for one queue.
-    QueueStats {}
+    QueueStats {
+        /// How many messages fill the queue.
+        capacity,
+    }
 }
 
 impl ExchangeStats {
@@ -115,7 +136,7 @@ impl ExchangeStats {
 
 impl EngineStats {
     pub(super) fn read(get: impl Fn(Count) -> u64, queues: impl Iterator<Item = QueueStats>) -> Self {
-        let (held, depth) = queues.fold((0, 0), |(held, depth), queue| (held + queue.held, depth + queue.depth));
+        let QueueStats { consumers, running, delayed, .. } = queues.fold(QueueStats::default(), QueueStats::plus);
         let ExchangeStats { published, routed, unroutable, refused, rejected, .. } = ExchangeStats::read(&get);
         let stats = Self {
             published,
@@ -124,32 +145,109 @@ impl EngineStats {
             refused,
             routed_by_workers: get(Count::RoutedByWorkers),
             enqueued: get(Count::Enqueued) + get(Count::Bounced),
-            delivered: 0,
+            delivered: get(Count::Delivered),
             dead_lettered: get(Count::DeadLettered),
             dropped: get(Count::Dropped),
             rejected,
             requeued: get(Count::Requeued),
-            held,
-            depth,
+            consumers,
+            held: 0,
+            running,
+            delayed,
+            depth: 0,
         };
         stats.balanced()
     }
 }
 
+impl QueueStats {
+    /// Sets each field that `is_wanted` picks to what `combine` makes of that field in the two.
+    fn combined(mut self, mut other: Self, is_wanted: fn(&str) -> bool, combine: fn(u64, u64) -> u64) -> Self {
+        for (_, field) in Self::FIELDS.iter().filter(|(name, _)| is_wanted(name)) {
+            let ours = field(&mut self);
+            *ours = combine(*ours, *field(&mut other));
+        }
+        self
+    }
+
+    fn plus(self, other: Self) -> Self {
+        self.combined(other, |_| true, u64::saturating_add)
+    }
+}
+
+/// Sums the counters of the queues with generated names. Such queues come and go with their subscribers, so a row for
+/// each would make a monitoring system keep any number of series.
+#[derive(Default)]
+pub(super) struct GeneratedQueues(Mutex<GeneratedTotals>);
+
+#[derive(Default)]
+struct GeneratedTotals {
+    /// What the queues had counted that have been deleted.
+    deleted: Option<QueueStats>,
+    reported: QueueStats,
+}
+
+impl GeneratedQueues {
+    pub(super) fn is_generated(name: &str) -> bool {
+        name.starts_with(GENERATED_PREFIX)
+    }
+
+    /// Call it once the queue has left the view.
+    pub(super) fn note_deleted(&self, name: &str, stats: impl FnOnce() -> QueueStats) {
+        if Self::is_generated(name) {
+            let (stats, mut totals) = (stats(), self.0.lock().unwrap_or_else(PoisonError::into_inner));
+            totals.deleted =
+                Some(totals.deleted.unwrap_or_default().combined(stats, |it| !is_gauge(it), u64::saturating_add));
+        }
+    }
+
+    /// The sum, unless there has never been such a queue. `living` is called after the deleted queues have been read,
+    /// so that no queue is counted twice. One that is being deleted may be missed, which the last report makes up for.
+    pub(super) fn sum(&self, living: impl FnOnce() -> Vec<QueueStats>) -> Option<(Arc<str>, QueueStats)> {
+        let totals = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let deleted = totals().deleted;
+        let sum = deleted.into_iter().chain(living()).reduce(QueueStats::plus);
+        let mut totals = totals();
+        let sum = sum.or((totals.reported != QueueStats::default()).then(QueueStats::default))?;
+        totals.reported = sum.combined(totals.reported, |field| !is_gauge(field), u64::max);
+        Some((Metrics::GENERATED_QUEUES.into(), totals.reported))
+    }
+}
+
 /// Every counter of an engine, with names.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Default, Eq)]
 #[non_exhaustive]
 pub struct Metrics {
     /// The totals.
     pub engine: EngineStats,
     /// Each exchange's.
     pub exchanges: Vec<(Arc<str>, ExchangeStats)>,
-    /// Each queue's.
+    /// Each queue's. Those with generated names are summed under [`GENERATED_QUEUES`](Self::GENERATED_QUEUES).
     pub queues: Vec<(Arc<str>, QueueStats)>,
+    /// The [age of the oldest message](crate::Engine::oldest_age) for each row of `queues`, or zero if there is none.
+    pub(super) oldest_ages: Vec<(Arc<str>, Duration)>,
+}
+
+/// Only the counters are compared, since the ages change while nothing happens.
+impl PartialEq for Metrics {
+    fn eq(&self, other: &Self) -> bool {
+        (self.engine, &self.exchanges, &self.queues) == (other.engine, &other.exchanges, &other.queues)
+    }
+}
+
+impl fmt::Debug for Metrics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { engine, exchanges, queues, .. } = self;
+        f.debug_struct("Metrics").field("engine", engine).field("exchanges", exchanges).field("queues", queues).finish()
+    }
 }
 
 impl Metrics {
-    /// The counters in Prometheus's text format.
+    /// The name of the row that sums all queues with generated names, such as those of
+    /// [`subscribe`](crate::Engine::subscribe). Its counts of events include the queues that have been deleted.
+    pub const GENERATED_QUEUES: &str = "amq.gen-*";
+
+    /// The counters in Prometheus's text format, with the [age of each queue's oldest message](crate::Engine::oldest_age).
     ///
     /// ```
     /// let engine = leveret::Engine::start()?;
@@ -163,6 +261,10 @@ impl Metrics {
         write_metrics(&mut text, "engine", EngineStats::FIELDS, &[(String::new(), &self.engine)]);
         write_metrics(&mut text, "exchange", ExchangeStats::FIELDS, &labelled("exchange", &self.exchanges));
         write_metrics(&mut text, "queue", QueueStats::FIELDS, &labelled("queue", &self.queues));
+        text.push_str("# TYPE leveret_queue_oldest_age_seconds gauge\n");
+        for (label, age) in labelled("queue", &self.oldest_ages) {
+            let _ = writeln!(text, "leveret_queue_oldest_age_seconds{label} {}", age.as_secs_f64());
+        }
         text
     }
 }
@@ -173,14 +275,13 @@ fn labelled<'a, S>(kind: &str, rows: &'a [(Arc<str>, S)]) -> Vec<(String, &'a S)
 }
 
 /// Writes a metric for each field, with a sample for each row.
-fn write_metrics<S>(text: &mut String, kind: &str, fields: &[Field<S>], rows: &[(String, &S)]) {
+fn write_metrics<S: Copy>(text: &mut String, kind: &str, fields: &[Field<S>], rows: &[(String, &S)]) {
     for &(field, read) in fields {
-        let (suffix, metric_type) =
-            if matches!(field, "held" | "depth") { ("", "gauge") } else { ("_total", "counter") };
+        let (suffix, metric_type) = if is_gauge(field) { ("", "gauge") } else { ("_total", "counter") };
         // Writing to a `String` cannot fail.
         let _ = writeln!(text, "# TYPE leveret_{kind}_{field}{suffix} {metric_type}");
-        for (label, stats) in rows {
-            let _ = writeln!(text, "leveret_{kind}_{field}{suffix}{label} {}", read(stats));
+        for &(ref label, &(mut stats)) in rows {
+            let _ = writeln!(text, "leveret_{kind}_{field}{suffix}{label} {}", read(&mut stats));
         }
     }
 }

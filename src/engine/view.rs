@@ -22,6 +22,12 @@ pub(super) struct View<T> {
     pub(super) queue_count: u64,
     /// A bit for the index, modulo 64, of each queue that has no slack.
     pub(super) small_queues: u64,
+    /// Whether an `x-delayed-message` exchange has ever been declared. If not, no message's headers need a look.
+    pub(super) has_delayed_exchange: bool,
+    /// How many queues have a dead-letter exchange.
+    pub(super) dead_lettering_queues: i64,
+    /// The version of the last commit that may have opened a new way for a message.
+    pub(super) last_addition: u64,
 }
 
 impl<T> View<T> {

@@ -62,6 +62,9 @@ impl Writer {
             default_reach,
             queue_count: 0,
             small_queues: 0,
+            has_delayed_exchange: false,
+            dead_lettering_queues: 0,
+            last_addition: 0,
         };
         for (id, _) in writer.editor.current().exchanges() {
             view.meters.set(id.index(), Some(Arc::default()));
@@ -83,12 +86,16 @@ impl Writer {
         let mut consequences = Consequences { ignored, deleted, unbound, rerouted };
         let mut changed = AHashSet::new();
         for event in events {
+            if !matches!(event, Event::Unbound(..) | Event::QueueDeleted(_)) {
+                view.last_addition = view.version;
+            }
             match event {
                 Event::ExchangeDeclared(id) => {
                     view.meters.set(id.index(), Some(Arc::default()));
                     changed.insert(id.index());
                     if let Some(exchange) = view.snapshot.exchange(id) {
                         consequences.ignore(&exchange.name, exchange.ignored_settings());
+                        view.has_delayed_exchange |= exchange.options.is_delayed();
                     }
                 }
                 Event::ExchangeDeleted(id) => {
@@ -120,15 +127,43 @@ impl Writer {
                 }
             }
         }
-        changed.into_iter().for_each(|exchange| self.update_reach(view, exchange));
+        // An exchange that has lost a binding may now pass a message to its alternate, or to another hash bucket.
+        if consequences.rerouted != ExchangeSet::default() {
+            view.last_addition = view.version;
+        }
+        self.update_reaches(view, changed);
+        consequences
+    }
+
+    /// Changes a queue's capacity, and turns a copy of the last view into one that knows the queue's new slack.
+    pub(super) fn resize<T>(&mut self, view: &mut View<T>, queue: &Queue<T>, capacity: usize) {
+        let sources = Vec::from_iter(self.editor.sources_of(queue.id()));
+        let mut count = |change| {
+            self.count_queue(view, queue, change);
+            sources.iter().for_each(|&source| self.count_binding_to_queue(source, queue, change));
+        };
+        count(-1);
+        queue.limits.set_capacity(capacity);
+        count(1);
+        view.version += 1;
+        self.update_reaches(view, AHashSet::from_iter(sources));
+    }
+
+    fn update_reaches<T>(&self, view: &mut View<T>, exchanges: AHashSet<usize>) {
+        exchanges.into_iter().for_each(|exchange| self.update_reach(view, exchange));
         view.bound_reach = self.all_bindings.reach(ExchangeSet::DEFAULT);
         view.default_reach = self.all_queues.reach(ExchangeSet::DEFAULT);
         view.queue_count = self.all_queues.total();
-        consequences
+    }
+
+    fn count_binding_to_queue<T>(&mut self, source: usize, queue: &Queue<T>, change: i64) {
+        self.bindings.entry(source).or_default().to_queues.count(queue.limits.slack(), change);
+        self.all_bindings.count(queue.limits.slack(), change);
     }
 
     fn count_queue<T>(&mut self, view: &mut View<T>, queue: &Queue<T>, change: i64) {
         self.all_queues.count(queue.limits.slack(), change);
+        view.dead_lettering_queues += change * i64::from(queue.entry.settings.dead_letter_exchange.is_some());
         if queue.limits.slack() == 0 {
             let bit = queue.id().index() % 64;
             self.small_queues[bit] += change;
@@ -145,15 +180,13 @@ impl Writer {
         budget: &Budget,
         consequences: &mut Consequences<T>,
     ) {
-        let bindings = self.bindings.entry(source).or_default();
         if !target.is_queue() || !only_adds_copies(&view.snapshot, source) {
             consequences.rerouted.insert(ExchangeSet::of(source));
         }
         if !target.is_queue() {
-            bindings.to_exchanges += change;
+            self.bindings.entry(source).or_default().to_exchanges += change;
         } else if let Some(queue) = view.find_queue(target.as_queue()) {
-            bindings.to_queues.count(queue.limits.slack(), change);
-            self.all_bindings.count(queue.limits.slack(), change);
+            self.count_binding_to_queue(source, queue, change);
             if change > 0 {
                 queue.note_binding(ExchangeSet::of(source), budget);
             } else if consequences.unbound.last().is_none_or(|last| !Arc::ptr_eq(last, queue)) {

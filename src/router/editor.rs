@@ -64,6 +64,11 @@ impl Editor {
         true
     }
 
+    /// The index of the source exchange of each binding that leads to a queue or an exchange.
+    pub(crate) fn sources_of(&self, destination: impl Into<Target>) -> impl Iterator<Item = usize> {
+        self.ledger.sources_of(destination.into().slot()).map(|source| source as usize)
+    }
+
     pub(crate) fn topology(&self) -> Topology {
         let snapshot = &*self.current;
         let exchange = |index: usize| &snapshot.exchanges.get(index).expect("a binding's ends exist").declared;

@@ -113,6 +113,12 @@ impl Ledger {
         self.first_between(Ends { destination, source: 0 }..=Ends { destination, source: u32::MAX })
     }
 
+    /// The source of each binding that leads to a destination.
+    pub(super) fn sources_of(&self, destination: u32) -> impl Iterator<Item = u32> {
+        let ends = Ends { destination, source: 0 }..=Ends { destination, source: u32::MAX };
+        self.lines.range(Line::all(ends)).map(|(line, _)| line.ends.source)
+    }
+
     /// Any binding that leads from an exchange.
     pub(super) fn first_from(&self, source: u32) -> Option<Line> {
         let &(_, destination) = self.outgoing.range((source, 0)..=(source, u32::MAX)).next()?;

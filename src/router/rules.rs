@@ -1,7 +1,7 @@
 //! RabbitMQ's rules for names, for redeclaring, and for the identity of a binding.
 
 use crate::hash::hash_any;
-use crate::topology::RESERVED_PREFIX;
+use crate::topology::{GENERATED_PREFIX, RESERVED_PREFIX};
 use crate::{ExchangeOptions, Headers, QueueOptions, TopologyError};
 
 pub(super) fn check_not_default(exchange: &str) -> Result<(), TopologyError> {
@@ -13,7 +13,7 @@ pub(super) fn check_not_reserved(name: &str) -> Result<(), TopologyError> {
 }
 
 pub(super) fn generated_queue_name(serial: u32) -> String {
-    format!("{RESERVED_PREFIX}gen-{:016x}{serial:x}", hash_any(serial))
+    format!("{GENERATED_PREFIX}{:016x}{serial:x}", hash_any(serial))
 }
 
 /// Arguments sorted by name, since their order is no part of a binding's identity.

@@ -32,4 +32,5 @@ pub use state::Snapshot;
 pub use subscriber::BindingId;
 pub(crate) use subscriber::SubscriberBindings;
 pub use trace::Hop;
+pub(crate) use walk::delay_in_milliseconds;
 pub use walk::is_delayed;

@@ -165,15 +165,20 @@ impl Walk {
 ///
 /// The delayed-message plugin holds such a message back by telling RabbitMQ that nothing matched, so the alternate
 /// exchange gets it at once, and the bindings later.
-#[cold]
 pub fn is_delayed(headers: &[Header]) -> bool {
-    let milliseconds = match headers::find(headers, "x-delay") {
-        Some(Value::Int(delay)) => *delay,
-        Some(Value::Float(delay)) => *delay as i64,
-        Some(Value::Str(delay)) => delay.parse().unwrap_or(0),
-        _ => 0,
+    delay_in_milliseconds(headers).is_some()
+}
+
+/// The value of an `x-delay` that a delayed exchange acts on.
+#[cold]
+pub(crate) fn delay_in_milliseconds(headers: &[Header]) -> Option<u32> {
+    let milliseconds = match headers::find(headers, "x-delay")? {
+        Value::Int(delay) => *delay,
+        Value::Float(delay) => *delay as i64,
+        Value::Str(delay) => delay.parse().ok()?,
+        _ => return None,
     };
-    (1..=i64::from(u32::MAX)).contains(&milliseconds)
+    u32::try_from(milliseconds).ok().filter(|&milliseconds| milliseconds > 0)
 }
 
 #[cold]

@@ -19,7 +19,7 @@ const ADDRESSES: std::ops::Range<u64> = 1 << 41..1 << 47;
 
 /// The address of a cache line, with the number of lines to prefetch in its low bits. The default prefetches nothing.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct HeapHint(pub(super) usize);
+pub(crate) struct HeapHint(pub(crate) usize);
 
 impl HeapHint {
     /// Takes the first word that could be an address. The standard library's strings, vectors and boxed slices keep their

@@ -5,13 +5,26 @@
 //!
 //! Unlike an event listener, a waiter that is woken in vain keeps its place, and waking takes no lock: if the lock is
 //! busy, its holder is left to do it.
+//!
+//! Streams and sinks stand in a line of their own. Nothing tells us when a program stops polling one, so a wake-up may be
+//! wasted on it. That line therefore wakes a few more than it needs, and has a [`Watchdog`] that wakes all the others
+//! if one of those never comes back.
 
 use super::atomic::Ordering::Relaxed;
 use super::atomic::{AtomicU64, AtomicUsize};
 use super::{Mutex, MutexGuard, Wakeup, fence, lock, try_lock};
+use crate::clock::{Clock, Timer};
 use smallvec::SmallVec;
 use std::collections::{BTreeMap, BTreeSet};
-use std::task::Waker;
+use std::sync::{Arc, OnceLock, Weak};
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+/// How many more streams or sinks are woken than can go on, so that a few abandoned ones delay nobody.
+const SPARE_WAKEUPS: u64 = 2;
+/// How long a stream or a sink that has been woken has to come back. It is far longer than a runtime takes to poll a
+/// task, and short enough to pass for a hiccup.
+const PATIENCE: Duration = Duration::from_millis(50);
 
 /// A place in line. Its holder must [leave](Line::leave).
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +42,26 @@ struct Members {
     round: u64,
     all: BTreeSet<Ticket>,
     asleep: BTreeMap<Ticket, Waker>,
+    /// Absent in a line whose members always answer a wake-up.
+    watchdog: Option<Waker>,
+    watchdog_timer: Option<Timer>,
+}
+
+/// Wakes the rest of a line if a member that was woken has neither left nor gone back to sleep.
+struct Watchdog(Weak<Line>);
+
+impl Wake for Watchdog {
+    fn wake(self: Arc<Self>) {
+        let Some(line) = self.0.upgrade() else { return };
+        let mut members = lock(&line.members);
+        members.watchdog_timer = None;
+        if members.all.len() > members.asleep.len() {
+            // A member that does come back rejoins with its ticket.
+            members.all = members.asleep.keys().copied().collect();
+            line.owed.fetch_add(members.asleep.len() as u64, Relaxed);
+        }
+        line.unlock(members);
+    }
 }
 
 #[derive(Default)]
@@ -42,6 +75,13 @@ pub(crate) struct Line {
 }
 
 impl Line {
+    fn with_watchdog() -> Arc<Self> {
+        Arc::new_cyclic(|line| {
+            let watchdog = Some(Arc::new(Watchdog(line.clone())).into());
+            Self { members: Mutex::new(Members { watchdog, ..Members::default() }), ..Self::default() }
+        })
+    }
+
     /// Joins the line after having had so many turns, or with a ticket goes back to sleep in its place. The caller must
     /// then look once more for what it waits for.
     pub(crate) fn wait(&self, ticket: Option<Ticket>, turns_had: u64, waker: &Waker) -> Ticket {
@@ -85,13 +125,13 @@ impl Line {
 
     /// The caller has fenced since writing its news.
     #[inline(always)]
-    fn has_sleepers(&self) -> bool {
+    pub(crate) fn has_sleepers(&self) -> bool {
         self.asleep.load(Relaxed) > 0
     }
 
     /// Wakes so many of those who sleep, from the front. The caller has fenced since writing its news. Never waits.
     #[inline]
-    fn wake(&self, count: u64) {
+    pub(crate) fn wake(&self, count: u64) {
         if self.has_sleepers() {
             self.owed.fetch_add(count.min(u32::MAX.into()), Relaxed);
             fence::after_rmw();
@@ -107,6 +147,9 @@ impl Line {
         loop {
             let owed = (0..self.owed.swap(0, Relaxed)).map_while(|_| members.asleep.pop_first());
             wakeups.extend(owed.map(|(_, waker)| Wakeup::from(waker)));
+            if !wakeups.is_empty() && !members.asleep.is_empty() && members.watchdog_timer.is_none() {
+                members.watchdog_timer = members.watchdog.clone().map(|it| Clock::system().wake_after(PATIENCE, it));
+            }
             self.asleep.store(members.asleep.len(), Relaxed);
             self.first.store(members.all.first().map_or(NOBODY, |ticket| ticket.serial), Relaxed);
             drop(members);
@@ -124,31 +167,33 @@ impl Line {
 /// Everyone who waits for one thing.
 #[derive(Default)]
 pub(crate) struct Waiters {
+    /// Threads and futures, which leave the line when they stop waiting.
     pub(crate) in_turn: Line,
-    /// Those on whom a wake-up may be wasted, and who are therefore all woken. Nothing tells us when a stream or a sink
-    /// is no longer being polled.
-    pub(crate) together: Line,
+    /// Streams and sinks, which may stay in the line without ever being polled again.
+    polled: OnceLock<Arc<Line>>,
 }
 
 impl Waiters {
     pub(crate) fn line(&self, takes_turns: bool) -> &Line {
-        if takes_turns { &self.in_turn } else { &self.together }
+        if takes_turns { &self.in_turn } else { self.polled.get_or_init(Line::with_watchdog) }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.in_turn.is_empty() && self.together.is_empty()
+        self.in_turn.is_empty() && self.polled.get().is_none_or(|line| line.is_empty())
     }
 
     /// The caller has fenced since writing its news.
     #[inline(always)]
     pub(crate) fn has_sleepers(&self) -> bool {
-        self.in_turn.has_sleepers() || self.together.has_sleepers()
+        self.in_turn.has_sleepers() || self.polled.get().is_some_and(|line| line.has_sleepers())
     }
 
-    /// For news that lets so many go on. The caller has fenced since writing it. Never waits.
+    /// For news that lets so many go on. The caller has fenced since writing it. Never waits for a waiter.
     pub(crate) fn wake(&self, count: u64) {
         self.in_turn.wake(count);
-        self.together.wake(u64::MAX);
+        if let Some(line) = self.polled.get() {
+            line.wake(count.saturating_add(SPARE_WAKEUPS));
+        }
     }
 
     pub(crate) fn wake_all(&self) {

@@ -4,6 +4,8 @@
 //! each position has a slot that is written once. A push is one compare-and-swap on the first empty slot, so a paused
 //! producer leaves no gap. A pop is one compare-and-swap on the head's position. The two ends share only the slots.
 //!
+//! A producer leaves [`Notes`] beside its item, which anyone may read without taking the item.
+//!
 //! A segment is retired through an [epoch](super::epoch) once both ends have left it.
 
 #![allow(unsafe_code)]
@@ -33,11 +35,21 @@ pub(crate) enum NoSingle {
     RunIsNext,
 }
 
+/// What a producer leaves beside its item. The notes are written just before the item, so when two producers race for
+/// one slot, the notes may be the loser's.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Notes {
+    /// Usually the item's [`HeapHint`]. A consumer may not read an item before it has taken it, and that is too late to
+    /// prefetch the item's heap memory.
+    pub(crate) hint: usize,
+    /// When the item was pushed.
+    pub(crate) time: u32,
+}
+
 #[derive(Default)]
 struct Slot {
     item: AtomicPtr<()>,
-    /// The item's [`HeapHint`]. A consumer may not read an item before it has taken it, which is too late to prefetch.
-    heap: std::sync::atomic::AtomicUsize,
+    hint: std::sync::atomic::AtomicUsize,
 }
 
 /// The list owns one count of each segment's `Arc`, and cursors own the others.
@@ -48,6 +60,8 @@ struct Segment {
     start: u64,
     next: AtomicPtr<Segment>,
     slots: [Slot; SLOTS as usize],
+    /// Apart from the slots, because most consumers never read the times.
+    times: [std::sync::atomic::AtomicU32; SLOTS as usize],
 }
 
 #[repr(C)]
@@ -183,13 +197,14 @@ impl<T> List<T> {
     /// How many items have been popped.
     #[inline(always)]
     pub(crate) fn head(&self) -> u64 {
-        self.head.position.load(Relaxed)
+        // Acquire: pairs with the Release in `take`, so the caller sees what was done before those pops.
+        self.head.position.load(Acquire)
     }
 
     /// How many items have been pushed. It can be too low while, or just after, producers race.
     #[inline(always)]
     pub(crate) fn tail_hint(&self) -> u64 {
-        // Acquire: pairs with the Release in `push_before`, so the slots before it are visibly full.
+        // Acquire: pairs with the Release in `fill`, so the slots before it are visibly full.
         self.tail.position.load(Acquire)
     }
 
@@ -232,46 +247,61 @@ impl<T> List<T> {
         slot.map_or(ptr::null(), |slot| ptr::from_ref(slot).cast())
     }
 
+    /// [`push_with_notes`](Self::push_with_notes), with empty notes.
+    pub(crate) fn push_before(&self, limit: u64, item: Item<T>, guard: &Guard) -> Result<u64, Item<T>> {
+        self.push_with_notes(limit, item, Notes::default(), guard)
+    }
+
     /// Appends an item, unless its position would be `limit` or more. Returns the position.
     #[inline(always)]
-    pub(crate) fn push_before(&self, limit: u64, item: Item<T>, guard: &Guard) -> Result<u64, Item<T>> {
-        let heap = if let Item::One(value) = &item { value.heap_hint() } else { HeapHint::default() };
+    pub(crate) fn push_with_notes(
+        &self,
+        limit: u64,
+        item: Item<T>,
+        notes: Notes,
+        guard: &Guard,
+    ) -> Result<u64, Item<T>> {
         let raw = item.into_raw();
         let position = self.tail_hint();
-        let slot = follow(&self.tail.segment, guard).and_then(|segment| segment.get().slot(position));
-        if position < limit && slot.is_some_and(|slot| self.fill(slot, position, raw, heap)) {
+        let segment = follow(&self.tail.segment, guard).map(Linked::get).filter(|it| it.slot(position).is_some());
+        if position < limit && segment.is_some_and(|segment| self.fill(segment, position, raw, notes)) {
             return Ok(position);
         }
         // SAFETY: the pointer went into no slot.
-        self.search_and_fill(limit, raw, heap, guard).ok_or_else(|| unsafe { Item::from_raw(raw) })
+        self.search_and_fill(limit, raw, notes, guard).ok_or_else(|| unsafe { Item::from_raw(raw) })
     }
 
     /// Puts an item into the first empty slot before `limit`, and returns its position.
     #[inline(never)]
-    fn search_and_fill(&self, limit: u64, raw: *mut (), heap: HeapHint, guard: &Guard) -> Option<u64> {
+    fn search_and_fill(&self, limit: u64, raw: *mut (), notes: Notes, guard: &Guard) -> Option<u64> {
         let mut segment = follow(&self.tail.segment, guard).unwrap_or_else(|| self.extend(None, guard));
         let mut position = self.tail_hint().max(segment.get().start);
         while position < limit {
-            let Some(slot) = segment.get().slot(position) else {
+            if segment.get().slot(position).is_none() {
                 segment = self.extend(Some(segment), guard);
-                continue;
-            };
-            if self.fill(slot, position, raw, heap) {
+            } else if self.fill(segment.get(), position, raw, notes) {
                 return Some(position);
+            } else {
+                position += 1;
             }
-            position += 1;
         }
         None
     }
 
-    /// Returns `false` if another producer has filled the slot.
+    /// Returns `false` if another producer has filled the slot. The position must be one of the segment's.
     #[inline(always)]
-    fn fill(&self, slot: &Slot, position: u64, raw: *mut (), heap: HeapHint) -> bool {
+    fn fill(&self, segment: &Segment, position: u64, raw: *mut (), notes: Notes) -> bool {
+        let index = (position % SLOTS) as usize;
+        let slot = &segment.slots[index];
+        if !slot.item.load(Relaxed).is_null() {
+            return false;
+        }
+        slot.hint.store(notes.hint, Relaxed);
+        segment.times[index].store(notes.time, Relaxed);
         // Release: pairs with the Acquire in `front`. Relaxed: we never look at another's item, and whoever acquires
-        // our slot or hint cannot find a slot empty that we have found full.
+        // our slot or the tail's hint cannot find a slot empty that we have found full.
         let is_filled = slot.item.compare_exchange(ptr::null_mut(), raw, Release, Relaxed).is_ok();
         if is_filled {
-            slot.heap.store(heap.0, Relaxed);
             self.tail.position.store(position + 1, Release);
         }
         is_filled
@@ -282,8 +312,9 @@ impl<T> List<T> {
     fn extend<'a>(&'a self, full: Option<Linked<'a>>, guard: &'a Guard) -> Linked<'a> {
         let (link, start) = full.map_or((&self.head.segment, 0), |full| (&full.get().next, full.get().start + SLOTS));
         if follow(link, guard).is_none() {
-            let slots = std::array::from_fn(|_| Slot::default());
-            let segment = Arc::new(Segment { list: self.id, start, next: AtomicPtr::new(ptr::null_mut()), slots });
+            let (slots, times) = (std::array::from_fn(|_| Slot::default()), std::array::from_fn(|_| 0.into()));
+            let next = AtomicPtr::new(ptr::null_mut());
+            let segment = Arc::new(Segment { list: self.id, start, next, slots, times });
             let new = Arc::into_raw(segment).cast_mut();
             // Release: pairs with the Acquire in `follow`, through which we read the winner's segment too.
             if link.compare_exchange(ptr::null_mut(), new, Release, Relaxed).is_err() {
@@ -296,10 +327,17 @@ impl<T> List<T> {
     }
 
     /// Takes the oldest item, unless its position is `limit` or more. Returns the position too.
-    #[inline(always)]
     pub(crate) fn pop_before(&self, limit: u64, cursor: &mut Cursor) -> Option<(u64, Item<T>)> {
+        self.pop_if(cursor, |position| position < limit)
+    }
+
+    /// Takes the oldest item if `may_take` allows its position. Returns the position too.
+    ///
+    /// `may_take` is asked after the head has been read, so it sees whatever another thread did before an earlier pop.
+    #[inline(always)]
+    pub(crate) fn pop_if(&self, cursor: &mut Cursor, may_take: impl Fn(u64) -> bool) -> Option<(u64, Item<T>)> {
         loop {
-            let (position, raw) = self.front(cursor).filter(|&(position, _)| position < limit)?;
+            let (position, raw) = self.front(cursor).filter(|&(position, _)| may_take(position))?;
             if self.take(position, 1) {
                 // SAFETY: the slot is of this list, and we alone have moved the head past it.
                 return Some((position, unsafe { Item::from_raw(raw) }));
@@ -307,16 +345,20 @@ impl<T> List<T> {
         }
     }
 
-    /// Takes the oldest item if it is a single message. Returns its position too.
+    /// [`pop_if`](Self::pop_if) for an item that is a single message.
     #[inline(always)]
-    pub(crate) fn pop_single(&self, cursor: &mut Cursor) -> Result<(u64, Shared<T>), NoSingle> {
+    pub(crate) fn pop_single(
+        &self,
+        cursor: &mut Cursor,
+        may_take: impl Fn() -> bool,
+    ) -> Result<(u64, Shared<T>), NoSingle> {
         loop {
-            let (position, raw) = self.front(cursor).ok_or(NoSingle::Empty)?;
+            let (position, raw) = self.front(cursor).filter(|_| may_take()).ok_or(NoSingle::Empty)?;
             if is_run(raw) {
                 return Err(NoSingle::RunIsNext);
             }
             if self.take(position, 1) {
-                // SAFETY: as in `pop_before`, and the slot holds a single message.
+                // SAFETY: as in `pop_if`, and the slot holds a single message.
                 return Ok((position, unsafe { Shared::from_raw(NonNull::new_unchecked(raw)) }));
             }
         }
@@ -328,10 +370,11 @@ impl<T> List<T> {
         &self,
         most: usize,
         cursor: &mut Cursor,
+        may_take: impl Fn() -> bool,
         into: &mut Vec<Shared<T>>,
     ) -> Result<u64, NoSingle> {
         loop {
-            let (position, _) = self.front(cursor).ok_or(NoSingle::Empty)?;
+            let (position, _) = self.front(cursor).filter(|_| may_take()).ok_or(NoSingle::Empty)?;
             let segment = cursor.0.as_ref().expect("the cursor is on the head's segment");
             let slots = &segment.slots[(position - segment.start) as usize..];
             let is_single =
@@ -341,7 +384,7 @@ impl<T> List<T> {
                 return Err(NoSingle::RunIsNext);
             }
             if self.take(position, count as u64) {
-                // SAFETY: as in `pop_before`. The slots were seen to hold single messages, and never change.
+                // SAFETY: as in `pop_if`. The slots were seen to hold single messages, and never change.
                 let single = |slot: &Slot| unsafe { Shared::from_raw(NonNull::new_unchecked(slot.item.load(Relaxed))) };
                 into.extend(slots[..count].iter().map(single));
                 return Ok(position);
@@ -352,6 +395,12 @@ impl<T> List<T> {
     #[inline(always)]
     pub(crate) fn is_empty(&self, cursor: &mut Cursor) -> bool {
         self.front(cursor).is_none()
+    }
+
+    /// The notes of the oldest item.
+    pub(crate) fn first_notes(&self) -> Option<Notes> {
+        let mut cursor = Cursor::default();
+        self.front(&mut cursor).map(|(position, _)| cursor.notes_at(position))
     }
 
     /// Starts loading the slots from the head on, as far as the end of the next segment.
@@ -366,8 +415,8 @@ impl<T> List<T> {
 
     #[inline(always)]
     fn take(&self, position: u64, count: u64) -> bool {
-        // Relaxed: the item was acquired through its slot.
-        self.head.position.compare_exchange(position, position + count, Relaxed, Relaxed).is_ok()
+        // Release: pairs with the Acquire in `head`. The item itself was acquired through its slot.
+        self.head.position.compare_exchange(position, position + count, Release, Relaxed).is_ok()
     }
 
     /// The head's position and what its slot holds. The cursor is then on that slot's segment.
@@ -411,6 +460,13 @@ impl<T> List<T> {
 }
 
 impl Cursor {
+    /// The notes of an item that has just been popped with this cursor.
+    #[inline(always)]
+    pub(crate) fn notes_at(&self, position: u64) -> Notes {
+        let (segment, index) = (self.0.as_ref().expect("the cursor has been used"), (position % SLOTS) as usize);
+        Notes { hint: segment.slots[index].hint.load(Relaxed), time: segment.times[index].load(Relaxed) }
+    }
+
     /// Starts loading the slot at this position.
     #[inline(always)]
     pub(crate) fn prefetch_slot(&self, position: u64) {
@@ -424,7 +480,7 @@ impl Cursor {
     pub(crate) fn addresses_at(&self, position: u64) -> Option<(*const u8, HeapHint)> {
         let slot = self.slot(position)?;
         let raw = slot.item.load(Relaxed);
-        (!raw.is_null()).then(|| (raw.cast_const().cast(), HeapHint(slot.heap.load(Relaxed))))
+        (!raw.is_null()).then(|| (raw.cast_const().cast(), HeapHint(slot.hint.load(Relaxed))))
     }
 
     #[inline(always)]

@@ -29,7 +29,7 @@ pub(crate) mod wait;
 pub(crate) use heap_hint::HeapHint;
 pub(crate) use inbox::Inbox;
 pub(crate) use line::{Line, Ticket, Waiters};
-pub(crate) use list::{Cursor, Item, List, NoSingle};
+pub(crate) use list::{Cursor, Item, List, NoSingle, Notes};
 pub(crate) use per_thread::{PerThread, ThreadId};
 pub(crate) use ready::{Bell, Board, ReadySet};
 pub(crate) use run::{Opened, Run, Values};

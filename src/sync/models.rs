@@ -160,7 +160,7 @@ fn list_gives_each_item_to_one_of_two_consumers() {
         (1..=3).for_each(|number| assert!(push(&list, u64::MAX, number)));
         let other = spawn(&list, pop_all);
         let (mut cursor, mut singles) = (Cursor::default(), Vec::new());
-        while list.pop_singles(2, &mut cursor, &mut singles).is_ok() {}
+        while list.pop_singles(2, &mut cursor, || true, &mut singles).is_ok() {}
         let mut taken = other.join().unwrap();
         taken.extend(singles.iter().map(|number| number.get_ref()));
         taken.sort_unstable();
@@ -174,7 +174,7 @@ fn list_gives_several_items_at_once_as_they_were_written() {
         let list = Arc::new(Numbers::new());
         let consumer = spawn(&list, |list| {
             let mut singles = Vec::new();
-            _ = list.pop_singles(2, &mut Cursor::default(), &mut singles);
+            _ = list.pop_singles(2, &mut Cursor::default(), || true, &mut singles);
             assert!(singles.iter().map(|number| *number.get_ref()).eq((1..).take(singles.len())));
         });
         assert!(push(&list, u64::MAX, 1) && push(&list, u64::MAX, 2));

@@ -1,11 +1,14 @@
 //! Futures and streams: on any executor, and safe to cancel.
 
 use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
+use std::thread;
 
 use futures_lite::StreamExt;
 use futures_lite::future::block_on;
-use leveret::{Message, RecvError, Refusal};
+use leveret::{Builder, Message, RecvError, Refusal};
 
 use crate::harness::*;
 
@@ -156,5 +159,36 @@ fn a_spawned_task_can_publish_with_a_key_of_its_own_and_a_borrowed_payload() -> 
         assert_eq!(error.message, "third");
     }))?;
     assert_eq!(Vec::from_iter(consumer.try_iter().map(|delivery| delivery.into_payload())), ["first", "second"]);
+    Ok(())
+}
+
+#[test]
+fn news_for_one_wakes_few_streams_or_sinks_and_the_rest_only_if_those_never_come_back() -> Outcome {
+    use futures_util::SinkExt;
+
+    let engine = start(Builder::new(), &[("jobs", roomy()), ("full", holding(1))]);
+    let (this_thread, wakes) = (thread::current().id(), Arc::new([0, 0].map(AtomicUsize::new)));
+    let counted = Arc::clone(&wakes);
+    let waker =
+        waker_that(move || _ = counted[usize::from(thread::current().id() != this_thread)].fetch_add(1, Relaxed));
+    let context = &mut Context::from_waker(&waker);
+    let assert_few_and_then_all = || {
+        wait_until(|| wakes[1].load(Relaxed) == 97);
+        assert_eq!(wakes.each_ref().map(|count| count.swap(0, Relaxed)), [3, 97]);
+    };
+
+    let mut streams = Vec::from_iter((0..100).map(|_| engine.share("jobs").unwrap()));
+    assert!(streams.iter_mut().all(|stream| futures_util::StreamExt::poll_next_unpin(stream, context).is_pending()));
+    engine.publish("", "jobs", 0)?;
+    assert_few_and_then_all();
+
+    engine.publish("", "full", 0)?;
+    let mut sinks = Vec::from_iter((0..100).map(|_| engine.publisher().into_sink()));
+    for sink in &mut sinks {
+        sink.start_send_unpin(Message::new("", "full", 1))?;
+        assert!(sink.poll_flush_unpin(context).is_pending());
+    }
+    engine.consume("full")?.recv()?;
+    assert_few_and_then_all();
     Ok(())
 }

@@ -123,11 +123,13 @@ fn a_subscriber_learns_how_many_messages_it_has_missed() -> Outcome {
     let engine = start(Builder::new(), &[]);
     let lossy = |overflow| holding(3).overflow(overflow);
     let cases = [
-        (lossy(Overflow::DropHead), 7),
-        (lossy(Overflow::DropHead).message_ttl(PATIENCE), 7),
-        (lossy(Overflow::RejectPublish), 0),
+        (lossy(Overflow::DropHead), 7, 7),
+        (lossy(Overflow::DropHead).message_ttl(PATIENCE), 7, 7),
+        // A queue that refuses loses the newest messages, so the gap comes after the first three.
+        (lossy(Overflow::RejectPublish), 0, 0),
+        (lossy(Overflow::RejectPublish).message_ttl(PATIENCE), 0, 0),
     ];
-    for (options, first) in cases {
+    for (options, first, missed_at_first) in cases {
         let mut subscriber = engine.subscribe_with("amq.fanout", [""], options)?;
         let publish = || (0..10).try_for_each(|number| engine.publish("amq.fanout", "", number).map(drop));
         publish()?;
@@ -135,7 +137,8 @@ fn a_subscriber_learns_how_many_messages_it_has_missed() -> Outcome {
         publish()?;
         let batched =
             Vec::from_iter(subscriber.recv_batch(9)?.into_deliveries().map(|it| (it.missed(), *it.payload())));
-        assert_eq!([singly, batched], [[(7, first), (0, first + 1), (0, first + 2)]; 2]);
+        let after_missing = |missed| [(missed, first), (0, first + 1), (0, first + 2)];
+        assert_eq!([singly, batched], [missed_at_first, 7].map(after_missing));
     }
     Ok(())
 }

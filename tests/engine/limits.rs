@@ -237,7 +237,7 @@ fn a_small_lossy_queue_gets_a_busy_publishers_messages_one_by_one() {
 fn publishers_that_wait_for_one_queue_take_turns() {
     const PUBLISHERS: usize = 16;
     with_workers(&[1], |builder| {
-        for (capacity, burst) in [(4, 1), (16, 16), (2_000, 1)] {
+        for (capacity, burst) in [(4, 1), (16, 16), (2_000, 1), (65_536, 256)] {
             let engine = start(builder.clone(), &[("q", holding(capacity))]);
             let (mut consumer, mut shares) = (engine.consume("q")?, [0; PUBLISHERS]);
             while engine.try_publish("", "q", PUBLISHERS).is_ok() {}

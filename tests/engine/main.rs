@@ -2,6 +2,7 @@
 
 mod asynchronous;
 mod back_pressure;
+mod closing;
 mod consuming;
 mod ends;
 mod expiry;
@@ -10,11 +11,16 @@ mod harness;
 #[path = "../support/heap.rs"]
 mod heap;
 mod limits;
+mod managing;
+mod metrics;
 mod names;
 mod ordering;
 mod progress;
+mod properties;
 mod publishing;
+mod random_jobs;
 mod regressions;
+mod retries;
 mod stress;
 mod subscriptions;
 mod work_queues;

@@ -2,11 +2,13 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
 use std::task::{Context, Wake, Waker};
+use std::thread;
+use std::time::Duration;
 
-use leveret::{Message, RecvError, Refusal};
+use leveret::{Builder, Message, Overflow, RecvError, Refusal};
 
 use crate::harness::*;
 
@@ -94,4 +96,67 @@ impl Wake for Alarm {
     fn wake(self: Arc<Self>) {
         self.has_rung.store(true, SeqCst);
     }
+}
+
+#[test]
+fn a_weigher_that_panics_changes_nothing() -> Outcome {
+    let weigh = |number: &usize| if *number == 0 { panic!("the weigher fails") } else { *number };
+    let engine = Builder::new().message_limit(3).start_weighing(weigh)?;
+    for (name, options) in [("a", dead_lettering(roomy(), "b")), ("b", roomy().max_bytes(100)), ("c", roomy())] {
+        engine.declare_queue_with(name, options)?;
+        engine.bind("amq.fanout", name, "")?;
+    }
+    let before = engine.metrics();
+    assert!(catch_unwind(AssertUnwindSafe(|| engine.try_publish("amq.fanout", "", 0).is_ok())).is_err());
+    assert_eq!(engine.metrics(), before);
+    assert_eq!(engine.try_publish("amq.fanout", "", 1)?.queues, 3);
+
+    engine.share("a")?.recv()?.ack();
+    engine.try_publish("", "a", 0)?;
+    engine.share("a")?.recv()?.reject();
+    assert_eq!(ready(&mut engine.consume("b")?), [1, 0], "a dead letter is not lost to the panic");
+    Ok(())
+}
+
+#[test]
+fn a_client_that_reconnects_is_told_what_was_dropped_meanwhile() -> Outcome {
+    let engine = start(Builder::new(), &[("lossy", holding(2).overflow(Overflow::DropHead)), ("purged", roomy())]);
+    for round in 0..2 {
+        (0..10).try_for_each(|number| engine.publish("amq.fanout", "", number).map(drop))?;
+        engine.purge("purged")?;
+        engine.publish("", "purged", 10)?;
+        assert_eq!(engine.consume("lossy")?.recv()?.missed(), 8 + round);
+        assert_eq!(engine.consume("purged")?.recv()?.missed(), 10);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_queue_refuses_nothing_while_it_has_room_however_its_messages_move() -> Outcome {
+    let engine = start(Builder::new(), &[("q", holding(4).overflow(Overflow::RejectPublish))]);
+    let (permits, has_room) = mpsc::sync_channel(3);
+    let mut consumer = engine.share("q")?;
+    thread::scope(|scope| {
+        let engine = &engine;
+        scope.spawn(move || {
+            for job in consumer.iter() {
+                match job.returns() {
+                    0 => job.requeue(),
+                    1 => job.retry_after(Duration::ZERO),
+                    _ => {
+                        job.ack();
+                        has_room.recv().unwrap();
+                        engine.peek("q", 2).unwrap();
+                    }
+                }
+            }
+        });
+        for number in 0..20_000 {
+            permits.send(()).unwrap();
+            engine.publish("", "q", number).unwrap();
+        }
+        engine.shutdown()
+    })?;
+    assert_eq!(engine.stats().rejected, 0);
+    Ok(())
 }

@@ -10,21 +10,13 @@ use std::time::Duration;
 use futures_lite::StreamExt;
 use futures_lite::future::block_on;
 use leveret::{
-    Builder, ConsumeError, DeathReason, Engine, Held, ManualClock, Message, Overflow, QueueOptions, RecvError,
-    RecvTimeoutError, SharedConsumer,
+    Builder, ConsumeError, DeathReason, Engine, Held, ManualClock, Message, Overflow, RecvError, RecvTimeoutError,
+    SharedConsumer,
 };
 use rand::prelude::*;
 
 use crate::asynchronous::poll_and_cancel;
 use crate::harness::*;
-
-fn dead_lettering(options: QueueOptions, to: &str) -> QueueOptions {
-    options.dead_letter_exchange("").dead_letter_key(to)
-}
-
-fn take_all(consumer: &mut SharedConsumer<usize>) -> Vec<usize> {
-    consumer.try_iter().map(Held::into_payload).collect()
-}
 
 #[test]
 fn each_message_goes_to_a_consumer_that_is_free() {
@@ -323,14 +315,14 @@ fn dead_letters_that_find_no_room_are_kept_and_hold_nobody_else_back() -> Outcom
 }
 
 #[test]
-fn a_consumer_sees_the_end_only_when_no_other_can_put_a_message_back() {
+fn a_consumer_sees_the_end_only_when_nobody_can_put_a_message_back() {
     on_every_layout(|builder| {
         let engine = start(builder, &[("jobs", roomy())]);
         let (mut dying, mut idle) = (engine.share("jobs")?, engine.share("jobs")?);
         engine.publish("", "jobs", 7)?;
         let job = dying.recv()?;
         engine.shutdown()?;
-        assert_eq!((dying.recv().err(), idle.try_recv().err()), (Some(RecvError::Closed), Some(RecvError::Empty)));
+        assert_eq!([dying.try_recv().err(), idle.try_recv().err()], [Some(RecvError::Empty); 2]);
         let finishing = thread::spawn(|| Vec::from_iter(idle.into_iter().map(Held::into_payload)));
         drop((job, dying));
         assert_eq!(finishing.join().unwrap(), [7]);

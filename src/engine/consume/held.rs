@@ -1,11 +1,12 @@
 //! A message that a shared consumer has, until it says what became of it.
 
-use crate::engine::clock::nanoseconds;
+use crate::QueueId;
+use crate::clock::nanoseconds;
 use crate::engine::core::Core;
-use crate::engine::deliver::Dispatcher;
+use crate::engine::deliver::{Answer, Dispatcher};
+use crate::engine::error::PublishError;
 use crate::engine::message::Envelope;
 use crate::engine::queue::{Queue, Queued};
-use crate::{DeathReason, QueueId};
 use std::{fmt, ops::Deref, sync::Arc, time::Duration};
 
 /// A place among a queue's shared consumers. It lasts until the consumer and all that it holds are gone.
@@ -21,27 +22,33 @@ impl<T> Drop for Share<T> {
 }
 
 /// Counts as one held message for as long as it lives.
-pub(super) struct Hold<T>(Arc<Share<T>>);
+pub(super) struct Hold<T> {
+    share: Arc<Share<T>>,
+    is_acknowledged: bool,
+}
 
 impl<T> Hold<T> {
     #[inline]
     pub(super) fn new(share: &Arc<Share<T>>) -> Self {
         share.queue.begin_hold();
-        Self(Arc::clone(share))
+        Self { share: Arc::clone(share), is_acknowledged: false }
     }
 }
 
 impl<T> Drop for Hold<T> {
     #[inline]
     fn drop(&mut self) {
-        self.0.core.end_holds(&self.0.queue, 1);
+        self.share.core.end_hold(&self.share.queue, self.is_acknowledged);
     }
 }
 
 /// A message from a [`SharedConsumer`](crate::SharedConsumer). It lends the [`Envelope`].
 ///
-/// It belongs to its queue until it is acknowledged or rejected. **Dropping it puts it back**, also in a panic or when
-/// a task is cancelled. None of these calls waits for room in any queue.
+/// It belongs to its queue until it is acknowledged or rejected. None of these calls waits for room in any queue.
+///
+/// **Dropping it puts it back**, also after a `?`, in a panic or when a task is cancelled. The first two times, it is
+/// [requeued](Self::requeue). After that it steps aside so that other messages get their turn: it is
+/// [retried](Self::retry_after) after 10 ms, and each time after twice as long, up to 30 s.
 #[must_use = "dropping it puts the message back; call `ack` when it has been dealt with"]
 pub struct Held<T> {
     /// Absent only once it has been settled.
@@ -53,37 +60,103 @@ impl<T> Held<T> {
     /// It has been dealt with.
     #[inline]
     pub fn ack(mut self) {
+        self.hold.is_acknowledged = true;
         self.queued = None;
     }
 
     /// Acknowledges it, and gives the payload: moved if no other copy is left, and cloned otherwise.
-    pub fn into_payload(mut self) -> T
+    pub fn into_payload(self) -> T
     where
         T: Clone,
     {
-        Envelope::into_payload(self.take().message)
+        // If cloning panics, the message is still held, and so goes back to its queue.
+        self.try_into_payload().unwrap_or_else(|held| {
+            let payload = held.payload().clone();
+            held.ack();
+            payload
+        })
     }
 
     /// Acknowledges it and gives the payload, if no other copy is left. That is always so for a message that was routed
     /// to one queue. Otherwise it is still held.
     pub fn try_into_payload(mut self) -> Result<T, Self> {
-        self.take().try_into_payload().map_err(|queued| {
-            self.queued = Some(queued);
-            self
-        })
+        match self.take().try_into_payload() {
+            Ok(payload) => {
+                self.hold.is_acknowledged = true;
+                Ok(payload)
+            }
+            Err(queued) => {
+                self.queued = Some(queued);
+                Err(self)
+            }
+        }
     }
 
     /// Gives up on it. It goes to its queue's dead-letter exchange, or without one is dropped and counted.
     pub fn reject(mut self) {
-        self.settle(|dispatcher, queue, queued| dispatcher.give_up(queue, queued.message, DeathReason::Rejected));
+        self.settle(Answer::Reject(None));
     }
 
-    /// Puts it back in its place, for any consumer. Past its queue's delivery limit, it is dead-lettered instead.
-    pub fn requeue(self) {
-        drop(self);
+    /// [`reject`](Self::reject), with a cause that the dead letter carries as its
+    /// [`rejection_cause`](Envelope::rejection_cause).
+    pub fn reject_with(mut self, cause: impl fmt::Display) {
+        self.settle(Answer::Reject(Some(cause.to_string().into())));
     }
 
-    /// [`requeue`](Self::requeue), but only after a delay. The consumer is free meanwhile.
+    /// Sends a dead letter back to the queue where it last died, and acknowledges it here.
+    ///
+    /// The message joins the back of that queue, and of no other. It has the exchange and the routing key that it had
+    /// there, and keeps its [`deaths`](Envelope::deaths). The error hands the message back, still held:
+    ///
+    /// | [`Refusal`](crate::Refusal) | Means |
+    /// | --- | --- |
+    /// | `QueueFull`, `EngineFull` | There is no room now |
+    /// | `Unroutable` | It is no dead letter, or that queue has been deleted |
+    /// | `Closed` | The engine has shut down |
+    ///
+    /// ```
+    /// use leveret::{Engine, QueueOptions};
+    ///
+    /// let engine = Engine::start()?;
+    /// engine.declare_queue("failed")?;
+    /// engine.declare_queue_with("jobs", QueueOptions::default().dead_letter_exchange("").dead_letter_key("failed"))?;
+    /// engine.publish("", "jobs", "resize the photo")?;
+    /// let mut jobs = engine.share("jobs")?;
+    /// jobs.recv()?.reject_with("the disk is full");
+    ///
+    /// let failure = engine.share("failed")?.recv()?;
+    /// assert_eq!(failure.rejection_cause(), Some("the disk is full"));
+    /// failure.replay()?;
+    /// assert_eq!(jobs.recv()?.into_payload(), "resize the photo");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn replay(self) -> Result<(), PublishError<Self>> {
+        match Dispatcher::run(&self.hold.share.core, |dispatcher, _| dispatcher.replay(&self.queued().message)) {
+            Ok(()) => {
+                self.ack();
+                Ok(())
+            }
+            Err(refusal) => Err(PublishError { refusal, message: self }),
+        }
+    }
+
+    /// Puts it back for any consumer, at once. Past its queue's delivery limit, it is dead-lettered instead.
+    ///
+    /// As in RabbitMQ, it returns to its old place, but in a quorum queue with no delivery limit to the back.
+    pub fn requeue(mut self) {
+        self.settle(Answer::Requeue);
+    }
+
+    /// [`requeue`](Self::requeue) for a message that is not at fault, so it does not count towards the delivery limit.
+    /// This is `basic.nack` as of RabbitMQ 4.3.
+    pub fn requeue_uncounted(mut self) {
+        self.settle(Answer::RequeueUncounted);
+    }
+
+    /// Makes it join the back of its queue after a delay. Past the queue's delivery limit, it is dead-lettered instead.
+    ///
+    /// The consumer is free meanwhile. The message takes up room in its queue while it waits, so if every job fails,
+    /// the queue fills and its publishers are held back.
     ///
     /// ```
     /// use leveret::{Engine, ManualClock};
@@ -102,7 +175,7 @@ impl<T> Held<T> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn retry_after(mut self, delay: Duration) {
-        self.settle(|dispatcher, queue, queued| dispatcher.requeue(queue, queued, Some(nanoseconds(delay))));
+        self.settle(Answer::RetryAfter(nanoseconds(delay)));
     }
 
     /// How often it has been put back in this queue. Zero on its first delivery.
@@ -112,12 +185,12 @@ impl<T> Held<T> {
 
     /// The queue that it came from.
     pub fn queue(&self) -> &str {
-        self.hold.0.queue.name()
+        self.hold.share.queue.name()
     }
 
     /// That queue's id.
     pub fn queue_id(&self) -> QueueId {
-        self.hold.0.queue.id()
+        self.hold.share.queue.id()
     }
 
     #[inline]
@@ -129,9 +202,9 @@ impl<T> Held<T> {
         self.queued.take().expect("it has not been settled")
     }
 
-    fn settle(&mut self, settle: impl FnOnce(&mut Dispatcher<T>, &Arc<Queue<T>>, Queued<T>)) {
-        let (queued, Share { core, queue }) = (self.take(), &*self.hold.0);
-        Dispatcher::run(core, |dispatcher, _| settle(dispatcher, queue, queued));
+    fn settle(&mut self, answer: Answer) {
+        let (queued, Share { core, queue }) = (self.take(), &*self.hold.share);
+        Dispatcher::run(core, |dispatcher, _| dispatcher.settle(queue, queued, answer));
     }
 }
 
@@ -139,7 +212,7 @@ impl<T> Drop for Held<T> {
     #[inline]
     fn drop(&mut self) {
         if self.queued.is_some() {
-            self.settle(|dispatcher, queue, queued| dispatcher.requeue(queue, queued, None));
+            self.settle(Answer::None);
         }
     }
 }

@@ -28,7 +28,11 @@ pub(super) struct Rounds<T> {
     pub(super) mailbox: Arc<Mailbox<T>>,
     requests: Cursor,
     presence: Arc<Presence>,
+    /// Its key among the engine's consumers.
+    number: u64,
     is_busy: bool,
+    /// How many of its queues block when they are full.
+    blocking_queues: usize,
 
     seats: Vec<Option<Subscription<T>>>,
     vacant: Vec<usize>,
@@ -52,7 +56,8 @@ pub(super) struct Rounds<T> {
 impl<T> Rounds<T> {
     pub(super) fn new(core: Arc<Core<T>>) -> Self {
         let presence = Arc::new(Presence::default());
-        core.consumers.insert(Arc::as_ptr(&presence).addr(), Arc::clone(&presence));
+        let number = crate::id::unique_number();
+        core.consumers.insert(number, Arc::clone(&presence));
         let mailbox = Arc::new(Mailbox::new(Arc::clone(&presence.board)));
         let ready = ReadySet::new(Arc::clone(&presence.board));
         let (requests, is_busy, seats, vacant, deleted, round, turn, given, giver) = Default::default();
@@ -61,7 +66,9 @@ impl<T> Rounds<T> {
             mailbox,
             requests,
             presence,
+            number,
             is_busy,
+            blocking_queues: 0,
             seats,
             vacant,
             deleted,
@@ -83,7 +90,14 @@ impl<T> Rounds<T> {
         if seat == self.seats.len() {
             self.seats.push(None);
         }
+        self.blocking_queues += usize::from(subscription.queue.limits.blocks());
         self.seats[seat] = Some(subscription);
+        self.note_kinds_of_queues();
+    }
+
+    fn note_kinds_of_queues(&self) {
+        let has_queues = self.vacant.len() < self.seats.len();
+        self.presence.has_only_lossy_queues.store(has_queues && self.blocking_queues == 0, Relaxed);
     }
 
     /// Returns whether it had the queue.
@@ -97,8 +111,10 @@ impl<T> Rounds<T> {
         if seat == self.giver {
             self.given = 0;
         }
-        if let Some(_subscription) = self.seats[seat].take() {
+        if let Some(subscription) = self.seats[seat].take() {
             self.vacant.push(seat);
+            self.blocking_queues -= usize::from(subscription.queue.limits.blocks());
+            self.note_kinds_of_queues();
         }
     }
 
@@ -184,7 +200,7 @@ impl<T> Rounds<T> {
         let mut outcome = Poll::Pending;
         if waker.is_some() || has_ended || has_no_queue(self) {
             self.handle_requests();
-            let is_over = has_ended && !self.awaits_retries();
+            let is_over = has_ended && !self.subscriptions().any(|it| self.core.may_receive_more(&it.queue));
             if let Some(taken) = take(self) {
                 outcome = Poll::Ready(Ok(taken));
             } else {
@@ -201,14 +217,10 @@ impl<T> Rounds<T> {
             self.is_busy = false;
             // Release: pairs with the fence in a drain, which then sees all that we have published meanwhile.
             self.presence.busy_with.store(0, Release);
+            self.core.watchers.drains.wake(u64::MAX);
             pace::note_wait();
         }
         outcome
-    }
-
-    /// Whether shared consumers have left retries behind in one of its queues.
-    fn awaits_retries(&self) -> bool {
-        self.subscriptions().any(|subscription| subscription.queue.has_held())
     }
 
     /// Calls `take` on each queue in turn until it gives something, and says how many messages that is. `None` means that
@@ -284,7 +296,7 @@ impl<T> Rounds<T> {
             && let Some(subscription) = &mut self.seats[self.giver]
         {
             subscription.reader.last_turn = self.given;
-            self.was_crowded |= self.given as u64 >= subscription.queue.limits.capacity / 2;
+            self.was_crowded |= self.given as u64 >= subscription.queue.limits.capacity() / 2;
             self.given_in_round += if self.given < SHARE { self.given } else { LARGE_ROUND };
         }
         (self.turn, self.given) = (self.turn + 1, 0);
@@ -300,7 +312,8 @@ impl<T> Rounds<T> {
 
 impl<T> Drop for Rounds<T> {
     fn drop(&mut self) {
-        self.core.consumers.remove(&Arc::as_ptr(&self.presence).addr());
+        self.core.consumers.remove(&self.number);
+        self.core.watchers.drains.wake(u64::MAX);
         self.presence.board.signal.clear();
         self.mailbox.close();
     }

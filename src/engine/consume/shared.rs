@@ -52,7 +52,7 @@ impl<T> Drop for Waiting<'_, T> {
     #[inline]
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            self.line.leave(ticket, || self.queue.depth());
+            self.line.leave(ticket, || self.queue.backlog().ready);
         }
     }
 }
@@ -60,7 +60,7 @@ impl<T> Drop for Waiting<'_, T> {
 impl<T> SharedConsumer<T> {
     pub(in crate::engine) fn new(core: &Arc<Core<T>>, queue: &str) -> Result<Self, ConsumeError> {
         let consumer = Self::attached(core, attach(core, queue, false)?);
-        consumer.share.queue.prepare_to_share();
+        consumer.share.queue.prepare_to_share(&core.rules);
         Ok(consumer)
     }
 
@@ -106,7 +106,7 @@ impl<T> SharedConsumer<T> {
         std::iter::from_fn(|| self.recv().ok())
     }
 
-    /// The messages that are ready. One that is put back is ready again at once.
+    /// The messages that are ready. One that is requeued is ready again at once.
     pub fn try_iter(&mut self) -> impl Iterator<Item = Held<T>> {
         std::iter::from_fn(|| self.try_recv().ok())
     }
@@ -159,7 +159,7 @@ fn look<T>(share: &Arc<Share<T>>, cursor: &mut Cursor) -> Poll<Result<Held<T>, R
         return Poll::Ready(Ok(held));
     }
     let Share { core, queue } = &**share;
-    if queue.is_deleted() || (core.has_ended() && !may_come_back(share)) {
+    if queue.is_deleted() || (core.has_ended() && !core.may_receive_more(queue)) {
         // Whatever came before the end is found by another look.
         return Poll::Ready(take(share, cursor).ok_or(RecvError::Closed));
     }
@@ -167,23 +167,14 @@ fn look<T>(share: &Arc<Share<T>>, cursor: &mut Cursor) -> Poll<Result<Held<T>, R
     Poll::Pending
 }
 
-/// Whether to wait for messages that are held or delayed. A consumer that holds some itself does not, or two such could
-/// wait for each other; it will ask again when it has settled them.
-fn may_come_back<T>(share: &Arc<Share<T>>) -> bool {
-    Arc::strong_count(share) == 1 && share.queue.has_held()
-}
-
 #[inline]
 fn take<T>(share: &Arc<Share<T>>, cursor: &mut Cursor) -> Option<Held<T>> {
     let Share { core, queue } = &**share;
     while !queue.is_empty(cursor) {
         let hold = Hold::new(share);
-        let (queued, spread) = queue.take_shared(cursor)?;
-        core.free_room(queue, 1);
-        if spread > 0 {
-            queue.extras().consumers.wake(spread);
-        }
+        let queued = queue.take_shared(cursor, &core.rules)?;
         if !queued.has_expired(&core.rules) {
+            core.free_room(queue, 1);
             return Some(Held { queued: Some(queued), hold });
         }
         expire(core, queue, queued);

@@ -1,11 +1,10 @@
 //! One queue, as its sole consumer reads it.
 
 use crate::engine::core::Core;
-use crate::engine::counters::Count;
 use crate::engine::deliver::Dispatcher;
 use crate::engine::error::ConsumeError;
 use crate::engine::message::{Delivery, QueueName, Sealed};
-use crate::engine::queue::{Flavour, Queue, Queued, Reader, Stretch};
+use crate::engine::queue::{Queue, Queued, Reader, Stretch};
 use crate::{DeathReason, QueueId};
 use std::sync::Arc;
 
@@ -15,8 +14,6 @@ pub(super) struct Subscription<T> {
     pub(super) reader: Reader,
     pub(super) name: QueueName,
     pub(super) id: QueueId,
-    /// Where the next message would be, had the queue lost none. Its refusals count as positions too.
-    expected: u64,
     /// How many were lost before the messages last taken.
     pub(super) missed: u64,
     core: Arc<Core<T>>,
@@ -31,6 +28,7 @@ pub(super) fn attach<T>(core: &Core<T>, name: &str, is_sole: bool) -> Result<Arc
 /// Gives up on a message whose time ran out before the timer came to it.
 #[cold]
 pub(super) fn expire<T>(core: &Core<T>, queue: &Arc<Queue<T>>, queued: Queued<T>) {
+    core.free_room(queue, 1);
     Dispatcher::run(core, |dispatcher, _| dispatcher.give_up(queue, queued.message, DeathReason::Expired));
 }
 
@@ -38,8 +36,7 @@ impl<T> Subscription<T> {
     pub(super) fn new(core: &Arc<Core<T>>, name: &str) -> Result<Self, ConsumeError> {
         let queue = attach(core, name, true)?;
         let (reader, name, id) = (Reader::new(), QueueName::new(&queue.entry), queue.id());
-        let expected = queue.next_position() + rejected(&queue);
-        Ok(Self { queue, reader, name, id, expected, missed: 0, core: Arc::clone(core) })
+        Ok(Self { queue, reader, name, id, missed: 0, core: Arc::clone(core) })
     }
 
     /// The oldest message, unless that is in the queue's locked part.
@@ -58,15 +55,18 @@ impl<T> Subscription<T> {
 
     #[inline(never)]
     fn take_locked(&mut self, core: &Core<T>) -> Option<Sealed<T>> {
-        while let Some(queued) = self.queue.take_locked(&self.reader) {
+        // A message that has expired becomes a dead letter, which other consumers and drains must see coming.
+        let has_dead_letters = self.queue.entry.settings.dead_letter_exchange.is_some();
+        let hold = has_dead_letters.then(|| core.hold(&self.queue));
+        while let Some((queued, outflow)) = self.queue.pop_locked(&core.rules) {
             if !queued.has_expired(&core.rules) {
-                self.reader.position = queued.position;
-                self.took(core, 1);
+                core.count_received(&self.queue, 1);
+                self.missed = self.queue.missed(outflow, queued.refusals);
                 return Some(queued.message);
             }
-            core.free_room(&self.queue, 1);
             expire(core, &self.queue, queued);
         }
+        drop(hold);
         self.take_unlocked(core)
     }
 
@@ -78,6 +78,7 @@ impl<T> Subscription<T> {
         most: usize,
         singles: &mut Vec<Sealed<T>>,
     ) -> Option<Stretch<T>> {
+        let most = if self.queue.has_unreported_refusals() { 1 } else { most };
         let Some(stretch) = self.queue.take_stretch(&mut self.reader, most, singles) else {
             singles.push(self.queue.has_locked().then(|| self.take_locked(core))??);
             return Some(Stretch::Singles(1));
@@ -88,24 +89,14 @@ impl<T> Subscription<T> {
 
     #[inline(always)]
     fn took(&mut self, core: &Core<T>, count: u64) {
-        core.free_room(&self.queue, count);
-        if self.queue.limits.flavour != Flavour::Runs {
-            let position = self.reader.position + rejected(&self.queue);
-            self.missed = position.saturating_sub(self.expected);
-            self.expected = self.expected.max(position + count);
-        }
+        core.count_received(&self.queue, count);
+        self.missed = self.queue.missed_in_list(&self.reader, count);
     }
 
     #[inline(always)]
     pub(super) fn deliver(&self, message: Sealed<T>, missed: u64) -> Delivery<T> {
         Delivery { message, queue: self.name.clone(), queue_id: self.id, missed }
     }
-}
-
-#[inline(always)]
-fn rejected<T>(queue: &Queue<T>) -> u64 {
-    let count = |count| queue.extras().counts.get(count);
-    if queue.limits.refuses() { count(Count::Rejected) + count(Count::Bounced) } else { 0 }
 }
 
 impl<T> Drop for Subscription<T> {

@@ -1,73 +1,139 @@
-//! Passing on what queues have given up on. [`Snapshot::dead_letter`](crate::Snapshot::dead_letter) says where to.
+//! Passing on what queues have given up on, and sending a dead letter back to where it died.
+//!
+//! [`Snapshot::dead_letter`](crate::Snapshot::dead_letter) says where a dead letter goes.
 
-use super::{Deferred, Dispatcher};
+use super::{Deferred, Dispatcher, ExchangeDelay};
 use crate::engine::counters::Count;
-use crate::engine::message::{Envelope, Sealed};
-use crate::engine::queue::Queue;
-use crate::sync::Item;
-use crate::{DeathReason, Scratch};
+use crate::engine::error::Refusal;
+use crate::engine::message::{DeadLabel, Envelope, Sealed};
+use crate::engine::queue::{Arrival, Queue};
+use crate::{DeathReason, Overflow, QueueId, Scratch};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-/// How many dead letters a blocking queue takes past its capacity. It refuses any more.
+/// How many dead letters a queue takes past its capacity, if it takes any. It refuses any more.
 const MOST_OVERFILL: u64 = 1 << 22;
 
+/// A dead letter that comes to a full queue can push out another message, and so on. Among `n` full queues that
+/// dead-letter to each other, RabbitMQ's rule against cycles ends that only after `n!` steps. So the dead letters of
+/// dead letters may make this many copies in one call, and [`CASCADE_FACTOR`] more for each copy that the first ones made.
+const CASCADE_ALLOWANCE: u64 = 65_536;
+const CASCADE_FACTOR: u64 = 4;
+
 /// How a queue came to give up on a copy.
-#[derive(Clone, Copy)]
 pub(super) enum Departure {
     Died(DeathReason),
-    /// It was full, and never took it.
+    /// A consumer rejected it, perhaps with a cause.
+    Rejected(Option<Box<str>>),
+    /// The queue was full, and never took it.
     Refused,
 }
 
 impl<T> Dispatcher<'_, T> {
-    /// A dead letter can push out another, so this goes on until none is left. The cut of cycles makes it end.
+    /// Passes on the dead letters that are waiting, and then those that they push out of full queues.
     #[inline(never)]
     pub(super) fn dead_letter_all(&mut self, scratch: &mut Scratch) {
-        let mut next = 0;
+        let (first_generation, mut next) = (self.deferred.len(), 0);
+        let mut allowance = CASCADE_ALLOWANCE;
         while let Some(action) = self.deferred.get_mut(next) {
             if matches!(action, Deferred::DeadLetter(..))
                 && let Deferred::DeadLetter(queue, copy, departure) = std::mem::replace(action, Deferred::Done)
             {
-                self.dead_letter(&queue, copy, departure, scratch);
+                if next < first_generation {
+                    allowance += CASCADE_FACTOR * self.dead_letter(&queue, copy, departure, scratch);
+                } else if allowance > 0 {
+                    allowance = allowance.saturating_sub(self.dead_letter(&queue, copy, departure, scratch));
+                } else {
+                    self.lose(&queue, copy, matches!(departure, Departure::Refused));
+                }
             }
             next += 1;
         }
     }
 
-    fn dead_letter(&mut self, queue: &Arc<Queue<T>>, copy: Sealed<T>, departure: Departure, scratch: &mut Scratch) {
-        let (reason, if_lost) = match departure {
-            Departure::Died(reason) => (reason, Count::Dropped),
-            Departure::Refused => (DeathReason::MaxLength, Count::Rejected),
+    /// Returns how many copies it has made.
+    fn dead_letter(&mut self, queue: &Queue<T>, copy: Sealed<T>, departure: Departure, scratch: &mut Scratch) -> u64 {
+        let (was_refused, snapshot) = (matches!(departure, Departure::Refused), &self.view.snapshot);
+        let (reason, cause) = match departure {
+            Departure::Died(reason) => (reason, None),
+            Departure::Rejected(cause) => (DeathReason::Rejected, cause),
+            Departure::Refused => (DeathReason::MaxLength, None),
         };
-        let letter = self.view.snapshot.dead_letter(queue.id(), reason, copy.as_dying(), scratch).ok();
+        let letter = snapshot.dead_letter(queue.id(), reason, copy.as_dying(), scratch).ok();
         if let Some(letter) = &letter {
             self.count_passed(&[letter.exchange_id]);
             self.count_passed(scratch.passed());
         }
         let Some(mut letter) = letter.filter(|letter| !letter.queues.is_empty()) else {
-            self.count_copy(queue, if_lost);
-            return self.deferred.push(Deferred::Refused(copy));
+            self.lose(queue, copy, was_refused);
+            return 0;
         };
-        if let Departure::Refused = departure {
+        if was_refused {
             self.count_copy(queue, Count::Bounced);
         }
         self.count_copy(queue, Count::DeadLettered);
-        let (queues, label) = (std::mem::take(&mut letter.queues), letter.into());
+
+        let mut delay = ExchangeDelay::default();
+        if self.view.has_delayed_exchange {
+            delay = ExchangeDelay::new(snapshot, &letter.headers, || snapshot.trace_dead_letter(&letter));
+            delay.mark_as_applied(&mut letter.headers);
+        }
+        let queues = std::mem::take(&mut letter.queues);
+        let label = DeadLabel::new(letter, &copy, cause);
+        self.weigh_dead_letter(&copy, &queues);
         self.distribute(Envelope::relabel(copy, label), &queues, |dispatcher, id, copy| {
-            dispatcher.enqueue_dead_letter(dispatcher.view.queue(id), copy)
+            dispatcher.enqueue_dead_letter(dispatcher.view.queue(id), copy, dispatcher.arrival(delay.of(id)))
         });
+        queues.len() as u64
     }
 
-    /// Nothing holds a dead letter back, so one that finds no room must not use up everyone else's.
-    fn enqueue_dead_letter(&mut self, queue: &Arc<Queue<T>>, copy: Sealed<T>) -> bool {
+    /// Counts a dead letter that goes to no queue.
+    fn lose(&mut self, queue: &Queue<T>, copy: Sealed<T>, was_refused: bool) {
+        self.count_copy(queue, if was_refused { Count::Rejected } else { Count::Dropped });
+        self.deferred.push(Deferred::Refused(copy));
+    }
+
+    /// No caller could be handed a dead letter back. So if the weigher panics, which the panic hook reports, the
+    /// message goes on and weighs nothing.
+    fn weigh_dead_letter(&mut self, letter: &Envelope<T>, queues: &[QueueId]) {
+        if self.core.rules.weigher.is_some() && queues.iter().any(|&id| self.view.queue(id).limits.is_weighed) {
+            self.bytes = catch_unwind(AssertUnwindSafe(|| self.core.rules.weigh(letter.payload()))).unwrap_or(0);
+        }
+    }
+
+    fn enqueue_dead_letter(&mut self, queue: &Arc<Queue<T>>, copy: Sealed<T>, arrival: Arrival) -> bool {
+        let is_far_too_full = || queue.backlog().waiting() >= queue.limits.capacity() + MOST_OVERFILL;
         if queue.limits.blocks() && !(queue.look_for_room(self.guard).is_some() && self.core.budget.has_room()) {
-            if queue.depth() >= queue.limits.capacity + MOST_OVERFILL {
+            if is_far_too_full() {
                 self.reject(queue, copy);
                 return false;
             }
+            // Nothing holds a dead letter back, so one that finds no room must not use up everyone else's.
             queue.exempt_one();
             self.uncharged -= 1;
         }
-        self.enqueue(queue, Item::One(copy))
+        let is_forced = queue.entry.settings.takes_dead_letters_when_full && !is_far_too_full();
+        self.enqueue_any(queue, copy, Arrival { is_forced, ..arrival })
+    }
+
+    /// Puts a copy of a dead letter at the back of the queue where it last died, if that queue has room.
+    pub(in crate::engine) fn replay(&mut self, letter: &Sealed<T>) -> Result<(), Refusal> {
+        if self.core.is_closed() {
+            return Err(Refusal::Closed);
+        }
+        let death = letter.deaths().first().ok_or(Refusal::Unroutable)?;
+        let queue = self.view.queue_named(&death.queue).ok_or(Refusal::Unroutable)?;
+        if queue.limits.is_weighed {
+            self.bytes = self.core.rules.weigh(letter.payload());
+        }
+        if queue.limits.overflow != Overflow::DropHead && queue.look_for_room(self.guard).is_none() {
+            return Err(Refusal::QueueFull(Arc::clone(queue.name())));
+        }
+        if !self.try_reserve(queue.limits.blocks().into()) {
+            return Err(Refusal::EngineFull);
+        }
+        let copy = Envelope::relabel(letter.clone(), DeadLabel::for_replay(letter, death)).share();
+        self.enqueue_any(queue, copy, Arrival { is_forced: true, ..self.arrival(0) });
+        Ok(())
     }
 }

@@ -5,18 +5,23 @@
 
 mod bulk;
 mod dead_letter;
+mod delayed_exchange;
 mod expiry;
 mod outcome;
+mod put_back;
 
 pub(super) use bulk::Sorter;
+pub(super) use delayed_exchange::ExchangeDelay;
 pub use outcome::{Flushed, Outcome};
+pub(super) use put_back::Answer;
 
 use super::core::Core;
 use super::counters::{Count, Tally};
 use super::message::{Envelope, Fresh, Sealed};
-use super::queue::{Queue, Queued};
+use super::queue::{Arrival, Queue};
 use super::view::View;
 use super::workspace::{self, Routing};
+use crate::clock::{Stamp, Time, nanoseconds};
 use crate::cpu::out_of_line;
 use crate::sync::epoch::{self, Guard};
 use crate::sync::{Cursor, Item, ThreadId, Wakeup};
@@ -30,6 +35,8 @@ enum Deferred<T> {
     WakeSharedConsumers(Arc<Queue<T>>, u64),
     /// Nobody will ever read this queue, yet a message has gone in.
     Sweep(Arc<Queue<T>>),
+    /// So many messages have left a queue.
+    FreeRoom(Arc<Queue<T>>, u64),
     /// A large blocking queue has filled.
     ReportFull(Arc<Queue<T>>),
     /// A queue has given up on this copy. It is dead-lettered before the guard goes.
@@ -46,6 +53,10 @@ pub(super) struct Dispatcher<'a, T> {
     pub(super) guard: &'a Guard,
     thread: &'a ThreadId,
     pub(super) tally: &'a Tally,
+    /// The time that is noted beside each copy.
+    stamp: Stamp,
+    /// The weight of the message that is being delivered, if one of its queues has a limit in bytes.
+    pub(super) bytes: u64,
     /// Copies that blocking queues have taken, and the budget has not been charged for.
     uncharged: i64,
     /// Copies that any queue has taken.
@@ -84,6 +95,8 @@ impl<T> Dispatcher<'_, T> {
                     guard: &guard,
                     thread,
                     tally,
+                    stamp: core.rules.clock.stamp(),
+                    bytes: 0,
                     uncharged: 0,
                     enqueued: 0,
                     inflows: 0,
@@ -129,7 +142,8 @@ impl<T> Dispatcher<'_, T> {
         self.has_collided = self.inflows != sum;
     }
 
-    /// Gives each of the queues a copy. A blocking queue takes it even if full, so the caller has looked for room.
+    /// Gives each of the queues a copy of a message that has no properties. A blocking queue takes it even if full, so
+    /// the caller has looked for room.
     #[inline(always)]
     pub(super) fn deliver(&mut self, message: Fresh<T>, queues: &[QueueId]) -> Outcome {
         self.distribute(
@@ -138,6 +152,25 @@ impl<T> Dispatcher<'_, T> {
             #[inline(always)]
             |dispatcher, id, copy| dispatcher.enqueue(dispatcher.view.queue(id), Item::One(copy)),
         )
+    }
+
+    /// [`deliver`](Self::deliver) for a message that has properties, or that an exchange delays.
+    #[inline(never)]
+    pub(super) fn deliver_with_properties(
+        &mut self,
+        message: Fresh<T>,
+        queues: &[QueueId],
+        exchange_delay: &ExchangeDelay,
+    ) -> Outcome {
+        let own_delay = message.properties().map_or(0, |properties| nanoseconds(properties.delay));
+        self.distribute(message, queues, |dispatcher, id, copy| {
+            let arrival = dispatcher.arrival(own_delay.saturating_add(exchange_delay.of(id)));
+            dispatcher.enqueue_any(dispatcher.view.queue(id), copy, arrival)
+        })
+    }
+
+    fn arrival(&self, delay: Time) -> Arrival {
+        Arrival { stamp: self.stamp, bytes: self.bytes, delay, is_forced: false }
     }
 
     #[inline(always)]
@@ -158,36 +191,42 @@ impl<T> Dispatcher<'_, T> {
         Outcome { queues: taken, rejected: queues.len() - taken }
     }
 
-    /// The one place where a message enters a queue. Returns whether the queue took it.
+    /// Puts messages that have no properties into a queue. Returns whether the queue took them.
     #[inline(always)]
     fn enqueue(&mut self, queue: &Arc<Queue<T>>, item: Item<Envelope<T>>) -> bool {
-        // The same code twice, so that the copy for the usual queue has nothing in it for the others.
-        if queue.limits.is_plain() {
-            self.push_and_announce(queue, item)
-        } else {
-            out_of_line(|| self.push_and_announce(queue, item))
+        if !queue.limits.is_plain() {
+            let Item::One(copy) = item else { unreachable!("only a plain queue takes runs") };
+            return out_of_line(|| self.enqueue_any(queue, copy, self.arrival(0)));
         }
+        let copies = item.len() as u64;
+        let inflow = queue.push_plain(item, self.stamp, self.guard);
+        self.enqueued += copies;
+        self.follow_inflow(queue, copies, inflow);
+        self.wake_consumers(queue, copies);
+        true
     }
 
-    #[inline(always)]
-    fn push_and_announce(&mut self, queue: &Arc<Queue<T>>, item: Item<Envelope<T>>) -> bool {
-        let copies = item.len() as u64;
-        match queue.push(item, &self.core.rules, self.guard) {
+    /// [`enqueue`](Self::enqueue) for any message and any queue.
+    #[inline]
+    fn enqueue_any(&mut self, queue: &Arc<Queue<T>>, copy: Sealed<T>, arrival: Arrival) -> bool {
+        match queue.push(copy, arrival, &self.core.rules, self.guard) {
             Ok(inflow) => {
-                self.enqueued += copies;
-                self.announce(queue, copies, inflow);
+                self.enqueued += 1;
+                self.follow_inflow(queue, 1, inflow);
+                if arrival.delay == 0 {
+                    self.wake_consumers(queue, 1);
+                }
                 true
             }
-            Err(item) => {
-                self.refuse(queue, item);
+            Err(copy) => {
+                self.refuse(queue, copy);
                 false
             }
         }
     }
 
     #[cold]
-    fn refuse(&mut self, queue: &Arc<Queue<T>>, item: Item<Envelope<T>>) {
-        let Item::One(copy) = item else { unreachable!("a queue that refuses takes no runs") };
+    fn refuse(&mut self, queue: &Arc<Queue<T>>, copy: Sealed<T>) {
         if queue.limits.overflow == Overflow::RejectPublishDlx {
             self.deferred.push(Deferred::DeadLetter(Arc::clone(queue), copy, Departure::Refused));
         } else {
@@ -213,26 +252,9 @@ impl<T> Dispatcher<'_, T> {
         published.try_unique().ok()
     }
 
-    /// Puts back a message that a shared consumer held, unless that has happened too often.
-    pub(super) fn requeue(&mut self, queue: &Arc<Queue<T>>, mut queued: Queued<T>, delay: Option<u64>) {
-        queued.returns = queued.returns.saturating_add(1);
-        if queue.entry.settings.delivery_limit.is_some_and(|limit| queued.returns > limit) {
-            return self.give_up(queue, queued.message, DeathReason::DeliveryLimit);
-        }
-        let rules = &self.core.rules;
-        if let Some(delay) = delay {
-            queue.delay(queued, rules.clock.now().saturating_add(delay), rules);
-            self.sweep_if_unread(queue);
-        } else {
-            let inflow = queue.put_back(queued, rules);
-            self.tally.add(Count::Requeued, 1);
-            self.announce(queue, 1, inflow);
-        }
-    }
-
-    /// Follows up on messages that have gone into a queue, so that `inflow` have in all.
+    /// Applies the limits, now that so many copies have gone into a queue and `inflow` have in all.
     #[inline(always)]
-    fn announce(&mut self, queue: &Arc<Queue<T>>, copies: u64, inflow: u64) {
+    fn follow_inflow(&mut self, queue: &Arc<Queue<T>>, copies: u64, inflow: u64) {
         if queue.limits.blocks() {
             self.uncharged += copies as i64;
             self.inflows = self.inflows.wrapping_add(inflow);
@@ -242,6 +264,14 @@ impl<T> Dispatcher<'_, T> {
         } else if queue.limits.overflow == Overflow::DropHead {
             self.trim(queue, inflow);
         }
+        if queue.is_deleted() || (self.core.is_ownerless() && queue.consumers() == 0) {
+            self.deferred.push(Deferred::Sweep(Arc::clone(queue)));
+        }
+    }
+
+    /// Tells a queue's consumers that so many messages have become ready.
+    #[inline(always)]
+    fn wake_consumers(&mut self, queue: &Arc<Queue<T>>, copies: u64) {
         match queue.bell.ring(self.guard) {
             Some(wakeup) => self.wakeups.push(wakeup),
             None if queue.has_sleeping_shared_consumers() => {
@@ -249,27 +279,24 @@ impl<T> Dispatcher<'_, T> {
             }
             None => {}
         }
-        self.sweep_if_unread(queue);
     }
 
-    #[inline(always)]
-    fn sweep_if_unread(&mut self, queue: &Arc<Queue<T>>) {
-        if queue.is_deleted() || (self.core.is_ownerless() && queue.consumers() == 0) {
-            self.deferred.push(Deferred::Sweep(Arc::clone(queue)));
-        }
-    }
-
-    fn trim(&mut self, queue: &Arc<Queue<T>>, inflow: u64) {
+    /// Gives up on the oldest messages of a queue that is over a limit, now that so many have flowed in.
+    pub(super) fn trim(&mut self, queue: &Arc<Queue<T>>, inflow: u64) {
         let mut cursor = Cursor::default();
-        while let Some(oldest) = queue.pop_excess(inflow, &mut cursor) {
+        while let Some(oldest) = queue.pop_excess(inflow, &mut cursor, &self.core.rules) {
             self.give_up(queue, oldest, DeathReason::MaxLength);
         }
     }
 
     /// Dead-letters or drops a copy that has left its queue.
     pub(super) fn give_up(&mut self, queue: &Arc<Queue<T>>, copy: Sealed<T>, reason: DeathReason) {
+        self.depart(queue, copy, Departure::Died(reason));
+    }
+
+    fn depart(&mut self, queue: &Arc<Queue<T>>, copy: Sealed<T>, departure: Departure) {
         if queue.entry.settings.dead_letter_exchange.is_some() {
-            self.deferred.push(Deferred::DeadLetter(Arc::clone(queue), copy, Departure::Died(reason)));
+            self.deferred.push(Deferred::DeadLetter(Arc::clone(queue), copy, departure));
         } else {
             self.count_copy(queue, Count::Dropped);
             self.discard(copy);
@@ -330,9 +357,10 @@ fn run_deferred<T>(core: &Core<T>, deferred: Vec<Deferred<T>>) {
     for action in &deferred {
         match action {
             Deferred::WakeSharedConsumers(queue, messages) => queue.extras().consumers.wake(*messages),
+            Deferred::FreeRoom(queue, messages) => core.free_room(queue, *messages),
             Deferred::ReportFull(queue) => queue.report_full(&core.budget),
             Deferred::Sweep(queue) => {
-                let swept = queue.sweep(Vec::new());
+                let swept = queue.sweep(Vec::new(), &core.rules);
                 core.write_off(queue, &swept);
                 purged.push(swept);
             }

@@ -3,13 +3,13 @@
 //! What a message costs is mostly the cache lines that move from core to core. So an envelope is written once, where
 //! it will be read, and a short label with no headers leaves the end of the envelope untouched.
 
-use super::Message;
+use super::{Message, Properties};
 use crate::cpu::{each_line, out_of_line, prefetch, prefetch_for_write};
 use crate::snapshot::ExchangeEntry;
 use crate::sync::{DropInSteps, Shared, Unique};
-use crate::{Death, ExchangeId, Headers, Query, dead_letter::DeadLetter, dead_letter::Dying};
+use crate::{Death, DeathReason, ExchangeId, Headers, Query, dead_letter::DeadLetter, dead_letter::Dying};
 use arrayvec::ArrayString;
-use std::{fmt, mem::offset_of, ptr};
+use std::{fmt, mem::offset_of, ptr, time::Duration};
 
 /// These make an envelope with a payload of 64 bytes three cache lines.
 const PLAIN_TEXT: usize = 88;
@@ -69,17 +69,29 @@ struct LongLabel {
     text: Box<str>,
     headers: Headers,
     /// The headers with `BCC`, if there is one. Consumers never see it, but dead letters are routed by it.
-    with_bcc: Option<Headers>,
+    with_bcc: Option<Box<Headers>>,
     deaths: Box<[Death]>,
+    properties: Option<Box<Properties>>,
 }
 
 /// What a dead letter is labelled with.
 pub(in crate::engine) struct DeadLabel(Label);
 
-impl From<DeadLetter<'_>> for DeadLabel {
-    fn from(letter: DeadLetter) -> Self {
+impl DeadLabel {
+    /// The label of a message that a queue gives up on. Its priority stays, and its TTL and delay have been used up.
+    pub(in crate::engine) fn new<T>(letter: DeadLetter, dying: &Envelope<T>, cause: Option<Box<str>>) -> Self {
         let key = str::from_utf8(letter.key).expect("both the message's key and the queue's are text");
-        Self(Label::long(key, letter.exchange, letter.headers, letter.deaths))
+        let is_rejected = letter.deaths[0].reason == DeathReason::Rejected;
+        let rejection_cause = if is_rejected { cause } else { dying.rejection_cause().map(Box::from) };
+        let properties = Properties { priority: dying.priority(), rejection_cause, ..Properties::default() };
+        Self(Label::long(key, letter.exchange, letter.headers, letter.deaths, properties.boxed_if_any()))
+    }
+
+    /// The label of a dead letter that goes back to where it died, with the exchange and the key that it had there.
+    pub(in crate::engine) fn for_replay<T>(letter: &Envelope<T>, death: &Death) -> Self {
+        let key = String::from_utf8_lossy(death.routing_keys.first().map_or(&[], |key| key));
+        let (headers, properties) = (letter.all_headers().clone(), letter.properties().cloned().map(Box::new));
+        Self(Label::long(&key, &death.exchange, headers, letter.deaths().to_vec(), properties))
     }
 }
 
@@ -92,14 +104,20 @@ impl Label {
     }
 
     #[inline(never)]
-    fn long(key: &str, exchange: &str, headers: Headers, deaths: Vec<Death>) -> Self {
-        let with_bcc = headers.get("BCC").is_some().then(|| headers.clone());
+    fn long(
+        key: &str,
+        exchange: &str,
+        headers: Headers,
+        deaths: Vec<Death>,
+        properties: Option<Box<Properties>>,
+    ) -> Self {
+        let with_bcc = headers.get("BCC").is_some().then(|| Box::new(headers.clone()));
         let headers = match with_bcc {
             Some(_) => headers.iter().filter(|(name, _)| name != "BCC").cloned().collect(),
             None => headers,
         };
         let text = [key, exchange].concat().into();
-        Self::Long(LongLabel { key_len: key.len(), text, headers, with_bcc, deaths: deaths.into() })
+        Self::Long(LongLabel { key_len: key.len(), text, headers, with_bcc, deaths: deaths.into(), properties })
     }
 
     /// The routing key and the exchange's name.
@@ -124,15 +142,16 @@ impl<T> Envelope<T> {
     /// Moves a message that has been checked into an envelope.
     #[inline(always)]
     pub(super) fn new(message: Message<T>, exchange: &ExchangeEntry, has_more_keys: bool) -> Fresh<T> {
-        let Message { routing_key, headers, payload, .. } = message;
+        let Message { routing_key, headers, payload, properties, .. } = message;
+        let needs_long_label = has_more_keys || properties.is_some();
         let (key, name) = (&*routing_key, &*exchange.declared.name);
         let (key_len, text_len) = (key.len() as u8, key.len() + name.len());
         let label = || Label::Plain { key_len, text: ArrayString::new() };
         let mut envelope = Unique::new(|| Self { body: Body::Own(payload), label: label() });
-        if !headers.is_empty() && !has_more_keys && text_len <= HEADED_TEXT {
+        if !headers.is_empty() && !needs_long_label && text_len <= HEADED_TEXT {
             envelope.label = Label::Headed { key_len, headers, text: ArrayString::new() };
-        } else if has_more_keys || text_len > SPILLED_TEXT {
-            envelope.label = Label::long(key, name, headers, Vec::new());
+        } else if needs_long_label || text_len > SPILLED_TEXT {
+            envelope.label = Label::long(key, name, headers, Vec::new(), properties);
         } else if !headers.is_empty() || text_len > PLAIN_TEXT {
             envelope.label = Label::spilled(key, name, headers);
         }
@@ -172,6 +191,27 @@ impl<T> Envelope<T> {
     pub fn deaths(&self) -> &[Death] {
         // Inline, it becomes a conditional move that loads the end of every envelope, which is not prefetched.
         if let Label::Long(long) = &self.label { out_of_line(|| &long.deaths[..]) } else { &[] }
+    }
+
+    /// The [priority](Message::priority) that it was published with.
+    pub fn priority(&self) -> Option<u8> {
+        self.properties()?.priority
+    }
+
+    /// The [TTL](Message::ttl) that it was published with, unless it has been dead-lettered since.
+    pub fn ttl(&self) -> Option<Duration> {
+        self.properties()?.ttl
+    }
+
+    /// What the consumer said that last [rejected](crate::Held::reject_with) it.
+    pub fn rejection_cause(&self) -> Option<&str> {
+        self.properties()?.rejection_cause.as_deref()
+    }
+
+    #[inline]
+    pub(in crate::engine) fn properties(&self) -> Option<&Properties> {
+        // Out of line for the same reason as in `deaths`.
+        if let Label::Long(long) = &self.label { out_of_line(|| long.properties.as_deref()) } else { None }
     }
 
     /// Its payload.
@@ -215,14 +255,17 @@ impl<T> Envelope<T> {
     /// A mandatory message that no queue took, as it was published.
     pub(in crate::engine) fn into_message(envelope: Fresh<T>) -> Message<'static, T> {
         let label = Message::new(envelope.exchange(), envelope.routing_key(), ()).into_owned();
-        let (exchange, routing_key, headers) = (label.exchange, label.routing_key, envelope.all_headers().clone());
+        let (exchange, routing_key) = (label.exchange, label.routing_key);
+        let mut properties = envelope.properties().cloned().unwrap_or_default();
+        let headers = properties.published_headers.take().unwrap_or_else(|| envelope.all_headers().clone());
+        let properties = properties.boxed_if_any();
         let Body::Own(payload) = envelope.into_inner().body else { unreachable!("it has never been in a queue") };
-        Message { exchange, routing_key, headers, mandatory: true, payload }
+        Message { exchange, routing_key, headers, mandatory: true, payload, properties }
     }
 
     fn all_headers(&self) -> &Headers {
         match &self.label {
-            Label::Long(long) => long.with_bcc.as_ref().unwrap_or(&long.headers),
+            Label::Long(long) => long.with_bcc.as_deref().unwrap_or(&long.headers),
             _ => self.headers(),
         }
     }

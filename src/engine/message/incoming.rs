@@ -1,7 +1,7 @@
 //! A message to publish.
 
 use crate::{ExchangeId, ExchangeRef, Headers};
-use std::borrow::Cow;
+use std::{borrow::Cow, time::Duration};
 
 /// The exchange of a [`Message`]: an [`ExchangeRef`] that may own its name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,6 +33,23 @@ impl<'a> From<ExchangeRef<'a>> for Address<'a> {
     }
 }
 
+/// What a message may ask of its queues, and what a consumer may say of it. Most messages have none of these.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(in crate::engine) struct Properties {
+    pub(in crate::engine) priority: Option<u8>,
+    pub(in crate::engine) ttl: Option<Duration>,
+    pub(in crate::engine) delay: Duration,
+    pub(in crate::engine) rejection_cause: Option<Box<str>>,
+    /// The headers of a mandatory message before an exchange changed its `x-delay`, in case the message comes back.
+    pub(in crate::engine) published_headers: Option<Headers>,
+}
+
+impl Properties {
+    pub(super) fn boxed_if_any(self) -> Option<Box<Self>> {
+        (self != Self::default()).then(|| Box::new(self))
+    }
+}
+
 /// A message to publish. The exchange's name and the key are borrowed, and copied in when it is accepted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -47,6 +64,7 @@ pub struct Message<'a, T> {
     pub mandatory: bool,
     /// Yours. The engine never looks inside.
     pub payload: T,
+    pub(in crate::engine) properties: Option<Box<Properties>>,
 }
 
 impl<'a, T> Message<'a, T> {
@@ -54,7 +72,7 @@ impl<'a, T> Message<'a, T> {
     #[inline]
     pub fn new(exchange: impl Into<ExchangeRef<'a>>, routing_key: &'a str, payload: T) -> Self {
         let (exchange, routing_key) = (exchange.into().into(), routing_key.into());
-        Self { exchange, routing_key, headers: Headers::new(), mandatory: false, payload }
+        Self { exchange, routing_key, headers: Headers::new(), mandatory: false, payload, properties: None }
     }
 
     /// Sets the headers. Borrowed ones, as a `&[Header]`, are copied.
@@ -69,13 +87,68 @@ impl<'a, T> Message<'a, T> {
         Self { mandatory: true, ..self }
     }
 
+    /// Sets its priority, where a higher number comes first. As in RabbitMQ, the effect depends on the queue:
+    ///
+    /// | Queue | Order |
+    /// | --- | --- |
+    /// | With a [`max_priority`](crate::QueueOptions::max_priority) | Strictly by priority. A higher one counts as the maximum, and none as 0. |
+    /// | Any other classic queue | By arrival: priorities are ignored |
+    /// | A quorum queue | Two messages of priority 5 or more come out for each other one. [`Priorities`](crate::policy::Priorities) has the rules of other versions. |
+    ///
+    /// ```
+    /// use leveret::{Engine, Message, QueueOptions};
+    ///
+    /// let engine = Engine::start()?;
+    /// engine.declare_queue_with("mail", QueueOptions::default().max_priority(9))?;
+    /// engine.send(Message::new("", "mail", "newsletter"))?;
+    /// engine.send(Message::new("", "mail", "password reset").priority(9))?;
+    /// assert_eq!(*engine.consume("mail")?.recv()?.payload(), "password reset");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn priority(mut self, priority: u8) -> Self {
+        self.properties.get_or_insert_default().priority = Some(priority);
+        self
+    }
+
+    /// Sets how long it may wait in a queue: RabbitMQ's `expiration`. If the queue has a TTL too, the shorter one counts.
+    ///
+    /// The message is never delivered after that time. As in RabbitMQ, it is dropped or dead-lettered only when it
+    /// reaches the front of its queue, and as a dead letter it has no TTL of its own any more.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.properties.get_or_insert_default().ttl = Some(ttl);
+        self
+    }
+
+    /// Makes it join the back of its queues only after this delay. It is routed now, and takes up its room in those
+    /// queues at once. A TTL starts when the delay ends.
+    ///
+    /// ```
+    /// use leveret::{Engine, ManualClock, Message};
+    /// use std::time::Duration;
+    ///
+    /// let clock = ManualClock::new();
+    /// let engine = Engine::builder().clock(clock.clone()).start()?;
+    /// engine.declare_queue("reminders")?;
+    /// engine.send(Message::new("", "reminders", "stand up").delay(Duration::from_secs(3600)))?;
+    ///
+    /// let mut consumer = engine.consume("reminders")?;
+    /// assert!(consumer.try_recv().is_err());
+    /// clock.advance(Duration::from_secs(3600));
+    /// assert_eq!(*consumer.try_recv()?.payload(), "stand up");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn delay(mut self, delay: Duration) -> Self {
+        self.properties.get_or_insert_default().delay = delay;
+        self
+    }
+
     /// The same message, with a copy of whatever it borrows.
     pub fn into_owned(self) -> Message<'static, T> {
-        let Self { exchange, routing_key, headers, mandatory, payload } = self;
+        let Self { exchange, routing_key, headers, mandatory, payload, properties } = self;
         let exchange = match exchange {
             Address::Name(name) => Address::Name(name.into_owned().into()),
             Address::Id(id) => Address::Id(id),
         };
-        Message { exchange, routing_key: routing_key.into_owned().into(), headers, mandatory, payload }
+        Message { exchange, routing_key: routing_key.into_owned().into(), headers, mandatory, payload, properties }
     }
 }

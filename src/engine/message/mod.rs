@@ -6,7 +6,8 @@ mod outgoing;
 mod sealer;
 
 pub use envelope::Envelope;
-pub(super) use envelope::{Fresh, Sealed};
+pub(super) use envelope::{DeadLabel, Fresh, Sealed};
+pub(super) use incoming::Properties;
 pub use incoming::{Address, Message};
 pub(super) use outgoing::QueueName;
 pub use outgoing::{Delivery, Returned};

@@ -37,6 +37,11 @@ pub struct Delivery<T> {
 }
 
 impl<T> Delivery<T> {
+    /// A message that comes by another way than through the queue's consumer.
+    pub(in crate::engine) fn without_consumer(message: Sealed<T>, queue: &Arc<QueueEntry>) -> Self {
+        Self { message, queue: QueueName::new(queue), queue_id: queue.id, missed: 0 }
+    }
+
     /// The queue that it came from.
     pub fn queue(&self) -> &str {
         &self.queue
@@ -47,7 +52,8 @@ impl<T> Delivery<T> {
         self.queue_id
     }
 
-    /// How many messages that queue has dropped, expired or refused since this consumer's last one from it.
+    /// How many messages that queue has dropped, expired or refused between the last one that it delivered and this
+    /// one. That last one may have gone to an earlier consumer, so a client that reconnects learns what it has lost.
     ///
     /// ```
     /// use leveret::{Engine, Overflow, QueueOptions};

@@ -28,7 +28,7 @@ fn shutdown_ends_a_waiting_shared_consumer() {
 fn drain_on_a_thread(engine: &Arc<Engine<Payload>>) -> (Arc<AtomicBool>, JoinHandle<()>) {
     let is_done = Arc::new(AtomicBool::new(false));
     let watched = Arc::clone(&is_done);
-    (is_done, spawn(engine, move |engine| assert!(engine.core().left_at_rest(&[]).is_none() || watched.load(Relaxed))))
+    (is_done, spawn(engine, move |engine| assert!(engine.core().look_for_rest(&[]).is_none() || watched.load(Relaxed))))
 }
 
 #[test]
@@ -89,6 +89,6 @@ fn queue_is_emptied_by_whichever_goes_last_of_the_engine_and_its_consumer() {
         let disowning = spawn(&engine, |engine| engine.core().disown());
         drop(consumer);
         disowning.join().unwrap();
-        assert_eq!(queue_of(&engine).depth(), 0);
+        assert_eq!(queue_of(&engine).backlog().ready, 0);
     });
 }

@@ -74,7 +74,7 @@ fn hold_is_seen_to_end_after_the_work() {
     assert_synchronizes(
         working,
         |(job, _)| job.lock().unwrap().take().unwrap().ack(),
-        |(_, engine)| !queue_of(engine).has_held(),
+        |(_, engine)| queue_of(engine).held() == 0,
     );
 }
 

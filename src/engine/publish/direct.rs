@@ -3,14 +3,14 @@
 use super::offer::Offer;
 use super::turn::{Obstacle, Reason, Stop};
 use crate::engine::core::Core;
-use crate::engine::deliver::{Dispatcher, Outcome};
+use crate::engine::deliver::{Dispatcher, ExchangeDelay, Outcome};
 use crate::engine::error::Refusal;
-use crate::engine::message::{Message, Returned};
+use crate::engine::message::{Fresh, Message, Returned};
 use crate::engine::queue::Queue;
 use crate::engine::reach::ExchangeSet;
 use crate::engine::view::View;
 use crate::engine::workspace::Routing;
-use crate::snapshot::{ExchangeEntry, check_message};
+use crate::snapshot::{ExchangeEntry, check_message, is_delayed};
 use crate::{ExchangeId, QueueId, RouteError};
 use std::sync::Arc;
 
@@ -19,6 +19,8 @@ use std::sync::Arc;
 pub(super) struct Entrance<'v> {
     pub(super) exchange: &'v ExchangeEntry,
     pub(super) has_more_keys: bool,
+    /// Whether the message has a priority, a TTL or a delay, or an exchange may delay it.
+    has_properties: bool,
     /// Whether the publisher needs nothing of its routing, so that it can be accepted on credit.
     pub(super) is_plain: bool,
 }
@@ -28,7 +30,10 @@ impl<'v> Entrance<'v> {
     pub(super) fn of<T>(message: &Message<T>, view: &'v View<T>) -> Result<Self, RouteError> {
         let exchange = view.snapshot.entrance(message.exchange.as_ref())?;
         let has_more_keys = check_message(message.routing_key.as_bytes(), &message.headers)?;
-        Ok(Self { exchange, has_more_keys, is_plain: !has_more_keys && !message.mandatory })
+        let has_properties =
+            message.properties.is_some() || (view.has_delayed_exchange && is_delayed(&message.headers));
+        let is_plain = !has_more_keys && !has_properties && !message.mandatory;
+        Ok(Self { exchange, has_more_keys, has_properties, is_plain })
     }
 }
 
@@ -62,7 +67,8 @@ pub(super) fn deliver<'a, T>(
                 return Err(Reason::refused(Refusal::Closed));
             }
             let (view, message) = (dispatcher.view, offer.first().expect("there is a message"));
-            let Entrance { exchange, has_more_keys, .. } = Entrance::of(message, view).map_err(Reason::refused)?;
+            let Entrance { exchange, has_more_keys, has_properties, .. } =
+                Entrance::of(message, view).map_err(Reason::refused)?;
             let queues = view
                 .snapshot
                 .route_from(exchange, message.routing_key.as_bytes(), &message.headers, scratch)
@@ -71,16 +77,25 @@ pub(super) fn deliver<'a, T>(
                 Ok(room) => room,
                 Err(full) => return Err(blocked_by(full, exchange.id, scratch.passed())),
             };
+            // Before anything changes, since the weigher is the program's code and may panic.
+            if room.needs_weight {
+                dispatcher.bytes = core.rules.weigh(&message.payload);
+            }
             if !dispatcher.try_reserve(room.copies) {
                 return Err(Reason::blocked(Obstacle::Engine(core.budget.has_room())));
             }
             remarks.overtaking += u64::from(room.is_awaited);
 
             let is_mandatory = message.mandatory;
-            let envelope = core.sealer.seal(offer.accept(), exchange, has_more_keys);
+            let (envelope, exchange_delay) = match has_properties {
+                false => (core.sealer.seal(offer.accept(), exchange, has_more_keys), None),
+                true => seal_with_properties(core, view, offer.accept(), exchange, has_more_keys),
+            };
             let mut outcome = Outcome::default();
             if is_mandatory && queues.is_empty() {
                 remarks.returned.push(Returned { message: envelope, was_routed: false });
+            } else if let Some(exchange_delay) = exchange_delay {
+                outcome = dispatcher.deliver_with_properties(envelope, queues, &exchange_delay);
             } else {
                 outcome = dispatcher.deliver(envelope, queues);
                 dispatcher.expect_inflows(room.inflows);
@@ -97,6 +112,23 @@ pub(super) fn deliver<'a, T>(
     )
 }
 
+#[inline(never)]
+fn seal_with_properties<T>(
+    core: &Core<T>,
+    view: &View<T>,
+    mut message: Message<T>,
+    exchange: &ExchangeEntry,
+    has_more_keys: bool,
+) -> (Fresh<T>, Option<Box<ExchangeDelay>>) {
+    let trace = || view.snapshot.trace(exchange.id, &*message.routing_key, &message.headers);
+    let delay = ExchangeDelay::new(&view.snapshot, &message.headers, trace);
+    if message.mandatory && delay.is_any() {
+        message.properties.get_or_insert_default().published_headers = Some(message.headers.clone());
+    }
+    delay.mark_as_applied(&mut message.headers);
+    (core.sealer.seal(message, exchange, has_more_keys), Some(Box::new(delay)))
+}
+
 /// What a look at a message's blocking queues has found, when all of them have room.
 #[derive(Default)]
 struct Room {
@@ -105,6 +137,8 @@ struct Room {
     inflows: u64,
     /// Whether other publishers are waiting for one of them.
     is_awaited: bool,
+    /// Whether any of the message's queues has a limit in bytes.
+    needs_weight: bool,
 }
 
 /// Fails with the first blocking queue that is full.
@@ -112,6 +146,7 @@ struct Room {
 fn look_for_room<'v, T>(dispatcher: &Dispatcher<'v, T>, queues: &[QueueId]) -> Result<Room, &'v Arc<Queue<T>>> {
     let mut room = Room::default();
     for queue in queues.iter().map(|&id| dispatcher.view.queue(id)) {
+        room.needs_weight |= queue.limits.is_weighed;
         if queue.limits.blocks() {
             room.inflows = room.inflows.wrapping_add(queue.look_for_room(dispatcher.guard).ok_or(queue)?);
             room.copies += 1;

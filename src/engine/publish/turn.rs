@@ -86,7 +86,8 @@ impl<T> Obstacle<T> {
     fn line<'a>(&'a self, turn: &Turn<'a, T>) -> Option<&'a Line> {
         match self {
             Self::Queue(queue, _) => Some(queue.extras().publishers.line(!turn.is_sink)),
-            Self::Engine(is_wide) => Some(turn.core.budget.waiting.line(!turn.is_sink && !is_wide)),
+            Self::Engine(false) => Some(turn.core.budget.waiting.line(!turn.is_sink)),
+            Self::Engine(true) => Some(&turn.core.budget.waiting_with_wide_message),
             Self::Worker(_) => None,
         }
     }
@@ -153,7 +154,7 @@ impl<'a, T> Turn<'a, T> {
                 return Poll::Ready(None);
             }
             if let Obstacle::Queue(queue, _) = &obstacle {
-                pause(PAUSE_PER_PLACE * queue.limits.capacity.min(MOST_PLACES_AWAITED) as u32);
+                pause(PAUSE_PER_PLACE * queue.limits.capacity().min(MOST_PLACES_AWAITED) as u32);
             }
             match attempt(self).map_err(|stop| *stop) {
                 Ok(output) => Poll::Ready(Some(Ok(output))),
@@ -282,6 +283,9 @@ impl<'a, T> Turn<'a, T> {
         };
         let rounds_early = obstacle.line(self).map_or(0, |line| line.leave(ticket, available));
         self.add_lead(rounds_early);
+        if let Obstacle::Queue(queue, _) = &obstacle {
+            queue.report_room(0, &self.core.budget);
+        }
     }
 
     #[inline(always)]

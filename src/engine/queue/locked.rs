@@ -1,123 +1,207 @@
-//! The part of a queue that needs more than a list: messages with a deadline or a weight, and those that come back.
+//! A queue's [`Store`], under a lock, and how it works together with the lock-free list.
+//!
+//! Consumers take from the list only while the store has nothing ready. So before a message joins the back of the
+//! store, the store *absorbs* the list: it takes over the list's messages, which are older. Publishers of ordinary
+//! messages carry on with the list meanwhile, and once the store has emptied, the queue is lock-free again.
 //!
 //! The lock is held only to move messages in and out. No waker, weigher or destructor runs under it.
 
 use super::limits::ttl;
-use super::{Flavour, Queue, Rules};
-use crate::engine::clock::{NEVER, Time, Timer};
-use crate::engine::counters::Count;
+use super::store::{Place, Queued, Store, level};
+use super::{Extras, Flavour, Queue, Rules};
+use crate::QueueSettings;
+use crate::clock::{NEVER, Stamp, Time};
 use crate::engine::message::{Envelope, Sealed};
-use crate::sync::atomic::Ordering::Relaxed;
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicBool, AtomicU64};
-use crate::sync::{Item, Mutex, Opened, epoch, fence, lock};
-use std::collections::{BTreeMap, VecDeque};
+use crate::sync::{Cursor, Item, Mutex, Notes, epoch, fence, lock};
 
 /// With a TTL of zero, RabbitMQ still gives a message to a consumer that is free. Ours has this long to come for it.
 const HAND_OVER: Time = 250_000_000;
-/// The most messages that fall due in one turn of the lock.
+/// The most messages that fall due in one turn of the lock, so that consumers get the lock in between.
 const MOST_DUE: usize = 1024;
 
-/// A message, with what its queue knows about it.
-pub(in crate::engine) struct Queued<T> {
-    pub(in crate::engine) message: Sealed<T>,
-    /// Its place in the queue, and in the run that it came in. It goes back there.
-    pub(in crate::engine) position: u64,
-    offset: u32,
-    /// How often it has been put back.
-    pub(in crate::engine) returns: u32,
-    expires: Time,
-    bytes: u64,
-}
-
-impl<T> Queued<T> {
-    #[inline(always)]
-    pub(super) fn new(message: Sealed<T>, position: u64) -> Self {
-        Self { message, position, offset: 0, returns: 0, expires: NEVER, bytes: 0 }
-    }
-
-    /// Whether its time is up, though the timer has not come to it yet.
-    #[inline(always)]
-    pub(in crate::engine) fn has_expired(&self, rules: &Rules<T>) -> bool {
-        self.expires != NEVER && self.expires < rules.clock.now()
-    }
-
-    pub(in crate::engine) fn try_into_payload(self) -> Result<T, Self> {
-        Envelope::try_into_payload(self.message).map_err(|message| Self { message, ..self })
-    }
-
-    fn place(&self) -> (u64, u32) {
-        (self.position, self.offset)
-    }
-}
-
-struct State<T> {
-    ready: VecDeque<Queued<T>>,
-    /// By the time of their retry, and then by a serial number.
-    delayed: BTreeMap<(Time, u64), Queued<T>>,
-    delayed_ever: u64,
-    next_position: u64,
-    /// The weight of the ready ones.
-    bytes: u64,
-    timer: Option<Timer>,
-}
-
 pub(super) struct Locked<T> {
-    /// These follow the state, for reading without the lock.
+    store: Mutex<Store<T>>,
+    /// These three follow the store, for reading without the lock.
     has_ready: AtomicBool,
     bytes: AtomicU64,
-    state: Mutex<State<T>>,
+    delayed: AtomicU64,
+    /// Odd from when the store absorbs the list or takes a delayed message until it is empty. Messages then move
+    /// between the list and the store, and only a thread that has the lock can count them.
+    phase: AtomicU64,
+    /// Whether the store has ever taken the lock of the open run.
+    absorbs_runs: AtomicBool,
 }
 
 impl<T> Locked<T> {
-    pub(super) fn new() -> Self {
-        let (ready, delayed, has_ready, bytes) = Default::default();
-        let state = State { ready, delayed, delayed_ever: 0, next_position: 0, bytes: 0, timer: None };
-        Self { has_ready, bytes, state: Mutex::new(state) }
+    pub(super) fn new(settings: &QueueSettings) -> Self {
+        let (has_ready, bytes, delayed, phase, absorbs_runs) = Default::default();
+        Self { store: Mutex::new(Store::new(settings)), has_ready, bytes, delayed, phase, absorbs_runs }
     }
 }
 
-impl<T> State<T> {
-    fn insert(&mut self, queued: Queued<T>) {
-        self.bytes = self.bytes.saturating_add(queued.bytes);
-        let at = match self.ready.back() {
-            Some(last) if last.place() > queued.place() => self.ready.partition_point(|it| it.place() < queued.place()),
-            _ => self.ready.len(),
-        };
-        self.ready.insert(at, queued);
-    }
+/// How a message comes into a queue.
+#[derive(Clone, Copy)]
+pub(in crate::engine) struct Arrival {
+    pub(in crate::engine) stamp: Stamp,
+    /// Its weight, which matters only to a queue with a limit in bytes.
+    pub(in crate::engine) bytes: u64,
+    pub(in crate::engine) delay: Time,
+    /// Whether a queue that refuses messages when it is full has to take this one.
+    pub(in crate::engine) is_forced: bool,
+}
+
+/// Where a message goes that a consumer puts back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::engine) enum Return {
+    InPlace,
+    ToBack,
+    /// To the back, after this delay.
+    After(Time),
 }
 
 impl<T> Queue<T> {
-    /// Works on the state under the lock, and fences.
-    fn with_locked<R>(&self, work: impl FnOnce(&mut State<T>) -> R) -> R {
+    /// Works on the store under the lock, sets the timer, and fences.
+    pub(super) fn with_store<R>(&self, rules: &Rules<T>, work: impl FnOnce(&mut Store<T>) -> R) -> R {
         let locked = &self.extras().locked;
-        let mut state = lock(&locked.state);
-        let output = work(&mut state);
-        if state.ready.capacity() > 4 * state.ready.len().max(64) {
-            let len = state.ready.len();
-            state.ready.shrink_to(2 * len);
+        let mut store = lock(&locked.store);
+        self.note_possible_loss();
+        let output = work(&mut store);
+        // A timer that rings early is just set again, which costs less than moving it for every message.
+        let due = store.next_due(self.raw_outflow());
+        if due < store.timer.as_ref().map_or(NEVER, |timer| timer.due) {
+            store.timer = Some(rules.clock.wake_at(due, rules.alarm(self.id())));
         }
-        locked.has_ready.store(!state.ready.is_empty(), Relaxed);
-        locked.bytes.store(state.bytes, Relaxed);
-        drop(state);
+        locked.has_ready.store(store.ready_count > 0, Release);
+        locked.bytes.store(store.bytes, Relaxed);
+        locked.delayed.store(store.delayed_count, Relaxed);
+        let phase = locked.phase.load(Relaxed);
+        if phase % 2 == 1 && store.is_empty() {
+            locked.phase.store(phase + 1, Release);
+        }
+        drop(store);
         fence::full();
         output
     }
 
-    fn pop_front(&self, state: &mut State<T>) -> Option<Queued<T>> {
-        let queued = state.ready.pop_front()?;
-        state.bytes = state.bytes.saturating_sub(queued.bytes);
-        self.outflow.extra.fetch_add(1, Relaxed);
-        Some(queued)
+    /// Reads the store under the lock.
+    pub(super) fn read_store<R>(&self, read: impl FnOnce(&Store<T>) -> R) -> R {
+        read(&lock(&self.extras().locked.store))
     }
 
-    /// Sees to it that a timer rings by the time that the next message is due. One that rings early is just set again.
-    fn set_timer(&self, state: &mut State<T>, rules: &Rules<T>) {
-        let expiry = state.ready.front().map_or(NEVER, |queued| queued.expires);
-        let due = expiry.min(state.delayed.first_key_value().map_or(NEVER, |(&(due, _), _)| due));
-        if due < state.timer.as_ref().map_or(NEVER, |timer| timer.due) {
-            state.timer = Some(rules.clock.wake_at(due, rules.alarm(self.id())));
+    /// [`with_store`](Self::with_store), after absorbing the open run. That run is older than all the list's messages.
+    fn with_open_run_in_store<R>(&self, rules: &Rules<T>, work: impl FnOnce(&mut Store<T>) -> R) -> R {
+        if self.limits.flavour != Flavour::Runs {
+            return self.with_store(rules, work);
         }
+        self.extras().locked.absorbs_runs.store(true, Relaxed);
+        fence::full();
+        let mut opened = self.outflow.opened.lock();
+        self.with_store(rules, |store| {
+            if let Some(run) = opened.take() {
+                let notes = Notes { hint: 0, time: self.inflow.open_run_time.load(Relaxed) };
+                self.took_from_run(&mut opened, 0);
+                self.push_from_list(store, run, self.list.head() - 1, notes);
+            }
+            work(store)
+        })
+    }
+
+    /// Makes other threads count this queue's messages under the lock, which the caller has.
+    fn begin_moving(&self) {
+        let phase = &self.extras().locked.phase;
+        phase.store(phase.load(Relaxed) | 1, Relaxed);
+        fence::release();
+    }
+
+    /// Moves items from the list to the store, until the store has so many messages ready.
+    fn absorb(&self, store: &mut Store<T>, wanted: u64) {
+        let (end, mut cursor) = (self.list.tail(&epoch::pin()), Cursor::default());
+        if store.ready_count >= wanted || self.list.head() >= end {
+            return;
+        }
+        // Set before the first pop, so that no consumer passes the absorbed messages to take the next one.
+        self.extras().locked.has_ready.store(true, Relaxed);
+        self.begin_moving();
+        let mut items = 0;
+        while store.ready_count < wanted
+            && let Some((position, item)) = self.list.pop_before(end, &mut cursor)
+        {
+            match item {
+                Item::One(message) => self.push_from_list(store, [message], position, cursor.notes_at(position)),
+                Item::Run(run) => self.push_from_list(store, run.open(), position, cursor.notes_at(position)),
+            }
+            items += 1;
+        }
+        // The list's head has counted these items as gone, but they are still in the queue.
+        self.extras().outflow.fetch_sub(items, Relaxed);
+    }
+
+    fn push_from_list(
+        &self,
+        store: &mut Store<T>,
+        messages: impl IntoIterator<Item = Sealed<T>>,
+        position: u64,
+        notes: Notes,
+    ) {
+        for (message, offset) in messages.into_iter().zip(0..) {
+            store.push(self.queued_from_list(message, Place::in_list(position, offset), notes));
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn queued_from_list(&self, message: Sealed<T>, place: Place, notes: Notes) -> Queued<T> {
+        let level = level(self.entry.settings.priorities, None);
+        Queued { place, ..Queued::new(message, level, notes.time, self.refusals_in(notes)) }
+    }
+
+    /// Absorbs the list if its messages may have to go before some of the store's.
+    fn absorb_for_priorities(&self, store: &mut Store<T>) {
+        if store.has_priorities() {
+            self.absorb(store, u64::MAX);
+        }
+    }
+
+    /// Adds a message behind all others. The caller has absorbed the list.
+    fn push_to_back(&self, store: &mut Store<T>, queued: Queued<T>, joined: Stamp) {
+        let place = store.place_at_back(self.list.head());
+        store.push(Queued { place, joined, ..queued });
+    }
+
+    fn pop_front(&self, store: &mut Store<T>) -> Option<Queued<T>> {
+        store.pop(self.raw_outflow()).inspect(|_| self.count_outflow(1))
+    }
+
+    /// Whether the store has a message ready, so that the list's messages have to wait.
+    #[inline(always)]
+    pub(in crate::engine) fn has_locked(&self) -> bool {
+        self.extras_if_any().is_some_and(|extras| extras.locked.has_ready.load(Acquire))
+    }
+
+    /// Whether whoever has the lock of the open run may be about to move that run to the store.
+    pub(super) fn absorbs_runs(&self) -> bool {
+        self.extras_if_any().is_some_and(|extras| extras.locked.absorbs_runs.load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub(super) fn phase(&self) -> u64 {
+        self.extras_if_any().map_or(0, |extras| extras.locked.phase.load(Acquire))
+    }
+
+    /// Whether no message has moved between the list and the store since [`phase`](Self::phase) gave this number.
+    #[inline(always)]
+    pub(super) fn is_settled_since(&self, phase: u64) -> bool {
+        // Pairs with the fence in `begin_moving`: whoever has seen one of its moves sees the new phase.
+        fence::acquire();
+        phase.is_multiple_of(2) && self.phase() == phase
+    }
+
+    /// How many messages, ready or delayed, fill the queue as things stand.
+    #[inline]
+    pub(super) fn room_in_all(&self) -> u64 {
+        let allowed = |extras: &Extras<T>| extras.locked.delayed.load(Relaxed).min(self.limits.delay_allowance());
+        self.limits.capacity() + self.extras_if_any().map_or(0, allowed)
     }
 
     fn max_bytes(&self) -> u64 {
@@ -130,126 +214,160 @@ impl<T> Queue<T> {
         self.limits.is_weighed && self.extras().locked.bytes.load(Relaxed) >= self.max_bytes()
     }
 
-    #[inline(always)]
-    pub(in crate::engine) fn has_locked(&self) -> bool {
-        self.extras_if_any().is_some_and(|extras| extras.locked.has_ready.load(Relaxed))
+    pub(super) fn is_over_in_bytes(&self) -> bool {
+        self.limits.is_weighed && self.extras().locked.bytes.load(Relaxed) > self.max_bytes()
     }
 
-    pub(super) fn next_locked_position(&self) -> Option<u64> {
-        let next = |state: &mut State<T>| {
-            let first_new = state.ready.iter().find(|queued| queued.returns == 0);
-            first_new.map_or(state.next_position, |queued| queued.position)
-        };
-        (self.limits.flavour == Flavour::Locked).then(|| self.with_locked(next))
+    /// Whether the list could not do justice to this message.
+    #[inline]
+    pub(super) fn needs_store(&self, message: &Envelope<T>, arrival: Arrival) -> bool {
+        let priorities = self.entry.settings.priorities;
+        self.limits.flavour == Flavour::Locked
+            || arrival.delay > 0
+            || message.ttl().is_some()
+            || level(priorities, message.priority()) != level(priorities, None)
     }
 
-    pub(super) fn push_locked(&self, message: Sealed<T>, rules: &Rules<T>) -> Result<u64, Sealed<T>> {
-        let weigher = rules.weigher.as_ref().filter(|_| self.limits.is_weighed);
-        let bytes = weigher.map_or(0, |weigh| weigh(message.payload()));
-        self.with_locked(|state| {
-            let len = state.ready.len() as u64;
-            let overflows = len >= self.limits.capacity || state.bytes.saturating_add(bytes) > self.max_bytes();
-            if overflows && self.limits.refuses() {
+    /// Adds a new message to the store, unless the queue is full and refuses it. Returns how many have flowed in.
+    pub(super) fn push_locked(&self, message: Sealed<T>, arrival: Arrival, rules: &Rules<T>) -> Result<u64, Sealed<T>> {
+        self.with_open_run_in_store(rules, |store| {
+            let (inflow, bytes) = (self.inflow() + 1, if self.limits.is_weighed { arrival.bytes } else { 0 });
+            let overflows = inflow > self.raw_outflow() + self.limits.capacity()
+                || store.bytes.saturating_add(bytes) > self.max_bytes();
+            if overflows && self.limits.refuses() && !arrival.is_forced {
                 return Err(message);
             }
-            let free_consumers = || u64::from(self.consumers()).saturating_sub(self.extras().held.load(Relaxed));
-            let expires = match ttl(&self.entry.settings) {
-                NEVER => NEVER,
-                0 if rules.clock.is_real() && len < free_consumers() => rules.clock.now() + HAND_OVER,
-                ttl => rules.clock.now().saturating_add(ttl),
-            };
-            state.insert(Queued { expires, bytes, ..Queued::new(message, state.next_position) });
-            state.next_position += 1;
-            self.set_timer(state, rules);
-            Ok(self.inflow.extra.fetch_add(1, Relaxed) + 1)
+            self.begin_moving();
+            if arrival.delay == 0 {
+                self.absorb(store, u64::MAX);
+            }
+            let level = level(self.entry.settings.priorities, message.priority());
+            let expires = self.expiry(&message, arrival.delay, store.ready_count, rules);
+            let queued = Queued { expires, bytes, ..Queued::new(message, level, arrival.stamp, self.refusals()) };
+            if arrival.delay == 0 {
+                self.push_to_back(store, queued, arrival.stamp);
+            } else {
+                let place = store.place_at_back(self.list.tail(&epoch::pin()));
+                store.delay(Queued { place, ..queued }, rules.clock.after(arrival.delay));
+            }
+            self.inflow.extra.fetch_add(1, Relaxed);
+            Ok(inflow)
         })
     }
 
+    /// When a new message expires: by the shorter of its own TTL and the queue's, counted from the end of its delay.
+    fn expiry(&self, message: &Envelope<T>, delay: Time, messages_ahead: u64, rules: &Rules<T>) -> Time {
+        let free_consumers = || u64::from(self.consumers()).saturating_sub(self.held());
+        let ttl = match ttl(self.entry.settings.message_ttl).min(ttl(message.ttl())) {
+            NEVER => return NEVER,
+            0 if rules.clock.is_real() && messages_ahead < free_consumers() => HAND_OVER,
+            ttl => ttl,
+        };
+        rules.clock.after(delay).saturating_add(ttl)
+    }
+
+    /// Puts back a message that a consumer has had, whatever the limits say. Returns how many messages have flowed in.
+    pub(in crate::engine) fn put_back(&self, queued: Queued<T>, how: Return, rules: &Rules<T>) -> u64 {
+        self.with_store(rules, |store| {
+            match how {
+                Return::InPlace => store.put_back(queued),
+                Return::ToBack => {
+                    self.absorb(store, u64::MAX);
+                    self.push_to_back(store, queued, rules.clock.stamp());
+                }
+                Return::After(delay) => {
+                    self.begin_moving();
+                    store.delay(queued, rules.clock.after(delay));
+                }
+            }
+            self.inflow.returned.fetch_add(1, Relaxed);
+            self.inflow()
+        })
+    }
+
+    /// The store's next message, and how many messages have left the queue with it.
     #[inline(always)]
-    pub(super) fn pop_locked(&self) -> Option<Queued<T>> {
-        if self.has_locked() { self.pop_under_lock() } else { None }
+    pub(in crate::engine) fn pop_locked(&self, rules: &Rules<T>) -> Option<(Queued<T>, u64)> {
+        if self.has_locked() { self.pop_under_lock(rules) } else { None }
     }
 
     #[inline(never)]
-    fn pop_under_lock(&self) -> Option<Queued<T>> {
-        self.with_locked(|state| self.pop_front(state))
+    fn pop_under_lock(&self, rules: &Rules<T>) -> Option<(Queued<T>, u64)> {
+        self.with_store(rules, |store| {
+            self.absorb_for_priorities(store);
+            self.pop_front(store).map(|queued| (queued, self.raw_outflow()))
+        })
     }
 
-    pub(super) fn pop_locked_excess(&self, inflow: u64) -> Option<Sealed<T>> {
-        let is_over = || self.is_over(inflow) || self.extras().locked.bytes.load(Relaxed) > self.max_bytes();
-        let pop = |state: &mut State<T>| if is_over() { self.pop_front(state) } else { None };
-        if self.has_locked() && is_over() { self.with_locked(pop).map(|queued| queued.message) } else { None }
+    /// [`pop_excess`](Self::pop_excess), for when the store may have the oldest message.
+    pub(super) fn pop_locked_excess(&self, inflow: u64, rules: &Rules<T>) -> Option<Sealed<T>> {
+        self.with_store(rules, |store| {
+            self.absorb_for_priorities(store);
+            if store.delayed_count > 0 {
+                // The oldest delayed message is compared with the oldest ready one.
+                self.absorb(store, 1);
+            }
+            let outflow = self.raw_outflow();
+            if inflow <= outflow + self.limits.capacity() && store.bytes <= self.max_bytes() {
+                return None;
+            }
+            let Some(oldest) = store.pop_oldest(outflow) else {
+                return self.pop_excess_from_list(inflow, &mut Cursor::default(), || true);
+            };
+            self.count_outflow(1);
+            Some(oldest.message)
+        })
     }
 
-    /// Moves the rest of a run here, where it still counts as queued. Returns how many messages that is.
-    pub(super) fn spread(&self, run: Opened<Envelope<T>>, position: u64) -> u64 {
-        let count = run.len() as u64;
-        let queued = run.zip(1..).map(|(message, offset)| Queued { offset, ..Queued::new(message, position) });
-        self.with_locked(|state| queued.for_each(|queued| state.insert(queued)));
-        count
-    }
-
-    /// Puts a message back in its place, whatever the limits say. Returns how many messages have flowed in.
-    pub(in crate::engine) fn put_back(&self, queued: Queued<T>, rules: &Rules<T>) -> u64 {
-        self.with_locked(|state| self.restore(state, queued, rules))
-    }
-
-    fn restore(&self, state: &mut State<T>, queued: Queued<T>, rules: &Rules<T>) -> u64 {
-        state.insert(queued);
-        self.set_timer(state, rules);
-        self.extras().counts.add(Count::Requeued, 1);
-        self.list.tail(&epoch::pin()) + self.inflow.extra.fetch_add(1, Relaxed) + 1
-    }
-
-    /// Counts a message as held. Call it before the message leaves the queue, so that a drain sees one or the other.
-    #[inline]
-    pub(in crate::engine) fn begin_hold(&self) {
-        self.extras().held.fetch_add(1, Relaxed);
-        fence::release();
-    }
-
-    /// Keeps a message, which counts as held meanwhile, until it is due to be put back.
-    pub(in crate::engine) fn delay(&self, queued: Queued<T>, due: Time, rules: &Rules<T>) {
-        self.begin_hold();
-        self.with_locked(|state| {
-            state.delayed_ever += 1;
-            state.delayed.insert((due, state.delayed_ever), queued);
-            self.set_timer(state, rules);
-        });
-    }
-
-    /// Puts back delayed messages and takes out expired ones, some of those that are due. The timer rings again for
-    /// the rest. Returns how many it has put back, and how many have then flowed in.
-    pub(in crate::engine) fn handle_due(&self, rules: &Rules<T>, expired: &mut Vec<Sealed<T>>) -> (u64, u64) {
-        self.with_locked(|state| {
-            let (now, mut retried, mut inflow) = (rules.clock.now(), 0, 0);
-            while retried < MOST_DUE as u64
-                && let Some(first) = state.delayed.first_entry().filter(|first| first.key().0 <= now)
+    /// Makes ready some of the delayed messages that are due, and takes out some that have expired. The timer rings
+    /// again for the rest. Returns how many messages it has made ready.
+    pub(in crate::engine) fn handle_due(&self, rules: &Rules<T>, expired: &mut Vec<Sealed<T>>) -> u64 {
+        self.with_open_run_in_store(rules, |store| {
+            let (now, stamp, mut released) = (rules.clock.now(), rules.clock.stamp(), 0);
+            while released < MOST_DUE
+                && let Some(queued) = store.pop_delayed(now)
             {
-                let queued = first.remove();
-                inflow = self.restore(state, queued, rules);
-                retried += 1;
+                if released == 0 {
+                    self.absorb(store, u64::MAX);
+                }
+                self.push_to_back(store, queued, stamp);
+                released += 1;
             }
-            while expired.len() < MOST_DUE && state.ready.front().is_some_and(|queued| queued.expires <= now) {
-                expired.extend(self.pop_front(state).map(|queued| queued.message));
+            self.absorb_for_priorities(store);
+            while expired.len() < MOST_DUE && store.front(self.raw_outflow()).is_some_and(|it| it.expires <= now) {
+                expired.extend(self.pop_front(store).map(|queued| queued.message));
             }
-            state.timer = None;
-            self.set_timer(state, rules);
-            (retried, inflow)
+            store.timer = None;
+            released as u64
         })
     }
 
-    /// Takes out everything. Returns how many of those were delayed.
-    pub(super) fn purge_locked(&self, items: &mut Vec<Item<Envelope<T>>>) -> u64 {
-        let Some(extras) = self.extras_if_any() else { return 0 };
-        self.with_locked(|state| {
-            let delayed = std::mem::take(&mut state.delayed);
-            let count = delayed.len() as u64;
-            extras.held.fetch_sub(count, Relaxed);
-            state.timer = None;
-            let all = std::iter::from_fn(|| self.pop_front(state)).chain(delayed.into_values());
-            items.extend(all.map(|queued| Item::One(queued.message)));
-            count
+    /// Moves the next messages to the store, where any consumer can take them one by one.
+    pub(super) fn absorb_next(&self, rules: &Rules<T>) {
+        self.with_open_run_in_store(rules, |store| self.absorb(store, 1));
+    }
+
+    /// Copies of the next messages, which stay in the queue.
+    pub(in crate::engine) fn peek(&self, most: usize, rules: &Rules<T>) -> Vec<Sealed<T>> {
+        self.with_open_run_in_store(rules, |store| {
+            self.absorb_for_priorities(store);
+            self.absorb(store, most as u64);
+            let unexpired = store.iter(self.raw_outflow()).filter(|queued| !queued.has_expired(rules));
+            unexpired.take(most).map(|queued| queued.message.clone()).collect()
         })
+    }
+
+    /// Takes out every message, in the order of their delivery. The caller has taken out the open run.
+    pub(super) fn purge_locked(&self, items: &mut Vec<Item<Envelope<T>>>, rules: &Rules<T>) {
+        self.with_store(rules, |store| {
+            self.absorb_for_priorities(store);
+            items.extend(std::iter::from_fn(|| self.pop_front(store)).map(|queued| Item::One(queued.message)));
+            self.purge_list(items);
+            while let Some(queued) = store.pop_delayed(NEVER) {
+                self.count_outflow(1);
+                items.push(Item::One(queued.message));
+            }
+            store.timer = None;
+        });
     }
 }

@@ -1,25 +1,32 @@
 //! One queue: its messages, its limits, and who waits for it.
 //!
-//! Messages lie in a lock-free [`List`]. Only those that need more than that lie in the [locked](locked) part: all of
-//! a queue with a TTL or a limit in bytes, and in any queue, those that a consumer has put back. They come first.
+//! Ordinary messages lie in a lock-free [`List`]. Those that need more lie in a [store](store) under a lock: all the
+//! messages of a queue that was declared with a TTL, priorities or a limit in bytes, and in any queue, those that have
+//! a TTL, a priority or a delay of their own, or that a consumer has put back.
 //!
-//! The depth is what has flowed in less what has flowed out. The list's positions count its items, and `extra` on
-//! either side counts the rest: further messages of runs, and those of the locked part.
+//! | Module | Holds |
+//! | --- | --- |
+//! | `put`, `take` | the producers' end and the consumers' end |
+//! | `store`, `locked` | the store, and how it works together with the list |
+//! | `accounts` | the counts of what has come and gone, from which the depth follows |
+//! | `limits` | what the queue's settings come to in this engine |
 
+mod accounts;
 mod limits;
 mod locked;
 mod put;
+mod store;
 mod take;
 
 pub(super) use limits::{Flavour, Limits, Rules, Timekeeper, Weigher};
-pub(super) use locked::Queued;
+pub(super) use locked::{Arrival, Return};
+pub(super) use store::Queued;
 pub(super) use take::{Purged, Reader, Stretch};
 
 use super::budget::Budget;
-use super::counters::{Count, Counts};
+use super::counters::Counts;
 use super::message::Envelope;
 use super::reach::ExchangeSet;
-use super::stats::QueueStats;
 use crate::QueueId;
 use crate::ablation::Speedup;
 use crate::snapshot::QueueEntry;
@@ -45,22 +52,32 @@ pub(super) struct Queue<T> {
     bound_to: AtomicU64,
     consumers: AtomicU32,
     is_deleted: AtomicBool,
+    /// Whether a message may ever have left without being delivered. If not, the consumer need not look for gaps.
+    may_lose: AtomicBool,
     extras: OnceLock<Box<Extras<T>>>,
 }
 
 #[repr(C)]
+#[derive(Default)]
 struct Inflow {
+    /// New messages that the list's positions do not count: all but the first of each run, and those of the store.
     extra: AtomicU64,
-    /// What had flowed out when a producer last looked. They look again only when the queue seems full.
+    /// How often a consumer has put a message back.
+    returned: AtomicU64,
+    /// What had flowed out when a producer last looked. Producers look again only when the queue seems full.
     seen_outflow: AtomicU64,
-    padding: [u64; 4],
+    /// When the open run was pushed. It belongs to the consumers' line, which has no room for it.
+    open_run_time: std::sync::atomic::AtomicU32,
+    padding: [u32; 5],
 }
 
 const _: () = assert!(cfg!(leveret_loom) || size_of::<Inflow>() + List::<()>::TAIL_BYTES == 64);
 
 struct Outflow<T> {
-    extra: AtomicU64,
-    /// Messages taken from open runs. It is written only under the lock below, so a plain store will do.
+    /// Messages that sole consumers have taken.
+    received: AtomicU64,
+    /// Twice the number of messages taken from open runs, plus one while a run is open. It is written only under the
+    /// lock below, so a plain store will do.
     from_runs: AtomicU64,
     /// The rest of the run that a sole consumer is in the middle of. A purge takes it away.
     opened: TryLock<Option<Opened<Envelope<T>>>>,
@@ -76,8 +93,17 @@ pub(super) struct Extras<T> {
     full_under: AtomicU64,
     /// How many of its messages the budget does not count: dead letters that found no room.
     uncharged: AtomicU64,
-    /// Messages that shared consumers hold, or that wait for a retry.
-    pub(super) held: AtomicU64,
+    /// Messages that have left other than by the list's head or the open run. It wraps below zero while the store
+    /// has messages that the head has counted.
+    outflow: AtomicU64,
+    /// Every hold on a message begins, and then is acknowledged or ends in another way.
+    holds_begun: AtomicU64,
+    acknowledged: AtomicU64,
+    holds_ended: AtomicU64,
+    refusals: AtomicU64,
+    /// How many lost and refused messages consumers have been told of.
+    reported_losses: AtomicU64,
+    reported_refusals: AtomicU64,
     pub(super) counts: Counts,
     locked: Locked<T>,
 }
@@ -86,10 +112,11 @@ impl<T> Queue<T> {
     pub(super) fn new(entry: Arc<QueueEntry>, rules: &Rules<T>) -> Self {
         let limits = Limits::new(&entry.settings, rules);
         let queue = Self {
-            inflow: Inflow { extra: AtomicU64::new(0), seen_outflow: AtomicU64::new(0), padding: [0; 4] },
+            inflow: Inflow::default(),
             list: List::new(),
-            outflow: Outflow { extra: AtomicU64::new(0), from_runs: AtomicU64::new(0), opened: TryLock::new(None) },
+            outflow: Outflow { received: AtomicU64::new(0), from_runs: AtomicU64::new(0), opened: TryLock::new(None) },
             entry,
+            may_lose: AtomicBool::new(!limits.blocks()),
             limits,
             bell: Bell::new(),
             bound_to: AtomicU64::new(ExchangeSet::DEFAULT.0),
@@ -99,7 +126,7 @@ impl<T> Queue<T> {
         };
         // It will count what it drops, and must not wait for another thread to allocate the counters then.
         // Loom cannot see how a `OnceLock` publishes them.
-        if !limits.blocks() || cfg!(leveret_loom) {
+        if !queue.limits.blocks() || cfg!(leveret_loom) {
             queue.extras();
         }
         queue
@@ -124,55 +151,27 @@ impl<T> Queue<T> {
     #[inline]
     pub(super) fn extras(&self) -> &Extras<T> {
         self.extras.get_or_init(|| {
-            let (publishers, consumers, full_under, uncharged, held, counts) = Default::default();
-            Box::new(Extras { publishers, consumers, full_under, uncharged, held, counts, locked: Locked::new() })
+            Box::new(Extras {
+                publishers: Waiters::default(),
+                consumers: Waiters::default(),
+                full_under: AtomicU64::new(0),
+                uncharged: AtomicU64::new(0),
+                outflow: AtomicU64::new(0),
+                holds_begun: AtomicU64::new(0),
+                acknowledged: AtomicU64::new(0),
+                holds_ended: AtomicU64::new(0),
+                refusals: AtomicU64::new(0),
+                reported_losses: AtomicU64::new(0),
+                reported_refusals: AtomicU64::new(0),
+                counts: Counts::default(),
+                locked: Locked::new(&self.entry.settings),
+            })
         })
     }
 
     #[inline(always)]
     pub(super) fn extras_if_any(&self) -> Option<&Extras<T>> {
         self.extras.get().map(|extras| &**extras)
-    }
-
-    #[inline(always)]
-    fn outflow(&self) -> u64 {
-        self.list.head() + self.outflow.extra.load(Relaxed) + self.outflow.from_runs.load(Relaxed)
-    }
-
-    /// Whether a message may yet be put back. If not, those that have been are visible.
-    pub(super) fn has_held(&self) -> bool {
-        self.extras_if_any().is_some_and(|extras| extras.held.load(Acquire) > 0)
-    }
-
-    pub(super) fn depth(&self) -> u64 {
-        self.unbalanced_stats().depth
-    }
-
-    /// It can be too high while, or just after, producers race.
-    #[inline]
-    pub(super) fn rough_room(&self) -> u64 {
-        let (outflow, inflow) = (self.outflow(), self.list.tail_hint() + self.inflow.extra.load(Relaxed));
-        if self.is_too_heavy() { 0 } else { (self.limits.capacity + outflow).saturating_sub(inflow) }
-    }
-
-    pub(super) fn stats(&self) -> QueueStats {
-        self.unbalanced_stats().balanced()
-    }
-
-    /// Its counters as they were read, without `delivered`.
-    pub(super) fn unbalanced_stats(&self) -> QueueStats {
-        let count = |count| self.extras_if_any().map_or(0, |extras| extras.counts.get(count));
-        let [rejected, dropped, dead_lettered, requeued] =
-            [Count::Rejected, Count::Dropped, Count::DeadLettered, Count::Requeued].map(count);
-        let outflow = self.outflow();
-        let inflow = self.list.tail(&epoch::pin()) + self.inflow.extra.load(Relaxed);
-        // A message is held before it flows out, so reading in this order misses none.
-        fence::acquire();
-        let held = self.extras_if_any().map_or(0, |extras| extras.held.load(Relaxed));
-        // What it dead-letters in place of refusing it counts as enqueued, though it never flows in.
-        let enqueued = (inflow + count(Count::Bounced)).saturating_sub(requeued);
-        let depth = inflow.saturating_sub(outflow);
-        QueueStats { enqueued, delivered: 0, dropped, dead_lettered, rejected, requeued, held, depth }
     }
 
     /// Takes a place among the consumers, unless that would share the queue with a sole one.
@@ -216,10 +215,10 @@ impl<T> Queue<T> {
     }
 
     /// Takes everything out. Whoever pushes later sees that it is deleted, and must [sweep](Self::sweep) it.
-    pub(super) fn delete(&self) -> Purged<T> {
+    pub(super) fn delete(&self, rules: &Rules<T>) -> Purged<T> {
         // The purge's fence pairs with the one after each push.
         self.is_deleted.store(true, Relaxed);
-        self.purge()
+        self.purge(rules)
     }
 
     #[inline(always)]
@@ -231,9 +230,13 @@ impl<T> Queue<T> {
     pub(super) fn note_binding(&self, exchange: ExchangeSet, budget: &Budget) {
         if self.bound_to.fetch_or(exchange.0, Relaxed) & exchange.0 == 0 {
             fence::after_rmw();
-            if self.limits.blocks() && self.limits.slack() > 0 && self.rough_room() == 0 {
-                self.report_full(budget);
-            }
+            self.report_if_full(budget);
+        }
+    }
+
+    pub(super) fn report_if_full(&self, budget: &Budget) {
+        if self.limits.blocks() && self.limits.slack() > 0 && self.rough_room() == 0 {
+            self.report_full(budget);
         }
     }
 
@@ -280,7 +283,11 @@ impl<T> Queue<T> {
     fn announce_room(&self, extras: &Extras<T>, freed: u64, budget: &Budget) {
         let room = self.rough_room();
         if room > 0 {
-            budget.remove_full_queue(ExchangeSet(extras.full_under.swap(0, AcqRel)));
+            // Credit would let one publisher take all the room that others are waiting for. The last of them to leave
+            // the line comes here again.
+            if extras.publishers.is_empty() {
+                budget.remove_full_queue(ExchangeSet(extras.full_under.swap(0, AcqRel)));
+            }
             extras.publishers.wake(freed.min(room));
         }
     }

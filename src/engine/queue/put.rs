@@ -1,25 +1,30 @@
-//! A queue's end for producers.
+//! A queue's end for producers: looking for room, pushing, and making room in a queue that drops its oldest message.
 
-use super::{Flavour, Queue, Rules};
+use super::{Arrival, Queue, Rules};
+use crate::clock::Stamp;
 use crate::cpu::prefetch_for_write;
 use crate::engine::message::{Envelope, Sealed};
-use crate::sync::atomic::Ordering::Relaxed;
+use crate::sync::atomic::Ordering::{Acquire, Relaxed};
 use crate::sync::epoch::Guard;
-use crate::sync::{Cursor, Item, fence};
+use crate::sync::{Cursor, Item, Notes, fence};
+
+/// A queue that refuses messages keeps its count of refusals in the place of each item's heap hint. Shifted so far, the
+/// count reads as a hint that asks for nothing to be prefetched.
+const REFUSALS_SHIFT: u32 = 6;
 
 impl<T> Queue<T> {
-    /// If a blocking queue takes one more message from a publisher: how many messages will then have flowed in.
+    /// If the queue has room for one more message: how many messages will then have flowed in.
     #[inline(always)]
     pub(in crate::engine) fn look_for_room(&self, guard: &Guard) -> Option<u64> {
-        let inflow = self.list.tail_before_push(guard) + self.inflow.extra.load(Relaxed) + 1;
+        let inflow = self.list.tail_before_push(guard) + self.inflow_beside_list() + 1;
         (!self.is_over(inflow) && !self.is_too_heavy()).then_some(inflow)
     }
 
     /// Whether it would be over its capacity once so many messages had flowed in.
     #[inline(always)]
     pub(in crate::engine) fn is_over(&self, inflow: u64) -> bool {
-        let capacity = self.limits.capacity;
-        inflow > self.inflow.seen_outflow.load(Relaxed) + capacity && inflow > self.look_at_outflow() + capacity
+        inflow > self.inflow.seen_outflow.load(Relaxed) + self.limits.capacity()
+            && inflow > self.look_at_outflow() + self.room_in_all()
     }
 
     #[inline]
@@ -34,49 +39,112 @@ impl<T> Queue<T> {
         prefetch_for_write(self.list.tail_address(guard));
     }
 
-    /// Appends an item and fences, unless the queue is full and refuses it. Returns how many messages have flowed in.
-    /// A run must go only to a queue of that flavour.
+    /// Appends an item to the list, whatever the limits say, and fences. Returns how many messages have flowed in. A run
+    /// must go only to a queue of that flavour.
     #[inline(always)]
-    pub(in crate::engine) fn push(
-        &self,
-        item: Item<Envelope<T>>,
-        rules: &Rules<T>,
-        guard: &Guard,
-    ) -> Result<u64, Item<Envelope<T>>> {
-        if self.limits.flavour == Flavour::Locked {
-            let Item::One(message) = item else { unreachable!("a locked queue takes no runs") };
-            return self.push_locked(message, rules).map_err(Item::One);
+    pub(in crate::engine) fn push_plain(&self, item: Item<Envelope<T>>, time: Stamp, guard: &Guard) -> u64 {
+        let mut notes = Notes { hint: 0, time };
+        match &item {
+            Item::One(message) => notes.hint = message.heap_hint().0,
+            Item::Run(_) => _ = self.inflow.extra.fetch_add(item.len() as u64 - 1, Relaxed),
         }
-        if item.len() > 1 {
-            self.inflow.extra.fetch_add(item.len() as u64 - 1, Relaxed);
-        }
-        let position = if self.limits.refuses() {
-            self.push_within_capacity(item, guard)?
-        } else {
-            self.list.push_before(u64::MAX, item, guard)?
+        let Ok(position) = self.list.push_with_notes(u64::MAX, item, notes, guard) else {
+            unreachable!("there is no limit");
         };
-        fence::after_rmw();
-        Ok(position + 1 + self.inflow.extra.load(Relaxed))
+        self.inflow_after_push(position)
     }
 
-    fn push_within_capacity(&self, item: Item<Envelope<T>>, guard: &Guard) -> Result<u64, Item<Envelope<T>>> {
-        let push = |item, outflow: u64| {
-            let limit = (outflow + self.limits.capacity).saturating_sub(self.inflow.extra.load(Relaxed));
-            self.list.push_before(limit, item, guard)
+    #[inline(always)]
+    fn inflow_after_push(&self, position: u64) -> u64 {
+        fence::after_rmw();
+        position + 1 + self.inflow_beside_list()
+    }
+
+    /// Adds any message to any queue and fences, unless the queue is full and refuses it. Returns how many messages have
+    /// flowed in.
+    #[inline]
+    pub(in crate::engine) fn push(
+        &self,
+        message: Sealed<T>,
+        arrival: Arrival,
+        rules: &Rules<T>,
+        guard: &Guard,
+    ) -> Result<u64, Sealed<T>> {
+        let pushed = if self.needs_store(&message, arrival) {
+            self.push_locked(message, arrival, rules)
+        } else if self.limits.refuses() {
+            self.push_within_capacity(message, arrival, guard)
+        } else {
+            Ok(self.push_plain(Item::One(message), arrival.stamp, guard))
         };
-        push(item, self.inflow.seen_outflow.load(Relaxed)).or_else(|item| push(item, self.look_at_outflow()))
+        pushed.inspect_err(|_| _ = self.extras().refusals.fetch_add(1, Relaxed))
+    }
+
+    fn push_within_capacity(&self, message: Sealed<T>, arrival: Arrival, guard: &Guard) -> Result<u64, Sealed<T>> {
+        let notes = Notes { hint: (self.refusals() << REFUSALS_SHIFT) as usize, time: arrival.stamp };
+        // The first position in the list that would overfill the queue. The inflow is read before the outflow, so that
+        // a message which is put back and taken again meanwhile cannot make the queue look fuller than it is.
+        let limit = |outflow: &dyn Fn() -> u64| {
+            let beside_list = self.inflow_beside_list();
+            (outflow() + self.limits.capacity()).saturating_sub(beside_list)
+        };
+        let mut tried = if arrival.is_forced { u64::MAX } else { limit(&|| self.inflow.seen_outflow.load(Relaxed)) };
+        let mut item = Item::One(message);
+        loop {
+            item = match self.list.push_with_notes(tried, item, notes, guard) {
+                Ok(position) => return Ok(self.inflow_after_push(position)),
+                Err(item) => item,
+            };
+            // The queue is full only if the list reaches a limit that was read after the list was.
+            let fresh = limit(&|| self.look_at_outflow());
+            if fresh <= tried {
+                return Err(single(item));
+            }
+            tried = fresh;
+        }
+    }
+
+    /// How many messages the queue had refused when the item with these notes came.
+    #[inline(always)]
+    pub(super) fn refusals_in(&self, notes: Notes) -> u64 {
+        if self.limits.refuses() { notes.hint as u64 >> REFUSALS_SHIFT } else { 0 }
     }
 
     /// Takes the oldest message if the queue is over a limit, now that so many have flowed in. Producers that race
     /// each take only what their own message has pushed out, and a consumer is never in their way.
-    pub(in crate::engine) fn pop_excess(&self, inflow: u64, cursor: &mut Cursor) -> Option<Sealed<T>> {
-        if let Some(message) = self.pop_locked_excess(inflow) {
+    pub(in crate::engine) fn pop_excess(
+        &self,
+        inflow: u64,
+        cursor: &mut Cursor,
+        rules: &Rules<T>,
+    ) -> Option<Sealed<T>> {
+        if !self.is_over(inflow) && !self.is_over_in_bytes() {
+            return None;
+        }
+        let phase = self.phase();
+        let is_oldest_in_list = || !self.has_locked() && self.is_settled_since(phase);
+        if let Some(message) = self.pop_excess_from_list(inflow, cursor, is_oldest_in_list) {
             return Some(message);
         }
-        let limit = inflow.checked_sub(self.limits.capacity + self.outflow.extra.load(Relaxed))?;
-        match self.list.pop_before(limit, cursor)? {
-            (_, Item::One(message)) => Some(message),
-            (_, Item::Run(_)) => unreachable!("a queue that drops takes no runs"),
-        }
+        if is_oldest_in_list() { None } else { self.pop_locked_excess(inflow, rules) }
     }
+
+    pub(super) fn pop_excess_from_list(
+        &self,
+        inflow: u64,
+        cursor: &mut Cursor,
+        may_take: impl Fn() -> bool,
+    ) -> Option<Sealed<T>> {
+        let beside_list = &self.extras().outflow;
+        let is_excess = |position: u64| {
+            inflow.saturating_sub(self.limits.capacity()) > position.wrapping_add(beside_list.load(Acquire))
+        };
+        let popped = self.list.pop_if(cursor, |position| is_excess(position) && may_take());
+        popped.map(|(_, item)| single(item))
+    }
+}
+
+fn single<T>(item: Item<Envelope<T>>) -> Sealed<T> {
+    let Item::One(message) = item else { unreachable!("only a blocking queue takes runs") };
+    message
 }

@@ -1,11 +1,13 @@
 //! A queue's end for consumers. Each call that takes something has fenced for [`Queue::report_room`].
 
-use super::{Queue, Queued};
+use super::store::Place;
+use super::{Queue, Queued, Rules};
 use crate::ablation::Speedup;
+use crate::clock::Stamp;
 use crate::cpu::prefetch;
 use crate::engine::message::{Envelope, Sealed};
 use crate::sync::atomic::Ordering::Relaxed;
-use crate::sync::{Cursor, HeapHint, Item, NoSingle, Opened, Run, epoch, fence};
+use crate::sync::{Cursor, HeapHint, Item, NoSingle, Opened, Run, TryLockGuard, epoch, fence};
 
 /// A message is prefetched this many messages before it is taken, which covers a miss to the farthest core.
 const PREFETCH_AHEAD: usize = 8;
@@ -14,11 +16,13 @@ const SLOTS_AHEAD: usize = 4 * PREFETCH_AHEAD;
 
 /// What a sole consumer reads a queue with.
 pub(in crate::engine) struct Reader {
-    cursor: Cursor,
+    pub(super) cursor: Cursor,
     /// Whether the queue may have an open run. If it has none, the consumer needs no lock.
     may_be_in_run: bool,
-    /// The queue position of the first message that the last `take` returned. Not kept for queues that hold runs.
-    pub(in crate::engine) position: u64,
+    /// The position of the first item that the last take removed from the list.
+    pub(super) position: u64,
+    /// When the last run that this reader took was pushed.
+    run_time: Option<Stamp>,
     /// How many messages the queue gave in its last turn. About as many slots are prefetched for the next turn, since
     /// loading an empty slot would take its cache line from the producer.
     pub(in crate::engine) last_turn: usize,
@@ -27,7 +31,7 @@ pub(in crate::engine) struct Reader {
 impl Reader {
     pub(in crate::engine) fn new() -> Self {
         // An earlier consumer may have left a run open.
-        Self { cursor: Cursor::default(), may_be_in_run: true, position: 0, last_turn: 0 }
+        Self { cursor: Cursor::default(), may_be_in_run: true, position: 0, run_time: None, last_turn: 0 }
     }
 }
 
@@ -48,22 +52,14 @@ impl<T> Stretch<T> {
     }
 }
 
-/// What a purge has taken out. The caller counts it, and then drops it.
-pub(in crate::engine) struct Purged<T> {
-    pub(in crate::engine) items: Vec<Item<Envelope<T>>>,
-    /// How many of those were waiting for a retry, and not queued.
-    pub(in crate::engine) delayed: u64,
-}
+/// What a purge has taken out, in the order of delivery.
+pub(in crate::engine) type Purged<T> = Vec<Item<Envelope<T>>>;
 
 impl<T> Queue<T> {
-    /// The position of the first message that no consumer has had yet, in a queue without runs.
-    pub(in crate::engine) fn next_position(&self) -> u64 {
-        self.next_locked_position().unwrap_or_else(|| self.list.head())
-    }
-
     #[inline(always)]
     pub(in crate::engine) fn is_empty(&self, cursor: &mut Cursor) -> bool {
-        !self.has_locked() && self.list.is_empty(cursor)
+        // In this order, because messages move from the list to the store.
+        self.list.is_empty(cursor) && !self.has_locked()
     }
 
     #[inline(always)]
@@ -108,8 +104,10 @@ impl<T> Queue<T> {
     /// The oldest message, if it lies in a slot of its own.
     #[inline(always)]
     fn take_single(&self, reader: &mut Reader) -> Result<Sealed<T>, NoSingle> {
-        self.may_take_singles(reader)?;
-        let (position, message) = self.list.pop_single(&mut reader.cursor)?;
+        if reader.may_be_in_run {
+            return Err(NoSingle::RunIsNext);
+        }
+        let (position, message) = self.list.pop_single(&mut reader.cursor, || !self.has_locked())?;
         fence::after_rmw();
         reader.position = position;
         prefetch_after::<T>(position, &reader.cursor);
@@ -119,20 +117,15 @@ impl<T> Queue<T> {
         Ok(message)
     }
 
+    /// Takes the lock of the open run, unless a purge has it. The store has it only for a moment, and is waited for.
     #[inline(always)]
-    fn may_take_singles(&self, reader: &Reader) -> Result<(), NoSingle> {
-        if reader.may_be_in_run {
-            Err(NoSingle::RunIsNext)
-        } else if self.has_locked() {
-            Err(NoSingle::Empty)
-        } else {
-            Ok(())
-        }
+    fn lock_open_run(&self) -> Option<TryLockGuard<'_, Option<Opened<Envelope<T>>>>> {
+        self.outflow.opened.try_lock().or_else(|| self.absorbs_runs().then(|| self.outflow.opened.lock()))
     }
 
     #[inline]
     fn take_under_lock(&self, reader: &mut Reader) -> Option<Sealed<T>> {
-        let mut opened = self.outflow.opened.try_lock()?;
+        let mut opened = self.lock_open_run()?;
         let message = if let Some(run) = &mut *opened {
             run.ahead(PREFETCH_AHEAD).into_iter().for_each(|later| Envelope::<T>::prefetch_to_receive(later.address()));
             if std::mem::needs_drop::<T>() {
@@ -142,7 +135,7 @@ impl<T> Queue<T> {
             self.took_from_run(&mut opened, 1);
             message
         } else {
-            self.pop_item(reader).map(|item| unpack(item, &mut opened))
+            self.pop_item(reader).map(|item| self.unpack(item, &mut opened))
         };
         reader.may_be_in_run = opened.is_some();
         message
@@ -150,25 +143,40 @@ impl<T> Queue<T> {
 
     /// The oldest item of the list, unless the locked part comes first.
     fn pop_item(&self, reader: &mut Reader) -> Option<Item<Envelope<T>>> {
-        if self.has_locked() {
-            return None;
-        }
-        let (position, item) = self.list.pop_before(u64::MAX, &mut reader.cursor)?;
+        let (position, item) = self.list.pop_if(&mut reader.cursor, |_| !self.has_locked())?;
         fence::after_rmw();
         reader.position = position;
+        if let Item::Run(_) = item {
+            // Written only when it changes, since it lies on the producers' cache line.
+            let time = reader.cursor.notes_at(position).time;
+            if reader.run_time.replace(time) != Some(time) {
+                self.inflow.open_run_time.store(time, Relaxed);
+            }
+        }
         Some(item)
     }
 
-    /// The oldest message in the locked part, unless an open run comes first.
-    pub(in crate::engine) fn take_locked(&self, reader: &Reader) -> Option<Queued<T>> {
-        if reader.may_be_in_run { None } else { self.pop_locked() }
+    /// The first message of an item. The rest of a run stays open.
+    #[inline(always)]
+    fn unpack(&self, item: Item<Envelope<T>>, opened: &mut Option<Opened<Envelope<T>>>) -> Sealed<T> {
+        match item {
+            Item::One(message) => message,
+            Item::Run(run) => {
+                let ahead = run.as_slice().iter().take(PREFETCH_AHEAD + 1);
+                ahead.for_each(|message| Envelope::<T>::prefetch_to_receive(message.address()));
+                let first = opened.insert(run.open()).next().expect("a run has several messages");
+                self.took_from_run(opened, 0);
+                first
+            }
+        }
     }
 
     /// Counts messages out of the open run, whose lock the caller has.
     #[inline(always)]
-    fn took_from_run(&self, opened: &mut Option<Opened<Envelope<T>>>, count: usize) {
+    pub(super) fn took_from_run(&self, opened: &mut Option<Opened<Envelope<T>>>, count: usize) {
         opened.take_if(|run| run.len() == 0);
-        self.outflow.from_runs.store(self.outflow.from_runs.load(Relaxed) + count as u64, Relaxed);
+        let taken = (self.outflow.from_runs.load(Relaxed) >> 1) + count as u64;
+        self.outflow.from_runs.store(taken << 1 | u64::from(opened.is_some()), Relaxed);
     }
 
     /// Up to `most` of the oldest messages, unless the next is in the locked part.
@@ -180,7 +188,11 @@ impl<T> Queue<T> {
         singles: &mut Vec<Sealed<T>>,
     ) -> Option<Stretch<T>> {
         let before = singles.len();
-        match self.may_take_singles(reader).and_then(|()| self.list.pop_singles(most, &mut reader.cursor, singles)) {
+        let popped = match reader.may_be_in_run {
+            true => Err(NoSingle::RunIsNext),
+            false => self.list.pop_singles(most, &mut reader.cursor, || !self.has_locked(), singles),
+        };
+        match popped {
             Ok(position) => {
                 fence::after_rmw();
                 reader.position = position;
@@ -189,7 +201,7 @@ impl<T> Queue<T> {
             Err(NoSingle::Empty) => return None,
             Err(NoSingle::RunIsNext) => {}
         }
-        let mut opened = self.outflow.opened.try_lock()?;
+        let mut opened = self.lock_open_run()?;
         if let Some(run) = &mut *opened {
             singles.extend(run.take(most));
             self.took_from_run(&mut opened, singles.len() - before);
@@ -200,74 +212,76 @@ impl<T> Queue<T> {
                     self.took_from_run(&mut opened, run.as_slice().len() - 1);
                     return Some(Stretch::Run(run));
                 }
-                item => singles.push(unpack(item, &mut opened)),
+                item => singles.push(self.unpack(item, &mut opened)),
             }
         }
         reader.may_be_in_run = opened.is_some();
         Some(Stretch::Singles(singles.len() - before))
     }
 
-    /// The oldest message, for one of several consumers. Returns too how many more it has taken out of a run and put
-    /// where the others will find them.
+    /// The next message, for one of several consumers.
     #[inline]
-    pub(in crate::engine) fn take_shared(&self, cursor: &mut Cursor) -> Option<(Queued<T>, u64)> {
-        if let Some(queued) = self.pop_locked() {
-            return Some((queued, 0));
-        }
-        let (position, item) = self.list.pop_before(u64::MAX, cursor)?;
-        fence::after_rmw();
-        match item {
-            Item::One(message) => {
-                prefetch_after::<T>(position, cursor);
-                Some((Queued::new(message, position), 0))
+    pub(in crate::engine) fn take_shared(&self, cursor: &mut Cursor, rules: &Rules<T>) -> Option<Queued<T>> {
+        loop {
+            if let Some((queued, _)) = self.pop_locked(rules) {
+                return Some(queued);
             }
-            Item::Run(run) => {
-                let mut run = run.open();
-                let first = Queued::new(run.next()?, position);
-                Some((first, self.spread(run, position)))
+            match self.list.pop_single(cursor, || !self.has_locked()) {
+                Ok((position, message)) => {
+                    fence::after_rmw();
+                    prefetch_after::<T>(position, cursor);
+                    return Some(self.queued_from_list(
+                        message,
+                        Place::in_list(position, 0),
+                        cursor.notes_at(position),
+                    ));
+                }
+                Err(NoSingle::RunIsNext) => self.absorb_next(rules),
+                Err(NoSingle::Empty) if self.is_empty(cursor) => return None,
+                Err(NoSingle::Empty) => {}
             }
         }
     }
 
     /// Puts what an earlier sole consumer left of a run where shared consumers will find it.
-    pub(in crate::engine) fn prepare_to_share(&self) {
+    pub(in crate::engine) fn prepare_to_share(&self, rules: &Rules<T>) {
         self.extras();
-        if let Some(run) = self.outflow.opened.lock().take() {
-            self.spread(run, 0);
+        if self.outflow.opened.lock().is_some() {
+            self.absorb_next(rules);
         }
     }
 
     /// Takes out all that is there now. Yields to a consumer that is in the middle of taking a message, and the caller
     /// must then ring the bell.
-    pub(in crate::engine) fn purge(&self) -> Purged<T> {
+    pub(in crate::engine) fn purge(&self, rules: &Rules<T>) -> Purged<T> {
         let mut opened = self.outflow.opened.lock();
         let rest = Vec::from_iter(opened.take().into_iter().flatten().map(Item::One));
-        self.outflow.extra.fetch_add(rest.len() as u64, Relaxed);
-        self.sweep(rest)
+        if !rest.is_empty() {
+            self.note_possible_loss();
+            self.took_from_run(&mut opened, rest.len());
+        }
+        self.sweep(rest, rules)
     }
 
     /// Takes out all but an open run, which a deleted queue no longer has. Waits for no consumer.
-    pub(in crate::engine) fn sweep(&self, mut items: Vec<Item<Envelope<T>>>) -> Purged<T> {
-        let delayed = self.purge_locked(&mut items);
-        let (end, mut cursor) = (self.list.tail(&epoch::pin()), Cursor::default());
-        while let Some((_, item)) = self.list.pop_before(end, &mut cursor) {
-            self.outflow.extra.fetch_add(item.len() as u64 - 1, Relaxed);
-            items.push(item);
-        }
+    pub(in crate::engine) fn sweep(&self, mut items: Purged<T>, rules: &Rules<T>) -> Purged<T> {
+        // Pairs with the fence after each push, for a caller that has just marked the queue as deleted.
         fence::full();
-        Purged { items, delayed }
+        if self.extras_if_any().is_some() {
+            self.purge_locked(&mut items, rules);
+        } else {
+            self.purge_list(&mut items);
+            fence::full();
+        }
+        items
     }
-}
 
-/// The first message of an item. The rest of a run stays open.
-#[inline(always)]
-fn unpack<T>(item: Item<Envelope<T>>, opened: &mut Option<Opened<Envelope<T>>>) -> Sealed<T> {
-    match item {
-        Item::One(message) => message,
-        Item::Run(run) => {
-            let first = run.as_slice().iter().take(PREFETCH_AHEAD + 1);
-            first.for_each(|message| Envelope::<T>::prefetch_to_receive(message.address()));
-            opened.insert(run.open()).next().expect("a run has several messages")
+    pub(super) fn purge_list(&self, items: &mut Purged<T>) {
+        let (end, mut cursor) = (self.list.tail(&epoch::pin()), Cursor::default());
+        self.note_possible_loss();
+        while let Some((_, item)) = self.list.pop_before(end, &mut cursor) {
+            self.count_outflow(item.len() as u64 - 1);
+            items.push(item);
         }
     }
 }

@@ -9,7 +9,9 @@ use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 use std::{panic, thread};
 
-use leveret::{Builder, Consumer, Engine, Message, Path, Publisher, QueueOptions, Refusal};
+use leveret::{
+    Builder, Consumer, Engine, Held, ManualClock, Message, Path, Publisher, QueueOptions, Refusal, SharedConsumer,
+};
 
 pub type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
@@ -89,6 +91,21 @@ pub fn roomy() -> QueueOptions {
 
 pub fn holding(capacity: usize) -> QueueOptions {
     QueueOptions::default().capacity(capacity)
+}
+
+pub fn dead_lettering(options: QueueOptions, to: &str) -> QueueOptions {
+    options.dead_letter_exchange("").dead_letter_key(to)
+}
+
+/// [`start`] with a manual clock.
+pub fn start_paused<T: Send + Sync + 'static>(queues: &[(&str, QueueOptions)]) -> (Engine<T>, ManualClock) {
+    let clock = ManualClock::new();
+    (start(Builder::new().clock(clock.clone()), queues), clock)
+}
+
+/// Acknowledges the messages that are ready, and returns their payloads.
+pub fn take_all(consumer: &mut SharedConsumer<usize>) -> Vec<usize> {
+    consumer.try_iter().map(Held::into_payload).collect()
 }
 
 /// Publishes 0, 1, 2… to a queue until it or the engine is full. Returns the count and the refusal.

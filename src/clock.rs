@@ -1,4 +1,4 @@
-//! Time, for expiry and delayed retries.
+//! Time, for expiry, delays and the ages of messages.
 //!
 //! Timers lie in one ordered map. On the real clock, a thread sleeps until the first is due, and exists only while there
 //! are timers. On a manual clock, whoever moves it runs them.
@@ -6,20 +6,28 @@
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{fmt, task::Waker, thread};
 
 /// Nanoseconds since the clock was made.
-pub(super) type Time = u64;
-pub(super) const NEVER: Time = Time::MAX;
+pub(crate) type Time = u64;
+pub(crate) const NEVER: Time = Time::MAX;
+
+/// A coarse reading of the clock. It takes a few nanoseconds and four bytes, so every queued message can have one. It
+/// wraps round after more than a year.
+pub(crate) type Stamp = u32;
+/// A real stamp counts 64ths of a second, which is a shift of `coarsetime`'s 32 fractional bits.
+const REAL_STAMP_SHIFT: u32 = 26;
+/// A manual stamp counts hundredths of a second, so that the round figures of a test come out exactly.
+const MANUAL_STAMP: Time = 10_000_000;
 
 /// Real timers are rounded up to this, so that a stream of expiring messages wakes the thread only so often.
 const TICK: Time = 1_000_000;
 /// How long the thread stays for another timer.
 const LINGER: Duration = Duration::from_millis(100);
 
-pub(super) fn nanoseconds(duration: Duration) -> Time {
+pub(crate) fn nanoseconds(duration: Duration) -> Time {
     duration.as_nanos().try_into().unwrap_or(NEVER)
 }
 
@@ -36,7 +44,7 @@ struct Timers {
     has_thread: bool,
 }
 
-pub(super) struct Clock {
+pub(crate) struct Clock {
     source: Source,
     /// Follows the timers, for reading without the lock.
     next_due: AtomicU64,
@@ -45,34 +53,65 @@ pub(super) struct Clock {
 }
 
 /// Dropping it cancels it.
-pub(super) struct Timer {
+pub(crate) struct Timer {
     clock: Arc<Clock>,
-    pub(super) due: Time,
+    pub(crate) due: Time,
     key: (Time, u64),
 }
 
 impl Clock {
-    pub(super) fn real() -> Arc<Self> {
+    pub(crate) fn real() -> Arc<Self> {
         Self::new(Source::Real(Instant::now()))
+    }
+
+    /// A real clock for the whole process, whose timers run nothing but wakers.
+    pub(crate) fn system() -> &'static Arc<Self> {
+        static SYSTEM: LazyLock<Arc<Clock>> = LazyLock::new(Clock::real);
+        &SYSTEM
     }
 
     fn new(source: Source) -> Arc<Self> {
         Arc::new(Self { source, next_due: AtomicU64::new(NEVER), timers: Mutex::default(), changed: Condvar::new() })
     }
 
-    pub(super) fn is_real(&self) -> bool {
+    pub(crate) fn is_real(&self) -> bool {
         matches!(self.source, Source::Real(_))
     }
 
     #[inline]
-    pub(super) fn now(&self) -> Time {
+    pub(crate) fn now(&self) -> Time {
         match &self.source {
             Source::Real(start) => nanoseconds(start.elapsed()),
             Source::Manual(now) => now.load(Relaxed),
         }
     }
 
-    pub(super) fn wake_at(self: &Arc<Self>, due: Time, waker: Waker) -> Timer {
+    /// The time when this delay will have passed. A delay that is too long to represent never does.
+    pub(crate) fn after(&self, delay: Time) -> Time {
+        self.now().saturating_add(delay)
+    }
+
+    #[inline(always)]
+    pub(crate) fn stamp(&self) -> Stamp {
+        match &self.source {
+            Source::Real(_) => {
+                (coarsetime::Instant::now_without_cache_update().as_ticks() >> REAL_STAMP_SHIFT) as Stamp
+            }
+            Source::Manual(now) => (now.load(Relaxed) / MANUAL_STAMP) as Stamp,
+        }
+    }
+
+    /// How long ago a stamp was taken.
+    pub(crate) fn age(&self, stamp: Stamp) -> Duration {
+        let unit = if self.is_real() { 1_000_000_000 >> (32 - REAL_STAMP_SHIFT) } else { MANUAL_STAMP };
+        Duration::from_nanos(unit) * self.stamp().wrapping_sub(stamp)
+    }
+
+    pub(crate) fn wake_after(self: &Arc<Self>, delay: Duration, waker: Waker) -> Timer {
+        self.wake_at(self.after(nanoseconds(delay)), waker)
+    }
+
+    pub(crate) fn wake_at(self: &Arc<Self>, due: Time, waker: Waker) -> Timer {
         let rounded = if self.is_real() { due.checked_next_multiple_of(TICK).unwrap_or(NEVER) } else { due };
         let mut timers = self.timers();
         timers.issued += 1;
@@ -156,7 +195,7 @@ impl Drop for Timer {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone)]
-pub struct ManualClock(pub(super) Arc<Clock>);
+pub struct ManualClock(pub(crate) Arc<Clock>);
 
 impl ManualClock {
     /// A clock at zero.
@@ -170,7 +209,7 @@ impl ManualClock {
         Duration::from_nanos(self.0.now())
     }
 
-    /// When a message may next expire or be retried. Nothing happens before then.
+    /// When a message may next expire or come to the end of a delay. Nothing happens before then.
     #[inline]
     pub fn next_due(&self) -> Option<Duration> {
         Some(self.0.next_due.load(Relaxed)).filter(|&due| due != NEVER).map(Duration::from_nanos)

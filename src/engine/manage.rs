@@ -1,0 +1,116 @@
+//! An operator's calls on the messages that lie in queues: looking at them, dropping them, making room for more or
+//! fewer, and taking them all back at the end.
+
+use super::counters::Count;
+use super::deliver::Dispatcher;
+use super::handle::Engine;
+use super::message::Delivery;
+use super::queue::Queue;
+use crate::sync::{Item, lock};
+use crate::{Overflow, TopologyError};
+use std::sync::Arc;
+
+/// # Managing queues
+impl<T> Engine<T> {
+    /// Up to `most` of the messages that are ready in a queue, in the order of their delivery. They stay in the queue, and
+    /// no delivery is counted. Held and delayed messages are left out.
+    ///
+    /// What is returned shares each payload with the queue, so a consumer cannot move the payload out meanwhile.
+    ///
+    /// ```
+    /// let engine = leveret::Engine::start()?;
+    /// engine.declare_queue("jobs")?;
+    /// (1..=3).try_for_each(|job| engine.publish("", "jobs", job).map(drop))?;
+    /// assert!(engine.peek("jobs", 2)?.iter().map(|job| *job.payload()).eq([1, 2]));
+    /// assert_eq!(engine.stats().depth, 3);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn peek(&self, queue: &str, most: usize) -> Result<Vec<Delivery<T>>, TopologyError> {
+        let queue = self.existing_queue(queue)?;
+        let messages = queue.peek(most, &self.core().rules);
+        Ok(messages.into_iter().map(|message| Delivery::without_consumer(message, &queue.entry)).collect())
+    }
+
+    /// Drops a queue's messages, delayed ones included, and returns how many there were. Those that are still in a ring
+    /// arrive later, so [`flush`](crate::Publisher::flush) first if that matters.
+    pub fn purge(&self, queue: &str) -> Result<u64, TopologyError> {
+        self.existing_queue(queue).map(|queue| self.core().purge(&queue))
+    }
+
+    /// Resizes a queue, which keeps its consumers and its bindings. Waits for changes to the topology.
+    ///
+    /// If the queue holds more than the new capacity, one that drops its oldest messages does so now. Any other keeps
+    /// them, and takes no more until it has room. The [topology](Self::topology) still shows the queue as it was
+    /// declared, and [`QueueStats::capacity`](crate::QueueStats::capacity) shows the new capacity.
+    ///
+    /// ```
+    /// use leveret::{Engine, QueueOptions};
+    ///
+    /// let engine = Engine::start()?;
+    /// engine.declare_queue_with("jobs", QueueOptions::default().capacity(1))?;
+    /// engine.publish("", "jobs", 1)?;
+    /// assert!(engine.try_publish("", "jobs", 2).is_err());
+    /// engine.set_capacity("jobs", 100)?;
+    /// assert!(engine.try_publish("", "jobs", 2).is_ok());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn set_capacity(&self, queue: &str, capacity: usize) -> Result<(), TopologyError> {
+        let queue = self.core().resize(queue, capacity)?;
+        if queue.limits.overflow == Overflow::DropHead {
+            let _hold = self.core().hold(&queue);
+            Dispatcher::run(self.core(), |dispatcher, _| dispatcher.trim(&queue, queue.inflow()));
+        }
+        Ok(())
+    }
+
+    /// Takes every message out of every queue, to save it elsewhere. It [shuts the engine down](Self::shutdown) first,
+    /// unless that has been done.
+    ///
+    /// Each queue's ready messages come in order, followed by its delayed messages and waiting retries. A message that a
+    /// consumer still holds is not included. If that one is put back, another call returns it, so stop the consumers
+    /// first.
+    ///
+    /// ```
+    /// use leveret::{Engine, Message};
+    /// use std::time::Duration;
+    ///
+    /// let engine = Engine::start()?;
+    /// engine.declare_queue("jobs")?;
+    /// engine.send(Message::new("", "jobs", "tomorrow").delay(Duration::from_secs(86_400)))?;
+    /// engine.publish("", "jobs", "today")?;
+    /// engine.shutdown()?;
+    /// assert!(engine.take_remaining().into_iter().map(|job| job.into_payload()).eq(["today", "tomorrow"]));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn take_remaining(&self) -> Vec<Delivery<T>> {
+        // A worker's panic is for `shutdown` to report, and is no reason to keep the messages.
+        let _ = self.shutdown();
+        let (core, view) = (self.core(), self.core().view());
+        let timer_turn = lock(&core.timer_turn);
+        let purged = Vec::from_iter(view.queues.iter().map(|queue| (queue, queue.purge(&core.rules))));
+        drop(timer_turn);
+
+        let mut remaining = Vec::new();
+        for (queue, items) in purged.into_iter().filter(|(_, items)| !items.is_empty()) {
+            let (before, deliver) = (remaining.len(), |message| Delivery::without_consumer(message, &queue.entry));
+            for item in items {
+                match item {
+                    Item::One(message) => remaining.push(deliver(message)),
+                    Item::Run(run) => remaining.extend(run.open().map(deliver)),
+                }
+            }
+            let count = (remaining.len() - before) as u64;
+            core.tallies.add(Count::Delivered, count);
+            queue.count_handed_back(count);
+            core.free_room(queue, count);
+            core.note_progress(queue);
+        }
+        // A consumer finds its queue empty while the queue is being purged, and may have gone to sleep then.
+        view.queues.iter().for_each(|queue| queue.wake_consumers());
+        remaining
+    }
+
+    fn existing_queue(&self, name: &str) -> Result<Arc<Queue<T>>, TopologyError> {
+        self.core().queue_named(name).ok_or_else(|| TopologyError::UnknownQueue(name.into()))
+    }
+}
