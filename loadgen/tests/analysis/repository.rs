@@ -169,6 +169,7 @@ fn a_faulty_manifest_is_refused_with_its_line() {
         (resource("SuperStream", "s", "name: s, partitions: 1000000000"), "must be from 1 to 1000"),
         (jobs().replace("rabbitmq.com", "rabbitmq.io"), r#"line 7: "apiVersion" must start with rabbitmq.com/"#),
         (jobs().replace("---\n", "") + &binding(""), r#"line 13: "kind" is given twice"#),
+        (jobs().replace("kind: ", "kind:\u{a0}"), "Line 8 has a no-break space"),
         ("a: [".into(), "not valid YAML"),
     ] {
         Repository::of(&[("a.yaml", &(jobs() + &text))]).run(&["route", "a.yaml", "-e", ""]).assert_refuses(cause);

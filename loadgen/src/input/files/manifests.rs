@@ -50,7 +50,7 @@ impl Manifests {
         self.entries_in_file = 0;
         unrendered::check_for_ytt(text)?;
         yaml::for_each_document(text, |document| self.read_document(file, document, merger))
-            .map_err(|error| unrendered::explain(error, text))?;
+            .map_err(|error| unrendered::explain(yaml::explain(error, text), text))?;
         Ok(self.entries_in_file > 0)
     }
 

@@ -9,7 +9,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
 use serde_json::{Number, Value as Json};
 
@@ -99,6 +99,14 @@ pub(super) fn for_each_document(text: &str, mut take: impl FnMut(&Node) -> Resul
             }
             _ => {}
         }
+    }
+}
+
+/// Adds a likely cause to an error in reading `text`: a space that was pasted from a web page, and looks like any other.
+pub(super) fn explain(error: Error, text: &str) -> Error {
+    match text.lines().position(|line| line.contains('\u{a0}')) {
+        Some(index) => anyhow!("{error:#}\nLine {} has a no-break space, which YAML does not take for a space.", index + 1),
+        None => error,
     }
 }
 
