@@ -42,7 +42,7 @@ Examples:
   leveret route definitions.json --messages sample.jsonl --json
   leveret route definitions.json --queue billing --messages sample.jsonl
 
-A message in a file may have \"expect\": [QUEUE…]. The exit status is 1 unless it reaches exactly those queues.";
+A message in a file may have \"expect\": [QUEUE…]. Without --queue, route exits 1 unless it reaches exactly those.";
 
 /// Show which queues a message reaches, and why
 #[derive(clap::Args)]

@@ -3,6 +3,7 @@
 //! The defaults are those of the operator's resource definitions, and of the client with which it calls the broker.
 
 use anyhow::{Result, ensure};
+use leveret::limits::MAX_NAME_BYTES;
 use serde_json::{Map, Value as Json, json};
 
 use super::spec::Spec;
@@ -116,6 +117,8 @@ fn policy_body(spec: &mut Spec<'_>, default_target: &str) -> Result<Json> {
 fn super_stream(Resource { line, name, vhost, spec }: &mut Resource<'_>) -> Result<Entries> {
     spec.required_text("name")?;
     ensure!(!name.is_empty(), "line {line}: the resource has no \"metadata.name\"");
+    let fits = name.len().max(vhost.len()) <= MAX_NAME_BYTES;
+    ensure!(fits, "line {line}: a name has at most {MAX_NAME_BYTES} bytes");
     let partitions = spec.integer("partitions")?.unwrap_or(3);
     ensure!(
         (1..=MAX_PARTITIONS).contains(&partitions),

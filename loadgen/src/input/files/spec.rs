@@ -1,5 +1,6 @@
 //! Reads the fields of one Kubernetes resource's `spec`, with the types that the API server insists on.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -15,12 +16,12 @@ pub(super) struct Spec<'a> {
     /// The line on which the resource starts.
     line: usize,
     fields: &'a Fields,
-    known: Vec<&'a str>,
+    known: BTreeSet<&'a str>,
 }
 
 impl<'a> Spec<'a> {
     pub fn new(line: usize, fields: &'a Fields) -> Self {
-        Self { line, fields, known: Vec::new() }
+        Self { line, fields, known: BTreeSet::new() }
     }
 
     /// Accepts fields that have no effect on the topology.
@@ -30,7 +31,7 @@ impl<'a> Spec<'a> {
 
     /// The value of `field`, converted by `convert`. `expected` describes the values that convert.
     fn value<T>(&mut self, field: &'a str, expected: &str, convert: fn(Json) -> Option<T>) -> Result<Option<T>> {
-        self.known.push(field);
+        self.known.insert(field);
         let Some(node) = self.fields.get(field) else { return Ok(None) };
         let (value, line) = (node.to_json()?, node.line);
         ensure!(!holds_placeholder(&value), "line {line}: {} holds a placeholder", quote(field));
@@ -99,7 +100,7 @@ impl<'a> Spec<'a> {
     }
 
     fn unasked(&self) -> Vec<(&'a String, &'a Rc<Node>)> {
-        self.fields.iter().filter(|(field, _)| !self.known.contains(&field.as_str())).collect()
+        self.fields.iter().filter(|(field, _)| !self.known.contains(field.as_str())).collect()
     }
 }
 

@@ -105,7 +105,9 @@ pub(super) fn for_each_document(text: &str, mut take: impl FnMut(&Node) -> Resul
 /// Adds a likely cause to an error in reading `text`: a space that was pasted from a web page, and looks like any other.
 pub(super) fn explain(error: Error, text: &str) -> Error {
     match text.lines().position(|line| line.contains('\u{a0}')) {
-        Some(index) => anyhow!("{error:#}\nLine {} has a no-break space, which YAML does not take for a space.", index + 1),
+        Some(index) => {
+            anyhow!("{error:#}\nLine {} has a no-break space, which YAML does not take for a space.", index + 1)
+        }
         None => error,
     }
 }

@@ -135,6 +135,9 @@ fn caveats(examples: &Examples<'_>, different_messages: usize) -> Vec<String> {
     if !settings.is_empty() {
         caveats.push(format!("Not followed: the effect of {}.", describe::names(&settings, usize::MAX)));
     }
+    if examples.queue.settings().dead_letters_at_least_once {
+        caveats.push("Not counted as lost: dead letters that the at-least-once strategy holds in the queue.".into());
+    }
     if different_messages > FOLLOWED {
         let followed = counted(FOLLOWED, "different message");
         caveats.push(format!("Not followed through dead letters: the sample beyond its first {followed}."));
