@@ -60,11 +60,12 @@ const NOT_PROOF: &str = "This is evidence, not proof: a message that was not tri
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The topology before the change: a definitions.json (`-` is standard input), a management URL, a scenario .toml or a preset
-    #[arg(value_hint = clap::ValueHint::FilePath)]
+    /// The topology before the change: a definitions.json, Topology Operator YAML, or a folder of them (`-` is standard
+    /// input); a management URL; a scenario .toml; or a preset
+    #[arg(value_hint = clap::ValueHint::AnyPath)]
     old: String,
     /// The topology after it
-    #[arg(value_hint = clap::ValueHint::FilePath)]
+    #[arg(value_hint = clap::ValueHint::AnyPath)]
     new: String,
     /// Try only these publishes, which proves nothing about others; `-` is standard input
     #[arg(long, value_name = "FILE")]

@@ -39,8 +39,9 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A definitions.json (`-` is standard input), a management URL, a scenario .toml or a preset
-    #[arg(value_hint = clap::ValueHint::FilePath)]
+    /// A definitions.json, Topology Operator YAML, or a folder of them (`-` is standard input); a management URL; a
+    /// scenario .toml; or a preset
+    #[arg(value_hint = clap::ValueHint::AnyPath)]
     source: String,
     #[arg(long, value_enum, default_value_t = Format::Mermaid)]
     format: Format,
