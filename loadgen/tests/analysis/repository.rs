@@ -180,7 +180,8 @@ fn a_faulty_manifest_is_refused_with_its_line() {
 fn what_makes_the_cluster_differ_from_the_manifests_is_a_warning() {
     let repository = Repository::of(&[
         ("a.yaml", &(jobs() + &resource("Queue", "jobs", "name: mail, durable: true, exclusive: true"))),
-        ("b.yaml", &resource("Queue", "far", "name: far, durable: true").replace("main", "other")),
+        ("b.yaml", &resource("Queue", "far", "name: far, durable: true").replace("main", "other, type: quorum")),
+        ("c.yaml", &resource("Queue", "c", "name: c, durable: true").replace("---", "arguments: {}")),
         ("kustomization.yaml", "resources: [a.yaml]\npatches: [{path: longer.yaml}]"),
     ]);
     let expected = [
@@ -188,6 +189,8 @@ fn what_makes_the_cluster_differ_from_the_manifests_is_a_warning() {
         "resource-named-twice a.yaml:7",
         "several-clusters b.yaml:1",
         "unknown-field a.yaml:11",
+        "unknown-field b.yaml:5",
+        "unknown-field c.yaml:6",
     ];
     assert_eq!(repository.findings(&["."]), expected);
     assert_eq!(repository.run(&["graph", "."]).stderr.matches("warning:").count(), expected.len());

@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use serde_json::Value as Json;
 
 use super::kinds::{Entries, KINDS, Resource};
 use super::merge::Merger;
@@ -21,6 +20,8 @@ use crate::support::terminal::quote;
 
 const API_GROUP: &str = "rabbitmq.com/";
 const CLUSTER_REFERENCE: &str = "rabbitmqClusterReference";
+const RESOURCE_FIELDS: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
+const REFERENCE_FIELDS: [&str; 3] = ["name", "namespace", "connectionSecret"];
 const ACCOUNT_KINDS: [&str; 3] = ["User", "Permission", "TopicPermission"];
 /// The fields with which a `kustomization.yaml` changes or adds resources.
 const KUSTOMIZE_EDITS: [&str; 6] =
@@ -85,16 +86,21 @@ impl Manifests {
             return Ok(());
         };
 
+        let reference = mapping_of(spec, CLUSTER_REFERENCE)?;
         let (metadata, mut spec) = (mapping_of(fields, "metadata")?, Spec::new(line, spec));
         let (namespace, name) = (text_of(metadata, "namespace"), text_of(metadata, "name"));
-        spec.pass_over(&["deletionPolicy"]);
-        if let Some(cluster) = cluster_name(&spec.table(CLUSTER_REFERENCE)?.into()) {
-            self.clusters.entry(cluster).or_insert_with(|| place.clone());
+        spec.pass_over(&["deletionPolicy", CLUSTER_REFERENCE]);
+        // A reference names a cluster, or else the Secret with a cluster's address.
+        let names = [reference, mapping_of(reference, "connectionSecret")?].map(|fields| text_of(fields, "name"));
+        if let Some(cluster) = names.into_iter().find(|name| !name.is_empty()) {
+            self.clusters.entry(cluster.to_owned()).or_insert_with(|| place.clone());
         }
         let mut resource = Resource { line, name, vhost: spec.text_or("vhost", ROOT_VHOST)?, spec };
         let entries = translate(&mut resource)?;
-        for (field, line) in resource.spec.unknown_fields()? {
-            let text = format!("the operator's {kind} has no field {}, so it is ignored", quote(field));
+        // A field that is indented too little or too much ends up beside the `spec`, or in the cluster's reference.
+        let misplaced = other_fields(fields, &RESOURCE_FIELDS).chain(other_fields(reference, &REFERENCE_FIELDS));
+        for (field, line) in resource.spec.unknown_fields()?.into_iter().chain(misplaced) {
+            let text = format!("the operator's {kind} has no field {} there, so it is ignored", quote(field));
             merger.merged.remarks.push(Remark::new(RemarkRule::UnknownField, Place { line, ..place.clone() }, text));
         }
         self.entries_in_file += entries.len();
@@ -142,10 +148,10 @@ impl Manifests {
     }
 }
 
-/// A reference names a cluster, or else the Secret with a cluster's address.
-fn cluster_name(reference: &Json) -> Option<String> {
-    let name = reference["name"].as_str().or(reference["connectionSecret"]["name"].as_str());
-    name.map(str::to_owned)
+/// The fields that are not among the `known`, each with its line.
+fn other_fields<'a>(fields: &'a Fields, known: &'a [&str]) -> impl Iterator<Item = (&'a str, usize)> {
+    let others = fields.iter().filter(|(field, _)| !known.contains(&field.as_str()));
+    others.map(|(field, node)| (field.as_str(), node.line))
 }
 
 /// A field that is a string, or else the empty string.
