@@ -25,7 +25,8 @@
 //! # What you give up
 //!
 //! It lives in one process: there is no listener and no disk. Changes to the topology take turns under a mutex, which no
-//! message ever touches. A queue with a TTL or a limit in bytes has a lock of its own.
+//! message ever touches. A queue takes a lock of its own for messages that have a TTL, a priority, a delay or a
+//! weight, and for those that a consumer puts back.
 //!
 //! # Speed
 //!
@@ -100,3 +101,7 @@ struct Embedding;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/gateways.md")]
 struct Gateways;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/work-queues.md")]
+struct WorkQueues;

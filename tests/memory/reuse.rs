@@ -239,13 +239,14 @@ fn what_waits_to_be_dropped_is_bounded_and_is_freed_once_publishers_are_quiet() 
     let _turn = alone();
     let engine = start(Builder::new());
     let mut consumer = engine.consume("a").unwrap();
+    engine.bind("amq.topic", "a", "#").unwrap();
     let start = heap::live_bytes();
     // The second backlog shows that the thread which frees the first is started again.
-    for (payload_bytes, header_bytes) in [(3_000, 0), (1, 3_000)] {
-        let backlog = 2 * DEPOT_BYTES / (payload_bytes + header_bytes);
+    for (payload_bytes, header_bytes, key_bytes) in [(3_000, 0, 0), (1, 3_000, 0), (1, 0, 3_000)] {
+        let (backlog, key) = (2 * DEPOT_BYTES / (payload_bytes + header_bytes + key_bytes), "k".repeat(key_bytes));
         let headers = [("trace".into(), "x".repeat(header_bytes).into())];
         for _ in 0..backlog {
-            engine.send(Message::new("", "a", "x".repeat(payload_bytes)).headers(&headers[..])).unwrap();
+            engine.send(Message::new("amq.topic", &key, "x".repeat(payload_bytes)).headers(&headers[..])).unwrap();
         }
         assert_eq!(consumer.try_iter().count(), backlog);
         let kept = heap::live_bytes().saturating_sub(start);

@@ -263,6 +263,16 @@ impl<T> Envelope<T> {
         Message { exchange, routing_key, headers, mandatory: true, payload, properties }
     }
 
+    /// How much heap memory the routing key and the exchange's name take, besides the envelope.
+    #[inline(always)]
+    pub(super) fn text_bytes(&self) -> usize {
+        match &self.label {
+            Label::Plain { .. } | Label::Headed { .. } => 0,
+            Label::Spilled { .. } => SPILLED_TEXT,
+            Label::Long(long) => long.text.len() + long.with_bcc.as_ref().map_or(0, |headers| headers.heap_bytes()),
+        }
+    }
+
     fn all_headers(&self) -> &Headers {
         match &self.label {
             Label::Long(long) => long.with_bcc.as_deref().unwrap_or(&long.headers),

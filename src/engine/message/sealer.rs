@@ -55,8 +55,9 @@ impl<T> Sealer<T> {
             Some(payload_bytes) => (&self.with_payload, payload_bytes(envelope.payload()).saturating_add(header_bytes)),
             None => (&self.headers_only, header_bytes),
         };
-        if (1..=MOST_LATE_BYTES).contains(&bytes) && Speedup::LateDrop.is_on() {
-            envelope.drop_late(late_drop, bytes as u32);
+        let all_bytes = bytes.saturating_add(envelope.text_bytes());
+        if bytes > 0 && all_bytes <= MOST_LATE_BYTES && Speedup::LateDrop.is_on() {
+            envelope.drop_late(late_drop, all_bytes as u32);
         }
         let hint = HeapHint::of(envelope.payload());
         envelope.set_heap_hint(hint);

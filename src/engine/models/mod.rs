@@ -11,6 +11,7 @@ mod dropping;
 mod ends;
 mod hand_over;
 mod shared;
+mod store;
 mod wakeups;
 
 use super::queue::Queue;
