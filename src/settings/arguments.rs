@@ -13,12 +13,17 @@ impl Queue {
         let (settings, own) = (self.settings(), &self.options);
         let mut arguments: BTreeMap<_, _> = own.arguments.iter().cloned().collect();
         let sources = Sources::of(own);
+        let max_priority = self.setting("max-priority").and_then(|setting| match setting.value {
+            Value::Int(max) => u8::try_from(max).ok(),
+            _ => None,
+        });
         for key in &KEYS {
             arguments.remove(key.argument);
             let Some(setting) = sources.get(key) else { continue };
             let has_no_field = match key.name() {
                 "max-length-bytes" => settings.max_bytes.is_none(),
                 "delivery-limit" => settings.delivery_limit.is_none(),
+                "max-priority" => max_priority.is_none(),
                 // Without a limit it matters only to this strategy, which needs `reject-publish`.
                 "overflow" => settings.overflow == Overflow::Block && self.setting("dead-letter-strategy").is_some(),
                 _ => !key.is_acted_on(),
@@ -31,10 +36,7 @@ impl Queue {
             max_bytes: settings.max_bytes,
             message_ttl: settings.message_ttl,
             delivery_limit: settings.delivery_limit,
-            max_priority: self.setting("max-priority").and_then(|setting| match setting.value {
-                Value::Int(max) => Some(max.try_into().unwrap_or(u8::MAX)),
-                _ => None,
-            }),
+            max_priority,
             dead_letter_exchange: settings.dead_letter_exchange,
             dead_letter_key: settings.dead_letter_key,
         };
