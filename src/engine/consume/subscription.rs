@@ -50,14 +50,25 @@ impl<T> Subscription<T> {
     /// Only the pointer is passed up through the calls, and [`deliver`](Self::deliver) adds the rest.
     #[inline(always)]
     pub(super) fn take(&mut self, core: &Core<T>) -> Option<Sealed<T>> {
-        self.take_unlocked(core).or_else(|| if self.queue.has_locked() { self.take_locked(core) } else { None })
+        self.take_unlocked(core).or_else(|| if self.queue.has_used_store() { self.take_any(core) } else { None })
     }
 
+    /// The next message, from the store or the list. Messages can move from the list to the store between two looks.
     #[inline(never)]
+    fn take_any(&mut self, core: &Core<T>) -> Option<Sealed<T>> {
+        while self.queue.is_worth_another_try(&mut self.reader) {
+            let message = if self.queue.has_locked() { self.take_locked(core) } else { self.take_unlocked(core) };
+            if message.is_some() {
+                return message;
+            }
+        }
+        None
+    }
+
     fn take_locked(&mut self, core: &Core<T>) -> Option<Sealed<T>> {
         // A message that has expired becomes a dead letter, which other consumers and drains must see coming.
         let has_dead_letters = self.queue.entry.settings.dead_letter_exchange.is_some();
-        let hold = has_dead_letters.then(|| core.hold(&self.queue));
+        let _hold = has_dead_letters.then(|| core.hold(&self.queue));
         while let Some((queued, outflow)) = self.queue.pop_locked(&core.rules) {
             if !queued.has_expired(&core.rules) {
                 core.count_received(&self.queue, 1);
@@ -66,8 +77,7 @@ impl<T> Subscription<T> {
             }
             expire(core, &self.queue, queued);
         }
-        drop(hold);
-        self.take_unlocked(core)
+        None
     }
 
     /// Some of the oldest messages, `most` at most.
@@ -80,7 +90,7 @@ impl<T> Subscription<T> {
     ) -> Option<Stretch<T>> {
         let most = if self.queue.has_unreported_refusals() { 1 } else { most };
         let Some(stretch) = self.queue.take_stretch(&mut self.reader, most, singles) else {
-            singles.push(self.queue.has_locked().then(|| self.take_locked(core))??);
+            singles.push(self.queue.has_used_store().then(|| self.take_any(core))??);
             return Some(Stretch::Singles(1));
         };
         self.took(core, stretch.len() as u64);

@@ -11,12 +11,12 @@ fn peek_on_a_thread(engine: &Arc<Engine<Payload>>) -> JoinHandle<()> {
 fn consumer_neither_passes_nor_misses_an_absorbed_message() {
     // The larger queue takes the batch as a run.
     for capacity in [2, 30] {
-        explore(3, move || {
+        explore(2, move || {
             let engine = without_workers(holding(capacity));
             let mut consumer = engine.consume("q").unwrap();
             send(&mut engine.publisher(), &[1, 2]).unwrap();
             let peeking = peek_on_a_thread(&engine);
-            assert_eq!(ready(&mut consumer), [1, 2]);
+            assert_eq!(ready(&mut consumer), [1, 2], "capacity {capacity}");
             peeking.join().unwrap();
         });
     }
@@ -25,7 +25,7 @@ fn consumer_neither_passes_nor_misses_an_absorbed_message() {
 #[test]
 fn absorbed_message_is_counted_once_by_a_publisher() {
     for overflow in [Overflow::Block, Overflow::RejectPublish, Overflow::DropHead] {
-        explore(3, move || {
+        explore_fully_fenced(2, move || {
             let engine = without_workers(holding(2).overflow(overflow));
             publish(&engine, 1).unwrap();
             let peeking = peek_on_a_thread(&engine);

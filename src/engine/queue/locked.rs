@@ -121,9 +121,9 @@ impl<T> Queue<T> {
         if store.ready_count >= wanted || self.list.head() >= end {
             return;
         }
+        self.begin_moving();
         // Set before the first pop, so that no consumer passes the absorbed messages to take the next one.
         self.extras().locked.has_ready.store(true, Relaxed);
-        self.begin_moving();
         let mut items = 0;
         while store.ready_count < wanted
             && let Some((position, item)) = self.list.pop_before(end, &mut cursor)
@@ -179,8 +179,16 @@ impl<T> Queue<T> {
         self.extras_if_any().is_some_and(|extras| extras.locked.has_ready.load(Acquire))
     }
 
+    /// Whether the store has a message ready, or may have kept a consumer from the list a moment ago.
+    #[inline(always)]
+    pub(in crate::engine) fn has_used_store(&self) -> bool {
+        self.has_locked() || self.phase() != 0
+    }
+
     /// Whether whoever has the lock of the open run may be about to move that run to the store.
     pub(super) fn absorbs_runs(&self) -> bool {
+        // Pairs with the fence in `with_open_run_in_store`, for a caller that has found that lock taken.
+        fence::acquire();
         self.extras_if_any().is_some_and(|extras| extras.locked.absorbs_runs.load(Relaxed))
     }
 

@@ -67,6 +67,11 @@ impl<T> Queue<T> {
         !reader.may_be_in_run && self.is_empty(&mut reader.cursor)
     }
 
+    /// Whether a sole consumer that has just got no message should try again. It does not wait for a purge.
+    pub(in crate::engine) fn is_worth_another_try(&self, reader: &mut Reader) -> bool {
+        !self.is_empty(&mut reader.cursor) && (!self.outflow.opened.is_locked() || self.absorbs_runs())
+    }
+
     /// Whether a message may be leaving an open run just now. Its consumer has then looked for waiting publishers
     /// already, and the room that it makes wakes none that has come since.
     pub(in crate::engine) fn is_taking_from_run(&self) -> bool {
