@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use leveret::{Builder, Engine, ManualClock, Message, Overflow, RecvError};
+use leveret::{Builder, Engine, ManualClock, Message, Overflow, RecvError, SharedConsumer};
 
 use crate::harness::*;
 
@@ -52,7 +52,8 @@ fn a_dead_letter_queue_stays_open_while_a_dead_letter_can_come_by_any_way() -> O
 
 #[test]
 fn whatever_ends_the_last_chance_of_a_dead_letter_wakes_its_consumer() {
-    let endings: [fn(&Engine<usize>, leveret::SharedConsumer<usize>); 5] = [
+    type Ending = fn(&Engine<usize>, SharedConsumer<usize>);
+    let endings: [Ending; 5] = [
         |_, mut jobs| jobs.recv().unwrap().ack(),
         |_, jobs| drop(jobs),
         |engine, jobs| std::mem::forget((engine.purge("jobs"), jobs)),
