@@ -1,5 +1,5 @@
 //! The core of an MQTT-style gateway. Clients subscribe, unsubscribe, fall behind and reconnect, and a late joiner gets
-//! the last value of each topic. `docs/gateways.md` explains the parts.
+//! the last value of each topic. `docs/guides/gateways.md` explains the parts.
 //!
 //!     cargo run --example gateway
 //!

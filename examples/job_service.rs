@@ -1,5 +1,5 @@
 //! A mail service with priorities, retries that back off, a dead-letter queue that an operator inspects and replays, and
-//! a shutdown with a deadline. `docs/work-queues.md` explains the parts.
+//! a shutdown with a deadline. `docs/guides/work-queues.md` explains the parts.
 //!
 //!     cargo run --example job_service
 

@@ -5,7 +5,7 @@
 
 use std::sync::LazyLock;
 
-/// `docs/design.md` describes each one, and `results/ablations.md` has what it gains.
+/// `docs/reference/design.md` describes each one, and `results/ablations.md` has what it gains.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Speedup {
     Pool,

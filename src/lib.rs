@@ -95,13 +95,13 @@ extern crate self as leveret;
 struct Readme;
 
 #[cfg(doctest)]
-#[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/guides/embedding.md")]
 struct Embedding;
 
 #[cfg(doctest)]
-#[doc = include_str!("../docs/gateways.md")]
+#[doc = include_str!("../docs/guides/gateways.md")]
 struct Gateways;
 
 #[cfg(doctest)]
-#[doc = include_str!("../docs/work-queues.md")]
+#[doc = include_str!("../docs/guides/work-queues.md")]
 struct WorkQueues;

@@ -1,4 +1,4 @@
-//! Rings, workers, queues and consumers around a topology. `docs/design.md` follows a message through them.
+//! Rings, workers, queues and consumers around a topology. `docs/reference/design.md` follows a message through them.
 //!
 //! Imports run one way: a module uses only those in earlier groups, or earlier in its own.
 

@@ -1,4 +1,4 @@
-//! The bindings of one exchange, and which of them a message matches. `docs/matching.md` explains the methods.
+//! The bindings of one exchange, and which of them a message matches. `docs/reference/matching.md` explains how.
 //!
 //! A [`Matcher`] holds the table for one kind of exchange, and each kind has a module here. The table maps a key, a
 //! pattern or a set of header conditions to a [`Target`]: one queue, one exchange, or a [list] of them. Matching a

@@ -19,7 +19,7 @@ fn the_guides_to_pull_requests_and_incidents_show_real_output() {
 }
 
 fn assert_shows_real_output(page: &str, folder: &str, least_sessions: usize) {
-    let guide = std::fs::read_to_string(data(&format!("../../docs/{page}"))).unwrap();
+    let guide = std::fs::read_to_string(data(&format!("../../docs/guides/{page}"))).unwrap();
     let sessions: Vec<_> = guide.split("```console\n$ leveret ").skip(1).collect();
     assert!(sessions.len() >= least_sessions);
     for session in sessions {

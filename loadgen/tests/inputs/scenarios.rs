@@ -20,7 +20,7 @@ fn scenario(text: &str, args: SourceArgs) -> Result<Source, String> {
 #[test]
 fn the_examples_and_the_manual_load() {
     let package = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let manual = fs::read_to_string(package.join("../docs/scenarios.md")).unwrap();
+    let manual = fs::read_to_string(package.join("../docs/reference/scenarios.md")).unwrap();
     let text = manual.split("```").find_map(|block| block.strip_prefix("toml")).unwrap();
     scenario(&format!("cycle = 100\n{text}"), SourceArgs::default()).unwrap().given_messages().unwrap();
 

@@ -12,7 +12,7 @@ use crate::routing::Publish;
 
 macro_rules! rules {
     ($($constant:ident = $name:literal,)*) => {
-        /// Scripts depend on these names. `docs/analysis.md` describes each.
+        /// Scripts depend on these names. `docs/reference/analysis.md` describes each.
         pub(super) mod rule {
             $(pub const $constant: &str = $name;)*
         }

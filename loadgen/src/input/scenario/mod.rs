@@ -1,5 +1,5 @@
-//! Reads scenarios, which are TOML files that name a topology and describe its traffic. `docs/scenarios.md` is the
-//! reference.
+//! Reads scenarios, which are TOML files that name a topology and describe its traffic.
+//! `docs/reference/scenarios.md` is the reference.
 //!
 //! [`ScenarioFile`] parses the file, and checks it against its topology to make a [`Scenario`]. `load`, `queue` and
 //! `stream` each read one kind of table, and `names` matches queue names that have a `*`. `text` keeps the file's text,

@@ -61,7 +61,8 @@ pub fn measure(bench: &Bench) -> Result<Page> {
         page.at_least(speedup, greatest(gains), 0.1, percent);
     }
     page.text(format_args!(
-        "Messages a second, in the jobs and settings of [the library's calls](calls.md). [The design](../docs/design.md) \
+        "Messages a second, in the jobs and settings of [the library's calls](calls.md). \
+         [The design](../docs/reference/design.md) \
          describes each speed-up. Both columns come from one build with `--cfg leveret_ablation`, in processes that take \
          turns, and `{VARIABLE}` names the speed-up to leave out. Rings and workers are left out by `workers(0)`. That \
          build asks at run time whether each speed-up is on, so its rates are not those of a usual build."
