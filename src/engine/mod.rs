@@ -1,53 +1,49 @@
-//! Rings, workers, queues and consumers around a topology. `docs/reference/design.md` follows a message through them.
+//! The engine: publishers, workers, queues and consumers around a topology. `docs/reference/design.md` follows a
+//! message through them.
 //!
-//! Imports run one way: a module uses only those in earlier groups, or earlier in its own.
+//! The modules are listed here in layers. A module imports only from the layers that are listed before its own.
 
-// The parts.
-mod contention;
-mod counters;
-mod dead_letter_graph;
+// Plain data, and state that belongs to one thread.
 mod error;
+mod local;
 mod message;
-mod pace;
-mod reach;
 mod stats;
-mod workspace;
 
-// The state that all handles share.
-mod budget;
+// The engine's limit on queued copies, and credit.
+mod credit;
+
+// One queue.
 mod queue;
-mod view;
 
+// The queues and exchanges that exist now.
+mod topology;
+
+// The channel from a busy publisher to a worker.
 mod ring;
-mod watchers;
-mod writer;
 
+// The state that all handles share, and the operations on the whole of it: editing, draining and closing.
 mod core;
-mod edit;
-mod end;
 
-// A message's way.
+// Putting routed messages into their queues.
 mod deliver;
 
+// The three kinds of thread that move messages.
 mod consume;
 mod publish;
 mod worker;
 
-// The front.
+// `Engine` and its builder.
 mod handle;
 
-mod builder;
-mod manage;
 #[cfg(all(test, leveret_loom))]
 mod models;
 
-pub use builder::Builder;
 pub use consume::{Batch, Consumer, Group, Held, IntoIter, Membership, SharedConsumer};
 pub use deliver::{Flushed, Outcome};
 pub use error::{ConsumeError, EngineError, PublishError, RecvError, RecvTimeoutError, Refusal};
-pub use handle::Engine;
-pub use message::{Address, Delivery, Envelope, Message, Returned};
+pub use handle::{Builder, Engine};
 #[doc(hidden)]
-pub use pace::Path;
+pub use local::pace::Path;
+pub use message::{Address, Delivery, Envelope, Message, Returned};
 pub use publish::{PublishSink, Publisher};
 pub use stats::{EngineStats, ExchangeStats, Metrics, QueueStats};

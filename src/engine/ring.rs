@@ -4,10 +4,10 @@
 //! it, the worker takes the publisher's end away, from under a [`TryLock`]. So a push needs no
 //! wake-up: as long as the publisher has its end, the worker is looking. An idle publisher keeps no ring.
 
-use super::budget::Credit;
-use super::counters::Counts;
+use super::credit::Credit;
 use super::message::Fresh;
-use super::view::View;
+use super::stats::Counts;
+use super::topology::View;
 use crate::ExchangeId;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicU64, AtomicUsize};

@@ -1,14 +1,14 @@
 //! A worker: it routes what its rings hold, and never waits for a queue.
 
-use super::budget::Credit;
 use super::core::Core;
-use super::counters::Count;
+use super::credit::Credit;
 use super::deliver::Dispatcher;
 use super::error::EngineError;
+use super::local::workspace;
 use super::message::Fresh;
 use super::ring::{Entry, Progress, RingReader, Shard};
-use super::view::View;
-use super::workspace;
+use super::stats::Count;
+use super::topology::View;
 use crate::ExchangeId;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::{Cursor, Wait, pool, thread};
@@ -26,7 +26,7 @@ const LINGER: Duration = Duration::from_millis(if cfg!(leveret_loom) { 0 } else 
 const TRIM_AFTER: Duration = Duration::from_secs(1);
 
 /// One publisher's ring, and the grant that its next message comes under.
-struct Stream<T> {
+struct RingReceiver<T> {
     ring: RingReader<T>,
     view: Option<Arc<View<T>>>,
     exchange: ExchangeId,
@@ -38,15 +38,15 @@ struct Stream<T> {
 
 /// The body of a worker's thread. A panic closes the engine.
 pub(super) fn run<T>(core: &Core<T>, index: usize, on_start: impl FnOnce()) {
-    let (shard, mut streams) = (&core.shards[index], Vec::new());
+    let (shard, mut receivers) = (&core.shards[index], Vec::new());
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         on_start();
-        serve(core, shard, &mut streams);
+        serve(core, shard, &mut receivers);
     }));
     if let Err(panic) = outcome {
         core.failure.get_or_init(|| EngineError::WorkerPanicked(describe(&*panic)));
         core.close();
-        let rings = Vec::from_iter(streams.drain(..).map(|stream| stream.ring).chain(shard.new_rings.drain()));
+        let rings = Vec::from_iter(receivers.drain(..).map(|receiver| receiver.ring).chain(shard.new_rings.drain()));
         rings.iter().for_each(|ring| ring.link.progress.signal.notify());
         // The next payload's destructor may panic like the last.
         rings.into_iter().for_each(|ring| drop(catch_unwind(AssertUnwindSafe(|| ring.abandon()))));
@@ -59,12 +59,12 @@ fn describe(panic: &(dyn Any + Send)) -> String {
     text.unwrap_or("no message").to_owned()
 }
 
-fn serve<T>(core: &Core<T>, shard: &Shard<T>, streams: &mut Vec<Stream<T>>) {
+fn serve<T>(core: &Core<T>, shard: &Shard<T>, receivers: &mut Vec<RingReceiver<T>>) {
     let (mut cursor, mut messages) = (Cursor::default(), Vec::new());
-    while !streams.is_empty() || await_ring(core, shard, messages.capacity() > 0) {
+    while !receivers.is_empty() || await_ring(core, shard, messages.capacity() > 0) {
         let now = Instant::now();
         while let Some(ring) = shard.new_rings.pop(&mut cursor) {
-            streams.push(Stream {
+            receivers.push(RingReceiver {
                 ring,
                 view: None,
                 exchange: ExchangeId::from_bits(0),
@@ -75,19 +75,19 @@ fn serve<T>(core: &Core<T>, shard: &Shard<T>, streams: &mut Vec<Stream<T>>) {
         }
         let mut routed = 0;
         let is_finishing = core.is_finishing();
-        streams.retain_mut(|stream| {
-            let count = stream.take_turn(core, &mut messages);
+        receivers.retain_mut(|receiver| {
+            let count = receiver.take_turn(core, &mut messages);
             if count > 0 {
                 routed += count;
-                stream.last_busy = Instant::now();
-            } else if (is_finishing || now >= stream.last_busy + LINGER) && stream.ring.try_close() {
-                core.budget.repay(stream.credit);
+                receiver.last_busy = Instant::now();
+            } else if (is_finishing || now >= receiver.last_busy + LINGER) && receiver.ring.try_close() {
+                core.budget.repay(receiver.credit);
                 shard.open_rings.fetch_sub(1, Relaxed);
                 return false;
             }
             true
         });
-        if routed < SMALL_ROUND && !streams.is_empty() {
+        if routed < SMALL_ROUND && !receivers.is_empty() {
             thread::yield_now();
         }
     }
@@ -115,7 +115,7 @@ fn await_ring<T>(core: &Core<T>, shard: &Shard<T>, has_worked: bool) -> bool {
     wait_until(None).expect("there is no deadline")
 }
 
-impl<T> Stream<T> {
+impl<T> RingReceiver<T> {
     /// Delivers what is in the ring. Returns how many entries that was.
     fn take_turn(&mut self, core: &Core<T>, messages: &mut Vec<(Fresh<T>, ExchangeId)>) -> usize {
         let RingReader { entries, link } = &mut self.ring;

@@ -11,7 +11,6 @@ pub(crate) mod epoch;
 pub(crate) mod fence;
 mod heap_hint;
 mod inbox;
-mod line;
 mod list;
 #[cfg(all(test, leveret_loom))]
 pub(crate) mod models;
@@ -25,18 +24,19 @@ mod signal;
 mod stand_ins;
 mod try_lock;
 pub(crate) mod wait;
+mod wait_list;
 
 pub(crate) use heap_hint::HeapHint;
 pub(crate) use inbox::Inbox;
-pub(crate) use line::{Line, Ticket, Waiters};
 pub(crate) use list::{Cursor, Item, List, NoSingle, Notes};
 pub(crate) use per_thread::{PerThread, ThreadId};
-pub(crate) use ready::{Bell, Board, ReadySet};
+pub(crate) use ready::{Notifier, ReadySet, SharedReadySet};
 pub(crate) use run::{Opened, Run, Values};
 pub(crate) use shared::{DropInSteps, LateDrop, Shared, Unique};
 pub(crate) use signal::{Signal, Wakeup};
 pub(crate) use try_lock::{TryLock, TryLockGuard};
 pub use wait::Wait;
+pub(crate) use wait_list::{Ticket, WaitList, Waiters};
 
 #[cfg(not(leveret_loom))]
 pub(crate) use {

@@ -26,7 +26,10 @@
 
 use super::atomic::AtomicBool;
 use super::atomic::Ordering::Relaxed;
-use super::{Bell, Board, Cursor, Item, LateDrop, List, ReadySet, Run, Shared, Signal, TryLock, TryLockGuard, Unique};
+use super::{
+    Cursor, Item, LateDrop, List, Notifier, ReadySet, Run, Shared, SharedReadySet, Signal, TryLock, TryLockGuard,
+    Unique,
+};
 use super::{Wait, Waiters, epoch, fence, pool, stand_ins, thread};
 use loom::alloc::Track;
 use std::sync::Arc;
@@ -39,12 +42,12 @@ pub(crate) fn explore(preemptions: usize, race: impl Fn() + Send + Sync + 'stati
     model.max_branches = 10_000;
     model.check(move || {
         // The statics are made here, because making one orders the thread that does it before all that use it.
-        drop((epoch::pin(), stand_ins::pool::depot()));
+        drop((epoch::pin(), pool::stand_in::depot()));
         // The race has a thread of its own, because the stack of loom's first thread is too small.
         let run = spawn(&race, |race| {
             race();
             stand_ins::epoch::free_retired();
-            stand_ins::pool::join_trimmers();
+            pool::stand_in::join_trimmers();
         });
         run.join().unwrap();
     });
@@ -59,9 +62,9 @@ pub(crate) fn explore_fully_fenced(preemptions: usize, race: impl Fn() + Send + 
 
 /// Like [`explore`], with the pool's depot open, and so with the thread that trims the depot.
 pub(crate) fn explore_with_depot(preemptions: usize, race: impl Fn() + Send + Sync + 'static) {
-    stand_ins::pool::IS_DEPOT_OPEN.set(true);
+    pool::stand_in::IS_DEPOT_OPEN.set(true);
     explore(preemptions, race);
-    stand_ins::pool::IS_DEPOT_OPEN.set(false);
+    pool::stand_in::IS_DEPOT_OPEN.set(false);
 }
 
 /// Starts a thread that borrows `shared`. The caller keeps `shared` alive, because loom cannot see how an `Arc` orders a
@@ -312,8 +315,8 @@ fn depot_is_emptied_whenever_its_last_magazine_comes() {
             drop(value);
             thread::yield_now();
         }
-        stand_ins::pool::join_trimmers();
-        assert_eq!(stand_ins::pool::depot().unwrap().bytes(), 0);
+        pool::stand_in::join_trimmers();
+        assert_eq!(pool::stand_in::depot().unwrap().bytes(), 0);
     });
 }
 
@@ -336,13 +339,13 @@ fn signal_wakes_a_waiter_that_has_just_missed_the_news() {
 }
 
 #[test]
-fn bell_that_is_being_connected_is_found_or_has_its_news_seen() {
+fn notifier_that_is_being_connected_is_found_or_has_its_news_seen() {
     explore(3, || {
-        let shared = Arc::new((Bell::new(), AtomicBool::new(false)));
-        let producer = spawn(&shared, |(bell, news)| {
+        let shared = Arc::new((Notifier::new(), AtomicBool::new(false)));
+        let producer = spawn(&shared, |(notifier, news)| {
             news.swap(true, Relaxed);
             fence::after_rmw();
-            bell.seat(&epoch::pin()).is_some()
+            notifier.token(&epoch::pin()).is_some()
         });
         ReadySet::new(Arc::default()).connect(&shared.0, 0);
         assert!(shared.1.load(Relaxed) | producer.join().unwrap());
@@ -351,32 +354,32 @@ fn bell_that_is_being_connected_is_found_or_has_its_news_seen() {
 
 /// Two producers notify one queue's consumer, which must learn of each push even if the other producer is paused.
 #[test]
-fn bell_is_heard_from_every_kind_of_seat() {
-    for seat in 0..3 {
+fn notifier_wakes_the_consumer_for_every_kind_of_token() {
+    for token in 0..3 {
         explore(2, move || {
-            let board = Arc::new(Board::default());
-            let shared = Arc::new((Bell::new(), [(); 2].map(|()| AtomicBool::new(false))));
-            let mut ready = ReadySet::new(Arc::clone(&board));
-            ready.connect(&shared.0, seat);
+            let ready_set = Arc::new(SharedReadySet::default());
+            let shared = Arc::new((Notifier::new(), [(); 2].map(|()| AtomicBool::new(false))));
+            let mut ready = ReadySet::new(Arc::clone(&ready_set));
+            ready.connect(&shared.0, token);
             ready.take_into(&mut Vec::new());
             let producers = [0, 1].map(|me| {
-                spawn(&shared, move |(bell, news)| {
+                spawn(&shared, move |(notifier, news)| {
                     let guard = epoch::pin();
                     news[me].swap(true, Relaxed);
                     fence::after_rmw();
-                    drop(bell.ring(&guard));
+                    drop(notifier.notify(&guard));
                 })
             });
             let mut heard = [false; 2];
             let mut look = || {
-                let mut seats = Vec::new();
-                ready.take_into(&mut seats);
-                if seats.contains(&seat) {
+                let mut tokens = Vec::new();
+                ready.take_into(&mut tokens);
+                if tokens.contains(&token) {
                     heard = shared.1.each_ref().map(|news| news.load(Relaxed));
                 }
                 ready_if(heard == [true; 2])
             };
-            Wait::Sleep.sleep(None, |waker| board.signal.poll(Some(waker), &mut look));
+            Wait::Sleep.sleep(None, |waker| ready_set.signal.poll(Some(waker), &mut look));
             producers.into_iter().for_each(|producer| producer.join().unwrap());
         });
     }
@@ -387,12 +390,12 @@ fn line_wakes_a_waiter_while_another_has_its_lock() {
     explore(3, || {
         let shared = Arc::new((Waiters::default(), AtomicBool::new(false)));
         let wait = |(waiters, news): &(Waiters, AtomicBool)| {
-            let (line, mut ticket) = (&waiters.in_turn, None);
+            let (list, mut ticket) = (&waiters.calls, None);
             Wait::Sleep.sleep(None, |waker| {
-                ticket = Some(line.wait(ticket, 1, waker));
+                ticket = Some(list.wait(ticket, 1, waker));
                 ready_if(news.load(Relaxed))
             });
-            line.leave(ticket.unwrap(), || 0);
+            list.leave(ticket.unwrap(), || 0);
         };
         let waiters = [(); 2].map(|()| spawn(&shared, wait));
         shared.1.store(true, Relaxed);

@@ -1,10 +1,10 @@
 //! Messages received together.
 
-use super::rounds::Rounds;
+use super::round_robin::RoundRobin;
 use super::subscription::Subscription;
 use crate::QueueId;
 use crate::engine::message::{Delivery, Envelope, Sealed};
-use crate::engine::queue::Stretch;
+use crate::engine::queue::Chunk;
 use std::fmt;
 
 const PREFETCH_AHEAD: usize = 12;
@@ -12,42 +12,42 @@ const PREFETCH_AHEAD: usize = 12;
 const KEPT_CAPACITY: usize = 4096;
 
 /// Where a consumer keeps the messages that it has lent.
-pub(super) struct Lent<T> {
-    /// Each with its queue's seat, and how many messages were missed before it.
-    stretches: Vec<(usize, Stretch<T>, u64)>,
+pub(super) struct BatchBuffer<T> {
+    /// Each with its queue's token, and how many messages were missed before it.
+    chunks: Vec<(usize, Chunk<T>, u64)>,
     singles: Vec<Sealed<T>>,
 }
 
-impl<T> Lent<T> {
+impl<T> BatchBuffer<T> {
     pub(super) fn new() -> Self {
-        Self { stretches: Vec::new(), singles: Vec::new() }
+        Self { chunks: Vec::new(), singles: Vec::new() }
     }
 
     /// Takes up to `most` messages, and returns how many.
     #[inline]
-    pub(super) fn fill(&mut self, rounds: &mut Rounds<T>, most: usize) -> Option<usize> {
+    pub(super) fn fill(&mut self, round_robin: &mut RoundRobin<T>, most: usize) -> Option<usize> {
         // A batch that was forgotten has left its messages here.
         self.clear();
         let mut len = 0;
         while len < most {
-            let taken = rounds.serve(|core, seat, subscription| {
-                let stretch = subscription.take_stretch(core, most - len, &mut self.singles)?;
-                let count = stretch.len();
-                self.stretches.push((seat, stretch, subscription.missed));
+            let taken = round_robin.serve(|core, token, subscription| {
+                let chunk = subscription.take_chunk(core, most - len, &mut self.singles)?;
+                let count = chunk.len();
+                self.chunks.push((token, chunk, subscription.missed));
                 Some((count, count))
             });
             let Some(count) = taken else { break };
             len += count;
-            rounds.may_pause = false;
+            round_robin.may_pause = false;
         }
         (len > 0).then_some(len)
     }
 
     fn clear(&mut self) {
         // If a destructor panics in either, the other is still emptied.
-        drop((self.singles.drain(..), self.stretches.drain(..)));
+        drop((self.singles.drain(..), self.chunks.drain(..)));
         self.singles.shrink_to(KEPT_CAPACITY);
-        self.stretches.shrink_to(KEPT_CAPACITY);
+        self.chunks.shrink_to(KEPT_CAPACITY);
     }
 }
 
@@ -65,8 +65,8 @@ impl<T> Lent<T> {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Batch<'a, T> {
-    pub(super) rounds: &'a Rounds<T>,
-    pub(super) lent: &'a mut Lent<T>,
+    pub(super) round_robin: &'a RoundRobin<T>,
+    pub(super) buffer: &'a mut BatchBuffer<T>,
     pub(super) len: usize,
 }
 
@@ -77,20 +77,20 @@ impl<'a, T> Batch<'a, T> {
         self.len
     }
 
-    /// The messages, in stretches from one queue each. A queue may have several, which are then in its order.
+    /// The messages, in chunks from one queue each. A queue may have several, which are then in its order.
     #[inline]
     pub fn groups(&self) -> impl Iterator<Item = Group<'_, T>> {
-        let mut singles = &self.lent.singles[..];
-        self.lent.stretches.iter().map(move |&(seat, ref stretch, missed)| {
-            let (len, messages) = match stretch {
-                Stretch::Run(run) => (run.as_slice().len(), run.as_slice()),
-                Stretch::Singles(count) => {
+        let mut singles = &self.buffer.singles[..];
+        self.buffer.chunks.iter().map(move |&(token, ref chunk, missed)| {
+            let (len, messages) = match chunk {
+                Chunk::Run(run) => (run.as_slice().len(), run.as_slice()),
+                Chunk::Singles(count) => {
                     let messages = singles;
                     singles = &messages[*count..];
                     (*count, messages)
                 }
             };
-            Group { subscription: subscription_at(self.rounds, seat), messages, len, missed }
+            Group { subscription: subscription_at(self.round_robin, token), messages, len, missed }
         })
     }
 
@@ -111,13 +111,13 @@ impl<'a, T> Batch<'a, T> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn into_deliveries(self) -> impl Iterator<Item = Delivery<T>> + use<'a, T> {
-        let (mut deliveries, mut singles) = (Vec::with_capacity(self.len), self.lent.singles.drain(..));
-        for (seat, stretch, mut missed) in self.lent.stretches.drain(..) {
-            let subscription = subscription_at(self.rounds, seat);
+        let (mut deliveries, mut singles) = (Vec::with_capacity(self.len), self.buffer.singles.drain(..));
+        for (token, chunk, mut missed) in self.buffer.chunks.drain(..) {
+            let subscription = subscription_at(self.round_robin, token);
             let deliver = |message| subscription.deliver(message, std::mem::take(&mut missed));
-            match stretch {
-                Stretch::Singles(count) => deliveries.extend(singles.by_ref().take(count).map(deliver)),
-                Stretch::Run(run) => deliveries.extend(run.open().map(deliver)),
+            match chunk {
+                Chunk::Singles(count) => deliveries.extend(singles.by_ref().take(count).map(deliver)),
+                Chunk::Run(run) => deliveries.extend(run.open().map(deliver)),
             }
         }
         deliveries.into_iter()
@@ -125,13 +125,13 @@ impl<'a, T> Batch<'a, T> {
 }
 
 #[inline]
-fn subscription_at<T>(rounds: &Rounds<T>, seat: usize) -> &Subscription<T> {
-    rounds.get(seat).expect("no queue leaves while a batch is filled or lent")
+fn subscription_at<T>(round_robin: &RoundRobin<T>, token: usize) -> &Subscription<T> {
+    round_robin.get(token).expect("no queue leaves while a batch is filled or lent")
 }
 
 impl<T> Drop for Batch<'_, T> {
     fn drop(&mut self) {
-        self.lent.clear();
+        self.buffer.clear();
     }
 }
 

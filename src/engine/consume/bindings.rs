@@ -45,7 +45,7 @@ impl<T> Consumer<T> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn bind(&mut self, exchange: &str, pattern: &str) -> Result<BindingId, TopologyError> {
-        self.rounds.handle_requests();
+        self.round_robin.handle_requests();
         if !self.bindings.queue.is_some_and(|queue| self.live_queues().any(|live| live == queue)) {
             self.bindings = SubscriberBindings::default();
         }
@@ -63,7 +63,7 @@ impl<T> Consumer<T> {
     pub fn unbind(&mut self, id: BindingId) -> bool {
         let Some((exchange, pattern, is_still_used)) = self.bindings.remove(id) else { return false };
         if let (Some(queue), false) = (self.bindings.queue, is_still_used) {
-            let unbound = self.rounds.core.edit(|edit| remove_binding(edit, exchange, queue, &pattern));
+            let unbound = self.round_robin.core.edit(|edit| remove_binding(edit, exchange, queue, &pattern));
             unbound.expect("a binding that was accepted can be removed");
         }
         true
@@ -79,7 +79,7 @@ impl<T> Consumer<T> {
     /// thread makes once, so the call allocates only if it meets a longer key or more matches than the thread has room
     /// for.
     pub fn matched(&self, delivery: &Delivery<T>) -> impl Iterator<Item = BindingId> + use<T> {
-        self.rounds.core.with_view(|view| {
+        self.round_robin.core.with_view(|view| {
             let is_ours = self.bindings.queue == Some(delivery.queue_id());
             let first = view.snapshot.entry_named(delivery.exchange()).filter(|_| is_ours);
             // These headers include `BCC`, which routed the message but is hidden from the delivery's own.
@@ -95,7 +95,7 @@ impl<T> Consumer<T> {
     }
 
     fn live_queues(&self) -> impl Iterator<Item = QueueId> {
-        self.rounds.subscriptions().filter(|joined| !joined.queue.is_deleted()).map(|joined| joined.id)
+        self.round_robin.subscriptions().filter(|joined| !joined.queue.is_deleted()).map(|joined| joined.id)
     }
 
     fn only_queue(&self) -> Option<QueueId> {
@@ -110,7 +110,7 @@ impl<T> Consumer<T> {
         exchange: &str,
         patterns: &[impl AsRef<str>],
     ) -> Result<Vec<BindingId>, TopologyError> {
-        let (queue, name) = self.rounds.core.edit(|edit| {
+        let (queue, name) = self.round_robin.core.edit(|edit| {
             let queue = edit.declare_queue_with("", options.durable(false).auto_delete())?;
             queue_name(edit, queue).map(|name| (queue, name))
         })?;
@@ -126,7 +126,7 @@ impl<T> Consumer<T> {
         exchange: &str,
         patterns: &[impl AsRef<str>],
     ) -> Result<Vec<BindingId>, TopologyError> {
-        let (id, declared) = self.rounds.core.edit(|edit| add_bindings(edit, exchange, queue, patterns))?;
+        let (id, declared) = self.round_robin.core.edit(|edit| add_bindings(edit, exchange, queue, patterns))?;
         self.bindings.queue = Some(queue);
         Ok(patterns.iter().map(|pattern| self.bindings.insert(id, &declared, pattern.as_ref())).collect())
     }

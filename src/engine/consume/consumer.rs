@@ -1,8 +1,8 @@
 //! The receiving calls of a consumer that has its queues to itself.
 
-use super::batch::{Batch, Lent};
+use super::batch::{Batch, BatchBuffer};
 use super::membership::Membership;
-use super::rounds::Rounds;
+use super::round_robin::RoundRobin;
 use super::subscription::Subscription;
 use crate::engine::core::Core;
 use crate::engine::error::{ConsumeError, RecvError, RecvTimeoutError};
@@ -36,36 +36,36 @@ use std::{fmt, future::poll_fn, pin::Pin, sync::Arc};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Consumer<T> {
-    pub(super) rounds: Rounds<T>,
-    lent: Lent<T>,
+    pub(super) round_robin: RoundRobin<T>,
+    buffer: BatchBuffer<T>,
     pub(super) bindings: crate::snapshot::SubscriberBindings,
 }
 
 impl<T> Consumer<T> {
     pub(in crate::engine) fn new(core: Arc<Core<T>>) -> Self {
-        Self { rounds: Rounds::new(core), lent: Lent::new(), bindings: Default::default() }
+        Self { round_robin: RoundRobin::new(core), buffer: BatchBuffer::new(), bindings: Default::default() }
     }
 
     /// Adds a queue that has no consumer.
     pub fn join(&mut self, queue: &str) -> Result<(), ConsumeError> {
-        self.rounds.handle_requests();
-        Subscription::new(&self.rounds.core, queue).map(|subscription| self.rounds.add(subscription))
+        self.round_robin.handle_requests();
+        Subscription::new(&self.round_robin.core, queue).map(|subscription| self.round_robin.add(subscription))
     }
 
     /// Gives up a queue, which keeps its messages unless it is auto-delete. Returns whether this consumer had it.
     pub fn leave(&mut self, queue: &str) -> bool {
-        self.rounds.handle_requests();
-        self.rounds.core.queue_named(queue).is_some_and(|queue| self.rounds.leave(&queue))
+        self.round_robin.handle_requests();
+        self.round_robin.core.queue_named(queue).is_some_and(|queue| self.round_robin.leave(&queue))
     }
 
     /// The names of its queues, such as the one that [`subscribe`](crate::Engine::subscribe) has made up.
     pub fn queues(&self) -> impl Iterator<Item = &str> {
-        self.rounds.subscriptions().map(|subscription| &*subscription.name)
+        self.round_robin.subscriptions().map(|subscription| &*subscription.name)
     }
 
     /// A handle through which other threads can add and remove queues.
     pub fn membership(&self) -> Membership<T> {
-        Membership::new(&self.rounds.mailbox, &self.rounds.core)
+        Membership::new(&self.round_robin.mailbox, &self.round_robin.core)
     }
 
     /// Waits for a message.
@@ -77,10 +77,10 @@ impl<T> Consumer<T> {
     /// Takes a message if there is one. Never waits.
     #[inline(always)]
     pub fn try_recv(&mut self) -> Result<Delivery<T>, RecvError> {
-        if let Some(delivery) = self.rounds.continue_turn(caller(false)) {
+        if let Some(delivery) = self.round_robin.continue_turn(caller(false)) {
             return Ok(delivery);
         }
-        now(self.rounds.poll(caller(false), None, take_one)).map(|message| self.rounds.deliver(message))
+        now(self.round_robin.poll(caller(false), None, take_one)).map(|message| self.round_robin.deliver(message))
     }
 
     /// Waits at most so long for a message.
@@ -106,28 +106,28 @@ impl<T> Consumer<T> {
     #[inline(always)]
     pub fn poll_recv(&mut self, context: &mut Context<'_>) -> Poll<Result<Delivery<T>, RecvError>> {
         ready!(cooperate(context));
-        if let Some(delivery) = self.rounds.continue_turn(caller(true)) {
+        if let Some(delivery) = self.round_robin.continue_turn(caller(true)) {
             spend(1);
             return Poll::Ready(Ok(delivery));
         }
-        let received = ready!(self.rounds.poll(caller(true), Some(context.waker()), take_one));
+        let received = ready!(self.round_robin.poll(caller(true), Some(context.waker()), take_one));
         spend(1);
-        Poll::Ready(received.map(|message| self.rounds.deliver(message)))
+        Poll::Ready(received.map(|message| self.round_robin.deliver(message)))
     }
 
     /// Waits for a message, then takes up to `most` (one at least) that are ready.
     pub fn recv_batch(&mut self, most: usize) -> Result<Batch<'_, T>, RecvError> {
-        wait_for(&mut self.rounds, None, take_many(&mut self.lent, most)).map(|len| self.batch(len))
+        wait_for(&mut self.round_robin, None, take_many(&mut self.buffer, most)).map(|len| self.batch(len))
     }
 
     /// Takes up to `most` messages if there are any. Never waits.
     pub fn try_recv_batch(&mut self, most: usize) -> Result<Batch<'_, T>, RecvError> {
-        now(self.rounds.poll(caller(false), None, take_many(&mut self.lent, most))).map(|len| self.batch(len))
+        now(self.round_robin.poll(caller(false), None, take_many(&mut self.buffer, most))).map(|len| self.batch(len))
     }
 
     /// [`recv_batch`](Self::recv_batch), waiting at most so long.
     pub fn recv_batch_timeout(&mut self, most: usize, timeout: Duration) -> Result<Batch<'_, T>, RecvTimeoutError> {
-        let taken = wait_for(&mut self.rounds, deadline_after(timeout), take_many(&mut self.lent, most));
+        let taken = wait_for(&mut self.round_robin, deadline_after(timeout), take_many(&mut self.buffer, most));
         taken.map(|len| self.batch(len)).map_err(RecvTimeoutError::after_waiting)
     }
 
@@ -135,7 +135,7 @@ impl<T> Consumer<T> {
     pub async fn recv_batch_async(&mut self, most: usize) -> Result<Batch<'_, T>, RecvError> {
         let poll = |context: &mut Context<'_>| {
             ready!(cooperate(context));
-            self.rounds.poll(caller(true), Some(context.waker()), take_many(&mut self.lent, most))
+            self.round_robin.poll(caller(true), Some(context.waker()), take_many(&mut self.buffer, most))
         };
         let received = poll_fn(poll).await;
         spend(received.unwrap_or(1));
@@ -154,52 +154,52 @@ impl<T> Consumer<T> {
 
     #[inline(always)]
     fn recv_until(&mut self, deadline: Option<Instant>) -> Result<Delivery<T>, RecvError> {
-        if let Some(delivery) = self.rounds.continue_turn(caller(false)) {
+        if let Some(delivery) = self.round_robin.continue_turn(caller(false)) {
             return Ok(delivery);
         }
-        wait_for(&mut self.rounds, deadline, take_one).map(|message| self.rounds.deliver(message))
+        wait_for(&mut self.round_robin, deadline, take_one).map(|message| self.round_robin.deliver(message))
     }
 
     fn batch(&mut self, len: usize) -> Batch<'_, T> {
-        Batch { rounds: &self.rounds, lent: &mut self.lent, len }
+        Batch { round_robin: &self.round_robin, buffer: &mut self.buffer, len }
     }
 }
 
 #[inline(never)]
-fn take_one<T>(rounds: &mut Rounds<T>) -> Option<Sealed<T>> {
-    rounds.serve(
+fn take_one<T>(round_robin: &mut RoundRobin<T>) -> Option<Sealed<T>> {
+    round_robin.serve(
         #[inline(always)]
         |core, _, subscription| subscription.take(core).map(|message| (message, 1)),
     )
 }
 
-fn take_many<T>(lent: &mut Lent<T>, most: usize) -> impl FnMut(&mut Rounds<T>) -> Option<usize> {
-    move |rounds| lent.fill(rounds, most.max(1))
+fn take_many<T>(buffer: &mut BatchBuffer<T>, most: usize) -> impl FnMut(&mut RoundRobin<T>) -> Option<usize> {
+    move |round_robin| buffer.fill(round_robin, most.max(1))
 }
 
 #[inline(always)]
 fn wait_for<T, R>(
-    rounds: &mut Rounds<T>,
+    round_robin: &mut RoundRobin<T>,
     deadline: Option<Instant>,
-    mut take: impl FnMut(&mut Rounds<T>) -> Option<R>,
+    mut take: impl FnMut(&mut RoundRobin<T>) -> Option<R>,
 ) -> Result<R, RecvError> {
-    rounds.may_pause = true;
-    let first_look = rounds.poll(caller(false), None, &mut take);
-    rounds.may_pause = false;
+    round_robin.may_pause = true;
+    let first_look = round_robin.poll(caller(false), None, &mut take);
+    round_robin.may_pause = false;
     match first_look {
         Poll::Ready(outcome) => outcome,
-        Poll::Pending => block(rounds, deadline, take),
+        Poll::Pending => block(round_robin, deadline, take),
     }
 }
 
 #[inline(never)]
 fn block<T, R>(
-    rounds: &mut Rounds<T>,
+    round_robin: &mut RoundRobin<T>,
     deadline: Option<Instant>,
-    mut take: impl FnMut(&mut Rounds<T>) -> Option<R>,
+    mut take: impl FnMut(&mut RoundRobin<T>) -> Option<R>,
 ) -> Result<R, RecvError> {
-    let wait = rounds.core.settings.wait;
-    wait.until(deadline, |waker| rounds.poll(caller(false), waker, &mut take)).unwrap_or(Err(RecvError::Empty))
+    let wait = round_robin.core.settings.wait;
+    wait.until(deadline, |waker| round_robin.poll(caller(false), waker, &mut take)).unwrap_or(Err(RecvError::Empty))
 }
 
 #[inline(always)]

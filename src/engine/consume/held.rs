@@ -10,12 +10,12 @@ use crate::engine::queue::{Queue, Queued};
 use std::{fmt, ops::Deref, sync::Arc, time::Duration};
 
 /// A place among a queue's shared consumers. It lasts until the consumer and all that it holds are gone.
-pub(super) struct Share<T> {
+pub(super) struct Attachment<T> {
     pub(super) core: Arc<Core<T>>,
     pub(super) queue: Arc<Queue<T>>,
 }
 
-impl<T> Drop for Share<T> {
+impl<T> Drop for Attachment<T> {
     fn drop(&mut self) {
         self.core.detach(&self.queue);
     }
@@ -23,22 +23,22 @@ impl<T> Drop for Share<T> {
 
 /// Counts as one held message for as long as it lives.
 pub(super) struct Hold<T> {
-    share: Arc<Share<T>>,
+    attachment: Arc<Attachment<T>>,
     is_acknowledged: bool,
 }
 
 impl<T> Hold<T> {
     #[inline]
-    pub(super) fn new(share: &Arc<Share<T>>) -> Self {
-        share.queue.begin_hold();
-        Self { share: Arc::clone(share), is_acknowledged: false }
+    pub(super) fn new(attachment: &Arc<Attachment<T>>) -> Self {
+        attachment.queue.begin_hold();
+        Self { attachment: Arc::clone(attachment), is_acknowledged: false }
     }
 }
 
 impl<T> Drop for Hold<T> {
     #[inline]
     fn drop(&mut self) {
-        self.share.core.end_hold(&self.share.queue, self.is_acknowledged);
+        self.attachment.core.end_hold(&self.attachment.queue, self.is_acknowledged);
     }
 }
 
@@ -131,7 +131,7 @@ impl<T> Held<T> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn replay(self) -> Result<(), PublishError<Self>> {
-        match Dispatcher::run(&self.hold.share.core, |dispatcher, _| dispatcher.replay(&self.queued().message)) {
+        match Dispatcher::run(&self.hold.attachment.core, |dispatcher, _| dispatcher.replay(&self.queued().message)) {
             Ok(()) => {
                 self.ack();
                 Ok(())
@@ -185,12 +185,12 @@ impl<T> Held<T> {
 
     /// The queue that it came from.
     pub fn queue(&self) -> &str {
-        self.hold.share.queue.name()
+        self.hold.attachment.queue.name()
     }
 
     /// That queue's id.
     pub fn queue_id(&self) -> QueueId {
-        self.hold.share.queue.id()
+        self.hold.attachment.queue.id()
     }
 
     #[inline]
@@ -203,7 +203,7 @@ impl<T> Held<T> {
     }
 
     fn settle(&mut self, answer: Answer) {
-        let (queued, Share { core, queue }) = (self.take(), &*self.hold.share);
+        let (queued, Attachment { core, queue }) = (self.take(), &*self.hold.attachment);
         Dispatcher::run(core, |dispatcher, _| dispatcher.settle(queue, queued, answer));
     }
 }

@@ -6,7 +6,7 @@ use crate::engine::error::ConsumeError;
 use crate::engine::queue::Queue;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicBool, AtomicUsize};
-use crate::sync::{Board, Inbox, fence};
+use crate::sync::{Inbox, SharedReadySet, fence};
 use std::{fmt, sync::Arc};
 
 pub(super) enum Request<T> {
@@ -17,14 +17,14 @@ pub(super) enum Request<T> {
 /// How other threads reach a consumer.
 pub(super) struct Mailbox<T> {
     pub(super) requests: Inbox<Request<T>>,
-    board: Arc<Board>,
+    ready_set: Arc<SharedReadySet>,
     memberships: AtomicUsize,
     is_closed: AtomicBool,
 }
 
 impl<T> Mailbox<T> {
-    pub(super) fn new(board: Arc<Board>) -> Self {
-        Self { requests: Inbox::new(), board, memberships: AtomicUsize::new(0), is_closed: AtomicBool::new(false) }
+    pub(super) fn new(ready_set: Arc<SharedReadySet>) -> Self {
+        Self { requests: Inbox::new(), ready_set, memberships: AtomicUsize::new(0), is_closed: AtomicBool::new(false) }
     }
 
     /// Whether a request may yet come. If not, all that were made are visible.
@@ -48,7 +48,7 @@ impl<T> Mailbox<T> {
         let Some(request) = request()? else { return Ok(()) };
         self.requests.push(request);
         // Its fence also pairs with the one in `close`: one side or the other takes the request back.
-        self.board.signal.notify();
+        self.ready_set.signal.notify();
         if self.is_closed.load(Relaxed) {
             self.close();
         }
@@ -102,7 +102,7 @@ impl<T> Clone for Membership<T> {
 impl<T> Drop for Membership<T> {
     fn drop(&mut self) {
         if self.mailbox.memberships.fetch_sub(1, Release) == 1 {
-            self.mailbox.board.signal.notify();
+            self.mailbox.ready_set.signal.notify();
         }
     }
 }

@@ -7,7 +7,7 @@ mod gathering;
 mod held;
 mod iter;
 mod membership;
-mod rounds;
+mod round_robin;
 mod shared;
 mod subscription;
 

@@ -1,14 +1,14 @@
 //! The receiving calls of a consumer that competes with others for a queue.
 
 use super::consumer::now;
-use super::held::{Held, Hold, Share};
+use super::held::{Attachment, Held, Hold};
 use super::subscription::{attach, expire};
 use crate::engine::core::Core;
 use crate::engine::error::{ConsumeError, RecvError, RecvTimeoutError};
-use crate::engine::pace;
+use crate::engine::local::pace;
 use crate::engine::queue::Queue;
 use crate::sync::wait::{cooperate, deadline_after, spend};
-use crate::sync::{Cursor, Line, Ticket};
+use crate::sync::{Cursor, Ticket, WaitList};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 use std::{fmt, future::poll_fn, pin::Pin, sync::Arc};
@@ -35,7 +35,7 @@ use std::{fmt, future::poll_fn, pin::Pin, sync::Arc};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct SharedConsumer<T> {
-    share: Arc<Share<T>>,
+    attachment: Arc<Attachment<T>>,
     cursor: Cursor,
     /// Its place in line while it is being polled as a stream.
     stream_ticket: Option<Ticket>,
@@ -44,7 +44,7 @@ pub struct SharedConsumer<T> {
 /// A place among those who wait for a message. Dropping it passes on a wake-up that it may have had.
 struct Waiting<'a, T> {
     queue: &'a Queue<T>,
-    line: &'a Line,
+    list: &'a WaitList,
     ticket: Option<Ticket>,
 }
 
@@ -52,7 +52,7 @@ impl<T> Drop for Waiting<'_, T> {
     #[inline]
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            self.line.leave(ticket, || self.queue.backlog().ready);
+            self.list.leave(ticket, || self.queue.backlog().ready);
         }
     }
 }
@@ -60,13 +60,13 @@ impl<T> Drop for Waiting<'_, T> {
 impl<T> SharedConsumer<T> {
     pub(in crate::engine) fn new(core: &Arc<Core<T>>, queue: &str) -> Result<Self, ConsumeError> {
         let consumer = Self::attached(core, attach(core, queue, false)?);
-        consumer.share.queue.prepare_to_share(&core.rules);
+        consumer.attachment.queue.prepare_to_share(&core.rules);
         Ok(consumer)
     }
 
     fn attached(core: &Arc<Core<T>>, queue: Arc<Queue<T>>) -> Self {
         Self {
-            share: Arc::new(Share { core: Arc::clone(core), queue }),
+            attachment: Arc::new(Attachment { core: Arc::clone(core), queue }),
             cursor: Cursor::default(),
             stream_ticket: None,
         }
@@ -81,7 +81,7 @@ impl<T> SharedConsumer<T> {
     /// Takes a message if there is one. Never waits for one.
     #[inline]
     pub fn try_recv(&mut self) -> Result<Held<T>, RecvError> {
-        now(look(&self.share, &mut self.cursor))
+        now(look(&self.attachment, &mut self.cursor))
     }
 
     /// Waits at most so long for a message.
@@ -96,9 +96,9 @@ impl<T> SharedConsumer<T> {
 
     /// Waits for a message on any runtime.
     pub async fn recv_async(&mut self) -> Result<Held<T>, RecvError> {
-        let Self { share, cursor, .. } = self;
-        let mut waiting = share.waiting(true, None);
-        poll_fn(|context| poll_in_task(share, cursor, &mut waiting, context)).await
+        let Self { attachment, cursor, .. } = self;
+        let mut waiting = attachment.waiting(true, None);
+        poll_fn(|context| poll_in_task(attachment, cursor, &mut waiting, context)).await
     }
 
     /// Waits for each message in turn, and ends when no more will come.
@@ -113,65 +113,66 @@ impl<T> SharedConsumer<T> {
 
     #[inline]
     fn wait_until(&mut self, deadline: Option<Instant>) -> Result<Held<T>, RecvError> {
-        let Self { share, cursor, .. } = self;
-        let mut waiting = share.waiting(true, None);
-        let received = share.core.settings.wait.until(deadline, |waker| poll(share, cursor, &mut waiting, waker));
+        let Self { attachment, cursor, .. } = self;
+        let mut waiting = attachment.waiting(true, None);
+        let received =
+            attachment.core.settings.wait.until(deadline, |waker| poll(attachment, cursor, &mut waiting, waker));
         received.unwrap_or(Err(RecvError::Empty))
     }
 }
 
-impl<T> Share<T> {
+impl<T> Attachment<T> {
     #[inline]
-    fn waiting(&self, takes_turns: bool, ticket: Option<Ticket>) -> Waiting<'_, T> {
-        Waiting { queue: &self.queue, line: self.queue.extras().consumers.line(takes_turns), ticket }
+    fn waiting(&self, is_call: bool, ticket: Option<Ticket>) -> Waiting<'_, T> {
+        Waiting { queue: &self.queue, list: self.queue.extras().consumers.list(is_call), ticket }
     }
 }
 
 #[inline]
 fn poll_in_task<T>(
-    share: &Arc<Share<T>>,
+    attachment: &Arc<Attachment<T>>,
     cursor: &mut Cursor,
     waiting: &mut Waiting<T>,
     context: &Context<'_>,
 ) -> Poll<Result<Held<T>, RecvError>> {
     ready!(cooperate(context));
-    let received = ready!(poll(share, cursor, waiting, Some(context.waker())));
+    let received = ready!(poll(attachment, cursor, waiting, Some(context.waker())));
     spend(1);
     Poll::Ready(received)
 }
 
 #[inline]
 fn poll<T>(
-    share: &Arc<Share<T>>,
+    attachment: &Arc<Attachment<T>>,
     cursor: &mut Cursor,
     waiting: &mut Waiting<T>,
     waker: Option<&Waker>,
 ) -> Poll<Result<Held<T>, RecvError>> {
-    let outcome = look(share, cursor);
+    let outcome = look(attachment, cursor);
     let Some(waker) = waker.filter(|_| outcome.is_pending()) else { return outcome };
-    waiting.ticket = Some(waiting.line.wait(waiting.ticket, 1, waker));
-    look(share, cursor)
+    waiting.ticket = Some(waiting.list.wait(waiting.ticket, 1, waker));
+    look(attachment, cursor)
 }
 
 #[inline]
-fn look<T>(share: &Arc<Share<T>>, cursor: &mut Cursor) -> Poll<Result<Held<T>, RecvError>> {
-    if let Some(held) = take(share, cursor) {
+fn look<T>(attachment: &Arc<Attachment<T>>, cursor: &mut Cursor) -> Poll<Result<Held<T>, RecvError>> {
+    if let Some(held) = take(attachment, cursor) {
         return Poll::Ready(Ok(held));
     }
-    let Share { core, queue } = &**share;
+    let Attachment { core, queue } = &**attachment;
     if queue.is_deleted() || (core.has_ended() && !core.may_receive_more(queue)) {
         // Whatever came before the end is found by another look.
-        return Poll::Ready(take(share, cursor).ok_or(RecvError::Closed));
+        return Poll::Ready(take(attachment, cursor).ok_or(RecvError::Closed));
     }
     pace::note_wait();
     Poll::Pending
 }
 
 #[inline]
-fn take<T>(share: &Arc<Share<T>>, cursor: &mut Cursor) -> Option<Held<T>> {
-    let Share { core, queue } = &**share;
+fn take<T>(attachment: &Arc<Attachment<T>>, cursor: &mut Cursor) -> Option<Held<T>> {
+    let Attachment { core, queue } = &**attachment;
     while !queue.is_empty(cursor) {
-        let hold = Hold::new(share);
+        let hold = Hold::new(attachment);
         let queued = queue.take_shared(cursor, &core.rules)?;
         if !queued.has_expired(&core.rules) {
             core.free_room(queue, 1);
@@ -184,7 +185,7 @@ fn take<T>(share: &Arc<Share<T>>, cursor: &mut Cursor) -> Option<Held<T>> {
 
 impl<T> Clone for SharedConsumer<T> {
     fn clone(&self) -> Self {
-        let Share { core, queue } = &*self.share;
+        let Attachment { core, queue } = &*self.attachment;
         assert!(queue.attach(false), "a queue has fewer than 2^32 consumers");
         Self::attached(core, Arc::clone(queue))
     }
@@ -197,9 +198,9 @@ impl<T> futures_core::Stream for SharedConsumer<T> {
     type Item = Held<T>;
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Held<T>>> {
-        let Self { share, cursor, stream_ticket } = self.get_mut();
-        let mut waiting = share.waiting(false, stream_ticket.take());
-        let received = poll_in_task(share, cursor, &mut waiting, context);
+        let Self { attachment, cursor, stream_ticket } = self.get_mut();
+        let mut waiting = attachment.waiting(false, stream_ticket.take());
+        let received = poll_in_task(attachment, cursor, &mut waiting, context);
         if received.is_pending() {
             *stream_ticket = waiting.ticket.take();
         }
@@ -209,12 +210,12 @@ impl<T> futures_core::Stream for SharedConsumer<T> {
 
 impl<T> Drop for SharedConsumer<T> {
     fn drop(&mut self) {
-        drop(self.share.waiting(false, self.stream_ticket));
+        drop(self.attachment.waiting(false, self.stream_ticket));
     }
 }
 
 impl<T> fmt::Debug for SharedConsumer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SharedConsumer").field("queue", self.share.queue.name()).finish()
+        f.debug_struct("SharedConsumer").field("queue", self.attachment.queue.name()).finish()
     }
 }

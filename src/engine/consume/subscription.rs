@@ -4,7 +4,7 @@ use crate::engine::core::Core;
 use crate::engine::deliver::Dispatcher;
 use crate::engine::error::ConsumeError;
 use crate::engine::message::{Delivery, QueueName, Sealed};
-use crate::engine::queue::{Queue, Queued, Reader, Stretch};
+use crate::engine::queue::{Chunk, Queue, Queued, Reader};
 use crate::{DeathReason, QueueId};
 use std::sync::Arc;
 
@@ -82,19 +82,14 @@ impl<T> Subscription<T> {
 
     /// Some of the oldest messages, `most` at most.
     #[inline]
-    pub(super) fn take_stretch(
-        &mut self,
-        core: &Core<T>,
-        most: usize,
-        singles: &mut Vec<Sealed<T>>,
-    ) -> Option<Stretch<T>> {
+    pub(super) fn take_chunk(&mut self, core: &Core<T>, most: usize, singles: &mut Vec<Sealed<T>>) -> Option<Chunk<T>> {
         let most = if self.queue.has_unreported_refusals() { 1 } else { most };
-        let Some(stretch) = self.queue.take_stretch(&mut self.reader, most, singles) else {
+        let Some(chunk) = self.queue.take_chunk(&mut self.reader, most, singles) else {
             singles.push(self.queue.has_used_store().then(|| self.take_any(core))??);
-            return Some(Stretch::Singles(1));
+            return Some(Chunk::Singles(1));
         };
-        self.took(core, stretch.len() as u64);
-        Some(stretch)
+        self.took(core, chunk.len() as u64);
+        Some(chunk)
     }
 
     #[inline(always)]
@@ -111,7 +106,7 @@ impl<T> Subscription<T> {
 
 impl<T> Drop for Subscription<T> {
     fn drop(&mut self) {
-        self.queue.bell.disconnect();
+        self.queue.notifier.disconnect();
         self.core.detach(&self.queue);
     }
 }

@@ -4,9 +4,9 @@
 
 use super::{Dispatcher, Flushed};
 use crate::cpu::prefetch_for_write;
+use crate::engine::local::workspace::Routing;
 use crate::engine::message::{Envelope, Fresh, Sealed};
 use crate::engine::queue::{Flavour, Queue};
-use crate::engine::workspace::Routing;
 use crate::sync::{Item, Run, Values};
 use crate::{ExchangeId, QueueId, Routes};
 use std::hint::select_unpredictable;

@@ -3,10 +3,10 @@
 //! [`Snapshot::dead_letter`](crate::Snapshot::dead_letter) says where a dead letter goes.
 
 use super::{Deferred, Dispatcher, ExchangeDelay};
-use crate::engine::counters::Count;
 use crate::engine::error::Refusal;
 use crate::engine::message::{DeadLabel, Envelope, Sealed};
 use crate::engine::queue::{Arrival, Queue};
+use crate::engine::stats::Count;
 use crate::{DeathReason, Overflow, QueueId, Scratch};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;

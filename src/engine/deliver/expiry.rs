@@ -2,18 +2,18 @@
 
 use super::{Deferred, Dispatcher};
 use crate::engine::core::Core;
-use crate::engine::queue::Timekeeper;
+use crate::engine::queue::TimerHandler;
 use crate::sync::lock;
 use crate::{DeathReason, QueueId};
 use std::sync::Arc;
 
-impl<T: Send + Sync> Timekeeper for Core<T> {
+impl<T: Send + Sync> TimerHandler for Core<T> {
     fn on_due(&self, id: QueueId) {
         let Some(queue) = &self.with_view(|view| view.find_queue(id).cloned()) else { return };
         let _hold = self.hold(queue);
         let mut expired = Vec::new();
         Dispatcher::run(self, |dispatcher, routing| {
-            let _moving = lock(&self.timer_turn);
+            let _moving = lock(&self.timer_lock);
             let released = queue.handle_due(&self.rules, &mut expired);
             if released > 0 {
                 dispatcher.wake_consumers(queue, released);

@@ -16,11 +16,11 @@ pub use outcome::{Flushed, Outcome};
 pub(super) use put_back::Answer;
 
 use super::core::Core;
-use super::counters::{Count, Tally};
+use super::local::workspace::{self, Routing};
 use super::message::{Envelope, Fresh, Sealed};
 use super::queue::{Arrival, Queue};
-use super::view::View;
-use super::workspace::{self, Routing};
+use super::stats::{Count, Tally};
+use super::topology::View;
 use crate::clock::{Stamp, Time, nanoseconds};
 use crate::cpu::out_of_line;
 use crate::sync::epoch::{self, Guard};
@@ -272,7 +272,7 @@ impl<T> Dispatcher<'_, T> {
     /// Tells a queue's consumers that so many messages have become ready.
     #[inline(always)]
     fn wake_consumers(&mut self, queue: &Arc<Queue<T>>, copies: u64) {
-        match queue.bell.ring(self.guard) {
+        match queue.notifier.notify(self.guard) {
             Some(wakeup) => self.wakeups.push(wakeup),
             None if queue.has_sleeping_shared_consumers() => {
                 self.deferred.push(Deferred::WakeSharedConsumers(Arc::clone(queue), copies))
@@ -318,8 +318,8 @@ impl<T> Dispatcher<'_, T> {
 
     /// Counts messages that were published to an exchange.
     pub(super) fn count_published(&self, exchange: ExchangeId, messages: Flushed) {
-        let meter = self.view.meter(exchange).of(self.thread);
-        messages.counts().for_each(|(count, amount)| meter.add(count, amount));
+        let counts_of = self.view.counts_of(exchange).of(self.thread);
+        messages.counts().for_each(|(count, amount)| counts_of.add(count, amount));
         // Rejected copies have been counted one by one.
         Flushed { rejected: 0, ..messages }.counts().for_each(|(count, amount)| self.tally.add(count, amount));
     }
@@ -331,13 +331,13 @@ impl<T> Dispatcher<'_, T> {
             return self.count_published(exchange, outcome.into());
         }
         let count = if outcome.queues > 0 { Count::Routed } else { Count::Unroutable };
-        self.view.meter(exchange).of(self.thread).add(count, 1);
+        self.view.counts_of(exchange).of(self.thread).add(count, 1);
         self.tally.add(count, 1);
     }
 
     #[inline(always)]
     pub(super) fn count_passed(&self, exchanges: &[ExchangeId]) {
-        exchanges.iter().for_each(|&id| self.view.meter(id).of(self.thread).add(Count::Passed, 1));
+        exchanges.iter().for_each(|&id| self.view.counts_of(id).of(self.thread).add(Count::Passed, 1));
     }
 }
 

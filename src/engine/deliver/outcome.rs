@@ -1,6 +1,6 @@
 //! What became of published messages.
 
-use crate::engine::counters::Count;
+use crate::engine::stats::Count;
 
 /// What became of one message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

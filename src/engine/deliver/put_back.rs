@@ -4,8 +4,8 @@ use super::Dispatcher;
 use super::dead_letter::Departure;
 use crate::DeathReason;
 use crate::clock::Time;
-use crate::engine::counters::Count;
 use crate::engine::queue::{Queue, Queued, Return};
+use crate::engine::stats::Count;
 use std::sync::Arc;
 
 /// A message that is dropped unanswered comes straight back this many times. A cancelled task or a crashed consumer then

@@ -1,9 +1,8 @@
 //! Credit, and the full queues that stop it.
 
 use super::*;
-use crate::engine::budget::Budget;
-use crate::engine::counters::Tallies;
-use crate::engine::reach::{ExchangeSet, Reach};
+use crate::engine::credit::{Budget, ExchangeSet, Reach};
+use crate::engine::stats::Tallies;
 use crate::sync::ThreadId;
 
 const REACH: Reach = Reach { slack: 2, has_small_queue: false, width: 1, exchanges: ExchangeSet::DEFAULT };

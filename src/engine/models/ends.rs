@@ -28,7 +28,7 @@ fn shutdown_ends_a_waiting_shared_consumer() {
 fn drain_on_a_thread(engine: &Arc<Engine<Payload>>) -> (Arc<AtomicBool>, JoinHandle<()>) {
     let is_done = Arc::new(AtomicBool::new(false));
     let watched = Arc::clone(&is_done);
-    (is_done, spawn(engine, move |engine| assert!(engine.core().look_for_rest(&[]).is_none() || watched.load(Relaxed))))
+    (is_done, spawn(engine, move |engine| assert!(engine.core().check_idle(&[]).is_none() || watched.load(Relaxed))))
 }
 
 #[test]

@@ -18,12 +18,12 @@ fn end_of_a_purge_wakes_a_consumer_that_is_falling_asleep() {
     explore(3, || {
         let engine = without_workers(holding(2));
         let (_consumer, is_over) = (engine.consume("q").unwrap(), Arc::new(AtomicBool::new(false)));
-        let (queue, presence) = (queue_of(&engine), engine.core().all_consumers().remove(0));
+        let (queue, status) = (queue_of(&engine), engine.core().all_consumers().remove(0));
         let purging = spawn(&is_over, move |is_over| {
             is_over.store(true, Relaxed);
             queue.wake_consumers();
         });
-        Wait::Sleep.until(None, |waker| presence.board.signal.poll(waker, || ready_if(is_over.load(Relaxed))));
+        Wait::Sleep.until(None, |waker| status.ready_set.signal.poll(waker, || ready_if(is_over.load(Relaxed))));
         purging.join().unwrap();
     });
 }

@@ -9,16 +9,16 @@
 
 use super::bulk;
 use super::coverage::Coverage;
-use super::direct::{self, Entrance, Remarks};
+use super::direct::{self, CheckedMessage, Feedback};
 use super::offer::Offer;
-use super::stream::{Stream, is_for_small_queue};
-use super::turn::{Obstacle, Reason, Stop, Turn};
+use super::ring_sender::{RingSender, is_for_small_queue};
+use super::waiter::{Obstacle, Reason, Stop, Waiter};
 use crate::ablation::Speedup;
 use crate::engine::core::Core;
 use crate::engine::deliver::Flushed;
 use crate::engine::error::{EngineError, Refusal};
-use crate::engine::pace::Pace;
-use crate::engine::view::View;
+use crate::engine::local::pace::Pace;
+use crate::engine::topology::View;
 use crate::snapshot::ExchangeEntry;
 use std::task::{Poll, Waker};
 use std::{sync::Arc, time::Instant};
@@ -29,19 +29,19 @@ const MOST_RETURNED: usize = 65_536;
 const SINGLES_BETWEEN_TRIES: usize = 256;
 
 pub(super) struct Admission<T> {
-    stream: Option<Stream<T>>,
+    sender: Option<RingSender<T>>,
     /// The exchanges that the last batch's credit covered. Kept so that the next batch need not work them out again.
     coverage: Option<Coverage>,
     pace: Pace,
     /// Since the last flush, without what the open stream has still to tell.
     outcomes: Flushed,
-    pub(super) remarks: Remarks<T>,
+    pub(super) feedback: Feedback<T>,
 }
 
 impl<T> Admission<T> {
     pub(super) fn new(core: &Core<T>) -> Self {
-        let (stream, coverage, outcomes, remarks) = Default::default();
-        Self { stream, coverage, pace: Pace::new(core.settings.forced_path), outcomes, remarks }
+        let (sender, coverage, outcomes, feedback) = Default::default();
+        Self { sender, coverage, pace: Pace::new(core.settings.forced_path), outcomes, feedback }
     }
 
     /// Accepts messages until there is none left or one is stopped. Never waits.
@@ -51,20 +51,20 @@ impl<T> Admission<T> {
     pub(super) fn attempt<'a>(
         &mut self,
         offer: &mut impl Offer<'a, T>,
-        turn: &mut Turn<T>,
+        waiter: &mut Waiter<T>,
         may_open_ring: bool,
     ) -> Result<(), Stop<T>> {
         // Nearly every single message goes the same way as the one before.
         if offer.len() == 1 && self.pace.skips_next() {
-            match &mut self.stream {
-                None => return self.deliver_one(offer, turn),
-                Some(stream) => _ = self.pace.is_busy() && stream.send(turn.core, offer) > 0,
+            match &mut self.sender {
+                None => return self.deliver_one(offer, waiter),
+                Some(sender) => _ = self.pace.is_busy() && sender.send(waiter.core, offer) > 0,
             }
         }
         while offer.len() > 0 {
-            self.accept_some(offer, turn, may_open_ring)?;
+            self.accept_some(offer, waiter, may_open_ring)?;
         }
-        turn.leave();
+        waiter.leave();
         Ok(())
     }
 
@@ -73,16 +73,16 @@ impl<T> Admission<T> {
     fn accept_some<'a>(
         &mut self,
         offer: &mut impl Offer<'a, T>,
-        turn: &mut Turn<T>,
+        waiter: &mut Waiter<T>,
         may_open_ring: bool,
     ) -> Result<(), Stop<T>> {
-        let (core, offered) = (turn.core, offer.len());
+        let (core, offered) = (waiter.core, offer.len());
         if core.is_closed() {
             return Err(Reason::refused(Refusal::Closed));
         }
         self.pace.resume();
         if self.pace.is_busy() && self.send_to_worker(core, offer, may_open_ring) {
-            turn.leave();
+            waiter.leave();
             self.pace.count(offered - offer.len(), None);
             return Ok(());
         }
@@ -93,23 +93,23 @@ impl<T> Admission<T> {
             self.deliver_in_bulk(core, offer);
         }
         if offer.len() < offered {
-            turn.leave();
+            waiter.leave();
         }
         // A few messages in bulk have not paid for routing the rest in vain.
         let singles = if offered - offer.len() < 8 { offer.len().min(SINGLES_BETWEEN_TRIES) } else { 0 };
-        let delivered = (0..singles).try_for_each(|_| self.deliver_one(offer, turn));
+        let delivered = (0..singles).try_for_each(|_| self.deliver_one(offer, waiter));
         self.pace.count(offered - offer.len(), Some(started));
         delivered
     }
 
     /// Sends the first messages down the ring, if there is credit for them. Returns whether it has sent any.
     fn send_to_worker<'a>(&mut self, core: &Core<T>, offer: &mut impl Offer<'a, T>, may_open_ring: bool) -> bool {
-        if self.stream.as_mut().is_some_and(|stream| stream.send(core, offer) > 0) {
+        if self.sender.as_mut().is_some_and(|sender| sender.send(core, offer) > 0) {
             return true;
         }
-        self.forget_closed_stream();
+        self.forget_closed_ring();
         let (view, message) = (core.view(), offer.first().expect("there is a message"));
-        let Ok(Entrance { exchange, is_plain, .. }) = Entrance::of(message, &view) else { return false };
+        let Ok(CheckedMessage { exchange, is_plain, .. }) = CheckedMessage::of(message, &view) else { return false };
         // To tell whether a message is for a small queue, the publisher has to route it. A batch is then better
         // delivered here too.
         let has_small_queue = view.reach(exchange).is_some_and(|reach| reach.has_small_queue);
@@ -118,7 +118,7 @@ impl<T> Admission<T> {
             self.pace.reset();
             return false;
         }
-        self.get_credit(core, &view, exchange, may_open_ring).is_some_and(|stream| stream.send(core, offer) > 0)
+        self.get_credit(core, &view, exchange, may_open_ring).is_some_and(|sender| sender.send(core, offer) > 0)
     }
 
     fn get_credit(
@@ -127,30 +127,31 @@ impl<T> Admission<T> {
         view: &Arc<View<T>>,
         exchange: &ExchangeEntry,
         may_open_ring: bool,
-    ) -> Option<&mut Stream<T>> {
-        match &mut self.stream {
-            Some(stream) => stream.renew(core, view, exchange).then_some(())?,
-            None if may_open_ring => self.stream = Stream::open(core, view, exchange),
+    ) -> Option<&mut RingSender<T>> {
+        match &mut self.sender {
+            Some(sender) => sender.renew(core, view, exchange).then_some(())?,
+            None if may_open_ring => self.sender = RingSender::open(core, view, exchange),
             None => {}
         }
-        self.stream.as_mut()
+        self.sender.as_mut()
     }
 
     /// A publisher delivers a message itself only once its ring is empty, which keeps its messages in order.
     fn wait_for_worker(&mut self) -> Result<(), Stop<T>> {
-        self.forget_closed_stream();
-        let Some(stream) = &mut self.stream else { return Ok(()) };
-        stream.forfeit();
-        if stream.is_delivered() {
+        self.forget_closed_ring();
+        let Some(sender) = &mut self.sender else { return Ok(()) };
+        sender.forfeit();
+        if sender.is_delivered() {
             return Ok(());
         }
         self.pace.pause();
-        Err(Reason::blocked(Obstacle::Worker(Arc::clone(stream.link()))))
+        Err(Reason::blocked(Obstacle::Worker(Arc::clone(sender.link()))))
     }
 
     fn deliver_in_bulk<'a>(&mut self, core: &Core<T>, offer: &mut impl Offer<'a, T>) {
         let view = core.view();
-        if let Some(Ok(Entrance { exchange, is_plain: true, .. })) = offer.first().map(|it| Entrance::of(it, &view))
+        if let Some(Ok(CheckedMessage { exchange, is_plain: true, .. })) =
+            offer.first().map(|it| CheckedMessage::of(it, &view))
             && let Some(delivered) = bulk::deliver(core, &view, exchange, &mut self.coverage, offer)
         {
             self.outcomes.add(delivered);
@@ -158,32 +159,32 @@ impl<T> Admission<T> {
     }
 
     #[inline(always)]
-    fn deliver_one<'a>(&mut self, offer: &mut impl Offer<'a, T>, turn: &mut Turn<T>) -> Result<(), Stop<T>> {
-        if self.remarks.returned.len() >= MOST_RETURNED && offer.first().is_some_and(|message| message.mandatory) {
+    fn deliver_one<'a>(&mut self, offer: &mut impl Offer<'a, T>, waiter: &mut Waiter<T>) -> Result<(), Stop<T>> {
+        if self.feedback.returned.len() >= MOST_RETURNED && offer.first().is_some_and(|message| message.mandatory) {
             return Err(Reason::refused(Refusal::ReturnsUncollected));
         }
         let outcome =
-            direct::deliver(turn.core, offer, &mut self.remarks).inspect_err(|_| self.pace.note_held_back())?;
-        turn.add_lead(std::mem::take(&mut self.remarks.overtaking));
-        turn.leave();
+            direct::deliver(waiter.core, offer, &mut self.feedback).inspect_err(|_| self.pace.note_held_back())?;
+        waiter.add_overtakes(std::mem::take(&mut self.feedback.overtaking));
+        waiter.leave();
         self.outcomes.add(outcome);
         Ok(())
     }
 
     #[inline(always)]
-    pub(super) fn is_streaming(&self) -> bool {
-        self.stream.is_some()
+    pub(super) fn has_ring(&self) -> bool {
+        self.sender.is_some()
     }
 
     /// The publisher's task lets others run, though it has room.
     pub(super) fn pause(&mut self) {
         self.pace.pause();
-        self.stream.iter_mut().for_each(Stream::give_back);
+        self.sender.iter_mut().for_each(RingSender::give_back);
     }
 
-    fn forget_closed_stream(&mut self) {
-        if let Some(mut stream) = self.stream.take_if(|stream| stream.is_closed() && stream.is_delivered()) {
-            self.outcomes.add(stream.collect());
+    fn forget_closed_ring(&mut self) {
+        if let Some(mut sender) = self.sender.take_if(|sender| sender.is_closed() && sender.is_delivered()) {
+            self.outcomes.add(sender.collect());
             self.pace.reset();
         }
     }
@@ -192,14 +193,14 @@ impl<T> Admission<T> {
     pub(super) fn poll_flush(&mut self, core: &Core<T>, waker: Option<&Waker>) -> Poll<Result<Flushed, EngineError>> {
         // One that flushes often would mostly wait for its worker.
         self.pace.reset();
-        if let Some(stream) = &mut self.stream {
+        if let Some(sender) = &mut self.sender {
             let look = || match core.failure.get() {
-                _ if stream.is_delivered() => Poll::Ready(Ok(())),
+                _ if sender.is_delivered() => Poll::Ready(Ok(())),
                 Some(failure) => Poll::Ready(Err(failure.clone())),
                 None => Poll::Pending,
             };
-            std::task::ready!(stream.link().progress.signal.poll(waker, look))?;
-            self.outcomes.add(stream.collect());
+            std::task::ready!(sender.link().progress.signal.poll(waker, look))?;
+            self.outcomes.add(sender.collect());
         }
         Poll::Ready(Ok(std::mem::take(&mut self.outcomes)))
     }

@@ -1,14 +1,14 @@
 //! Routing and delivering a batch on the publisher's own thread, as a worker would.
 
 use super::coverage::Coverage;
-use super::direct::Entrance;
+use super::direct::CheckedMessage;
 use super::offer::Offer;
 use crate::Query;
-use crate::engine::budget::Credit;
 use crate::engine::core::Core;
+use crate::engine::credit::Credit;
 use crate::engine::deliver::{Dispatcher, Flushed, Sorter};
-use crate::engine::view::View;
-use crate::engine::workspace::Routing;
+use crate::engine::local::workspace::Routing;
+use crate::engine::topology::View;
 use crate::snapshot::ExchangeEntry;
 
 /// The most messages that a publisher delivers under one guard.
@@ -59,7 +59,7 @@ fn same_exchange<'a, 'v, T>(
     most: usize,
 ) -> (Option<&'v ExchangeEntry>, usize) {
     let mut exchanges = offer.messages().iter().take(most).map_while(|message| {
-        Entrance::of(message, view).ok().filter(|entrance| entrance.is_plain).map(|entrance| entrance.exchange)
+        CheckedMessage::of(message, view).ok().filter(|checked| checked.is_plain).map(|checked| checked.exchange)
     });
     let Some(first) = exchanges.next() else { return (None, 0) };
     (Some(first), 1 + exchanges.take_while(|exchange| exchange.id == first.id).count())

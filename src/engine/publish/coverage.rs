@@ -1,10 +1,9 @@
 //! Borrowing credit, and telling which exchanges it is good for.
 
 use crate::ExchangeId;
-use crate::engine::budget::Credit;
 use crate::engine::core::Core;
-use crate::engine::reach::Reach;
-use crate::engine::view::View;
+use crate::engine::credit::{Credit, Reach};
+use crate::engine::topology::View;
 use crate::snapshot::ExchangeEntry;
 
 #[derive(Clone, Copy)]

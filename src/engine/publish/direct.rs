@@ -1,22 +1,22 @@
 //! Delivering one message on the caller's thread, with a look at each of its queues first.
 
 use super::offer::Offer;
-use super::turn::{Obstacle, Reason, Stop};
+use super::waiter::{Obstacle, Reason, Stop};
 use crate::engine::core::Core;
+use crate::engine::credit::ExchangeSet;
 use crate::engine::deliver::{Dispatcher, ExchangeDelay, Outcome};
 use crate::engine::error::Refusal;
+use crate::engine::local::workspace::Routing;
 use crate::engine::message::{Fresh, Message, Returned};
 use crate::engine::queue::Queue;
-use crate::engine::reach::ExchangeSet;
-use crate::engine::view::View;
-use crate::engine::workspace::Routing;
+use crate::engine::topology::View;
 use crate::snapshot::{ExchangeEntry, check_message, is_delayed};
 use crate::{ExchangeId, QueueId, RouteError};
 use std::sync::Arc;
 
 /// Where a message enters, now that it has been checked.
 #[derive(Clone, Copy)]
-pub(super) struct Entrance<'v> {
+pub(super) struct CheckedMessage<'v> {
     pub(super) exchange: &'v ExchangeEntry,
     pub(super) has_more_keys: bool,
     /// Whether the message has a priority, a TTL or a delay, or an exchange may delay it.
@@ -25,7 +25,7 @@ pub(super) struct Entrance<'v> {
     pub(super) is_plain: bool,
 }
 
-impl<'v> Entrance<'v> {
+impl<'v> CheckedMessage<'v> {
     #[inline(always)]
     pub(super) fn of<T>(message: &Message<T>, view: &'v View<T>) -> Result<Self, RouteError> {
         let exchange = view.snapshot.entrance(message.exchange.as_ref())?;
@@ -38,14 +38,14 @@ impl<'v> Entrance<'v> {
 }
 
 /// What a delivery tells its caller besides the outcome. Both are rare.
-pub(super) struct Remarks<T> {
+pub(super) struct Feedback<T> {
     /// Mandatory messages that no queue has taken.
     pub(super) returned: Vec<Returned<T>>,
     /// How many messages have passed publishers that were waiting for one of their queues.
     pub(super) overtaking: u64,
 }
 
-impl<T> Default for Remarks<T> {
+impl<T> Default for Feedback<T> {
     #[inline(always)]
     fn default() -> Self {
         Self { returned: Vec::new(), overtaking: 0 }
@@ -57,7 +57,7 @@ impl<T> Default for Remarks<T> {
 pub(super) fn deliver<'a, T>(
     core: &Core<T>,
     offer: &mut impl Offer<'a, T>,
-    remarks: &mut Remarks<T>,
+    feedback: &mut Feedback<T>,
 ) -> Result<Outcome, Stop<T>> {
     Dispatcher::run(
         core,
@@ -67,8 +67,8 @@ pub(super) fn deliver<'a, T>(
                 return Err(Reason::refused(Refusal::Closed));
             }
             let (view, message) = (dispatcher.view, offer.first().expect("there is a message"));
-            let Entrance { exchange, has_more_keys, has_properties, .. } =
-                Entrance::of(message, view).map_err(Reason::refused)?;
+            let CheckedMessage { exchange, has_more_keys, has_properties, .. } =
+                CheckedMessage::of(message, view).map_err(Reason::refused)?;
             let queues = view
                 .snapshot
                 .route_from(exchange, message.routing_key.as_bytes(), &message.headers, scratch)
@@ -84,7 +84,7 @@ pub(super) fn deliver<'a, T>(
             if !dispatcher.try_reserve(room.copies) {
                 return Err(Reason::blocked(Obstacle::Engine(core.budget.has_room())));
             }
-            remarks.overtaking += u64::from(room.is_awaited);
+            feedback.overtaking += u64::from(room.is_awaited);
 
             let is_mandatory = message.mandatory;
             let (envelope, exchange_delay) = match has_properties {
@@ -93,7 +93,7 @@ pub(super) fn deliver<'a, T>(
             };
             let mut outcome = Outcome::default();
             if is_mandatory && queues.is_empty() {
-                remarks.returned.push(Returned { message: envelope, was_routed: false });
+                feedback.returned.push(Returned { message: envelope, was_routed: false });
             } else if let Some(exchange_delay) = exchange_delay {
                 outcome = dispatcher.deliver_with_properties(envelope, queues, &exchange_delay);
             } else {
@@ -103,7 +103,7 @@ pub(super) fn deliver<'a, T>(
             dispatcher.count_outcome(exchange.id, outcome);
             dispatcher.count_passed(scratch.passed());
             if is_mandatory && outcome.is_refused() {
-                remarks
+                feedback
                     .returned
                     .extend(dispatcher.take_refused(scratch).map(|message| Returned { message, was_routed: true }));
             }
@@ -150,7 +150,7 @@ fn look_for_room<'v, T>(dispatcher: &Dispatcher<'v, T>, queues: &[QueueId]) -> R
         if queue.limits.blocks() {
             room.inflows = room.inflows.wrapping_add(queue.look_for_room(dispatcher.guard).ok_or(queue)?);
             room.copies += 1;
-            room.is_awaited |= queue.extras_if_any().is_some_and(|extras| !extras.publishers.in_turn.is_empty());
+            room.is_awaited |= queue.extras_if_any().is_some_and(|extras| !extras.publishers.calls.is_empty());
         } else {
             queue.prefetch_to_push(dispatcher.guard);
         }

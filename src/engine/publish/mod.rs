@@ -1,7 +1,7 @@
 //! A message's way in.
 //!
 //! A publisher delivers a message by itself ([`direct`]), unless it is busy and has credit: then the message goes down
-//! a ring to a worker ([`stream`]). Either way one attempt never waits, and [`turn`] repeats it until there is room.
+//! a ring to a worker ([`ring_sender`]). Either way one attempt never waits, and [`waiter`] repeats it until there is room.
 
 mod admission;
 mod bulk;
@@ -10,12 +10,12 @@ mod direct;
 mod offer;
 mod one_off;
 mod publisher;
+mod ring_sender;
 mod sink;
-mod stream;
-mod turn;
+mod waiter;
 
 pub(super) use offer::{SendResult, only_payload};
 pub(super) use one_off::{send, send_async};
 pub use publisher::Publisher;
 pub use sink::PublishSink;
-pub(super) use turn::Patience;
+pub(super) use waiter::WhenFull;

@@ -1,9 +1,9 @@
 //! The messages of one call, whether one or a batch. Those that are not accepted stay with the caller.
 
 use crate::engine::core::Core;
-use crate::engine::counters::Count;
 use crate::engine::error::{PublishError, Refusal};
 use crate::engine::message::Message;
+use crate::engine::stats::Count;
 use std::collections::VecDeque;
 
 pub(in crate::engine) type SendResult<R, T> = Result<R, PublishError<Message<'static, T>>>;
@@ -78,7 +78,7 @@ pub(super) fn count_refusal<'a, T>(core: &Core<T>, offer: &impl Offer<'a, T>) {
         crate::ExchangeRef::Name(name) => view.snapshot.exchange_id(name),
         crate::ExchangeRef::Id(id) => view.snapshot.exchange(id).map(|_| id),
     });
-    exchange.into_iter().for_each(|id| view.meter(id).add(Count::Refused, 1));
+    exchange.into_iter().for_each(|id| view.counts_of(id).add(Count::Refused, 1));
 }
 
 #[cold]

@@ -1,9 +1,9 @@
 //! Publishing with no [`Publisher`](crate::Publisher). Each message is delivered before the call returns, so calls that
 //! follow one another keep their order, and each can tell its outcome.
 
-use super::direct::{self, Remarks};
+use super::direct::{self, Feedback};
 use super::offer::{SendResult, hand_back};
-use super::turn::{Patience, Reason, Stop, Turn};
+use super::waiter::{Reason, Stop, Waiter, WhenFull};
 use crate::engine::core::Core;
 use crate::engine::deliver::Outcome;
 use crate::engine::error::{PublishError, Refusal};
@@ -13,10 +13,10 @@ use std::future::poll_fn;
 use std::task::{Poll, ready};
 
 #[inline(always)]
-pub(in crate::engine) fn send<T>(core: &Core<T>, message: Message<T>, patience: Patience) -> SendResult<Outcome, T> {
+pub(in crate::engine) fn send<T>(core: &Core<T>, message: Message<T>, when_full: WhenFull) -> SendResult<Outcome, T> {
     let mut offer = Some(message);
-    let delivered = Turn::new(core, None).run(
-        patience,
+    let delivered = Waiter::new(core, None).run(
+        when_full,
         #[inline(always)]
         |_| attempt(core, &mut offer),
     );
@@ -30,17 +30,17 @@ pub(in crate::engine) fn send_async<T, E>(
     message: Message<'_, T>,
     to_error: impl Fn(PublishError<Message<'static, T>>) -> E,
 ) -> impl Future<Output = Result<Outcome, E>> {
-    let (mut offer, mut turn) = (Some(message), Turn::new(core, None));
+    let (mut offer, mut waiter) = (Some(message), Waiter::new(core, None));
     poll_fn(
         #[inline(always)]
         move |context| {
-            let delivered = ready!(turn.poll(
+            let delivered = ready!(waiter.poll(
                 context,
                 #[inline(always)]
                 |_| attempt(core, &mut offer)
             ));
             // Now, since the caller may keep a future that has finished.
-            turn.leave();
+            waiter.leave();
             spend(COST_OF_PUBLISHING);
             Poll::Ready(delivered.map_err(|refusal| to_error(hand_back(core, refusal, offer.take()))))
         },
@@ -50,9 +50,9 @@ pub(in crate::engine) fn send_async<T, E>(
 /// A mandatory message that no queue takes goes back into the offer.
 #[inline(always)]
 fn attempt<T>(core: &Core<T>, offer: &mut Option<Message<T>>) -> Result<Outcome, Stop<T>> {
-    let mut remarks = Remarks::default();
-    let outcome = direct::deliver(core, offer, &mut remarks)?;
-    let Some(returned) = remarks.returned.pop() else { return Ok(outcome) };
+    let mut feedback = Feedback::default();
+    let outcome = direct::deliver(core, offer, &mut feedback)?;
+    let Some(returned) = feedback.returned.pop() else { return Ok(outcome) };
     let refusal = if returned.is_unroutable() { Refusal::Unroutable } else { Refusal::Rejected };
     *offer = Some(returned.into_message());
     Err(Reason::refused(refusal))

@@ -2,7 +2,7 @@
 
 use super::admission::Admission;
 use super::offer::{Batch, Offer, SendResult, count_refusal, hand_back, only_payload};
-use super::turn::{Patience, Turn};
+use super::waiter::{Waiter, WhenFull};
 use crate::ExchangeRef;
 use crate::engine::core::Core;
 use crate::engine::deliver::Flushed;
@@ -37,13 +37,13 @@ use std::{fmt, future::poll_fn, sync::Arc, time::Duration};
 pub struct Publisher<T> {
     pub(super) core: Arc<Core<T>>,
     pub(super) admission: Admission<T>,
-    /// See [`Turn::lead`].
-    pub(super) lead: u64,
+    /// See [`Waiter::overtakes`].
+    pub(super) overtakes: u64,
 }
 
 impl<T> Publisher<T> {
     pub(in crate::engine) fn new(core: Arc<Core<T>>) -> Self {
-        Self { admission: Admission::new(&core), core, lead: 0 }
+        Self { admission: Admission::new(&core), core, overtakes: 0 }
     }
 
     /// [`send`](Self::send) for a message with no headers. A refusal hands the payload back.
@@ -82,18 +82,18 @@ impl<T> Publisher<T> {
     /// Publishes a message, waiting for room.
     #[inline]
     pub fn send(&mut self, message: Message<T>) -> SendResult<(), T> {
-        self.send_one(message, Patience::Until(None))
+        self.send_one(message, WhenFull::WaitUntil(None))
     }
 
     /// Publishes a message if there is room now. Never waits.
     #[inline]
     pub fn try_send(&mut self, message: Message<T>) -> SendResult<(), T> {
-        self.send_one(message, Patience::None)
+        self.send_one(message, WhenFull::Refuse)
     }
 
     /// Publishes a message, waiting at most so long for room. The refusal then tells what was still full.
     pub fn send_timeout(&mut self, message: Message<T>, timeout: Duration) -> SendResult<(), T> {
-        self.send_one(message, Patience::Until(deadline_after(timeout)))
+        self.send_one(message, WhenFull::WaitUntil(deadline_after(timeout)))
     }
 
     /// Publishes a message, waiting for room on any runtime.
@@ -121,24 +121,24 @@ impl<T> Publisher<T> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn send_batch(&mut self, messages: &mut Vec<Message<T>>) -> Result<(), Refusal> {
-        self.send_many(messages, Patience::Until(None))
+        self.send_many(messages, WhenFull::WaitUntil(None))
     }
 
     /// Publishes as many of the messages as there is room for now. Never waits.
     pub fn try_send_batch(&mut self, messages: &mut Vec<Message<T>>) -> Result<(), Refusal> {
-        self.send_many(messages, Patience::None)
+        self.send_many(messages, WhenFull::Refuse)
     }
 
     /// [`send_batch`](Self::send_batch), waiting at most so long in all.
     pub fn send_batch_timeout(&mut self, messages: &mut Vec<Message<T>>, timeout: Duration) -> Result<(), Refusal> {
-        self.send_many(messages, Patience::Until(deadline_after(timeout)))
+        self.send_many(messages, WhenFull::WaitUntil(deadline_after(timeout)))
     }
 
     /// [`send_batch`](Self::send_batch) on any runtime. If the future is dropped, the `Vec` holds exactly the
     /// messages that were not published.
     pub async fn send_batch_async(&mut self, messages: &mut Vec<Message<'_, T>>) -> Result<(), Refusal> {
-        let (mut offer, mut turn) = (Batch::new(messages), Turn::new(&self.core, Some(&mut self.lead)));
-        let sent = poll_fn(|context| poll_offer(&mut self.admission, &mut offer, &mut turn, context)).await;
+        let (mut offer, mut waiter) = (Batch::new(messages), Waiter::new(&self.core, Some(&mut self.overtakes)));
+        let sent = poll_fn(|context| poll_offer(&mut self.admission, &mut offer, &mut waiter, context)).await;
         sent.inspect_err(|_| count_refusal(&self.core, &offer))
     }
 
@@ -179,13 +179,13 @@ impl<T> Publisher<T> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn take_returned(&mut self) -> Vec<Returned<T>> {
-        std::mem::take(&mut self.admission.remarks.returned)
+        std::mem::take(&mut self.admission.feedback.returned)
     }
 
     #[inline(always)]
-    fn send_one(&mut self, message: Message<T>, patience: Patience) -> SendResult<(), T> {
+    fn send_one(&mut self, message: Message<T>, when_full: WhenFull) -> SendResult<(), T> {
         let mut offer = Some(message);
-        self.offer(&mut offer, patience).map_err(|refusal| hand_back(&self.core, refusal, offer.take()))
+        self.offer(&mut offer, when_full).map_err(|refusal| hand_back(&self.core, refusal, offer.take()))
     }
 
     /// Not an `async fn`, which would copy the message twice more.
@@ -195,31 +195,31 @@ impl<T> Publisher<T> {
         message: Message<'_, T>,
         to_error: impl Fn(PublishError<Message<'static, T>>) -> E,
     ) -> impl Future<Output = Result<(), E>> {
-        let Self { core, admission, lead } = self;
-        let (mut offer, mut turn) = (Some(message), Turn::new(core, Some(lead)));
+        let Self { core, admission, overtakes } = self;
+        let (mut offer, mut waiter) = (Some(message), Waiter::new(core, Some(overtakes)));
         poll_fn(
             #[inline(always)]
             move |context| {
-                let sent = ready!(poll_offer(admission, &mut offer, &mut turn, context));
+                let sent = ready!(poll_offer(admission, &mut offer, &mut waiter, context));
                 // Now, since the caller may keep a future that has finished.
-                turn.leave();
-                Poll::Ready(sent.map_err(|refusal| to_error(hand_back(turn.core, refusal, offer.take()))))
+                waiter.leave();
+                Poll::Ready(sent.map_err(|refusal| to_error(hand_back(waiter.core, refusal, offer.take()))))
             },
         )
     }
 
-    fn send_many(&mut self, messages: &mut Vec<Message<T>>, patience: Patience) -> Result<(), Refusal> {
+    fn send_many(&mut self, messages: &mut Vec<Message<T>>, when_full: WhenFull) -> Result<(), Refusal> {
         let mut offer = Batch::new(messages);
-        self.offer(&mut offer, patience).inspect_err(|_| count_refusal(&self.core, &offer))
+        self.offer(&mut offer, when_full).inspect_err(|_| count_refusal(&self.core, &offer))
     }
 
     #[inline(always)]
-    fn offer<'a>(&mut self, offer: &mut impl Offer<'a, T>, patience: Patience) -> Result<(), Refusal> {
-        let may_open_ring = patience != Patience::None;
-        Turn::new(&self.core, Some(&mut self.lead)).run(
-            patience,
+    fn offer<'a>(&mut self, offer: &mut impl Offer<'a, T>, when_full: WhenFull) -> Result<(), Refusal> {
+        let may_open_ring = when_full != WhenFull::Refuse;
+        Waiter::new(&self.core, Some(&mut self.overtakes)).run(
+            when_full,
             #[inline(always)]
-            |turn| self.admission.attempt(offer, turn, may_open_ring),
+            |waiter| self.admission.attempt(offer, waiter, may_open_ring),
         )
     }
 }
@@ -228,21 +228,21 @@ impl<T> Publisher<T> {
 pub(super) fn poll_offer<'a, T>(
     admission: &mut Admission<T>,
     offer: &mut impl Offer<'a, T>,
-    turn: &mut Turn<T>,
+    waiter: &mut Waiter<T>,
     context: &Context<'_>,
 ) -> Poll<Result<(), Refusal>> {
     let offered = offer.len();
     // A runtime runs a task on the core that woke it. So headers on the heap stay in one cache, unless a worker comes
     // between.
     let may_open_ring = offer.first().is_none_or(|message| message.headers.heap_bytes() == 0);
-    let sent = turn.poll(
+    let sent = waiter.poll(
         context,
         #[inline(always)]
-        |turn| admission.attempt(offer, turn, may_open_ring),
+        |waiter| admission.attempt(offer, waiter, may_open_ring),
     );
-    let cost = if admission.is_streaming() { 1 } else { COST_OF_PUBLISHING };
+    let cost = if admission.has_ring() { 1 } else { COST_OF_PUBLISHING };
     spend(cost * (offered - offer.len()).max(sent.is_ready().into()));
-    if sent.is_pending() && turn.place.is_none() {
+    if sent.is_pending() && waiter.place.is_none() {
         admission.pause();
     }
     sent

@@ -2,7 +2,7 @@
 
 use super::offer::hand_back;
 use super::publisher::{Publisher, poll_offer};
-use super::turn::{Patience, Place, Turn};
+use super::waiter::{Place, Waiter, WhenFull};
 use crate::engine::error::Refusal;
 use crate::engine::message::Message;
 use std::task::{Context, Poll, ready};
@@ -42,11 +42,11 @@ impl<T> PublishSink<T> {
     }
 
     fn poll_waiting(&mut self, context: &Context<'_>) -> Poll<Result<(), Refusal>> {
-        let Publisher { core, admission, lead } = &mut self.publisher;
-        let mut turn = Turn::of_sink(core, lead, self.place.take());
-        let sent = poll_offer(admission, &mut self.waiting, &mut turn, context);
+        let Publisher { core, admission, overtakes } = &mut self.publisher;
+        let mut waiter = Waiter::of_sink(core, overtakes, self.place.take());
+        let sent = poll_offer(admission, &mut self.waiting, &mut waiter, context);
         if sent.is_pending() {
-            self.place = turn.place.take();
+            self.place = waiter.place.take();
         }
         sent.map_err(|refusal| hand_back(core, refusal, self.waiting.take()).refusal)
     }
@@ -63,10 +63,12 @@ impl<'a, T> futures_sink::Sink<Message<'a, T>> for PublishSink<T> {
     }
 
     fn start_send(self: Pin<&mut Self>, message: Message<'a, T>) -> Result<(), Refusal> {
-        let Self { publisher: Publisher { core, admission, lead }, waiting, .. } = self.get_mut();
+        let Self { publisher: Publisher { core, admission, overtakes }, waiting, .. } = self.get_mut();
         assert!(waiting.is_none(), "start_send was called without poll_ready");
         let mut offer = Some(message);
-        match Turn::new(core, Some(lead)).run(Patience::None, |turn| admission.attempt(&mut offer, turn, true)) {
+        match Waiter::new(core, Some(overtakes))
+            .run(WhenFull::Refuse, |waiter| admission.attempt(&mut offer, waiter, true))
+        {
             Err(refusal) if !refusal.is_full() => return Err(hand_back(core, refusal, offer).refusal),
             _ => *waiting = offer.map(Message::into_owned),
         }
@@ -90,7 +92,7 @@ impl<'a, T> futures_sink::Sink<Message<'a, T>> for PublishSink<T> {
 
 impl<T> Drop for PublishSink<T> {
     fn drop(&mut self) {
-        drop(Turn::of_sink(&self.publisher.core, &mut 0, self.place.take()));
+        drop(Waiter::of_sink(&self.publisher.core, &mut 0, self.place.take()));
     }
 }
 

@@ -5,8 +5,7 @@
 
 use super::{Flavour, Queue, Reader, Rules};
 use crate::clock::NEVER;
-use crate::engine::counters::Count;
-use crate::engine::stats::QueueStats;
+use crate::engine::stats::{Count, QueueStats};
 use crate::sync::atomic::AtomicU64;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{epoch, fence};

@@ -19,7 +19,7 @@ const DELAY_ALLOWANCE: u64 = 3 * QueueOptions::DEFAULT_CAPACITY as u64;
 pub(in crate::engine) type Weigher<T> = Box<dyn Fn(&T) -> u64 + Send + Sync>;
 
 /// Whoever takes what has fallen due out of a queue.
-pub(in crate::engine) trait Timekeeper: Send + Sync {
+pub(in crate::engine) trait TimerHandler: Send + Sync {
     fn on_due(&self, queue: QueueId);
 }
 
@@ -28,15 +28,15 @@ pub(in crate::engine) struct Rules<T> {
     pub(in crate::engine) default_capacity: usize,
     pub(in crate::engine) weigher: Option<Weigher<T>>,
     pub(in crate::engine) clock: Arc<Clock>,
-    pub(in crate::engine) timekeeper: Weak<dyn Timekeeper>,
+    pub(in crate::engine) timer_handler: Weak<dyn TimerHandler>,
 }
 
-struct Alarm(Weak<dyn Timekeeper>, QueueId);
+struct TimerWaker(Weak<dyn TimerHandler>, QueueId);
 
-impl Wake for Alarm {
+impl Wake for TimerWaker {
     fn wake(self: Arc<Self>) {
-        if let Some(timekeeper) = self.0.upgrade() {
-            timekeeper.on_due(self.1);
+        if let Some(timer_handler) = self.0.upgrade() {
+            timer_handler.on_due(self.1);
         }
     }
 }
@@ -46,8 +46,8 @@ impl<T> Rules<T> {
         self.weigher.as_ref().map_or(0, |weigh| weigh(payload))
     }
 
-    pub(super) fn alarm(&self, queue: QueueId) -> Waker {
-        Arc::new(Alarm(self.timekeeper.clone(), queue)).into()
+    pub(super) fn timer_waker(&self, queue: QueueId) -> Waker {
+        Arc::new(TimerWaker(self.timer_handler.clone(), queue)).into()
     }
 }
 

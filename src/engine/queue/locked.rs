@@ -71,7 +71,7 @@ impl<T> Queue<T> {
         // A timer that rings early is just set again, which costs less than moving it for every message.
         let due = store.next_due(self.raw_outflow());
         if due < store.timer.as_ref().map_or(NEVER, |timer| timer.due) {
-            store.timer = Some(rules.clock.wake_at(due, rules.alarm(self.id())));
+            store.timer = Some(rules.clock.wake_at(due, rules.timer_waker(self.id())));
         }
         locked.has_ready.store(store.ready_count > 0, Release);
         locked.bytes.store(store.bytes, Relaxed);

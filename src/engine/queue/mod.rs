@@ -18,21 +18,20 @@ mod put;
 mod store;
 mod take;
 
-pub(super) use limits::{Flavour, Limits, Rules, Timekeeper, Weigher};
+pub(super) use limits::{Flavour, Limits, Rules, TimerHandler, Weigher};
 pub(super) use locked::{Arrival, Return};
 pub(super) use store::Queued;
-pub(super) use take::{Purged, Reader, Stretch};
+pub(super) use take::{Chunk, Purged, Reader};
 
-use super::budget::Budget;
-use super::counters::Counts;
+use super::credit::{Budget, ExchangeSet};
 use super::message::Envelope;
-use super::reach::ExchangeSet;
+use super::stats::Counts;
 use crate::QueueId;
 use crate::ablation::Speedup;
 use crate::snapshot::QueueEntry;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use crate::sync::{Bell, List, Opened, TryLock, Waiters, epoch, fence};
+use crate::sync::{List, Notifier, Opened, TryLock, Waiters, epoch, fence};
 use locked::Locked;
 use std::sync::{Arc, OnceLock};
 
@@ -47,7 +46,7 @@ pub(super) struct Queue<T> {
     outflow: Outflow<T>,
     pub(super) entry: Arc<QueueEntry>,
     pub(super) limits: Limits,
-    pub(super) bell: Bell,
+    pub(super) notifier: Notifier,
     /// The exchanges that it has ever been bound to.
     bound_to: AtomicU64,
     consumers: AtomicU32,
@@ -118,7 +117,7 @@ impl<T> Queue<T> {
             entry,
             may_lose: AtomicBool::new(!limits.blocks()),
             limits,
-            bell: Bell::new(),
+            notifier: Notifier::new(),
             bound_to: AtomicU64::new(ExchangeSet::DEFAULT.0),
             consumers: AtomicU32::new(0),
             is_deleted: AtomicBool::new(false),
@@ -300,7 +299,7 @@ impl<T> Queue<T> {
     /// Wakes its consumers, for news other than a message.
     pub(super) fn wake_consumers(&self) {
         fence::full();
-        let wakeup = self.bell.ring(&epoch::pin());
+        let wakeup = self.notifier.notify(&epoch::pin());
         drop(wakeup);
         self.wake_shared_consumers();
     }

@@ -36,13 +36,13 @@ impl Reader {
 }
 
 /// Consecutive messages that have been taken together.
-pub(in crate::engine) enum Stretch<T> {
+pub(in crate::engine) enum Chunk<T> {
     /// So many have been appended to the caller's list.
     Singles(usize),
     Run(Run<Envelope<T>>),
 }
 
-impl<T> Stretch<T> {
+impl<T> Chunk<T> {
     #[inline(always)]
     pub(in crate::engine) fn len(&self) -> usize {
         match self {
@@ -186,12 +186,12 @@ impl<T> Queue<T> {
 
     /// Up to `most` of the oldest messages, unless the next is in the locked part.
     #[inline]
-    pub(in crate::engine) fn take_stretch(
+    pub(in crate::engine) fn take_chunk(
         &self,
         reader: &mut Reader,
         most: usize,
         singles: &mut Vec<Sealed<T>>,
-    ) -> Option<Stretch<T>> {
+    ) -> Option<Chunk<T>> {
         let before = singles.len();
         let popped = match reader.may_be_in_run {
             true => Err(NoSingle::RunIsNext),
@@ -201,7 +201,7 @@ impl<T> Queue<T> {
             Ok(position) => {
                 fence::after_rmw();
                 reader.position = position;
-                return Some(Stretch::Singles(singles.len() - before));
+                return Some(Chunk::Singles(singles.len() - before));
             }
             Err(NoSingle::Empty) => return None,
             Err(NoSingle::RunIsNext) => {}
@@ -215,13 +215,13 @@ impl<T> Queue<T> {
             match self.pop_item(reader)? {
                 Item::Run(run) if run.as_slice().len() <= most => {
                     self.took_from_run(&mut opened, run.as_slice().len() - 1);
-                    return Some(Stretch::Run(run));
+                    return Some(Chunk::Run(run));
                 }
                 item => singles.push(self.unpack(item, &mut opened)),
             }
         }
         reader.may_be_in_run = opened.is_some();
-        Some(Stretch::Singles(singles.len() - before))
+        Some(Chunk::Singles(singles.len() - before))
     }
 
     /// The next message, for one of several consumers.
@@ -257,7 +257,7 @@ impl<T> Queue<T> {
     }
 
     /// Takes out all that is there now. Yields to a consumer that is in the middle of taking a message, and the caller
-    /// must then ring the bell.
+    /// must then ring the notifier.
     pub(in crate::engine) fn purge(&self, rules: &Rules<T>) -> Purged<T> {
         let mut opened = self.outflow.opened.lock();
         let rest = Vec::from_iter(opened.take().into_iter().flatten().map(Item::One));

@@ -6,7 +6,6 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod epoch;
-pub(super) mod pool;
 pub(crate) mod rtrb;
 pub(crate) mod thread;
 

@@ -6,25 +6,25 @@ use crate::sync::Wakeup;
 use std::cell::Cell;
 
 #[derive(Default)]
-pub(super) struct Workspace {
-    pub(super) routing: Routing,
+pub(in crate::engine) struct Workspace {
+    pub(in crate::engine) routing: Routing,
     /// Wake-ups that wait for a dispatcher's guard to go.
-    pub(super) wakeups: Vec<Wakeup>,
-    pub(super) contention: Contention,
+    pub(in crate::engine) wakeups: Vec<Wakeup>,
+    pub(in crate::engine) contention: Contention,
 }
 
 #[derive(Default)]
-pub(super) struct Routing {
-    pub(super) scratch: Scratch,
-    /// For [`Sorter`](super::deliver), by queue index.
-    pub(super) group_numbers: Vec<u32>,
+pub(in crate::engine) struct Routing {
+    pub(in crate::engine) scratch: Scratch,
+    /// For [`Sorter`](crate::engine::deliver), by queue index.
+    pub(in crate::engine) group_numbers: Vec<u32>,
 }
 
 thread_local!(static WORKSPACE: Cell<Option<Box<Workspace>>> = const { Cell::new(None) });
 
 /// Lends this thread's. After a panic in `work` it is made anew.
 #[inline(always)]
-pub(super) fn with<R>(work: impl FnOnce(&mut Workspace) -> R) -> R {
+pub(in crate::engine) fn with<R>(work: impl FnOnce(&mut Workspace) -> R) -> R {
     let mut workspace = WORKSPACE.try_with(Cell::take).ok().flatten().unwrap_or_default();
     let output = work(&mut workspace);
     let _ = WORKSPACE.try_with(|place| place.set(Some(workspace)));
@@ -32,6 +32,6 @@ pub(super) fn with<R>(work: impl FnOnce(&mut Workspace) -> R) -> R {
 }
 
 /// Frees this thread's.
-pub(super) fn trim() {
+pub(in crate::engine) fn trim() {
     let _ = WORKSPACE.try_with(Cell::take);
 }

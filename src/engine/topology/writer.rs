@@ -1,9 +1,8 @@
 //! Keeping the view in step with the topology. Only whoever has the writer's lock comes here.
 
-use super::budget::Budget;
-use super::queue::{Queue, Rules};
-use super::reach::{Census, ExchangeSet, Reach};
 use super::view::View;
+use crate::engine::credit::{Budget, ExchangeSet, Reach, SlackCounts};
+use crate::engine::queue::{Queue, Rules};
 use crate::matching::Target;
 use crate::router::{Editor, Event};
 use crate::{ExchangeKind, Snapshot};
@@ -13,29 +12,29 @@ use std::sync::Arc;
 /// One exchange's bindings.
 #[derive(Default)]
 struct Bindings {
-    to_queues: Census,
+    to_queues: SlackCounts,
     to_exchanges: i64,
 }
 
-pub(super) struct Writer {
-    pub(super) editor: Editor,
+pub(in crate::engine) struct Writer {
+    pub(in crate::engine) editor: Editor,
     /// By the exchange's index.
     bindings: AHashMap<usize, Bindings>,
-    all_bindings: Census,
-    all_queues: Census,
+    all_bindings: SlackCounts,
+    all_queues: SlackCounts,
     /// How many queues there are behind each bit of [`View::small_queues`].
     small_queues: [i64; 64],
 }
 
 /// What a commit means for those who are using the engine.
-pub(super) struct Consequences<T> {
+pub(in crate::engine) struct Consequences<T> {
     /// The names of new exchanges and queues, each with a setting that has no effect.
-    pub(super) ignored: Vec<(Arc<str>, String)>,
-    pub(super) deleted: Vec<Arc<Queue<T>>>,
+    pub(in crate::engine) ignored: Vec<(Arc<str>, String)>,
+    pub(in crate::engine) deleted: Vec<Arc<Queue<T>>>,
     /// Queues that some messages no longer go to.
-    pub(super) unbound: Vec<Arc<Queue<T>>>,
+    pub(in crate::engine) unbound: Vec<Arc<Queue<T>>>,
     /// Exchanges where a message may have left any of its queues, or have become an error.
-    pub(super) rerouted: ExchangeSet,
+    pub(in crate::engine) rerouted: ExchangeSet,
 }
 
 impl<T> Consequences<T> {
@@ -46,17 +45,17 @@ impl<T> Consequences<T> {
 
 impl Writer {
     /// A writer and a view with only the predeclared exchanges.
-    pub(super) fn new<T>() -> (Self, View<T>) {
+    pub(in crate::engine) fn new<T>() -> (Self, View<T>) {
         let (bindings, all_bindings, all_queues) = Default::default();
         let writer = Self { editor: Editor::new(), bindings, all_bindings, all_queues, small_queues: [0; 64] };
-        let (queues, meters, reaches) = Default::default();
+        let (queues, exchange_counts, reaches) = Default::default();
         let (snapshot, bound_reach, default_reach) =
             (Arc::clone(writer.editor.current()), Reach::NOTHING, Reach::NOTHING);
         let mut view = View {
             version: 0,
             snapshot,
             queues,
-            meters,
+            exchange_counts,
             reaches,
             bound_reach,
             default_reach,
@@ -67,14 +66,14 @@ impl Writer {
             last_addition: 0,
         };
         for (id, _) in writer.editor.current().exchanges() {
-            view.meters.set(id.index(), Some(Arc::default()));
+            view.exchange_counts.set(id.index(), Some(Arc::default()));
             view.reaches.set(id.index(), Some(Reach::NOTHING));
         }
         (writer, view)
     }
 
     /// Turns a copy of the last view into that of the commit that has just been made.
-    pub(super) fn update<T>(
+    pub(in crate::engine) fn update<T>(
         &mut self,
         view: &mut View<T>,
         events: Vec<Event>,
@@ -91,7 +90,7 @@ impl Writer {
             }
             match event {
                 Event::ExchangeDeclared(id) => {
-                    view.meters.set(id.index(), Some(Arc::default()));
+                    view.exchange_counts.set(id.index(), Some(Arc::default()));
                     changed.insert(id.index());
                     if let Some(exchange) = view.snapshot.exchange(id) {
                         consequences.ignore(&exchange.name, exchange.ignored_settings());
@@ -99,7 +98,7 @@ impl Writer {
                     }
                 }
                 Event::ExchangeDeleted(id) => {
-                    view.meters.set(id.index(), None);
+                    view.exchange_counts.set(id.index(), None);
                     self.all_bindings.subtract(&self.bindings.remove(&id.index()).unwrap_or_default().to_queues);
                     changed.insert(id.index());
                     consequences.rerouted.insert(ExchangeSet::of(id.index()));
@@ -136,7 +135,7 @@ impl Writer {
     }
 
     /// Changes a queue's capacity, and turns a copy of the last view into one that knows the queue's new slack.
-    pub(super) fn resize<T>(&mut self, view: &mut View<T>, queue: &Queue<T>, capacity: usize) {
+    pub(in crate::engine) fn resize<T>(&mut self, view: &mut View<T>, queue: &Queue<T>, capacity: usize) {
         let sources = Vec::from_iter(self.editor.sources_of(queue.id()));
         let mut count = |change| {
             self.count_queue(view, queue, change);
@@ -199,7 +198,7 @@ impl Writer {
         let reach = match self.bindings.get(&exchange) {
             Some(bindings) if bindings.to_exchanges > 0 => None,
             Some(bindings) => Some(bindings.to_queues.reach(ExchangeSet::of(exchange))),
-            None => view.meters.get(exchange).map(|_| Reach::NOTHING),
+            None => view.exchange_counts.get(exchange).map(|_| Reach::NOTHING),
         };
         if view.reaches.get(exchange) != reach.as_ref() {
             view.reaches.set(exchange, reach);

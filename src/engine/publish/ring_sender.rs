@@ -1,16 +1,16 @@
 //! A publisher's end of a ring, and the credit that it sends under.
 
 use super::coverage::Coverage;
-use super::direct::Entrance;
+use super::direct::CheckedMessage;
 use super::offer::Offer;
 use crate::ExchangeId;
-use crate::engine::budget::Credit;
 use crate::engine::core::Core;
+use crate::engine::credit::Credit;
 use crate::engine::deliver::Flushed;
+use crate::engine::local::workspace;
 use crate::engine::message::Message;
 use crate::engine::ring::{self, Entry, Grant, Link, RingWriter};
-use crate::engine::view::View;
-use crate::engine::workspace;
+use crate::engine::topology::View;
 use crate::snapshot::ExchangeEntry;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::epoch;
@@ -19,7 +19,7 @@ use std::sync::Arc;
 /// The most messages in one grant.
 const MOST_GRANTED: usize = 1024;
 
-pub(super) struct Stream<T> {
+pub(super) struct RingSender<T> {
     ring: RingWriter<T>,
     /// The view of the last grant, and the exchange that the worker was last told of.
     view: Arc<View<T>>,
@@ -32,7 +32,7 @@ pub(super) struct Stream<T> {
     collected: Flushed,
 }
 
-impl<T> Stream<T> {
+impl<T> RingSender<T> {
     /// Opens a ring to the worker that has the fewest, if there is credit to be had and the engine is open.
     pub(super) fn open(core: &Core<T>, view: &Arc<View<T>>, exchange: &ExchangeEntry) -> Option<Self> {
         let shard = core.shards.iter().min_by_key(|shard| shard.open_rings.load(Relaxed))?;
@@ -71,7 +71,7 @@ impl<T> Stream<T> {
         while self.credit > 0
             && let Some(message) = offer.first()
             && core.is_current(view)
-            && let Ok(Entrance { exchange, is_plain: true, .. }) = Entrance::of(message, view)
+            && let Ok(CheckedMessage { exchange, is_plain: true, .. }) = CheckedMessage::of(message, view)
             && self.coverage.covers(view, exchange)
             && !(self.coverage.has_small_queue() && is_for_small_queue(view, exchange, message))
         {

@@ -1,10 +1,15 @@
 //! Counters. They can be read at any time, always add up, and are exact once the engine is at rest. A count of events
 //! never goes down between two readings, since a monitoring system would take that for a restart.
 
-use super::counters::Count;
-use crate::topology::GENERATED_PREFIX;
-use std::fmt::{self, Write};
-use std::sync::{Arc, Mutex, PoisonError};
+mod counters;
+mod generated;
+mod prometheus;
+
+pub(super) use counters::{Count, Counts, Tallies, Tally};
+pub(super) use generated::GeneratedQueues;
+
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// Defines a struct of counters, with a list of them for [`Metrics`].
@@ -175,45 +180,6 @@ impl QueueStats {
     }
 }
 
-/// Sums the counters of the queues with generated names. Such queues come and go with their subscribers, so a row for
-/// each would make a monitoring system keep any number of series.
-#[derive(Default)]
-pub(super) struct GeneratedQueues(Mutex<GeneratedTotals>);
-
-#[derive(Default)]
-struct GeneratedTotals {
-    /// What the queues had counted that have been deleted.
-    deleted: Option<QueueStats>,
-    reported: QueueStats,
-}
-
-impl GeneratedQueues {
-    pub(super) fn is_generated(name: &str) -> bool {
-        name.starts_with(GENERATED_PREFIX)
-    }
-
-    /// Call it once the queue has left the view.
-    pub(super) fn note_deleted(&self, name: &str, stats: impl FnOnce() -> QueueStats) {
-        if Self::is_generated(name) {
-            let (stats, mut totals) = (stats(), self.0.lock().unwrap_or_else(PoisonError::into_inner));
-            totals.deleted =
-                Some(totals.deleted.unwrap_or_default().combined(stats, |it| !is_gauge(it), u64::saturating_add));
-        }
-    }
-
-    /// The sum, unless there has never been such a queue. `living` is called after the deleted queues have been read,
-    /// so that no queue is counted twice. One that is being deleted may be missed, which the last report makes up for.
-    pub(super) fn sum(&self, living: impl FnOnce() -> Vec<QueueStats>) -> Option<(Arc<str>, QueueStats)> {
-        let totals = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let deleted = totals().deleted;
-        let sum = deleted.into_iter().chain(living()).reduce(QueueStats::plus);
-        let mut totals = totals();
-        let sum = sum.or((totals.reported != QueueStats::default()).then(QueueStats::default))?;
-        totals.reported = sum.combined(totals.reported, |field| !is_gauge(field), u64::max);
-        Some((Metrics::GENERATED_QUEUES.into(), totals.reported))
-    }
-}
-
 /// Every counter of an engine, with names.
 #[derive(Clone, Default, Eq)]
 #[non_exhaustive]
@@ -246,42 +212,4 @@ impl Metrics {
     /// The name of the row that sums all queues with generated names, such as those of
     /// [`subscribe`](crate::Engine::subscribe). Its counts of events include the queues that have been deleted.
     pub const GENERATED_QUEUES: &str = "amq.gen-*";
-
-    /// The counters in Prometheus's text format, with the [age of each queue's oldest message](crate::Engine::oldest_age).
-    ///
-    /// ```
-    /// let engine = leveret::Engine::start()?;
-    /// engine.declare_queue("jobs")?;
-    /// engine.publish("", "jobs", ())?;
-    /// assert!(engine.metrics().to_prometheus().contains("\nleveret_queue_depth{queue=\"jobs\"} 1\n"));
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    pub fn to_prometheus(&self) -> String {
-        let mut text = String::new();
-        write_metrics(&mut text, "engine", EngineStats::FIELDS, &[(String::new(), &self.engine)]);
-        write_metrics(&mut text, "exchange", ExchangeStats::FIELDS, &labelled("exchange", &self.exchanges));
-        write_metrics(&mut text, "queue", QueueStats::FIELDS, &labelled("queue", &self.queues));
-        text.push_str("# TYPE leveret_queue_oldest_age_seconds gauge\n");
-        for (label, age) in labelled("queue", &self.oldest_ages) {
-            let _ = writeln!(text, "leveret_queue_oldest_age_seconds{label} {}", age.as_secs_f64());
-        }
-        text
-    }
-}
-
-fn labelled<'a, S>(kind: &str, rows: &'a [(Arc<str>, S)]) -> Vec<(String, &'a S)> {
-    let escaped = |name: &str| name.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-    rows.iter().map(|(name, stats)| (format!("{{{kind}=\"{}\"}}", escaped(name)), stats)).collect()
-}
-
-/// Writes a metric for each field, with a sample for each row.
-fn write_metrics<S: Copy>(text: &mut String, kind: &str, fields: &[Field<S>], rows: &[(String, &S)]) {
-    for &(field, read) in fields {
-        let (suffix, metric_type) = if is_gauge(field) { ("", "gauge") } else { ("_total", "counter") };
-        // Writing to a `String` cannot fail.
-        let _ = writeln!(text, "# TYPE leveret_{kind}_{field}{suffix} {metric_type}");
-        for &(ref label, &(mut stats)) in rows {
-            let _ = writeln!(text, "leveret_{kind}_{field}{suffix}{label} {}", read(&mut stats));
-        }
-    }
 }

@@ -13,15 +13,15 @@ enum Node {
     Exchange(ExchangeId),
 }
 
-pub(super) struct DeadLetterGraph {
+pub(in crate::engine) struct DeadLetterGraph {
     /// The version of the view that it was made from.
-    pub(super) version: u64,
+    pub(in crate::engine) version: u64,
     /// For each queue and exchange, those that can pass it a message.
     senders: AHashMap<Node, Vec<Node>>,
 }
 
 impl DeadLetterGraph {
-    pub(super) fn new(version: u64, snapshot: &Snapshot, topology: &Topology) -> Self {
+    pub(in crate::engine) fn new(version: u64, snapshot: &Snapshot, topology: &Topology) -> Self {
         let mut senders = AHashMap::<Node, Vec<Node>>::new();
         let mut link = |from: Option<Node>, to: Option<Node>| {
             if let Some((from, to)) = from.zip(to) {
@@ -58,7 +58,7 @@ impl DeadLetterGraph {
 
     /// The other queues whose dead letters can get into this one. A dead letter goes on from a queue on the way only
     /// if `passes_on` says so of that queue.
-    pub(super) fn sources(&self, queue: QueueId, passes_on: impl Fn(QueueId) -> bool) -> Vec<QueueId> {
+    pub(in crate::engine) fn sources(&self, queue: QueueId, passes_on: impl Fn(QueueId) -> bool) -> Vec<QueueId> {
         let start = Node::Queue(queue);
         let (mut seen, mut next, mut sources) = (AHashSet::from([start]), vec![start], Vec::new());
         while let Some(node) = next.pop() {

@@ -3,29 +3,32 @@
 //! An engine ends in three stages. *Closed*: publishes are refused. *Finishing*: none is under way any more, so the
 //! workers empty their rings and exit. *Ended*: all that was accepted is in the queues.
 
-use super::budget::Budget;
-use super::counters::{Count, Tallies, Tally};
-use super::dead_letter_graph::DeadLetterGraph;
+mod closed;
+mod dead_letter_graph;
+mod drain;
+mod edit;
+mod watchers;
+
+use super::credit::{Budget, ExchangeSet};
 use super::error::EngineError;
+use super::local::pace::Path;
+use super::local::workspace;
 use super::message::Sealer;
-use super::pace::Path;
 use super::queue::{Purged, Queue, Rules};
-use super::reach::ExchangeSet;
 use super::ring::Shard;
-use super::stats::GeneratedQueues;
-use super::view::View;
-use super::watchers::Watchers;
-use super::workspace;
-use super::writer::Writer;
+use super::stats::{Count, GeneratedQueues, Tallies, Tally};
+use super::topology::{View, Writer};
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use crate::sync::epoch::{self, Guard, Loaded, Swap};
-use crate::sync::{Board, Inbox, Mutex, ThreadId, fence, pool};
+use crate::sync::{Inbox, Mutex, SharedReadySet, ThreadId, fence, pool};
 use crate::{QueueId, Wait};
 use crossbeam_utils::CachePadded;
 use dashmap::DashMap;
+use dead_letter_graph::DeadLetterGraph;
 use std::borrow::Cow;
 use std::sync::{Arc, OnceLock, Weak};
+use watchers::Watchers;
 
 /// The version once the engine is closed. No view has it, so a publisher has one thing to check.
 const CLOSED: u64 = u64::MAX;
@@ -45,8 +48,8 @@ pub(super) type IgnoredHook = Arc<dyn Fn(&str, &str) + Send + Sync>;
 
 /// What the engine knows of a [`Consumer`](crate::Consumer).
 #[derive(Default)]
-pub(super) struct Presence {
-    pub(super) board: Arc<Board>,
+pub(super) struct ConsumerStatus {
+    pub(super) ready_set: Arc<SharedReadySet>,
     /// From a message until it finds no other: the [caller](crate::sync::wait::caller) that has received. Else zero.
     pub(super) busy_with: CachePadded<AtomicUsize>,
     /// Whether it has queues, and all of them lose messages when they are full.
@@ -69,7 +72,7 @@ pub(super) struct Core<T> {
     pub(super) shards: Box<[CachePadded<Shard<T>>]>,
 
     /// By a number that rises with each consumer.
-    pub(super) consumers: DashMap<u64, Arc<Presence>, ahash::RandomState>,
+    pub(super) consumers: DashMap<u64, Arc<ConsumerStatus>, ahash::RandomState>,
     /// Queues that publishers may be waiting for, with the exchanges that their messages have passed.
     awaited_queues: DashMap<QueueId, (Weak<Queue<T>>, ExchangeSet), ahash::RandomState>,
 
@@ -82,7 +85,7 @@ pub(super) struct Core<T> {
     /// Made when a consumer first needs it, which is after the engine has ended.
     pub(super) dead_letter_graph: Mutex<Option<Arc<DeadLetterGraph>>>,
     /// Held while a timer moves messages from queue to queue, so that whoever empties all queues misses none.
-    pub(super) timer_turn: Mutex<()>,
+    pub(super) timer_lock: Mutex<()>,
     is_finishing: AtomicBool,
     /// The workers still running, plus one until the engine is finishing. Zero means ended.
     running: AtomicUsize,
@@ -130,7 +133,7 @@ impl<T> Core<T> {
             generated_queues: GeneratedQueues::default(),
             watchers: Watchers::new(),
             dead_letter_graph: Mutex::new(None),
-            timer_turn: Mutex::new(()),
+            timer_lock: Mutex::new(()),
             is_finishing: AtomicBool::new(false),
             running: AtomicUsize::new(settings.workers + 1),
             is_ownerless: AtomicBool::new(false),
@@ -176,7 +179,7 @@ impl<T> Core<T> {
     }
 
     /// A copy, so that the map is not locked while they are woken. The oldest comes first, so that tests can repeat.
-    pub(super) fn all_consumers(&self) -> Vec<Arc<Presence>> {
+    pub(super) fn all_consumers(&self) -> Vec<Arc<ConsumerStatus>> {
         let mut consumers = Vec::from_iter(self.consumers.iter().map(|entry| (*entry.key(), Arc::clone(&entry))));
         consumers.sort_unstable_by_key(|&(number, _)| number);
         consumers.into_iter().map(|(_, consumer)| consumer).collect()
@@ -345,7 +348,7 @@ impl<T> Core<T> {
     pub(super) fn retire(&self) {
         if self.running.fetch_sub(1, AcqRel) == 1 {
             let view = self.view();
-            self.all_consumers().iter().for_each(|consumer| consumer.board.signal.notify());
+            self.all_consumers().iter().for_each(|consumer| consumer.ready_set.signal.notify());
             view.queues.iter().for_each(|queue| queue.wake_shared_consumers());
             self.purge_if_ownerless(view.queues.iter());
         }

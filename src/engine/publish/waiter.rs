@@ -1,15 +1,15 @@
 //! Waiting for room, and taking turns at it.
 //!
-//! Whoever finds room takes it. Whoever finds none joins the queue's [`Line`], and keeps its place until it has got a
+//! Whoever finds room takes it. Whoever finds none joins the queue's [`WaitList`], and keeps its place until it has got a
 //! message in. The more it has sent past others who were waiting, the further back it joins.
 
 use crate::engine::core::Core;
+use crate::engine::credit::ExchangeSet;
 use crate::engine::error::Refusal;
 use crate::engine::queue::Queue;
-use crate::engine::reach::ExchangeSet;
 use crate::engine::ring::Link;
 use crate::sync::wait::{cooperate, pause, spin};
-use crate::sync::{Line, Ticket, thread};
+use crate::sync::{Ticket, WaitList, thread};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
@@ -24,7 +24,7 @@ const PAUSE_PER_PLACE: Duration = Duration::from_nanos(if cfg!(leveret_loom) { 0
 const MOST_PLACES_AWAITED: u64 = 256;
 
 /// The most rounds that a publisher sits out.
-const MOST_LEAD: u64 = 4096;
+const MOST_OVERTAKES: u64 = 4096;
 
 /// Why an attempt has left a message with the caller.
 pub(super) enum Reason<T> {
@@ -57,10 +57,10 @@ pub(super) enum Obstacle<T> {
 
 /// How long a call waits for room.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::engine) enum Patience {
-    None,
+pub(in crate::engine) enum WhenFull {
+    Refuse,
     /// Until then, or for ever.
-    Until(Option<Instant>),
+    WaitUntil(Option<Instant>),
 }
 
 impl<T> Obstacle<T> {
@@ -83,11 +83,11 @@ impl<T> Obstacle<T> {
         }
     }
 
-    fn line<'a>(&'a self, turn: &Turn<'a, T>) -> Option<&'a Line> {
+    fn list<'a>(&'a self, waiter: &Waiter<'a, T>) -> Option<&'a WaitList> {
         match self {
-            Self::Queue(queue, _) => Some(queue.extras().publishers.line(!turn.is_sink)),
-            Self::Engine(false) => Some(turn.core.budget.waiting.line(!turn.is_sink)),
-            Self::Engine(true) => Some(&turn.core.budget.waiting_with_wide_message),
+            Self::Queue(queue, _) => Some(queue.extras().publishers.list(!waiter.is_sink)),
+            Self::Engine(false) => Some(waiter.core.budget.waiting.list(!waiter.is_sink)),
+            Self::Engine(true) => Some(&waiter.core.budget.waiting_with_wide_message),
             Self::Worker(_) => None,
         }
     }
@@ -101,37 +101,37 @@ pub(super) struct Place<T> {
 }
 
 /// One call's standing among those who wait. Dropping it leaves the line.
-pub(super) struct Turn<'a, T> {
+pub(super) struct Waiter<'a, T> {
     pub(super) core: &'a Core<T>,
     /// Boxed, since most calls never wait.
     pub(super) place: Option<Box<Place<T>>>,
     /// By how many messages the publisher is ahead of those whom it has kept waiting. A call on the engine has no
     /// publisher, and so no lead.
-    pub(super) lead: Option<&'a mut u64>,
+    pub(super) overtakes: Option<&'a mut u64>,
     is_sink: bool,
 }
 
-impl<'a, T> Turn<'a, T> {
+impl<'a, T> Waiter<'a, T> {
     #[inline(always)]
-    pub(super) fn new(core: &'a Core<T>, lead: Option<&'a mut u64>) -> Self {
-        Self { core, place: None, lead, is_sink: false }
+    pub(super) fn new(core: &'a Core<T>, overtakes: Option<&'a mut u64>) -> Self {
+        Self { core, place: None, overtakes, is_sink: false }
     }
 
     /// The turn of a sink, which keeps its place between polls.
-    pub(super) fn of_sink(core: &'a Core<T>, lead: &'a mut u64, place: Option<Box<Place<T>>>) -> Self {
-        Self { core, place, lead: Some(lead), is_sink: true }
+    pub(super) fn of_sink(core: &'a Core<T>, overtakes: &'a mut u64, place: Option<Box<Place<T>>>) -> Self {
+        Self { core, place, overtakes: Some(overtakes), is_sink: true }
     }
 
     /// Repeats `attempt`, blocking in between, until it succeeds, is refused, or has had its time.
     #[inline(always)]
     pub(super) fn run<R>(
         &mut self,
-        patience: Patience,
+        when_full: WhenFull,
         mut attempt: impl FnMut(&mut Self) -> Result<R, Stop<T>>,
     ) -> Result<R, Refusal> {
         match attempt(self) {
             Ok(output) => Ok(output),
-            Err(stop) => self.block(*stop, patience, &mut attempt),
+            Err(stop) => self.block(*stop, when_full, &mut attempt),
         }
     }
 
@@ -139,18 +139,18 @@ impl<'a, T> Turn<'a, T> {
     fn block<R>(
         &mut self,
         reason: Reason<T>,
-        patience: Patience,
+        when_full: WhenFull,
         attempt: &mut dyn FnMut(&mut Self) -> Result<R, Stop<T>>,
     ) -> Result<R, Refusal> {
-        let (mut obstacle, deadline) = match (reason, patience) {
+        let (mut obstacle, deadline) = match (reason, when_full) {
             (Reason::Refused(refusal), _) => return Err(refusal),
-            (Reason::Blocked(obstacle), Patience::None) => return Err(obstacle.refusal()),
-            (Reason::Blocked(obstacle), Patience::Until(deadline)) => (obstacle, deadline),
+            (Reason::Blocked(obstacle), WhenFull::Refuse) => return Err(obstacle.refusal()),
+            (Reason::Blocked(obstacle), WhenFull::WaitUntil(deadline)) => (obstacle, deadline),
         };
         let core = self.core;
         // Room often comes within microseconds. To spin for it while others sleep would be to jump the line.
         let spun = spin(deadline, || {
-            if obstacle.line(self).is_some_and(|line| !line.is_empty()) {
+            if obstacle.list(self).is_some_and(|list| !list.is_empty()) {
                 return Poll::Ready(None);
             }
             if let Obstacle::Queue(queue, _) = &obstacle {
@@ -233,10 +233,10 @@ impl<'a, T> Turn<'a, T> {
         }
         let earlier = self.place.as_ref().and_then(|place| place.ticket);
         let turns_had = match &obstacle {
-            Obstacle::Queue(..) => self.lead.as_deref_mut().map_or(0, std::mem::take).min(MOST_LEAD),
+            Obstacle::Queue(..) => self.overtakes.as_deref_mut().map_or(0, std::mem::take).min(MOST_OVERTAKES),
             _ => 1,
         };
-        let ticket = obstacle.line(self).map(|line| line.wait(earlier, turns_had, waker));
+        let ticket = obstacle.list(self).map(|list| list.wait(earlier, turns_had, waker));
         let place = self.place.insert(Box::new(Place { obstacle, ticket, deferrals: 0 }));
         match &place.obstacle {
             Obstacle::Queue(queue, way) => {
@@ -254,7 +254,7 @@ impl<'a, T> Turn<'a, T> {
 
     fn is_first(&self) -> Option<bool> {
         let place = self.place.as_ref()?;
-        Some(place.obstacle.line(self)?.is_first(place.ticket?))
+        Some(place.obstacle.list(self)?.is_first(place.ticket?))
     }
 
     /// Whether to let another thread or task run before the next attempt.
@@ -270,33 +270,33 @@ impl<'a, T> Turn<'a, T> {
     #[inline(always)]
     pub(super) fn leave(&mut self) {
         if self.place.is_some() {
-            self.leave_line();
+            self.leave_list();
         }
     }
 
     #[cold]
-    fn leave_line(&mut self) {
+    fn leave_list(&mut self) {
         let Some(Place { obstacle, ticket: Some(ticket), .. }) = self.place.take().map(|place| *place) else { return };
         let available = || match &obstacle {
             Obstacle::Queue(queue, _) => queue.rough_room(),
             _ => self.core.budget.has_room().into(),
         };
-        let rounds_early = obstacle.line(self).map_or(0, |line| line.leave(ticket, available));
-        self.add_lead(rounds_early);
+        let rounds_early = obstacle.list(self).map_or(0, |list| list.leave(ticket, available));
+        self.add_overtakes(rounds_early);
         if let Obstacle::Queue(queue, _) = &obstacle {
             queue.report_room(0, &self.core.budget);
         }
     }
 
     #[inline(always)]
-    pub(super) fn add_lead(&mut self, messages: u64) {
-        if let Some(lead) = &mut self.lead {
-            **lead += messages;
+    pub(super) fn add_overtakes(&mut self, messages: u64) {
+        if let Some(overtakes) = &mut self.overtakes {
+            **overtakes += messages;
         }
     }
 }
 
-impl<T> Drop for Turn<'_, T> {
+impl<T> Drop for Waiter<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
         self.leave();

@@ -127,7 +127,9 @@ pub(super) struct Depot {
 }
 
 #[cfg(leveret_loom)]
-use super::stand_ins::pool::{MAGAZINES, depot, detach};
+pub(super) mod stand_in;
+#[cfg(leveret_loom)]
+use stand_in::{MAGAZINES, depot, detach};
 #[cfg(not(leveret_loom))]
 use std::mem::drop as detach;
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 
 /// What is counted. The public statistics say what each means.
 #[derive(Clone, Copy)]
-pub(super) enum Count {
+pub(in crate::engine) enum Count {
     Routed,
     Unroutable,
     Refused,
@@ -23,57 +23,57 @@ pub(super) enum Count {
 }
 
 #[derive(Default)]
-pub(super) struct Counts([AtomicU64; Count::Requeued as usize + 1]);
+pub(in crate::engine) struct Counts([AtomicU64; Count::Requeued as usize + 1]);
 
 impl Counts {
     #[inline(always)]
-    pub(super) fn add(&self, count: Count, amount: u64) {
+    pub(in crate::engine) fn add(&self, count: Count, amount: u64) {
         if amount > 0 {
             self.0[count as usize].fetch_add(amount, Relaxed);
         }
     }
 
     #[inline]
-    pub(super) fn get(&self, count: Count) -> u64 {
+    pub(in crate::engine) fn get(&self, count: Count) -> u64 {
         self.0[count as usize].load(Relaxed)
     }
 }
 
 /// One thread's share of some counts. Only that thread writes it, so adding needs no read-modify-write.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(in crate::engine) struct Tally {
     counts: Counts,
     /// Copies that this thread has queued, less those that it has taken, and not yet reported to the budget.
-    pub(super) unreported: AtomicI64,
+    pub(in crate::engine) unreported: AtomicI64,
 }
 
 impl Tally {
     #[inline(always)]
-    pub(super) fn add(&self, count: Count, amount: u64) {
+    pub(in crate::engine) fn add(&self, count: Count, amount: u64) {
         self.counts.0[count as usize].store(self.counts.get(count) + amount, Relaxed);
     }
 
-    pub(super) fn get(&self, count: Count) -> u64 {
+    pub(in crate::engine) fn get(&self, count: Count) -> u64 {
         self.counts.get(count)
     }
 }
 
 /// The counts of the engine or of one exchange, kept for each thread and summed when they are read.
 #[derive(Default)]
-pub(super) struct Tallies(PerThread<CachePadded<Tally>>);
+pub(in crate::engine) struct Tallies(PerThread<CachePadded<Tally>>);
 
 impl Tallies {
     #[inline(always)]
-    pub(super) fn of<'a>(&'a self, thread: &'a ThreadId) -> &'a Tally {
+    pub(in crate::engine) fn of<'a>(&'a self, thread: &'a ThreadId) -> &'a Tally {
         self.0.get(thread)
     }
 
     /// Adds to the calling thread's share.
-    pub(super) fn add(&self, count: Count, amount: u64) {
+    pub(in crate::engine) fn add(&self, count: Count, amount: u64) {
         self.of(&ThreadId::current()).add(count, amount);
     }
 
-    pub(super) fn get(&self, count: Count) -> u64 {
+    pub(in crate::engine) fn get(&self, count: Count) -> u64 {
         self.0.iter().map(|tally| tally.counts.get(count)).sum()
     }
 }

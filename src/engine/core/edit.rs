@@ -1,37 +1,36 @@
 //! Changing the topology under publishers and consumers.
 
-use super::core::Core;
-use super::queue::Queue;
-use super::reach::ExchangeSet;
-use super::view::View;
-use super::writer::{Consequences, Writer};
+use super::Core;
+use crate::engine::credit::ExchangeSet;
+use crate::engine::queue::Queue;
+use crate::engine::topology::{Consequences, View, Writer};
 use crate::sync::{MutexGuard, epoch, fence, lock, try_lock};
 use crate::{Edit, Topology, TopologyError};
 use std::{convert::Infallible, sync::Arc};
 
 /// Deletes the queues that were abandoned while the writer's lock was held, even if that ended in a panic.
-struct Afterwards<'a, T>(&'a Core<T>);
+struct DeleteAbandonedOnDrop<'a, T>(&'a Core<T>);
 
-impl<T> Drop for Afterwards<'_, T> {
+impl<T> Drop for DeleteAbandonedOnDrop<'_, T> {
     fn drop(&mut self) {
         self.0.delete_abandoned_queues();
     }
 }
 
 impl<T> Core<T> {
-    pub(super) fn edit<R, E>(&self, changes: impl FnOnce(&mut Edit) -> Result<R, E>) -> Result<R, E> {
-        let _afterwards = Afterwards(self);
+    pub(in crate::engine) fn edit<R, E>(&self, changes: impl FnOnce(&mut Edit) -> Result<R, E>) -> Result<R, E> {
+        let _delete_abandoned = DeleteAbandonedOnDrop(self);
         self.commit(self.lock_writer(), changes)
     }
 
-    pub(super) fn topology(&self) -> Topology {
-        let _afterwards = Afterwards(self);
+    pub(in crate::engine) fn topology(&self) -> Topology {
+        let _delete_abandoned = DeleteAbandonedOnDrop(self);
         self.lock_writer().editor.topology()
     }
 
     /// Changes a queue's capacity, and tells the publishers. The caller sees to a queue that now has to drop messages.
-    pub(super) fn resize(&self, name: &str, capacity: usize) -> Result<Arc<Queue<T>>, TopologyError> {
-        let _afterwards = Afterwards(self);
+    pub(in crate::engine) fn resize(&self, name: &str, capacity: usize) -> Result<Arc<Queue<T>>, TopologyError> {
+        let _delete_abandoned = DeleteAbandonedOnDrop(self);
         let mut writer = self.lock_writer();
         let queue = self.queue_named(name).ok_or_else(|| TopologyError::UnknownQueue(name.into()))?;
         if capacity == 0 && queue.limits.blocks() {
@@ -59,7 +58,7 @@ impl<T> Core<T> {
 
     /// Gives up a consumer's place on a queue. Never waits: an auto-delete queue goes now, or else as soon as the
     /// edit that is under way is over.
-    pub(super) fn detach(&self, queue: &Arc<Queue<T>>) {
+    pub(in crate::engine) fn detach(&self, queue: &Arc<Queue<T>>) {
         let is_abandoned = queue.detach();
         fence::after_rmw();
         if queue.is_deleted() {

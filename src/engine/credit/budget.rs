@@ -6,11 +6,11 @@
 //! A message in a ring has been accepted, yet nobody has checked its queues for room. Credit bounds what all such
 //! messages together can do, were each to go to every queue in its [`Reach`]. None is given while one of those is full.
 
-use super::counters::Tally;
 use super::reach::{ExchangeSet, Reach};
+use crate::engine::stats::Tally;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
-use crate::sync::{Line, Waiters, fence};
+use crate::sync::{WaitList, Waiters, fence};
 use crossbeam_utils::CachePadded;
 
 /// Less credit than this is not worth having.
@@ -18,8 +18,8 @@ const LEAST_CREDIT: u64 = if cfg!(leveret_loom) { 1 } else { 8 };
 
 /// The right to enqueue so many messages without looking for room. It must be [repaid](Budget::repay).
 #[derive(Clone, Copy, Default)]
-pub(super) struct Credit {
-    pub(super) messages: u64,
+pub(in crate::engine) struct Credit {
+    pub(in crate::engine) messages: u64,
     copies: i64,
 }
 
@@ -38,7 +38,7 @@ struct Totals {
     lent_messages: AtomicU64,
 }
 
-pub(super) struct Budget {
+pub(in crate::engine) struct Budget {
     limit: i64,
     /// How far a wide message or credit may pass the limit. The rest of a tenth is for what threads have not reported.
     margin: i64,
@@ -47,14 +47,14 @@ pub(super) struct Budget {
     /// How many full queues are bound to the exchanges behind each bit of an [`ExchangeSet`].
     full_queues: [AtomicU32; ExchangeSet::SIZE],
     /// Publishers that the limit holds back.
-    pub(super) waiting: Waiters,
+    pub(in crate::engine) waiting: Waiters,
     /// Publishers whose message has more copies than there is room for. They are all woken together, because the first
     /// of them may not fit where a later one does.
-    pub(super) waiting_with_wide_message: Line,
+    pub(in crate::engine) waiting_with_wide_message: WaitList,
 }
 
 impl Budget {
-    pub(super) fn new(limit: usize) -> Self {
+    pub(in crate::engine) fn new(limit: usize) -> Self {
         let limit = i64::try_from(limit).unwrap_or(i64::MAX).min(i64::MAX / 4);
         Self {
             limit,
@@ -63,11 +63,11 @@ impl Budget {
             totals: CachePadded::default(),
             full_queues: std::array::from_fn(|_| AtomicU32::new(0)),
             waiting: Waiters::default(),
-            waiting_with_wide_message: Line::default(),
+            waiting_with_wide_message: WaitList::default(),
         }
     }
 
-    pub(super) fn has_room(&self) -> bool {
+    pub(in crate::engine) fn has_room(&self) -> bool {
         self.allows(self.totals.committed.load(Relaxed), 1)
     }
 
@@ -80,7 +80,7 @@ impl Budget {
 
     /// Counts copies that are about to be queued, if the limit allows.
     #[inline(always)]
-    pub(super) fn try_charge(&self, tally: &Tally, copies: u64) -> bool {
+    pub(in crate::engine) fn try_charge(&self, tally: &Tally, copies: u64) -> bool {
         let (copies, committed) = (copies as i64, &self.totals.committed);
         let unreported = tally.unreported.load(Relaxed) + copies;
         if unreported < self.step {
@@ -94,7 +94,7 @@ impl Budget {
 
     /// Counts copies that have come, or if negative gone, whatever the limit says. It may wake publishers.
     #[inline(always)]
-    pub(super) fn charge(&self, tally: &Tally, copies: i64) {
+    pub(in crate::engine) fn charge(&self, tally: &Tally, copies: i64) {
         let unreported = tally.unreported.load(Relaxed) + copies;
         if unreported.abs() < self.step {
             tally.unreported.store(unreported, Relaxed);
@@ -116,13 +116,13 @@ impl Budget {
     }
 
     /// Wakes all publishers that the limit holds back, to route their messages again.
-    pub(super) fn wake_publishers(&self) {
+    pub(in crate::engine) fn wake_publishers(&self) {
         self.waiting.wake_all();
         self.waiting_with_wide_message.wake(u64::MAX);
     }
 
     /// Credit for up to so many messages, if it is safe to give any.
-    pub(super) fn lend(&self, reach: Reach, most: u64) -> Option<Credit> {
+    pub(in crate::engine) fn lend(&self, reach: Reach, most: u64) -> Option<Credit> {
         let Totals { committed, lent_copies, lent_messages } = &*self.totals;
         let (width, least) = (reach.width.max(1) as i64, LEAST_CREDIT.min(most).max(1));
         // Half of what is left, so that one publisher neither starves the others nor waits with an empty ring.
@@ -159,7 +159,7 @@ impl Budget {
     }
 
     /// Call it once the messages are in their queues and charged. It may wake publishers.
-    pub(super) fn repay(&self, credit: Credit) {
+    pub(in crate::engine) fn repay(&self, credit: Credit) {
         if credit.copies > 0 {
             self.totals.lent_messages.fetch_sub(credit.messages, Release);
             self.totals.lent_copies.fetch_sub(credit.copies, Relaxed);
@@ -168,7 +168,7 @@ impl Budget {
     }
 
     /// Whether an accepted message may still be outside the queues.
-    pub(super) fn has_lent(&self) -> bool {
+    pub(in crate::engine) fn has_lent(&self) -> bool {
         self.totals.lent_messages.load(Acquire) > 0
     }
 
@@ -176,11 +176,11 @@ impl Budget {
         reach.exchanges.bits().any(|bit| self.full_queues[bit].load(Relaxed) > 0)
     }
 
-    pub(super) fn add_full_queue(&self, bound_to: ExchangeSet) {
+    pub(in crate::engine) fn add_full_queue(&self, bound_to: ExchangeSet) {
         bound_to.bits().for_each(|bit| _ = self.full_queues[bit].fetch_add(1, Relaxed));
     }
 
-    pub(super) fn remove_full_queue(&self, bound_to: ExchangeSet) {
+    pub(in crate::engine) fn remove_full_queue(&self, bound_to: ExchangeSet) {
         bound_to.bits().for_each(|bit| _ = self.full_queues[bit].fetch_sub(1, Relaxed));
     }
 }

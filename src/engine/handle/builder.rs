@@ -1,12 +1,12 @@
 //! Configuring and starting an engine.
 
-use super::core::{Core, IgnoredHook, Settings};
-use super::handle::Engine;
-use super::message::{HeapBytes, Sealer};
-use super::pace::Path;
-use super::queue::{Rules, Weigher};
-use super::worker;
+use super::Engine;
 use crate::clock::{Clock, ManualClock};
+use crate::engine::core::{Core, IgnoredHook, Settings};
+use crate::engine::local::pace::Path;
+use crate::engine::message::{HeapBytes, Sealer};
+use crate::engine::queue::{Rules, Weigher};
+use crate::engine::worker;
 use crate::sync::thread;
 use crate::{QueueOptions, Wait};
 use std::any::{Any, type_name};
@@ -185,7 +185,8 @@ impl Builder {
         let sealer = Sealer::new(plain_payloads.as_deref().map(heap_bytes_of).transpose()?);
         let core = Arc::new_cyclic(|core: &Weak<Core<T>>| {
             let clock = clock.map_or_else(Clock::real, |clock| clock.0);
-            let rules = Rules { default_capacity: settings.default_capacity, weigher, clock, timekeeper: core.clone() };
+            let rules =
+                Rules { default_capacity: settings.default_capacity, weigher, clock, timer_handler: core.clone() };
             Core::new(settings, rules, sealer, on_ignored)
         });
         let spawn = |index| {

@@ -1,11 +1,11 @@
 //! An operator's calls on the messages that lie in queues: looking at them, dropping them, making room for more or
 //! fewer, and taking them all back at the end.
 
-use super::counters::Count;
-use super::deliver::Dispatcher;
-use super::handle::Engine;
-use super::message::Delivery;
-use super::queue::Queue;
+use super::Engine;
+use crate::engine::deliver::Dispatcher;
+use crate::engine::message::Delivery;
+use crate::engine::queue::Queue;
+use crate::engine::stats::Count;
 use crate::sync::{Item, lock};
 use crate::{Overflow, TopologyError};
 use std::sync::Arc;
@@ -86,9 +86,9 @@ impl<T> Engine<T> {
         // A worker's panic is for `shutdown` to report, and is no reason to keep the messages.
         let _ = self.shutdown();
         let (core, view) = (self.core(), self.core().view());
-        let timer_turn = lock(&core.timer_turn);
+        let timer_lock = lock(&core.timer_lock);
         let purged = Vec::from_iter(view.queues.iter().map(|queue| (queue, queue.purge(&core.rules))));
-        drop(timer_turn);
+        drop(timer_lock);
 
         let mut remaining = Vec::new();
         for (queue, items) in purged.into_iter().filter(|(_, items)| !items.is_empty()) {

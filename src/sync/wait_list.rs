@@ -24,9 +24,9 @@ use std::time::Duration;
 const SPARE_WAKEUPS: u64 = 2;
 /// How long a stream or a sink that has been woken has to come back. It is far longer than a runtime takes to poll a
 /// task, and short enough to pass for a hiccup.
-const PATIENCE: Duration = Duration::from_millis(50);
+const WATCHDOG_TIMEOUT: Duration = Duration::from_millis(50);
 
-/// A place in line. Its holder must [leave](Line::leave).
+/// A place in line. Its holder must [leave](WaitList::leave).
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket {
     round: u64,
@@ -48,24 +48,24 @@ struct Members {
 }
 
 /// Wakes the rest of a line if a member that was woken has neither left nor gone back to sleep.
-struct Watchdog(Weak<Line>);
+struct Watchdog(Weak<WaitList>);
 
 impl Wake for Watchdog {
     fn wake(self: Arc<Self>) {
-        let Some(line) = self.0.upgrade() else { return };
-        let mut members = lock(&line.members);
+        let Some(list) = self.0.upgrade() else { return };
+        let mut members = lock(&list.members);
         members.watchdog_timer = None;
         if members.all.len() > members.asleep.len() {
             // A member that does come back rejoins with its ticket.
             members.all = members.asleep.keys().copied().collect();
-            line.owed.fetch_add(members.asleep.len() as u64, Relaxed);
+            list.owed.fetch_add(members.asleep.len() as u64, Relaxed);
         }
-        line.unlock(members);
+        list.unlock(members);
     }
 }
 
 #[derive(Default)]
-pub(crate) struct Line {
+pub(crate) struct WaitList {
     /// These two follow the members, for reading without the lock.
     asleep: AtomicUsize,
     first: AtomicU64,
@@ -74,10 +74,10 @@ pub(crate) struct Line {
     members: Mutex<Members>,
 }
 
-impl Line {
+impl WaitList {
     fn with_watchdog() -> Arc<Self> {
-        Arc::new_cyclic(|line| {
-            let watchdog = Some(Arc::new(Watchdog(line.clone())).into());
+        Arc::new_cyclic(|list| {
+            let watchdog = Some(Arc::new(Watchdog(list.clone())).into());
             Self { members: Mutex::new(Members { watchdog, ..Members::default() }), ..Self::default() }
         })
     }
@@ -148,7 +148,8 @@ impl Line {
             let owed = (0..self.owed.swap(0, Relaxed)).map_while(|_| members.asleep.pop_first());
             wakeups.extend(owed.map(|(_, waker)| Wakeup::from(waker)));
             if !wakeups.is_empty() && !members.asleep.is_empty() && members.watchdog_timer.is_none() {
-                members.watchdog_timer = members.watchdog.clone().map(|it| Clock::system().wake_after(PATIENCE, it));
+                members.watchdog_timer =
+                    members.watchdog.clone().map(|it| Clock::system().wake_after(WATCHDOG_TIMEOUT, it));
             }
             self.asleep.store(members.asleep.len(), Relaxed);
             self.first.store(members.all.first().map_or(NOBODY, |ticket| ticket.serial), Relaxed);
@@ -168,31 +169,31 @@ impl Line {
 #[derive(Default)]
 pub(crate) struct Waiters {
     /// Threads and futures, which leave the line when they stop waiting.
-    pub(crate) in_turn: Line,
+    pub(crate) calls: WaitList,
     /// Streams and sinks, which may stay in the line without ever being polled again.
-    polled: OnceLock<Arc<Line>>,
+    streams: OnceLock<Arc<WaitList>>,
 }
 
 impl Waiters {
-    pub(crate) fn line(&self, takes_turns: bool) -> &Line {
-        if takes_turns { &self.in_turn } else { self.polled.get_or_init(Line::with_watchdog) }
+    pub(crate) fn list(&self, is_call: bool) -> &WaitList {
+        if is_call { &self.calls } else { self.streams.get_or_init(WaitList::with_watchdog) }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.in_turn.is_empty() && self.polled.get().is_none_or(|line| line.is_empty())
+        self.calls.is_empty() && self.streams.get().is_none_or(|list| list.is_empty())
     }
 
     /// The caller has fenced since writing its news.
     #[inline(always)]
     pub(crate) fn has_sleepers(&self) -> bool {
-        self.in_turn.has_sleepers() || self.polled.get().is_some_and(|line| line.has_sleepers())
+        self.calls.has_sleepers() || self.streams.get().is_some_and(|list| list.has_sleepers())
     }
 
     /// For news that lets so many go on. The caller has fenced since writing it. Never waits for a waiter.
     pub(crate) fn wake(&self, count: u64) {
-        self.in_turn.wake(count);
-        if let Some(line) = self.polled.get() {
-            line.wake(count.saturating_add(SPARE_WAKEUPS));
+        self.calls.wake(count);
+        if let Some(list) = self.streams.get() {
+            list.wake(count.saturating_add(SPARE_WAKEUPS));
         }
     }
 

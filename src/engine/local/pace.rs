@@ -32,11 +32,11 @@ thread_local!(static WAITS: Cell<u32> = const { Cell::new(0) });
 
 /// Tells this thread's publishers that the thread has found no message to receive.
 #[inline]
-pub(super) fn note_wait() {
+pub(in crate::engine) fn note_wait() {
     WAITS.with(|waits| waits.set(waits.get().wrapping_add(1)));
 }
 
-pub(super) struct Pace {
+pub(in crate::engine) struct Pace {
     forced: Option<Path>,
     is_busy: bool,
     /// How many more single messages go the same way as the last one, before the next is counted and timed.
@@ -66,31 +66,31 @@ impl Window {
 }
 
 impl Pace {
-    pub(super) fn new(forced: Option<Path>) -> Self {
+    pub(in crate::engine) fn new(forced: Option<Path>) -> Self {
         let is_busy = forced == Some(Path::Ring);
         Self { forced, is_busy, uncounted: 0, cost: Duration::ZERO, window: Window::open(Instant::now()) }
     }
 
     #[inline(always)]
-    pub(super) fn is_busy(&self) -> bool {
+    pub(in crate::engine) fn is_busy(&self) -> bool {
         self.is_busy
     }
 
     /// Whether so many messages are worth routing together. Fewer than eight do not earn back their credit.
-    pub(super) fn wants_bulk(&self, messages: usize) -> bool {
+    pub(in crate::engine) fn wants_bulk(&self, messages: usize) -> bool {
         self.forced.map_or(messages >= 8, |path| path != Path::Direct)
     }
 
     /// Whether the next single message may go the same way as the last one, without being counted.
     #[inline(always)]
-    pub(super) fn skips_next(&mut self) -> bool {
+    pub(in crate::engine) fn skips_next(&mut self) -> bool {
         let skips = self.uncounted > 0;
         self.uncounted -= u32::from(skips);
         skips
     }
 
     /// The time from now until [`resume`](Self::resume) is not the publisher's own, and does not count.
-    pub(super) fn pause(&mut self) {
+    pub(in crate::engine) fn pause(&mut self) {
         if self.forced.is_none() && self.window.paused_at.is_none() {
             self.window.paused_at = Some(Instant::now());
             self.window.messages = self.window.messages.saturating_sub(std::mem::take(&mut self.uncounted));
@@ -99,7 +99,7 @@ impl Pace {
     }
 
     /// Other tasks may have waited for messages on this thread meanwhile, which says nothing about the publisher's.
-    pub(super) fn resume(&mut self) {
+    pub(in crate::engine) fn resume(&mut self) {
         if let Some(paused_at) = self.window.paused_at.take() {
             self.window.start += paused_at.elapsed();
             self.window.waits = WAITS.get();
@@ -107,12 +107,12 @@ impl Pace {
     }
 
     /// The publisher has found a queue, or the engine, full.
-    pub(super) fn note_held_back(&mut self) {
+    pub(in crate::engine) fn note_held_back(&mut self) {
         self.window.was_held_back = true;
     }
 
     /// Counts the messages that one step has accepted, with the time at which it began if the publisher delivered them.
-    pub(super) fn count(&mut self, messages: usize, started: Option<Instant>) {
+    pub(in crate::engine) fn count(&mut self, messages: usize, started: Option<Instant>) {
         if self.forced.is_some() || messages == 0 {
             return;
         }
@@ -141,7 +141,7 @@ impl Pace {
     }
 
     /// Starts over: the next messages are delivered by the publisher.
-    pub(super) fn reset(&mut self) {
+    pub(in crate::engine) fn reset(&mut self) {
         if self.is_busy {
             *self = Self::new(self.forced);
         }

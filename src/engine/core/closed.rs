@@ -3,11 +3,11 @@
 //! Nothing is published any more by then. But a message that is held or delayed can come back to its queue, and a
 //! message in another queue can still be rejected or expire, and come as a dead letter.
 
+use super::Core;
+use super::dead_letter_graph::DeadLetterGraph;
 use crate::QueueId;
-use crate::engine::core::Core;
-use crate::engine::dead_letter_graph::DeadLetterGraph;
 use crate::engine::queue::Queue;
-use crate::engine::view::View;
+use crate::engine::topology::View;
 use crate::sync::lock;
 use std::sync::Arc;
 

@@ -1,14 +1,19 @@
 //! The engine's own calls.
 
+mod builder;
+mod manage;
+
+pub use builder::Builder;
+
 use super::consume::{Consumer, SharedConsumer};
 use super::core::Core;
 use super::deliver::Outcome;
 use super::error::{ConsumeError, EngineError, PublishError};
 use super::message::Message;
-use super::publish::{self, Patience, Publisher, SendResult, only_payload};
+use super::publish::{self, Publisher, SendResult, WhenFull, only_payload};
 use super::queue::Queue;
 use super::stats::{EngineStats, ExchangeStats, GeneratedQueues, Metrics, QueueStats};
-use super::view::View;
+use super::topology::View;
 use crate::router::single_edits;
 use crate::sync::wait::deadline_after;
 use crate::sync::{Mutex, lock, thread};
@@ -110,18 +115,18 @@ impl<T> Engine<T> {
     /// ```
     #[inline]
     pub fn send(&self, message: Message<T>) -> SendResult<Outcome, T> {
-        publish::send(self.core(), message, Patience::Until(None))
+        publish::send(self.core(), message, WhenFull::WaitUntil(None))
     }
 
     /// [`send`](Self::send) if there is room now. Never waits.
     #[inline]
     pub fn try_send(&self, message: Message<T>) -> SendResult<Outcome, T> {
-        publish::send(self.core(), message, Patience::None)
+        publish::send(self.core(), message, WhenFull::Refuse)
     }
 
     /// [`send`](Self::send), waiting at most so long for room.
     pub fn send_timeout(&self, message: Message<T>, timeout: Duration) -> SendResult<Outcome, T> {
-        publish::send(self.core(), message, Patience::Until(deadline_after(timeout)))
+        publish::send(self.core(), message, WhenFull::WaitUntil(deadline_after(timeout)))
     }
 
     /// [`send`](Self::send) on any runtime. If the future is dropped before it is ready, nothing has been published.
@@ -281,7 +286,7 @@ impl<T> Engine<T> {
 }
 
 fn exchange_stats<T>(view: &View<T>, id: ExchangeId) -> ExchangeStats {
-    ExchangeStats::read(|count| view.meter(id).get(count))
+    ExchangeStats::read(|count| view.counts_of(id).get(count))
 }
 
 /// # Ending

@@ -1,10 +1,10 @@
-//! The pool's statics, which are made anew for each run of a model.
+//! What the loom models use in place of the pool's statics. These are made anew for each run of a model.
 //!
 //! Every model reuses blocks through its threads' own magazines. The depot is open only in the models that ask for it.
 //! Its locks order the threads that trade with it, and that would hide a missing ordering in the other models.
 
-use super::thread::JoinHandle;
-use crate::sync::pool::{Depot, Magazines};
+use super::{Depot, Magazines};
+use crate::sync::thread::JoinHandle;
 use std::cell::{Cell, RefCell};
 
 loom::lazy_static!(static ref DEPOT: Depot = Depot::default(););

@@ -18,12 +18,12 @@ const MOST_FURTHER_COPIES: u64 = 32;
 
 /// When this thread's last collision was over, and how many copies the thread had enqueued by then.
 #[derive(Default)]
-pub(super) struct Contention(Option<(Instant, u64)>);
+pub(in crate::engine) struct Contention(Option<(Instant, u64)>);
 
 impl Contention {
     /// Call it when a message with several `copies` has collided. The thread has `enqueued` so many in all.
     #[cold]
-    pub(super) fn back_off(&mut self, copies: u64, enqueued: u64) {
+    pub(in crate::engine) fn back_off(&mut self, copies: u64, enqueued: u64) {
         let is_fast = |(time, earlier): (Instant, u64)| {
             u32::try_from(enqueued.wrapping_sub(earlier)).is_ok_and(|copies| time.elapsed() < FAST_COPY * copies)
         };

@@ -4,11 +4,11 @@
 //! out for a drain. An async drain is also woken whenever a queue or a consumer falls idle. It therefore needs no real
 //! time to pass, which matters under a runtime whose clock is paused.
 
+use super::Core;
 use crate::clock::{Clock, Timer};
-use crate::engine::core::Core;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::wait::caller;
-use crate::sync::{Line, Ticket, fence};
+use crate::sync::{Ticket, WaitList, fence};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 use std::{future::poll_fn, thread};
@@ -25,7 +25,7 @@ fn pauses() -> impl Iterator<Item = Duration> {
 
 /// What a look has found when no work is left but, perhaps, that of lossy subscribers.
 #[derive(Clone, Copy)]
-pub(in crate::engine) struct Rest {
+pub(in crate::engine) struct Idle {
     /// How many messages lie in queues.
     pub(in crate::engine) left: u64,
     /// If a lossy subscriber has work left: how many messages all lossy subscribers have taken so far.
@@ -33,14 +33,14 @@ pub(in crate::engine) struct Rest {
 }
 
 /// Waits for lossy subscribers for as long as they make progress.
-struct Patience {
+struct StallDetector {
     longest_stall: Duration,
     last_progress: Option<(u64, Instant)>,
 }
 
-impl Patience {
-    fn is_done(&mut self, rest: &Rest) -> bool {
-        let Some(taken) = rest.lagging else { return true };
+impl StallDetector {
+    fn is_done(&mut self, idle: &Idle) -> bool {
+        let Some(taken) = idle.lagging else { return true };
         self.last_progress.take_if(|&mut (taken_before, _)| taken_before != taken);
         let &mut (_, since) = self.last_progress.get_or_insert_with(|| (taken, Instant::now()));
         since.elapsed() >= self.longest_stall
@@ -48,7 +48,7 @@ impl Patience {
 }
 
 /// A place among the drains that wait. Dropping it leaves the line.
-struct Waiting<'a>(&'a Line, Option<Ticket>);
+struct Waiting<'a>(&'a WaitList, Option<Ticket>);
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
@@ -60,13 +60,13 @@ impl Drop for Waiting<'_> {
 
 impl<T> Core<T> {
     pub(in crate::engine) fn drain(&self, deadline: Option<Instant>) -> Option<u64> {
-        let mut patience = Patience { longest_stall: STALL, last_progress: None };
+        let mut stall_detector = StallDetector { longest_stall: STALL, last_progress: None };
         for pause in pauses() {
-            let rest = self.look_for_rest(&[caller(false), caller(true)]);
+            let idle = self.check_idle(&[caller(false), caller(true)]);
             let time_left = deadline.map_or(pause, |deadline| deadline.saturating_duration_since(Instant::now()));
             // Lossy subscribers do not make a drain miss its deadline either.
-            if time_left.is_zero() || rest.is_some_and(|rest| patience.is_done(&rest)) {
-                return rest.map(|rest| rest.left);
+            if time_left.is_zero() || idle.is_some_and(|idle| stall_detector.is_done(&idle)) {
+                return idle.map(|idle| idle.left);
             }
             thread::sleep(pause.min(time_left));
         }
@@ -76,12 +76,12 @@ impl<T> Core<T> {
     pub(in crate::engine) async fn drain_async(&self) -> u64 {
         // Under a manual clock, no outcome may depend on how much real time passes.
         let longest_stall = if self.rules.clock.is_real() { STALL } else { Duration::ZERO };
-        let mut patience = Patience { longest_stall, last_progress: None };
+        let mut stall_detector = StallDetector { longest_stall, last_progress: None };
         let (mut waiting, mut pauses, mut _timer) = (Waiting(&self.watchers.drains, None), pauses(), None::<Timer>);
         poll_fn(|context| {
             waiting.1 = Some(waiting.0.wait(waiting.1, 1, context.waker()));
-            if let Some(rest) = self.look_for_rest(&[caller(false)]).filter(|rest| patience.is_done(rest)) {
-                return Poll::Ready(rest.left);
+            if let Some(idle) = self.check_idle(&[caller(false)]).filter(|idle| stall_detector.is_done(idle)) {
+                return Poll::Ready(idle.left);
             }
             _timer = Some(Clock::system().wake_after(pauses.next().unwrap_or(LONGEST_PAUSE), context.waker().clone()));
             Poll::Pending
@@ -94,7 +94,7 @@ impl<T> Core<T> {
     ///
     /// A message is always seen in one place before it is missed in the last, and the places are read in the order of
     /// its way. A message that moves against that order has been counted as an arrival meanwhile.
-    pub(in crate::engine) fn look_for_rest(&self, callers: &[usize]) -> Option<Rest> {
+    pub(in crate::engine) fn check_idle(&self, callers: &[usize]) -> Option<Idle> {
         let (arrivals, view) = (self.arrivals(), self.view());
         let (mut left, mut is_lagging, mut taken_by_lossy) = (0, false, 0);
         for queue in self.all_queues(&view) {
@@ -123,6 +123,6 @@ impl<T> Core<T> {
         fence::acquire();
         let has_full_ring = self.budget.has_lent() && !self.has_ended();
         (!has_full_ring && self.arrivals() == arrivals)
-            .then_some(Rest { left, lagging: is_lagging.then_some(taken_by_lossy) })
+            .then_some(Idle { left, lagging: is_lagging.then_some(taken_by_lossy) })
     }
 }
