@@ -1,4 +1,7 @@
-//! Messages received together.
+//! Messages that are received together.
+//!
+//! A consumer takes the messages out of their queues into its own [`BatchBuffer`], in chunks from one queue each. A
+//! [`Batch`] lends them to the program by reference, so no `Delivery` has to be made for each message.
 
 use super::round_robin::RoundRobin;
 use super::subscription::Subscription;
@@ -7,14 +10,17 @@ use crate::engine::message::{Delivery, Envelope, Sealed};
 use crate::engine::queue::Chunk;
 use std::fmt;
 
+/// An envelope is prefetched this many messages before it is read, so that the cache miss overlaps the work in between.
 const PREFETCH_AHEAD: usize = 12;
-/// Between batches, a consumer keeps room for so many messages.
+/// Between batches, a consumer keeps room for this many messages. Usual batches then allocate nothing, and one huge
+/// batch does not keep its memory.
 const KEPT_CAPACITY: usize = 4096;
 
-/// Where a consumer keeps the messages that it has lent.
+/// Where a consumer keeps the messages of its current batch.
 pub(super) struct BatchBuffer<T> {
-    /// Each with its queue's token, and how many messages were missed before it.
+    /// Each chunk, with its queue's token and the number of messages that were missed before the chunk.
     chunks: Vec<(usize, Chunk<T>, u64)>,
+    /// The messages of all the [`Chunk::Singles`], in order.
     singles: Vec<Sealed<T>>,
 }
 
@@ -26,7 +32,7 @@ impl<T> BatchBuffer<T> {
     /// Takes up to `most` messages, and returns how many.
     #[inline]
     pub(super) fn fill(&mut self, round_robin: &mut RoundRobin<T>, most: usize) -> Option<usize> {
-        // A batch that was forgotten has left its messages here.
+        // A batch that was leaked with `mem::forget` has left its messages here.
         self.clear();
         let mut len = 0;
         while len < most {
@@ -44,14 +50,14 @@ impl<T> BatchBuffer<T> {
     }
 
     fn clear(&mut self) {
-        // If a destructor panics in either, the other is still emptied.
+        // If a destructor panics in one of the two lists, the other list is still emptied.
         drop((self.singles.drain(..), self.chunks.drain(..)));
         self.singles.shrink_to(KEPT_CAPACITY);
         self.chunks.shrink_to(KEPT_CAPACITY);
     }
 }
 
-/// Messages that have left their queues and are lent until this is dropped. It is never empty.
+/// Messages that have left their queues, and are lent to you until the batch is dropped. A batch is never empty.
 ///
 /// ```
 /// let engine = leveret::Engine::start()?;
@@ -77,7 +83,7 @@ impl<'a, T> Batch<'a, T> {
         self.len
     }
 
-    /// The messages, in chunks from one queue each. A queue may have several, which are then in its order.
+    /// The messages, in groups from one queue each. If a queue has several groups, they come in that queue's order.
     #[inline]
     pub fn groups(&self) -> impl Iterator<Item = Group<'_, T>> {
         let mut singles = &self.buffer.singles[..];
@@ -141,10 +147,10 @@ impl<T: fmt::Debug> fmt::Debug for Batch<'_, T> {
     }
 }
 
-/// Consecutive messages of one queue in a [`Batch`]. It is never empty.
+/// Consecutive messages of one queue in a [`Batch`]. A group is never empty.
 pub struct Group<'a, T> {
     subscription: &'a Subscription<T>,
-    /// The first `len` are its own. The rest are only there to be prefetched.
+    /// The first `len` messages are the group's own. The rest are only there to be prefetched.
     messages: &'a [Sealed<T>],
     len: usize,
     missed: u64,
@@ -168,7 +174,7 @@ impl<'a, T> Group<'a, T> {
         self.len
     }
 
-    /// [`Delivery::missed`] for its first message.
+    /// [`Delivery::missed`] for the group's first message.
     pub fn missed(&self) -> u64 {
         self.missed
     }

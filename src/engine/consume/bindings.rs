@@ -82,7 +82,7 @@ impl<T> Consumer<T> {
         self.round_robin.core.with_view(|view| {
             let is_ours = self.bindings.queue == Some(delivery.queue_id());
             let first = view.snapshot.entry_named(delivery.exchange()).filter(|_| is_ours);
-            // These headers include `BCC`, which routed the message but is hidden from the delivery's own.
+            // These headers include `BCC`, which routed the message but is hidden from the delivery's own headers.
             let headers = delivery.as_dying().headers;
             self.bindings.matching(&view.snapshot, first, delivery.routing_key().as_bytes(), headers)
         })
@@ -103,7 +103,7 @@ impl<T> Consumer<T> {
         queues.next().filter(|_| queues.next().is_none())
     }
 
-    /// Makes a queue that goes with this consumer, and binds it. A failure leaves no queue behind.
+    /// Makes a queue that is deleted with this consumer, and binds the queue. A failure leaves no queue behind.
     pub(in crate::engine) fn bind_new_queue(
         &mut self,
         options: QueueOptions,
@@ -136,7 +136,7 @@ fn queue_name(edit: &Edit, queue: QueueId) -> Result<String, TopologyError> {
     edit.draft().queue_name(queue).map(String::from).ok_or_else(|| TopologyError::UnknownQueue(format!("{queue:?}")))
 }
 
-/// Returns the exchange that the name meant in this edit.
+/// Binds the queue with each pattern. Returns the exchange that the name meant in this edit.
 fn add_bindings(
     edit: &mut Edit,
     exchange: &str,
@@ -149,7 +149,8 @@ fn add_bindings(
     Ok((entry.id, entry.declared.clone()))
 }
 
-/// Goes by ids, so that an exchange or a queue that was deleted and declared again keeps its own bindings.
+/// Removes a binding. It goes by ids, so that an exchange or a queue that was deleted and declared again keeps its own
+/// bindings.
 fn remove_binding(edit: &mut Edit, exchange: ExchangeId, queue: QueueId, pattern: &str) -> Result<(), TopologyError> {
     let (Some(exchange), Some(queue)) = (edit.draft().exchange(exchange), edit.draft().queue(queue)) else {
         return Ok(());

@@ -1,4 +1,8 @@
-//! The receiving calls of a consumer that has its queues to itself.
+//! [`Consumer`], which has its queues to itself, and its receiving calls.
+//!
+//! A call for one message first tries to continue with the queue that gave the last message. Otherwise every call polls
+//! the consumer's [`RoundRobin`]. The blocking, non-blocking and async calls differ only in what they do when that is
+//! empty.
 
 use super::batch::{Batch, BatchBuffer};
 use super::membership::Membership;
@@ -12,7 +16,7 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 use std::{fmt, future::poll_fn, pin::Pin, sync::Arc};
 
-/// Receives from any number of queues, as their only consumer. Idle queues cost it nothing, and busy ones take turns.
+/// Receives from any number of queues, as their only consumer. Idle queues cost nothing, and busy ones take turns.
 ///
 /// A message leaves its queue for good in the call that returns it; for acknowledgements, see
 /// [`SharedConsumer`](crate::SharedConsumer). A queue keeps its messages between consumers. Every async call is
@@ -58,7 +62,8 @@ impl<T> Consumer<T> {
         self.round_robin.core.queue_named(queue).is_some_and(|queue| self.round_robin.leave(&queue))
     }
 
-    /// The names of its queues, such as the one that [`subscribe`](crate::Engine::subscribe) has made up.
+    /// The names of the consumer's queues, including any name that [`subscribe`](crate::Engine::subscribe) has
+    /// generated.
     pub fn queues(&self) -> impl Iterator<Item = &str> {
         self.round_robin.subscriptions().map(|subscription| &*subscription.name)
     }
@@ -83,12 +88,12 @@ impl<T> Consumer<T> {
         now(self.round_robin.poll(caller(false), None, take_one)).map(|message| self.round_robin.deliver(message))
     }
 
-    /// Waits at most so long for a message.
+    /// Waits at most `timeout` for a message.
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Delivery<T>, RecvTimeoutError> {
         self.recv_until(deadline_after(timeout)).map_err(RecvTimeoutError::after_waiting)
     }
 
-    /// Waits until then at most for a message.
+    /// Waits for a message until `deadline` at the latest.
     pub fn recv_deadline(&mut self, deadline: Instant) -> Result<Delivery<T>, RecvTimeoutError> {
         self.recv_until(Some(deadline)).map_err(RecvTimeoutError::after_waiting)
     }
@@ -115,7 +120,7 @@ impl<T> Consumer<T> {
         Poll::Ready(received.map(|message| self.round_robin.deliver(message)))
     }
 
-    /// Waits for a message, then takes up to `most` (one at least) that are ready.
+    /// Waits for a message, then takes up to `most` messages that are ready. A `most` of zero counts as one.
     pub fn recv_batch(&mut self, most: usize) -> Result<Batch<'_, T>, RecvError> {
         wait_for(&mut self.round_robin, None, take_many(&mut self.buffer, most)).map(|len| self.batch(len))
     }
@@ -125,7 +130,7 @@ impl<T> Consumer<T> {
         now(self.round_robin.poll(caller(false), None, take_many(&mut self.buffer, most))).map(|len| self.batch(len))
     }
 
-    /// [`recv_batch`](Self::recv_batch), waiting at most so long.
+    /// [`recv_batch`](Self::recv_batch), waiting at most `timeout`.
     pub fn recv_batch_timeout(&mut self, most: usize, timeout: Duration) -> Result<Batch<'_, T>, RecvTimeoutError> {
         let taken = wait_for(&mut self.round_robin, deadline_after(timeout), take_many(&mut self.buffer, most));
         taken.map(|len| self.batch(len)).map_err(RecvTimeoutError::after_waiting)
@@ -202,6 +207,7 @@ fn block<T, R>(
     wait.until(deadline, |waker| round_robin.poll(caller(false), waker, &mut take)).unwrap_or(Err(RecvError::Empty))
 }
 
+/// The result of a call that does not wait.
 #[inline(always)]
 pub(super) fn now<R>(poll: Poll<Result<R, RecvError>>) -> Result<R, RecvError> {
     match poll {
@@ -210,7 +216,7 @@ pub(super) fn now<R>(poll: Poll<Result<R, RecvError>>) -> Result<R, RecvError> {
     }
 }
 
-/// Nothing in it is pinned: messages live on the heap.
+/// Nothing in the consumer is pinned: messages live on the heap.
 impl<T> Unpin for Consumer<T> {}
 
 impl<T> futures_core::Stream for Consumer<T> {

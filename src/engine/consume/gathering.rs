@@ -4,8 +4,9 @@
 //! changes cores for every message and both threads slow down. If the consumer stays away for a few microseconds, each
 //! line changes cores once for many messages.
 //!
-//! A lone message or a reply must not wait for that. So a consumer tries a pause only after a streak of rounds, and
-//! goes on pausing only while the pauses gather many messages and its own thread publishes none.
+//! A lone message or a reply must not wait for such a pause. So a consumer tries a pause only after a streak of rounds
+//! in which it found messages. It goes on pausing only while the pauses gather many messages and its own thread
+//! publishes none.
 
 use crate::ablation::Speedup;
 use crate::sync::wait::pause;
@@ -13,21 +14,27 @@ use std::time::Duration;
 
 /// Long enough for a fast publisher to send some hundred messages, and about as long as it takes to wake a thread.
 const LONGEST_PAUSE: Duration = Duration::from_micros(25);
+/// The pause starts between its two bounds, and then adapts.
 const FIRST_PAUSE: Duration = Duration::from_micros(8);
+/// The pause shrinks to this at most. A shorter one would be judged by fewer than two messages.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(1);
-/// A pause has paid if it gathered a message for each so many nanoseconds.
+/// A pause has paid off if messages came at least this often during it. A slower publisher hardly contends with its
+/// consumer.
 const NANOSECONDS_PER_MESSAGE: u128 = 500;
 /// A round of this many messages has shared its cache misses well enough without a pause.
 pub(super) const LARGE_ROUND: usize = 2048;
-/// How many rounds come before the first try. Each try that fails doubles the number, up to the second constant, at which
-/// a steady conversation loses less than one part in a hundred.
+/// How many rounds come before the first try of a pause. Each try that fails doubles the number.
 const FIRST_STREAK: u32 = 16;
+/// The most rounds between tries. At this number, a steady exchange of requests and replies loses less than one part in
+/// a hundred to the tries.
 const LONGEST_STREAK: u32 = 8192;
 
 pub(super) struct Gathering {
     /// How many more rounds go without a pause.
     rounds_left: u32,
+    /// How many rounds will go without a pause after the next try that fails.
     streak: u32,
+    /// The length of the next pause.
     length: Duration,
     /// If there was a pause before this round: how many copies this thread had published by then.
     published_before: Option<u64>,
@@ -38,7 +45,8 @@ impl Gathering {
         Self { rounds_left: FIRST_STREAK, streak: FIRST_STREAK, length: FIRST_PAUSE, published_before: None }
     }
 
-    /// Call it after a round that gave so many `messages`. `was_crowded` says that one queue was half full.
+    /// Pauses if that is likely to pay off. Call this after a round that took `messages` messages. `was_crowded` says
+    /// that one queue was half full, and `published` tells how many copies this thread has published.
     #[inline]
     pub(super) fn after_round(&mut self, messages: usize, was_crowded: bool, published: impl FnOnce() -> u64) {
         if self.rounds_left > 0 || !Speedup::Gathering.is_on() || cfg!(leveret_loom) {

@@ -1,4 +1,7 @@
-//! A message that a shared consumer has, until it says what became of it.
+//! A message that a shared consumer has received, and has not yet settled.
+//!
+//! The queue counts the message as held until it is acknowledged, rejected or put back. That count keeps a drain
+//! waiting, and keeps the queue's other consumers from seeing the end while the message may still return.
 
 use crate::QueueId;
 use crate::clock::nanoseconds;
@@ -9,7 +12,7 @@ use crate::engine::message::Envelope;
 use crate::engine::queue::{Queue, Queued};
 use std::{fmt, ops::Deref, sync::Arc, time::Duration};
 
-/// A place among a queue's shared consumers. It lasts until the consumer and all that it holds are gone.
+/// Counts as one of a queue's shared consumers, until the consumer and all the messages that it holds are gone.
 pub(super) struct Attachment<T> {
     pub(super) core: Arc<Core<T>>,
     pub(super) queue: Arc<Queue<T>>,
@@ -21,7 +24,7 @@ impl<T> Drop for Attachment<T> {
     }
 }
 
-/// Counts as one held message for as long as it lives.
+/// Counts as one held message in its queue, until it is dropped.
 pub(super) struct Hold<T> {
     attachment: Arc<Attachment<T>>,
     is_acknowledged: bool,
@@ -42,29 +45,30 @@ impl<T> Drop for Hold<T> {
     }
 }
 
-/// A message from a [`SharedConsumer`](crate::SharedConsumer). It lends the [`Envelope`].
+/// A message from a [`SharedConsumer`](crate::SharedConsumer). It dereferences to the [`Envelope`].
 ///
-/// It belongs to its queue until it is acknowledged or rejected. None of these calls waits for room in any queue.
+/// The message belongs to its queue until it is acknowledged or rejected. None of these calls waits for room in any
+/// queue.
 ///
-/// **Dropping it puts it back**, also after a `?`, in a panic or when a task is cancelled. The first two times, it is
-/// [requeued](Self::requeue). After that it steps aside so that other messages get their turn: it is
-/// [retried](Self::retry_after) after 10 ms, and each time after twice as long, up to 30 s.
+/// **Dropping a `Held` puts the message back**, also after a `?`, in a panic or when a task is cancelled. The first two
+/// times, the message is [requeued](Self::requeue). After that it is delayed so that other messages get their turn: it
+/// is [retried](Self::retry_after) after 10 ms, and then after twice as long each time, up to 30 s.
 #[must_use = "dropping it puts the message back; call `ack` when it has been dealt with"]
 pub struct Held<T> {
-    /// Absent only once it has been settled.
+    /// `None` only once the message has been settled.
     pub(super) queued: Option<Queued<T>>,
     pub(super) hold: Hold<T>,
 }
 
 impl<T> Held<T> {
-    /// It has been dealt with.
+    /// Acknowledges the message: it has been dealt with, and leaves its queue for good.
     #[inline]
     pub fn ack(mut self) {
         self.hold.is_acknowledged = true;
         self.queued = None;
     }
 
-    /// Acknowledges it, and gives the payload: moved if no other copy is left, and cloned otherwise.
+    /// Acknowledges the message and returns the payload, which is moved if no other copy is left and cloned otherwise.
     pub fn into_payload(self) -> T
     where
         T: Clone,
@@ -77,8 +81,8 @@ impl<T> Held<T> {
         })
     }
 
-    /// Acknowledges it and gives the payload, if no other copy is left. That is always so for a message that was routed
-    /// to one queue. Otherwise it is still held.
+    /// Acknowledges the message and returns the payload, if no other copy is left. That is always so for a message that
+    /// was routed to one queue. Otherwise the error hands the message back, still held.
     pub fn try_into_payload(mut self) -> Result<T, Self> {
         match self.take().try_into_payload() {
             Ok(payload) => {
@@ -92,7 +96,8 @@ impl<T> Held<T> {
         }
     }
 
-    /// Gives up on it. It goes to its queue's dead-letter exchange, or without one is dropped and counted.
+    /// Gives up on the message. It goes to its queue's dead-letter exchange. If the queue has none, the message is
+    /// dropped and counted.
     pub fn reject(mut self) {
         self.settle(Answer::Reject(None));
     }
@@ -111,7 +116,7 @@ impl<T> Held<T> {
     /// | [`Refusal`](crate::Refusal) | Means |
     /// | --- | --- |
     /// | `QueueFull`, `EngineFull` | There is no room now |
-    /// | `Unroutable` | It is no dead letter, or that queue has been deleted |
+    /// | `Unroutable` | The message is not a dead letter, or that queue has been deleted |
     /// | `Closed` | The engine has shut down |
     ///
     /// ```
@@ -140,9 +145,11 @@ impl<T> Held<T> {
         }
     }
 
-    /// Puts it back for any consumer, at once. Past its queue's delivery limit, it is dead-lettered instead.
+    /// Puts the message back for any consumer, at once. Past its queue's delivery limit, the message is dead-lettered
+    /// instead.
     ///
-    /// As in RabbitMQ, it returns to its old place, but in a quorum queue with no delivery limit to the back.
+    /// As in RabbitMQ, the message returns to its old place, except in a quorum queue with no delivery limit, where it
+    /// goes to the back.
     pub fn requeue(mut self) {
         self.settle(Answer::Requeue);
     }
@@ -153,7 +160,8 @@ impl<T> Held<T> {
         self.settle(Answer::RequeueUncounted);
     }
 
-    /// Makes it join the back of its queue after a delay. Past the queue's delivery limit, it is dead-lettered instead.
+    /// Makes the message join the back of its queue after a delay. Past the queue's delivery limit, the message is
+    /// dead-lettered instead.
     ///
     /// The consumer is free meanwhile. The message takes up room in its queue while it waits, so if every job fails,
     /// the queue fills and its publishers are held back.
@@ -167,28 +175,28 @@ impl<T> Held<T> {
     /// engine.declare_queue("mail")?;
     /// engine.publish("", "mail", "hello")?;
     ///
-    /// let mut worker = engine.share("mail")?;
-    /// worker.recv()?.retry_after(Duration::from_secs(30));
-    /// assert!(worker.try_recv().is_err());
+    /// let mut consumer = engine.share("mail")?;
+    /// consumer.recv()?.retry_after(Duration::from_secs(30));
+    /// assert!(consumer.try_recv().is_err());
     /// clock.advance(Duration::from_secs(30));
-    /// assert_eq!(worker.try_recv()?.returns(), 1);
+    /// assert_eq!(consumer.try_recv()?.returns(), 1);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn retry_after(mut self, delay: Duration) {
         self.settle(Answer::RetryAfter(nanoseconds(delay)));
     }
 
-    /// How often it has been put back in this queue. Zero on its first delivery.
+    /// How often the message has been put back in this queue. Zero on its first delivery.
     pub fn returns(&self) -> u32 {
         self.queued().returns
     }
 
-    /// The queue that it came from.
+    /// The name of the queue that the message came from.
     pub fn queue(&self) -> &str {
         self.hold.attachment.queue.name()
     }
 
-    /// That queue's id.
+    /// The id of the queue that the message came from.
     pub fn queue_id(&self) -> QueueId {
         self.hold.attachment.queue.id()
     }

@@ -1,4 +1,4 @@
-//! Consumers in `for` loops.
+//! Consumers in `for` loops. Both kinds of consumer, owned or borrowed, become an iterator that calls `recv`.
 
 use super::consumer::Consumer;
 use super::held::Held;

@@ -1,4 +1,7 @@
-//! Queues joining and leaving a consumer from other threads.
+//! Adding queues to a consumer and removing them, from other threads.
+//!
+//! Only the consumer's own thread may change its subscriptions. So a [`Membership`] leaves a request in the consumer's
+//! [`Mailbox`] and wakes the consumer, which handles its requests at the start of each call.
 
 use super::subscription::Subscription;
 use crate::engine::core::Core;
@@ -27,27 +30,28 @@ impl<T> Mailbox<T> {
         Self { requests: Inbox::new(), ready_set, memberships: AtomicUsize::new(0), is_closed: AtomicBool::new(false) }
     }
 
-    /// Whether a request may yet come. If not, all that were made are visible.
+    /// Whether a [`Membership`] exists, so that a request may yet come. If not, every request that was made is visible.
     pub(super) fn has_memberships(&self) -> bool {
         // Acquire: pairs with the Release in `Membership::drop`.
         self.memberships.load(Acquire) > 0
     }
 
-    /// Gives up the queues that were asked for and not yet taken on.
+    /// Refuses further requests, and releases the queues of the requests that were not handled.
     pub(super) fn close(&self) {
         self.is_closed.store(true, Relaxed);
         fence::full();
         self.requests.drain().for_each(drop);
     }
 
-    /// Changes nothing if the consumer has gone. If it goes meanwhile, that counts as having happened afterwards.
+    /// Makes a request and sends it, unless the consumer has gone. If the consumer goes meanwhile, the call succeeds,
+    /// as if the consumer had gone just afterwards.
     fn submit(&self, request: impl FnOnce() -> Result<Option<Request<T>>, ConsumeError>) -> Result<(), ConsumeError> {
         if self.is_closed.load(Relaxed) {
             return Err(ConsumeError::ConsumerGone);
         }
         let Some(request) = request()? else { return Ok(()) };
         self.requests.push(request);
-        // Its fence also pairs with the one in `close`: one side or the other takes the request back.
+        // The fence in `notify` also pairs with the one in `close`, so one side or the other drops the request.
         self.ready_set.signal.notify();
         if self.is_closed.load(Relaxed) {
             self.close();
@@ -86,8 +90,8 @@ impl<T> Membership<T> {
         self.mailbox.submit(|| Subscription::new(&self.core, queue).map(Request::Join).map(Some))
     }
 
-    /// Asks the consumer to give up a queue, if it has it. It does so at once if it is waiting, and otherwise in its
-    /// next call. Never waits.
+    /// Asks the consumer to give up a queue, if the consumer has that queue. The consumer does so at once if it is
+    /// waiting, and otherwise in its next call. Never waits.
     pub fn leave(&self, queue: &str) -> Result<(), ConsumeError> {
         self.mailbox.submit(|| Ok(self.core.queue_named(queue).map(Request::Leave)))
     }

@@ -1,4 +1,11 @@
-//! A message's way out: to a [`Consumer`] that has its queues to itself, or to one of several [`SharedConsumer`]s.
+//! Consuming: taking messages out of queues and handing them to the program.
+//!
+//! A [`Consumer`] has its queues to itself, and is called their *sole* consumer. It has a [`subscription`] for each
+//! queue, and serves those in [`round_robin`] order. It gives out single messages or a [`batch`], and needs no
+//! acknowledgements.
+//!
+//! A [`SharedConsumer`] competes with others for one queue. Each message that it receives is [`held`] until the program
+//! acknowledges or rejects the message.
 
 mod batch;
 mod bindings;

@@ -1,7 +1,10 @@
 //! Serving a consumer's queues in turn.
 //!
-//! A round visits the queues that were ready when it began. Each has its turn until it is empty, or has given its share
-//! and is marked as ready again.
+//! A *round* visits the queues that were ready when the round began. Each queue has a *turn*, which lasts until the
+//! queue is empty or has given [`QUANTUM`] messages. In the second case the queue is marked as ready again, for the
+//! next round.
+//!
+//! Each queue is known by a *token*: its index in the consumer's subscriptions and in the [`ReadySet`].
 
 use super::gathering::{Gathering, LARGE_ROUND};
 use super::membership::{Mailbox, Request};
@@ -18,9 +21,11 @@ use crate::sync::{Cursor, ReadySet, ThreadId, epoch, fence};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-/// How many messages a queue gives in one turn.
+/// How many messages a queue gives in one turn. A longer turn spreads the cost of changing queues over more messages,
+/// but keeps the other queues waiting for longer.
 const QUANTUM: usize = 256;
-/// A queue is prefetched in four steps, each so many turns after the one before.
+/// A queue is prefetched in four steps, because each step reads addresses that the one before has loaded. The steps are
+/// this many turns apart, which gives each load time to finish.
 const PREFETCH_STEP: usize = 3;
 
 pub(super) struct RoundRobin<T> {
@@ -28,25 +33,29 @@ pub(super) struct RoundRobin<T> {
     pub(super) mailbox: Arc<Mailbox<T>>,
     requests: Cursor,
     status: Arc<ConsumerStatus>,
-    /// Its key among the engine's consumers.
+    /// This consumer's key in [`Core::consumers`].
     number: u64,
+    /// Whether the consumer has found a message since it last found all its queues empty.
     is_busy: bool,
-    /// How many of its queues block when they are full.
+    /// How many of the consumer's queues block when they are full.
     blocking_queues: usize,
 
+    /// Indexed by token.
     subscriptions: Vec<Option<Subscription<T>>>,
     free_tokens: Vec<usize>,
-    /// Seats whose queues have been deleted. They are vacated between calls, as a batch may still refer to them.
+    /// The tokens of queues that have been deleted. They are removed between calls, as a batch may still refer to them.
     deleted: Vec<usize>,
     ready: ReadySet,
-    /// The tokens of this round, whose turn it is, and how many messages that one has given.
+    /// The tokens of this round's queues.
     round: Vec<usize>,
+    /// The index in `round` of the queue whose turn it is.
     turn: usize,
     taken_in_turn: usize,
-    /// The token that has given last.
+    /// The token of the queue that gave the last message.
     last_served: usize,
-    /// How many messages this round has given, and whether one queue gave half its capacity or its whole share.
+    /// How many messages this round has taken. A full quantum counts as a [`LARGE_ROUND`], so that no pause follows it.
     taken_in_round: usize,
+    /// Whether a queue gave half its capacity or more in this round.
     was_crowded: bool,
     gathering: Gathering,
     /// Whether the call in progress would wait for a message, and so may as well pause before a round.
@@ -101,7 +110,7 @@ impl<T> RoundRobin<T> {
         self.status.has_only_lossy_queues.store(has_queues && self.blocking_queues == 0, Relaxed);
     }
 
-    /// Returns whether it had the queue.
+    /// Gives up a queue. Returns whether this consumer had the queue.
     pub(super) fn leave(&mut self, queue: &Arc<Queue<T>>) -> bool {
         let is_ours = |&token: &usize| self.get(token).is_some_and(|ours| Arc::ptr_eq(&ours.queue, queue));
         let token = queue.notifier.token(&epoch::pin()).filter(is_ours);
@@ -134,6 +143,7 @@ impl<T> RoundRobin<T> {
         self.subscriptions.iter().flatten()
     }
 
+    /// Joins and leaves queues as other threads have asked, and removes deleted queues.
     #[inline(always)]
     pub(super) fn handle_requests(&mut self) {
         if self.mailbox.requests.has_any(&mut self.requests) || !self.deleted.is_empty() {
@@ -166,7 +176,8 @@ impl<T> RoundRobin<T> {
         Some(subscription.deliver(message, subscription.missed))
     }
 
-    /// Polls `take`, which calls [`serve`](Self::serve). With a waker, any news after that wakes it.
+    /// Polls `take`, which calls [`serve`](Self::serve). If the result is pending and there is a waker, the next
+    /// message or other change wakes the waker. `caller` identifies the calling thread to a drain.
     #[inline(always)]
     pub(super) fn poll<R>(
         &mut self,
@@ -195,7 +206,8 @@ impl<T> RoundRobin<T> {
         if let Some(waker) = waker {
             self.status.ready_set.signal.arm(waker);
         }
-        // Read first: whatever came before these is then found by another look.
+        // Read these before the queues are checked again, so that the check finds every message or request that came
+        // before.
         let (has_ended, may_get_queues) = (self.core.has_ended(), self.mailbox.has_memberships());
         let has_no_queue =
             |round_robin: &Self| !may_get_queues && round_robin.free_tokens.len() == round_robin.subscriptions.len();
@@ -217,7 +229,7 @@ impl<T> RoundRobin<T> {
         }
         if self.is_busy && !matches!(outcome, Poll::Ready(Ok(_))) {
             self.is_busy = false;
-            // Release: pairs with the fence in a drain, which then sees all that we have published meanwhile.
+            // Release: pairs with the fence in a drain, which then sees all that this thread has published meanwhile.
             self.status.busy_with.store(0, Release);
             self.core.watchers.drains.wake(u64::MAX);
             pace::note_wait();
@@ -225,8 +237,8 @@ impl<T> RoundRobin<T> {
         outcome
     }
 
-    /// Calls `take` on each queue in turn until it gives something, and says how many messages that is. `None` means that
-    /// every queue has been found empty since the call began.
+    /// Calls `take` on each queue in turn, until `take` returns something together with the number of messages in it.
+    /// `None` means that every queue has been found empty since the call began.
     #[inline(always)]
     pub(super) fn serve<R>(
         &mut self,
@@ -243,7 +255,8 @@ impl<T> RoundRobin<T> {
             };
             if let Some(subscription) = &mut self.subscriptions[token] {
                 if !self.is_busy && !subscription.queue.has_nothing_for(&mut subscription.reader) {
-                    // Before the message leaves its queue, so that a drain always sees one or the other.
+                    // Become busy before the message leaves its queue, so that a drain sees either the message or a
+                    // busy consumer.
                     self.is_busy = true;
                     self.status.busy_with.store(usize::MAX, Relaxed);
                     fence::release();
@@ -266,7 +279,7 @@ impl<T> RoundRobin<T> {
         }
     }
 
-    /// The message that has just been taken, with what its queue says of it.
+    /// Wraps the message that has just been taken in a delivery from its queue.
     #[inline(always)]
     pub(super) fn deliver(&self, message: Sealed<T>) -> Delivery<T> {
         let subscription = self.get(self.last_served).expect("no queue leaves in the call that it gives a message in");
@@ -292,6 +305,7 @@ impl<T> RoundRobin<T> {
         }
     }
 
+    /// Moves on to the next queue, and prefetches the queues after it.
     #[inline(never)]
     fn end_turn(&mut self) {
         if self.taken_in_turn > 0

@@ -1,4 +1,7 @@
-//! The receiving calls of a consumer that competes with others for a queue.
+//! [`SharedConsumer`], which competes with others for a queue, and its receiving calls.
+//!
+//! All of a queue's shared consumers pop from the same end, one message at a time. A consumer that finds no message
+//! sleeps in the queue's [`WaitList`], from which publishers wake consumers as messages come.
 
 use super::consumer::now;
 use super::held::{Attachment, Held, Hold};
@@ -13,8 +16,8 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 use std::{fmt, future::poll_fn, pin::Pin, sync::Arc};
 
-/// One of any number of consumers of a queue: a work queue. Each message goes to one that is free, and is [`Held`]
-/// until that one acknowledges it.
+/// One of any number of consumers of a work queue. Each message goes to a consumer that is free, and is [`Held`] until
+/// that consumer acknowledges it.
 ///
 /// A clone is another consumer. Every async call is cancel-safe, and the consumer is a
 /// [`Stream`](futures_core::Stream).
@@ -23,7 +26,7 @@ use std::{fmt, future::poll_fn, pin::Pin, sync::Arc};
 /// let engine = leveret::Engine::start()?;
 /// engine.declare_queue("jobs")?;
 /// let jobs = engine.share("jobs")?;
-/// let workers = [(); 4].map(|()| {
+/// let threads = [(); 4].map(|()| {
 ///     let jobs = jobs.clone();
 ///     std::thread::spawn(move || jobs.into_iter().map(|job| job.into_payload()).sum::<u32>())
 /// });
@@ -31,17 +34,17 @@ use std::{fmt, future::poll_fn, pin::Pin, sync::Arc};
 /// (1..=100).try_for_each(|job| engine.publish("", "jobs", job).map(drop))?;
 /// engine.drain();
 /// engine.shutdown()?;
-/// assert_eq!(workers.map(|worker| worker.join().unwrap()).iter().sum::<u32>(), 5050);
+/// assert_eq!(threads.map(|thread| thread.join().unwrap()).iter().sum::<u32>(), 5050);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct SharedConsumer<T> {
     attachment: Arc<Attachment<T>>,
     cursor: Cursor,
-    /// Its place in line while it is being polled as a stream.
+    /// The consumer's place in the wait list while it is being polled as a stream.
     stream_ticket: Option<Ticket>,
 }
 
-/// A place among those who wait for a message. Dropping it passes on a wake-up that it may have had.
+/// A place among the consumers that wait for a message. Dropping it passes an unused wake-up on to the next consumer.
 struct Waiting<'a, T> {
     queue: &'a Queue<T>,
     list: &'a WaitList,
@@ -84,12 +87,12 @@ impl<T> SharedConsumer<T> {
         now(look(&self.attachment, &mut self.cursor))
     }
 
-    /// Waits at most so long for a message.
+    /// Waits at most `timeout` for a message.
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Held<T>, RecvTimeoutError> {
         self.wait_until(deadline_after(timeout)).map_err(RecvTimeoutError::after_waiting)
     }
 
-    /// Waits until then at most for a message.
+    /// Waits for a message until `deadline` at the latest.
     pub fn recv_deadline(&mut self, deadline: Instant) -> Result<Held<T>, RecvTimeoutError> {
         self.wait_until(Some(deadline)).map_err(RecvTimeoutError::after_waiting)
     }
@@ -106,7 +109,7 @@ impl<T> SharedConsumer<T> {
         std::iter::from_fn(|| self.recv().ok())
     }
 
-    /// The messages that are ready. One that is requeued is ready again at once.
+    /// The messages that are ready. Never waits. A message that is requeued is ready again at once.
     pub fn try_iter(&mut self) -> impl Iterator<Item = Held<T>> {
         std::iter::from_fn(|| self.try_recv().ok())
     }
@@ -161,7 +164,7 @@ fn look<T>(attachment: &Arc<Attachment<T>>, cursor: &mut Cursor) -> Poll<Result<
     }
     let Attachment { core, queue } = &**attachment;
     if queue.is_deleted() || (core.has_ended() && !core.may_receive_more(queue)) {
-        // Whatever came before the end is found by another look.
+        // Try once more, to find a message that came between the first try and the end.
         return Poll::Ready(take(attachment, cursor).ok_or(RecvError::Closed));
     }
     pace::note_wait();
@@ -191,7 +194,7 @@ impl<T> Clone for SharedConsumer<T> {
     }
 }
 
-/// Nothing in it is pinned: messages live on the heap.
+/// Nothing in the consumer is pinned: messages live on the heap.
 impl<T> Unpin for SharedConsumer<T> {}
 
 impl<T> futures_core::Stream for SharedConsumer<T> {

@@ -1,4 +1,7 @@
 //! One queue, as its sole consumer reads it.
+//!
+//! A [`Subscription`] takes messages from the queue's lock-free list or from its locked store, whichever has the next
+//! one. It counts each message as delivered, and works out how many messages the queue lost before that one.
 
 use crate::engine::core::Core;
 use crate::engine::deliver::Dispatcher;
@@ -8,24 +11,24 @@ use crate::engine::queue::{Chunk, Queue, Queued, Reader};
 use crate::{DeathReason, QueueId};
 use std::sync::Arc;
 
-/// The sole right to consume a queue. Dropping it deletes one that is auto-delete.
+/// The sole right to consume a queue. Dropping the subscription deletes the queue if that is auto-delete.
 pub(super) struct Subscription<T> {
     pub(super) queue: Arc<Queue<T>>,
     pub(super) reader: Reader,
     pub(super) name: QueueName,
     pub(super) id: QueueId,
-    /// How many were lost before the messages last taken.
+    /// How many messages the queue lost just before the ones that were last taken.
     pub(super) missed: u64,
     core: Arc<Core<T>>,
 }
 
-/// Takes a place among a queue's consumers.
+/// Looks up a queue, and registers a sole or a shared consumer with it.
 pub(super) fn attach<T>(core: &Core<T>, name: &str, is_sole: bool) -> Result<Arc<Queue<T>>, ConsumeError> {
     let queue = core.queue_named(name).ok_or_else(|| ConsumeError::UnknownQueue(name.into()))?;
     if queue.attach(is_sole) { Ok(queue) } else { Err(ConsumeError::InUse(name.into())) }
 }
 
-/// Gives up on a message whose time ran out before the timer came to it.
+/// Dead-letters or drops a message that a consumer has found expired before the queue's timer did.
 #[cold]
 pub(super) fn expire<T>(core: &Core<T>, queue: &Arc<Queue<T>>, queued: Queued<T>) {
     core.free_room(queue, 1);
@@ -39,7 +42,7 @@ impl<T> Subscription<T> {
         Ok(Self { queue, reader, name, id, missed: 0, core: Arc::clone(core) })
     }
 
-    /// The oldest message, unless that is in the queue's locked part.
+    /// Takes the oldest message, unless that message is in the queue's store.
     #[inline(always)]
     pub(super) fn take_unlocked(&mut self, core: &Core<T>) -> Option<Sealed<T>> {
         let message = self.queue.take(&mut self.reader)?;
@@ -47,13 +50,15 @@ impl<T> Subscription<T> {
         Some(message)
     }
 
-    /// Only the pointer is passed up through the calls, and [`deliver`](Self::deliver) adds the rest.
+    /// Takes the next message. Only its pointer is passed up through the calls, and [`deliver`](Self::deliver) adds the
+    /// rest.
     #[inline(always)]
     pub(super) fn take(&mut self, core: &Core<T>) -> Option<Sealed<T>> {
         self.take_unlocked(core).or_else(|| if self.queue.has_used_store() { self.take_any(core) } else { None })
     }
 
-    /// The next message, from the store or the list. Messages can move from the list to the store between two looks.
+    /// Takes the next message from the store or the list. It loops because messages can move from the list to the store
+    /// between two checks.
     #[inline(never)]
     fn take_any(&mut self, core: &Core<T>) -> Option<Sealed<T>> {
         while self.queue.is_worth_another_try(&mut self.reader) {
@@ -66,7 +71,8 @@ impl<T> Subscription<T> {
     }
 
     fn take_locked(&mut self, core: &Core<T>) -> Option<Sealed<T>> {
-        // A message that has expired becomes a dead letter, which other consumers and drains must see coming.
+        // An expired message becomes a dead letter. The hold keeps drains and other consumers waiting until that has
+        // arrived.
         let has_dead_letters = self.queue.entry.settings.dead_letter_exchange.is_some();
         let _hold = has_dead_letters.then(|| core.hold(&self.queue));
         while let Some((queued, outflow)) = self.queue.pop_locked(&core.rules) {
@@ -80,7 +86,7 @@ impl<T> Subscription<T> {
         None
     }
 
-    /// Some of the oldest messages, `most` at most.
+    /// Takes up to `most` of the oldest messages.
     #[inline]
     pub(super) fn take_chunk(&mut self, core: &Core<T>, most: usize, singles: &mut Vec<Sealed<T>>) -> Option<Chunk<T>> {
         let most = if self.queue.has_unreported_refusals() { 1 } else { most };

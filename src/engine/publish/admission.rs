@@ -1,11 +1,11 @@
-//! Which way each of a publisher's messages takes.
+//! Choosing a path for each of a publisher's messages. The first row that applies decides:
 //!
 //! | If | Then |
 //! | --- | --- |
 //! | the publisher is busy, and has or gets credit | the message goes down its ring |
-//! | earlier ones are still in the ring | it waits for them, to keep the order |
-//! | it is one of a batch, and there is credit | the publisher routes the batch, as a worker would |
-//! | none of these | the publisher delivers it alone, if its queues have room |
+//! | earlier messages are still in the ring | the publisher waits for them, to keep the order |
+//! | the message is one of a batch, and there is credit | the publisher routes the batch, as a worker would |
+//! | none of these | the publisher delivers the message alone, if its queues have room |
 
 use super::bulk;
 use super::coverage::Coverage;
@@ -23,17 +23,20 @@ use crate::snapshot::ExchangeEntry;
 use std::task::{Poll, Waker};
 use std::{sync::Arc, time::Instant};
 
-/// While so many returned messages are uncollected, mandatory ones are refused.
+/// While this many returned messages are uncollected, mandatory messages are refused. A program that never collects
+/// them would otherwise run out of memory.
 const MOST_RETURNED: usize = 65_536;
-/// When a batch cannot be delivered in bulk, so many of its messages are delivered one by one before the next try.
+/// When a batch cannot be delivered in bulk, this many of its messages are delivered one by one before the next try. A
+/// failed try may have routed as many in vain, so this bounds the wasted work.
 const SINGLES_BETWEEN_TRIES: usize = 256;
 
+/// One publisher's state for choosing a path.
 pub(super) struct Admission<T> {
     sender: Option<RingSender<T>>,
     /// The exchanges that the last batch's credit covered. Kept so that the next batch need not work them out again.
     coverage: Option<Coverage>,
     pace: Pace,
-    /// Since the last flush, without what the open stream has still to tell.
+    /// What became of the messages since the last flush, apart from those that the open ring has yet to report.
     outcomes: Flushed,
     pub(super) feedback: Feedback<T>,
 }
@@ -44,9 +47,9 @@ impl<T> Admission<T> {
         Self { sender, coverage, pace: Pace::new(core.settings.forced_path), outcomes, feedback }
     }
 
-    /// Accepts messages until there is none left or one is stopped. Never waits.
+    /// Accepts messages until none is left, or one is refused or blocked. Never waits.
     ///
-    /// A caller that will not wait opens no ring, so that it is refused only for want of room in a queue.
+    /// A caller that will not wait opens no ring, so that its messages are refused only for want of room in a queue.
     #[inline(always)]
     pub(super) fn attempt<'a>(
         &mut self,
@@ -54,7 +57,7 @@ impl<T> Admission<T> {
         waiter: &mut Waiter<T>,
         may_open_ring: bool,
     ) -> Result<(), Stop<T>> {
-        // Nearly every single message goes the same way as the one before.
+        // Nearly every single message takes the same path as the one before.
         if offer.len() == 1 && self.pace.skips_next() {
             match &mut self.sender {
                 None => return self.deliver_one(offer, waiter),
@@ -68,7 +71,7 @@ impl<T> Admission<T> {
         Ok(())
     }
 
-    /// Chooses a path, and accepts one message at least.
+    /// Chooses a path, and accepts at least one message or fails.
     #[inline(never)]
     fn accept_some<'a>(
         &mut self,
@@ -95,7 +98,7 @@ impl<T> Admission<T> {
         if offer.len() < offered {
             waiter.leave();
         }
-        // A few messages in bulk have not paid for routing the rest in vain.
+        // If the bulk path took few messages or none, trying it again at once would route the rest in vain again.
         let singles = if offered - offer.len() < 8 { offer.len().min(SINGLES_BETWEEN_TRIES) } else { 0 };
         let delivered = (0..singles).try_for_each(|_| self.deliver_one(offer, waiter));
         self.pace.count(offered - offer.len(), Some(started));
@@ -114,13 +117,15 @@ impl<T> Admission<T> {
         // delivered here too.
         let has_small_queue = view.reach(exchange).is_some_and(|reach| reach.has_small_queue);
         if !is_plain || (has_small_queue && (offer.len() > 1 || is_for_small_queue(&view, exchange, message))) {
-            // Among such messages, each would have to wait for the ring to empty.
+            // A publisher that mixes in such messages is better off without a ring, since each one would have to wait
+            // for the ring to empty.
             self.pace.reset();
             return false;
         }
         self.get_credit(core, &view, exchange, may_open_ring).is_some_and(|sender| sender.send(core, offer) > 0)
     }
 
+    /// Renews the open ring's grant, or opens a ring. Returns the sender if it now has credit.
     fn get_credit(
         &mut self,
         core: &Core<T>,
@@ -176,10 +181,13 @@ impl<T> Admission<T> {
         self.sender.is_some()
     }
 
-    /// The publisher's task lets others run, though it has room.
+    /// Call this when the publisher's task yields to its runtime although there is room. The time away does not count
+    /// towards the publisher's pace, and unused credit goes back for other publishers.
     pub(super) fn pause(&mut self) {
         self.pace.pause();
-        self.sender.iter_mut().for_each(RingSender::give_back);
+        if let Some(sender) = &mut self.sender {
+            sender.give_back();
+        }
     }
 
     fn forget_closed_ring(&mut self) {
@@ -189,9 +197,9 @@ impl<T> Admission<T> {
         }
     }
 
-    /// Ready once all that has been accepted is in its queues.
+    /// Ready once every accepted message is in its queues.
     pub(super) fn poll_flush(&mut self, core: &Core<T>, waker: Option<&Waker>) -> Poll<Result<Flushed, EngineError>> {
-        // One that flushes often would mostly wait for its worker.
+        // A publisher that flushes often would mostly wait for its worker, so it goes back to delivering by itself.
         self.pace.reset();
         if let Some(sender) = &mut self.sender {
             let look = || match core.failure.get() {

@@ -1,4 +1,7 @@
-//! Routing and delivering a batch on the publisher's own thread, as a worker would.
+//! The bulk path: routing and delivering a batch on the publisher's own thread, as a worker would.
+//!
+//! The publisher borrows credit for the batch in place of checking each queue for room. It routes the messages
+//! together, sorts their copies by queue, pushes them, and repays the credit.
 
 use super::coverage::Coverage;
 use super::direct::CheckedMessage;
@@ -11,11 +14,14 @@ use crate::engine::local::workspace::Routing;
 use crate::engine::topology::View;
 use crate::snapshot::ExchangeEntry;
 
-/// The most messages that a publisher delivers under one guard.
+/// The most messages that a publisher delivers under one epoch guard. The guard delays a shutdown and the freeing of
+/// memory, so it must not last long.
 const MOST_IN_BULK: usize = 4096;
 
-/// Delivers the first messages together: as many as one credit covers, and up to the first one that is bound for a small
-/// queue. `last_coverage` has the exchanges that the last batch's credit covered.
+/// Delivers the offer's first messages together: as many as one credit covers, stopping before the first message that
+/// is bound for a queue with no slack. Returns `None` if there is no credit or the engine is closed.
+///
+/// `last_coverage` has the exchanges that the last batch's credit covered.
 pub(super) fn deliver<'a, T>(
     core: &Core<T>,
     view: &View<T>,
@@ -65,7 +71,7 @@ fn same_exchange<'a, 'v, T>(
     (Some(first), 1 + exchanges.take_while(|exchange| exchange.id == first.id).count())
 }
 
-/// Repays a credit, also when a payload's destructor has panicked.
+/// Repays a credit when it is dropped, so also when a payload's destructor has panicked.
 struct Repayment<'a, T>(&'a Core<T>, Credit);
 
 impl<T> Drop for Repayment<'_, T> {

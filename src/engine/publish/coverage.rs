@@ -1,4 +1,7 @@
-//! Borrowing credit, and telling which exchanges it is good for.
+//! Borrowing credit, and telling which exchanges the credit covers.
+//!
+//! Credit is lent for a [`Reach`]: the most that one message can do to the queues. The credit therefore covers every
+//! exchange whose own reach lies within that one.
 
 use crate::ExchangeId;
 use crate::engine::core::Core;
@@ -6,6 +9,7 @@ use crate::engine::credit::{Credit, Reach};
 use crate::engine::topology::View;
 use crate::snapshot::ExchangeEntry;
 
+/// The reach that some credit was lent for.
 #[derive(Clone, Copy)]
 pub(super) struct Coverage {
     reach: Reach,
@@ -14,8 +18,8 @@ pub(super) struct Coverage {
 }
 
 impl Coverage {
-    /// Credit for up to so many messages to an exchange. If it can, it covers what an earlier one did too, so that a
-    /// publisher that alternates between exchanges needs no new credit at each change.
+    /// Borrows credit for up to `most` messages to an exchange. If possible, the new credit also covers all that the
+    /// `earlier` credit did, so that a publisher that alternates between exchanges needs no new credit at each change.
     #[inline]
     pub(super) fn borrow<T>(
         core: &Core<T>,
@@ -30,7 +34,8 @@ impl Coverage {
         wider.filter(|&wider| wider != own).and_then(lend).or_else(|| lend(own))
     }
 
-    /// Whether a message to a covered exchange must still be routed, to see that it is bound for no small queue.
+    /// Whether a covered exchange leads to a small queue: one with no slack, which takes no message on credit. The
+    /// publisher must then route each message, to check that the message is not bound for such a queue.
     #[inline(always)]
     pub(super) fn has_small_queue(&self) -> bool {
         self.reach.has_small_queue

@@ -1,4 +1,8 @@
-//! Delivering one message on the caller's thread, with a look at each of its queues first.
+//! The direct path: delivering one message on the caller's thread.
+//!
+//! The thread routes the message, checks each blocking queue for room, and reserves the copies against the engine's
+//! limit. Only then does it push. So the message reaches all its queues or none, and a blocked message stays with the
+//! caller unchanged.
 
 use super::offer::Offer;
 use super::waiter::{Obstacle, Reason, Stop};
@@ -14,14 +18,15 @@ use crate::snapshot::{ExchangeEntry, check_message, is_delayed};
 use crate::{ExchangeId, QueueId, RouteError};
 use std::sync::Arc;
 
-/// Where a message enters, now that it has been checked.
+/// What checking a message has found: the exchange that it enters by, and whether it needs special treatment.
 #[derive(Clone, Copy)]
 pub(super) struct CheckedMessage<'v> {
     pub(super) exchange: &'v ExchangeEntry,
+    /// Whether the message has further routing keys in a `CC` or `BCC` header.
     pub(super) has_more_keys: bool,
     /// Whether the message has a priority, a TTL or a delay, or an exchange may delay it.
     has_properties: bool,
-    /// Whether the publisher needs nothing of its routing, so that it can be accepted on credit.
+    /// Whether the message can be accepted on credit: it has no further keys and no properties, and is not mandatory.
     pub(super) is_plain: bool,
 }
 
@@ -37,11 +42,11 @@ impl<'v> CheckedMessage<'v> {
     }
 }
 
-/// What a delivery tells its caller besides the outcome. Both are rare.
+/// What a delivery tells its caller besides the outcome. Both fields are usually empty.
 pub(super) struct Feedback<T> {
     /// Mandatory messages that no queue has taken.
     pub(super) returned: Vec<Returned<T>>,
-    /// How many messages have passed publishers that were waiting for one of their queues.
+    /// How many messages have overtaken publishers that were waiting for one of the message's queues.
     pub(super) overtaking: u64,
 }
 
@@ -77,7 +82,7 @@ pub(super) fn deliver<'a, T>(
                 Ok(room) => room,
                 Err(full) => return Err(blocked_by(full, exchange.id, scratch.passed())),
             };
-            // Before anything changes, since the weigher is the program's code and may panic.
+            // Weigh before anything changes, since the weigher is the program's code and may panic.
             if room.needs_weight {
                 dispatcher.bytes = core.rules.weigh(&message.payload);
             }
@@ -129,19 +134,20 @@ fn seal_with_properties<T>(
     (core.sealer.seal(message, exchange, has_more_keys), Some(Box::new(delay)))
 }
 
-/// What a look at a message's blocking queues has found, when all of them have room.
+/// What the check of a message's blocking queues has found, when all of them have room.
 #[derive(Default)]
 struct Room {
+    /// How many blocking queues the message is bound for.
     copies: u64,
-    /// The sum of their inflows once they have the message, unless another message comes between.
+    /// The sum of the inflows that those queues will have after the push, unless another publisher pushes first.
     inflows: u64,
-    /// Whether other publishers are waiting for one of them.
+    /// Whether other publishers are waiting for one of those queues.
     is_awaited: bool,
     /// Whether any of the message's queues has a limit in bytes.
     needs_weight: bool,
 }
 
-/// Fails with the first blocking queue that is full.
+/// Checks the message's blocking queues for room, and fails with the first one that is full.
 #[inline(always)]
 fn look_for_room<'v, T>(dispatcher: &Dispatcher<'v, T>, queues: &[QueueId]) -> Result<Room, &'v Arc<Queue<T>>> {
     let mut room = Room::default();

@@ -1,7 +1,16 @@
-//! A message's way in.
+//! Publishing: everything from a caller's `send` until the message is accepted or refused.
 //!
-//! A publisher delivers a message by itself ([`direct`]), unless it is busy and has credit: then the message goes down
-//! a ring to a worker ([`ring_sender`]). Either way one attempt never waits, and [`waiter`] repeats it until there is room.
+//! The public calls are in [`publisher`], [`sink`] and [`one_off`]. Each call wraps its messages in an [`offer`], and
+//! makes attempts to get the messages accepted. An attempt never waits. If it finds no room, [`waiter`] waits and
+//! repeats it.
+//!
+//! For a `Publisher`, [`admission`] chooses one of three paths for each attempt:
+//!
+//! - [`direct`]: the calling thread routes one message, checks its queues for room, and delivers the message.
+//! - [`bulk`]: the calling thread routes and delivers a batch at once.
+//! - [`ring_sender`]: the messages go down a ring to a worker, which routes and delivers them.
+//!
+//! The last two paths check no queue for room. They need [credit](super::credit) instead, which [`coverage`] borrows.
 
 mod admission;
 mod bulk;

@@ -1,4 +1,7 @@
-//! The messages of one call, whether one or a batch. Those that are not accepted stay with the caller.
+//! The messages that one call offers to the engine.
+//!
+//! The [`Offer`] trait lets the same code serve a single message and a batch. The engine accepts messages from the
+//! front, and those that it does not accept stay with the caller.
 
 use crate::engine::core::Core;
 use crate::engine::error::{PublishError, Refusal};
@@ -8,11 +11,12 @@ use std::collections::VecDeque;
 
 pub(in crate::engine) type SendResult<R, T> = Result<R, PublishError<Message<'static, T>>>;
 
+/// The messages of one call, in the order in which they must be accepted.
 pub(super) trait Offer<'a, T> {
     /// The messages that have not been accepted yet.
     fn messages(&self) -> &[Message<'a, T>];
 
-    /// Accepts the first message, of which there must be one.
+    /// Removes the first message, which the engine has accepted. Panics if the offer is empty.
     fn accept(&mut self) -> Message<'a, T>;
 
     #[inline(always)]
@@ -38,7 +42,7 @@ impl<'a, T> Offer<'a, T> for Option<Message<'a, T>> {
     }
 }
 
-/// A caller's `Vec`, emptied from the front. What is left goes back even if the call is cancelled.
+/// A caller's `Vec` as an offer. The messages that are left go back into the `Vec`, even if the call is cancelled.
 pub(super) struct Batch<'v, 'a, T> {
     rest: VecDeque<Message<'a, T>>,
     home: &'v mut Vec<Message<'a, T>>,
@@ -69,7 +73,7 @@ impl<T> Drop for Batch<'_, '_, T> {
     }
 }
 
-/// Counts the first message as one that a call has failed on.
+/// Counts the offer's first message as refused, for the engine and for the message's exchange.
 #[cold]
 pub(super) fn count_refusal<'a, T>(core: &Core<T>, offer: &impl Offer<'a, T>) {
     let view = core.view();
@@ -78,16 +82,19 @@ pub(super) fn count_refusal<'a, T>(core: &Core<T>, offer: &impl Offer<'a, T>) {
         crate::ExchangeRef::Name(name) => view.snapshot.exchange_id(name),
         crate::ExchangeRef::Id(id) => view.snapshot.exchange(id).map(|_| id),
     });
-    exchange.into_iter().for_each(|id| view.counts_of(id).add(Count::Refused, 1));
+    if let Some(id) = exchange {
+        view.counts_of(id).add(Count::Refused, 1);
+    }
 }
 
+/// Counts a refusal, and makes the error that hands the message back to the caller.
 #[cold]
 pub(super) fn hand_back<T>(
     core: &Core<T>,
     refusal: Refusal,
     mut offer: Option<Message<T>>,
 ) -> PublishError<Message<'static, T>> {
-    // Routing has counted a mandatory message that comes back.
+    // A mandatory message that comes back was routed, and has been counted then.
     if !matches!(refusal, Refusal::Unroutable | Refusal::Rejected) {
         count_refusal(core, &offer);
     }

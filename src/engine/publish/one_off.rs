@@ -1,5 +1,7 @@
-//! Publishing with no [`Publisher`](crate::Publisher). Each message is delivered before the call returns, so calls that
-//! follow one another keep their order, and each can tell its outcome.
+//! Publishing through the `Engine` itself, with no [`Publisher`](crate::Publisher).
+//!
+//! These calls always take the direct path. Each message is in its queues before the call returns, so calls that follow
+//! one another keep their order, and each call can report its outcome.
 
 use super::direct::{self, Feedback};
 use super::offer::{SendResult, hand_back};
@@ -39,7 +41,7 @@ pub(in crate::engine) fn send_async<T, E>(
                 #[inline(always)]
                 |_| attempt(core, &mut offer)
             ));
-            // Now, since the caller may keep a future that has finished.
+            // Leave now and not on drop, since the caller may keep a future that has finished.
             waiter.leave();
             spend(COST_OF_PUBLISHING);
             Poll::Ready(delivered.map_err(|refusal| to_error(hand_back(core, refusal, offer.take()))))
@@ -47,7 +49,7 @@ pub(in crate::engine) fn send_async<T, E>(
     )
 }
 
-/// A mandatory message that no queue takes goes back into the offer.
+/// Tries once to deliver the message. A mandatory message that no queue takes goes back into the offer.
 #[inline(always)]
 fn attempt<T>(core: &Core<T>, offer: &mut Option<Message<T>>) -> Result<Outcome, Stop<T>> {
     let mut feedback = Feedback::default();

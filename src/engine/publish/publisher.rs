@@ -1,4 +1,7 @@
-//! The publishing calls.
+//! [`Publisher`] and its calls.
+//!
+//! Each call wraps its messages in an [`Offer`]. A [`Waiter`] then repeats [`Admission::attempt`] until the messages
+//! are accepted or refused. The blocking, non-blocking and async calls differ only in how the waiter waits.
 
 use super::admission::Admission;
 use super::offer::{Batch, Offer, SendResult, count_refusal, hand_back, only_payload};
@@ -12,11 +15,11 @@ use crate::sync::wait::{COST_OF_PUBLISHING, deadline_after, spend};
 use std::task::{Context, Poll, ready};
 use std::{fmt, future::poll_fn, sync::Arc, time::Duration};
 
-/// Publishes messages as fast as the engine can take them. Give each thread or task its own: they are cheap.
+/// Publishes messages as fast as the engine can take them. Publishers are cheap, so give each thread or task its own.
 ///
 /// One publisher's messages reach each queue in order, routed by the topology that was in force when they were
-/// accepted. While it is busy, a worker routes them, so they may arrive after the call has returned. Dropping a
-/// publisher loses nothing.
+/// accepted. While the publisher is busy, a worker thread routes its messages, so they may arrive after the call has
+/// returned. Dropping a publisher loses nothing.
 ///
 /// A full queue holds back those who publish to it. **A thread that consumes its own messages must therefore use
 /// [`try_send`](Self::try_send)**, since nobody would make room while it waits.
@@ -91,15 +94,15 @@ impl<T> Publisher<T> {
         self.send_one(message, WhenFull::Refuse)
     }
 
-    /// Publishes a message, waiting at most so long for room. The refusal then tells what was still full.
+    /// Publishes a message, waiting at most `timeout` for room. The refusal then tells what was still full.
     pub fn send_timeout(&mut self, message: Message<T>, timeout: Duration) -> SendResult<(), T> {
         self.send_one(message, WhenFull::WaitUntil(deadline_after(timeout)))
     }
 
     /// Publishes a message, waiting for room on any runtime.
     ///
-    /// If the future is dropped before it is ready, the message has not been published, and is dropped with it.
-    /// [`send_batch_async`](Self::send_batch_async) leaves it with you.
+    /// If the future is dropped before it is ready, the message has not been published, and is dropped with the future.
+    /// [`send_batch_async`](Self::send_batch_async) leaves unpublished messages with you.
     #[inline]
     pub fn send_async(&mut self, message: Message<'_, T>) -> impl Future<Output = SendResult<(), T>> {
         self.send_one_async(message, |error| error)
@@ -129,7 +132,7 @@ impl<T> Publisher<T> {
         self.send_many(messages, WhenFull::Refuse)
     }
 
-    /// [`send_batch`](Self::send_batch), waiting at most so long in all.
+    /// [`send_batch`](Self::send_batch), waiting at most `timeout` in all.
     pub fn send_batch_timeout(&mut self, messages: &mut Vec<Message<T>>, timeout: Duration) -> Result<(), Refusal> {
         self.send_many(messages, WhenFull::WaitUntil(deadline_after(timeout)))
     }
@@ -167,7 +170,7 @@ impl<T> Publisher<T> {
 
     /// The mandatory messages that no queue has taken, in order.
     ///
-    /// While 65,536 wait to be collected, further mandatory messages are refused.
+    /// While 65,536 returned messages wait to be collected, further mandatory messages are refused.
     ///
     /// ```
     /// let engine = leveret::Engine::start()?;
@@ -201,7 +204,7 @@ impl<T> Publisher<T> {
             #[inline(always)]
             move |context| {
                 let sent = ready!(poll_offer(admission, &mut offer, &mut waiter, context));
-                // Now, since the caller may keep a future that has finished.
+                // Leave now and not on drop, since the caller may keep a future that has finished.
                 waiter.leave();
                 Poll::Ready(sent.map_err(|refusal| to_error(hand_back(waiter.core, refusal, offer.take()))))
             },
@@ -224,6 +227,7 @@ impl<T> Publisher<T> {
     }
 }
 
+/// Polls an async call's attempt, and counts its messages towards the point at which the task must yield.
 #[inline(always)]
 pub(super) fn poll_offer<'a, T>(
     admission: &mut Admission<T>,
@@ -232,8 +236,8 @@ pub(super) fn poll_offer<'a, T>(
     context: &Context<'_>,
 ) -> Poll<Result<(), Refusal>> {
     let offered = offer.len();
-    // A runtime runs a task on the core that woke it. So headers on the heap stay in one cache, unless a worker comes
-    // between.
+    // A runtime runs a consumer's task on the core that woke the task. So headers on the heap stay in one core's cache,
+    // unless a worker comes between. A message with such headers therefore opens no ring.
     let may_open_ring = offer.first().is_none_or(|message| message.headers.heap_bytes() == 0);
     let sent = waiter.poll(
         context,

@@ -1,4 +1,8 @@
-//! A publisher's end of a ring, and the credit that it sends under.
+//! The ring path: a publisher's end of a ring, and the credit that the publisher sends under.
+//!
+//! The publisher borrows credit and pushes it into the ring as a [`Grant`], together with the current view. It then
+//! pushes messages until the credit is used up or the topology changes, and pushes a new grant. The worker repays each
+//! grant once it has delivered the grant's messages.
 
 use super::coverage::Coverage;
 use super::direct::CheckedMessage;
@@ -16,7 +20,8 @@ use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::epoch;
 use std::sync::Arc;
 
-/// The most messages in one grant.
+/// The most messages in one grant. A full queue stops only new grants, so a publisher notices one within this many
+/// messages.
 const MOST_GRANTED: usize = 1024;
 
 pub(super) struct RingSender<T> {
@@ -24,16 +29,18 @@ pub(super) struct RingSender<T> {
     /// The view of the last grant, and the exchange that the worker was last told of.
     view: Arc<View<T>>,
     exchange: ExchangeId,
+    /// How many messages have gone into the ring.
     sent: u64,
     /// How many more messages the last grant is for.
     credit: u64,
     coverage: Coverage,
-    /// What has been [collected](Self::collect) of the worker's counts.
+    /// The worker's counts as they were at the last [`collect`](Self::collect).
     collected: Flushed,
 }
 
 impl<T> RingSender<T> {
-    /// Opens a ring to the worker that has the fewest, if there is credit to be had and the engine is open.
+    /// Opens a ring to the worker that has the fewest rings. Returns `None` if there is no worker or no credit, or if
+    /// the engine is closed.
     pub(super) fn open(core: &Core<T>, view: &Arc<View<T>>, exchange: &ExchangeEntry) -> Option<Self> {
         let shard = core.shards.iter().min_by_key(|shard| shard.open_rings.load(Relaxed))?;
         let (credit, coverage) =
@@ -41,6 +48,7 @@ impl<T> RingSender<T> {
         let (ring, reader) = ring::open(core.settings.ring_size);
         ring.write().expect("no worker has it yet").push(grant(view, credit, exchange.id));
 
+        // Closing the engine waits for this guard, so the worker cannot exit without having seen the ring.
         let guard = epoch::pin();
         if core.is_closed() {
             drop(guard);
@@ -62,11 +70,12 @@ impl<T> RingSender<T> {
         })
     }
 
-    /// Sends the first messages down the ring, for as long as the last grant covers them. Returns how many it has sent.
+    /// Sends the offer's first messages down the ring, for as long as the last grant covers them. Returns how many
+    /// messages were sent.
     #[inline(never)]
     pub(super) fn send<'a>(&mut self, core: &Core<T>, offer: &mut impl Offer<'a, T>) -> usize {
         let (view, sent_before) = (&*self.view, self.sent);
-        // Locked as late as possible, since that waits for the last message's stores to reach the cache.
+        // The ring is locked as late as possible, since locking waits for the last message's stores to reach the cache.
         let mut locked_ring = None;
         while self.credit > 0
             && let Some(message) = offer.first()
@@ -106,15 +115,17 @@ impl<T> RingSender<T> {
         true
     }
 
-    /// Sends no more under the last grant. The worker repays it with the next, or when it closes the ring.
+    /// Sends no more messages under the last grant. The worker repays that grant when the next one comes, or when it
+    /// closes the ring.
     #[inline]
     pub(super) fn forfeit(&mut self) {
         self.credit = 0;
     }
 
-    /// [`forfeit`](Self::forfeit), and has the worker repay it now, for other publishers to borrow.
+    /// Like [`forfeit`](Self::forfeit), but makes the worker repay the grant now, so that other publishers can borrow
+    /// the credit.
     pub(super) fn give_back(&mut self) {
-        // A message that was not sent has left room for this.
+        // An empty grant ends the last one. The ring has room for it, because the last grant was not used up.
         if std::mem::take(&mut self.credit) > 0
             && let Some(mut ring) = self.ring.write()
         {
@@ -126,7 +137,7 @@ impl<T> RingSender<T> {
         self.ring.is_closed()
     }
 
-    /// Whether every message that it has taken is in its queues.
+    /// Whether every message that went into the ring is in its queues.
     #[inline]
     pub(super) fn is_delivered(&self) -> bool {
         self.link().progress.delivered() == self.sent

@@ -1,4 +1,7 @@
 //! A publisher as a `Sink`.
+//!
+//! `start_send` may not wait, so the sink keeps a message that finds no room. `poll_ready` and `poll_flush` then retry
+//! that message until it is accepted.
 
 use super::offer::hand_back;
 use super::publisher::{Publisher, poll_offer};
@@ -8,7 +11,8 @@ use crate::engine::message::Message;
 use std::task::{Context, Poll, ready};
 use std::{fmt, pin::Pin};
 
-/// A [`Publisher`] as a [`Sink`](futures_sink::Sink) of messages. It keeps one message while that waits for room.
+/// A [`Publisher`] as a [`Sink`](futures_sink::Sink) of messages. The sink keeps at most one message that is waiting
+/// for room.
 ///
 /// ```
 /// use futures_util::{SinkExt, StreamExt, stream};
@@ -28,15 +32,15 @@ pub struct PublishSink<T> {
 }
 
 impl<T> Publisher<T> {
-    /// Turns it into a [`Sink`](futures_sink::Sink).
+    /// Turns the publisher into a [`Sink`](futures_sink::Sink).
     pub fn into_sink(self) -> PublishSink<T> {
         PublishSink { publisher: self, waiting: None, place: None }
     }
 }
 
 impl<T> PublishSink<T> {
-    /// The publisher, to [take returned messages](Publisher::take_returned) from. What is sent through it can overtake
-    /// the message that the sink keeps, so flush the sink first.
+    /// The publisher, to [take returned messages](Publisher::take_returned) from. A message sent directly through the
+    /// publisher can overtake the one that the sink keeps, so flush the sink first.
     pub fn publisher(&mut self) -> &mut Publisher<T> {
         &mut self.publisher
     }
@@ -52,7 +56,7 @@ impl<T> PublishSink<T> {
     }
 }
 
-/// Nothing in it is pinned.
+/// Nothing in the sink is pinned.
 impl<T> Unpin for PublishSink<T> {}
 
 impl<'a, T> futures_sink::Sink<Message<'a, T>> for PublishSink<T> {

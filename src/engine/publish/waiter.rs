@@ -1,7 +1,9 @@
-//! Waiting for room, and taking turns at it.
+//! Waiting for room in a queue, in the engine or in a ring, and sharing that room fairly.
 //!
-//! Whoever finds room takes it. Whoever finds none joins the queue's [`WaitList`], and keeps its place until it has got a
-//! message in. The more it has sent past others who were waiting, the further back it joins.
+//! A publisher that finds room takes it, even if others are waiting. A publisher that finds none joins a [`WaitList`],
+//! and keeps its place there until one of its messages has been accepted. To make this fair, each publisher counts the
+//! messages with which it has overtaken waiting publishers. The higher that count, the further back the publisher joins
+//! the list.
 
 use crate::engine::core::Core;
 use crate::engine::credit::ExchangeSet;
@@ -14,16 +16,18 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-/// How often a publisher that has been woken lets those ahead of it run first. It then goes on without them, so that
-/// one that is paused holds up nobody.
+/// How often a woken publisher yields to those ahead of it in the list. After that the publisher goes on regardless, so
+/// that a paused thread holds up nobody.
 const DEFERRALS: u8 = if cfg!(leveret_loom) { 0 } else { 3 };
 
-/// A publisher that finds a queue full stays away while the consumer takes some messages, since each look slows the
-/// consumer down. This is about half the time in which the fastest consumer takes one.
+/// A publisher that finds a queue full pauses while the consumer takes some messages, since each check for room slows
+/// the consumer down. The pause is this long for each message of the queue's capacity, which is about half the time in
+/// which the fastest consumer takes a message.
 const PAUSE_PER_PLACE: Duration = Duration::from_nanos(if cfg!(leveret_loom) { 0 } else { 10 });
+/// Capacity beyond this does not lengthen the pause, so a pause takes under 3 µs even for a large queue.
 const MOST_PLACES_AWAITED: u64 = 256;
 
-/// The most rounds that a publisher sits out.
+/// The most overtakes that count against a publisher, so that a long burst does not keep it at the back for ever.
 const MOST_OVERTAKES: u64 = 4096;
 
 /// Why an attempt has left a message with the caller.
@@ -32,7 +36,7 @@ pub(super) enum Reason<T> {
     Blocked(Obstacle<T>),
 }
 
-/// Boxed, so that the result of an attempt that succeeds fits in registers.
+/// The error of an attempt. It is boxed so that the result of an attempt that succeeds fits in registers.
 pub(super) type Stop<T> = Box<Reason<T>>;
 
 impl<T> Reason<T> {
@@ -47,19 +51,22 @@ impl<T> Reason<T> {
     }
 }
 
+/// What a message has to wait for.
 pub(super) enum Obstacle<T> {
-    /// With the exchanges that the message passes on its way there.
+    /// A full queue, and the exchanges that the message passes on its way to that queue.
     Queue(Arc<Queue<T>>, ExchangeSet),
-    /// With whether the engine has room, only not for so many copies.
+    /// The engine's limit on queued copies. The flag is set if the engine has some room, but not enough for all the
+    /// copies of this message.
     Engine(bool),
+    /// The publisher's worker, which has not yet delivered the earlier messages in the ring.
     Worker(Arc<Link<T>>),
 }
 
-/// How long a call waits for room.
+/// What a call does when it finds no room.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::engine) enum WhenFull {
     Refuse,
-    /// Until then, or for ever.
+    /// Waits until this deadline, or for ever if there is none.
     WaitUntil(Option<Instant>),
 }
 
@@ -83,6 +90,7 @@ impl<T> Obstacle<T> {
         }
     }
 
+    /// The list in which to wait for this obstacle. A ring has one publisher, and so needs no list.
     fn list<'a>(&'a self, waiter: &Waiter<'a, T>) -> Option<&'a WaitList> {
         match self {
             Self::Queue(queue, _) => Some(queue.extras().publishers.list(!waiter.is_sink)),
@@ -93,20 +101,21 @@ impl<T> Obstacle<T> {
     }
 }
 
-/// What a publisher waits for, and its place in the line for that.
+/// What a publisher waits for, and its place in that obstacle's wait list.
 pub(super) struct Place<T> {
     obstacle: Obstacle<T>,
     ticket: Option<Ticket>,
+    /// How often the publisher has yielded to those ahead of it since it last went to sleep.
     deferrals: u8,
 }
 
-/// One call's standing among those who wait. Dropping it leaves the line.
+/// Repeats one call's attempts to publish, and waits in between. Dropping the waiter leaves the wait list.
 pub(super) struct Waiter<'a, T> {
     pub(super) core: &'a Core<T>,
     /// Boxed, since most calls never wait.
     pub(super) place: Option<Box<Place<T>>>,
-    /// By how many messages the publisher is ahead of those whom it has kept waiting. A call on the engine has no
-    /// publisher, and so no lead.
+    /// How many messages the publisher has sent past publishers that were waiting. It is `None` for a call on the
+    /// engine, which has no `Publisher` to keep the count in.
     pub(super) overtakes: Option<&'a mut u64>,
     is_sink: bool,
 }
@@ -117,12 +126,12 @@ impl<'a, T> Waiter<'a, T> {
         Self { core, place: None, overtakes, is_sink: false }
     }
 
-    /// The turn of a sink, which keeps its place between polls.
+    /// The waiter of a sink, which keeps its place between polls.
     pub(super) fn of_sink(core: &'a Core<T>, overtakes: &'a mut u64, place: Option<Box<Place<T>>>) -> Self {
         Self { core, place, overtakes: Some(overtakes), is_sink: true }
     }
 
-    /// Repeats `attempt`, blocking in between, until it succeeds, is refused, or has had its time.
+    /// Repeats `attempt`, blocking in between, until it succeeds, the message is refused or the deadline has passed.
     #[inline(always)]
     pub(super) fn run<R>(
         &mut self,
@@ -135,6 +144,7 @@ impl<'a, T> Waiter<'a, T> {
         }
     }
 
+    /// The slow path of [`run`](Self::run): it spins for some microseconds, and then sleeps in the wait list.
     #[inline(never)]
     fn block<R>(
         &mut self,
@@ -148,7 +158,7 @@ impl<'a, T> Waiter<'a, T> {
             (Reason::Blocked(obstacle), WhenFull::WaitUntil(deadline)) => (obstacle, deadline),
         };
         let core = self.core;
-        // Room often comes within microseconds. To spin for it while others sleep would be to jump the line.
+        // Room often comes within microseconds. But spinning while others sleep in the list would overtake them.
         let spun = spin(deadline, || {
             if obstacle.list(self).is_some_and(|list| !list.is_empty()) {
                 return Poll::Ready(None);
@@ -252,6 +262,7 @@ impl<'a, T> Waiter<'a, T> {
         }
     }
 
+    /// Whether this waiter is at the front of its list, or `None` if it is in no list.
     fn is_first(&self) -> Option<bool> {
         let place = self.place.as_ref()?;
         Some(place.obstacle.list(self)?.is_first(place.ticket?))
@@ -266,7 +277,8 @@ impl<'a, T> Waiter<'a, T> {
         self.place.as_mut().filter(|place| place.deferrals != DEFERRALS).map(|place| place.deferrals += 1).is_some()
     }
 
-    /// Call it when a message has been accepted: the next one has no claim to this place.
+    /// Leaves the wait list. Call this when a message has been accepted, since the next message has no claim to the
+    /// place.
     #[inline(always)]
     pub(super) fn leave(&mut self) {
         if self.place.is_some() {
