@@ -1,7 +1,9 @@
-//! Counting a queue's messages: what has flowed in and out, what consumers hold, and what they have missed.
+//! Counting a queue's messages: the inflow and the outflow, the messages that consumers hold, and those that they have
+//! missed.
 //!
-//! The list's positions count its items. Counters beside the list count the rest: the further messages of runs, and the
-//! messages of the store. A delayed message has flowed in and not yet out, so it takes up room like any other.
+//! The list's tail and head count the items that have been pushed and popped, at no extra cost. Counters beside the
+//! list count the rest: the further messages of runs, and the messages of the store. A delayed message has flowed in
+//! and not yet out, so it takes up room like any other.
 
 use super::{Flavour, Queue, Reader, Rules};
 use crate::clock::NEVER;
@@ -11,34 +13,40 @@ use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{epoch, fence};
 use std::time::Duration;
 
-/// The messages that a queue still answers for.
+/// The messages that a queue has accepted and is not yet done with.
 #[derive(Clone, Copy, Default)]
 pub(in crate::engine) struct Backlog {
+    /// Messages that a consumer could take now.
     pub(in crate::engine) ready: u64,
+    /// Messages that wait for a delay to end or for a retry.
     pub(in crate::engine) delayed: u64,
+    /// Messages that shared consumers have taken and not yet settled.
     pub(in crate::engine) held: u64,
-    /// Whether one of them may expire if nothing is published and no consumer comes.
+    /// Whether one of the messages may expire even if nothing is published and no new consumer attaches.
     pub(in crate::engine) may_expire: bool,
 }
 
 impl Backlog {
-    /// The messages that take up room.
+    /// How many messages take up room in the queue. Held messages do not.
     pub(in crate::engine) fn waiting(self) -> u64 {
         self.ready + self.delayed
     }
 }
 
 impl<T> Queue<T> {
+    /// The part of the inflow that the list's tail does not count.
     #[inline(always)]
     pub(super) fn inflow_beside_list(&self) -> u64 {
         self.inflow.extra.load(Acquire) + self.inflow.returned.load(Acquire)
     }
 
+    /// How many messages have come into the queue, including those that were put back.
     pub(in crate::engine) fn inflow(&self) -> u64 {
         self.list.tail(&epoch::pin()) + self.inflow_beside_list()
     }
 
-    /// How many messages have left. While the store absorbs the list, only a thread that has the lock gets this right.
+    /// How many messages have left the queue. While messages move from the list to the store, the result is right only
+    /// for a thread that holds the store's lock.
     #[inline(always)]
     pub(super) fn raw_outflow(&self) -> u64 {
         self.outflow_with_head(self.list.head())
@@ -50,7 +58,8 @@ impl<T> Queue<T> {
         head.wrapping_add(self.outflow.from_runs.load(Relaxed) >> 1).wrapping_add(beside_list)
     }
 
-    /// How many messages have left. The caller must not have the store's lock.
+    /// How many messages have left the queue. This takes the store's lock if messages may be moving to the store, so
+    /// the caller must not hold that lock.
     #[inline(always)]
     pub(super) fn outflow(&self) -> u64 {
         let (phase, outflow) = (self.phase(), self.raw_outflow());
@@ -62,32 +71,34 @@ impl<T> Queue<T> {
         self.read_store(|_| self.raw_outflow())
     }
 
-    /// Counts messages that have left, other than by moving the list's head or through the open run.
+    /// Adds to the outflow the messages that neither the list's head nor the count of runs covers.
     pub(super) fn count_outflow(&self, messages: u64) {
         if messages > 0 {
             self.extras().outflow.fetch_add(messages, Release);
         }
     }
 
-    /// It can be too high while, or just after, producers race.
+    /// How many more messages fit. The result can be too high while, or just after, producers race.
     #[inline]
     pub(in crate::engine) fn rough_room(&self) -> u64 {
         let (outflow, inflow) = (self.outflow(), self.list.tail_hint() + self.inflow_beside_list());
         if self.is_too_heavy() { 0 } else { (self.room_in_all() + outflow).saturating_sub(inflow) }
     }
 
-    /// Counts a message as held. Call it before the message leaves the queue, so that a drain sees one or the other.
+    /// Counts a message as held. Call this before the message leaves the queue, so that a drain sees either the queued
+    /// message or the hold.
     #[inline]
     pub(in crate::engine) fn begin_hold(&self) {
         self.extras().holds_begun.fetch_add(1, Relaxed);
         fence::release();
     }
 
-    /// Ends a hold and fences. All that follows from the message's fate must have been done.
+    /// Ends a hold and fences. The message must already have been put back or dead-lettered, if it is to be.
     #[inline]
     pub(in crate::engine) fn end_hold(&self, is_acknowledged: bool) {
         let extras = self.extras();
-        // Release: whoever finds nothing held sees all that was published or put back meanwhile.
+        // Release: pairs with the Acquire in `held`. A thread that finds nothing held then sees all that was published
+        // or put back during the hold.
         (if is_acknowledged { &extras.acknowledged } else { &extras.holds_ended }).fetch_add(1, Release);
         fence::after_rmw();
     }
@@ -98,7 +109,8 @@ impl<T> Queue<T> {
         extras.holds_begun.load(Relaxed) - ended
     }
 
-    /// A message that goes from the queue to a consumer meanwhile is counted once or twice, and never missed.
+    /// Counts the ready, delayed and held messages. A message that a shared consumer takes meanwhile may be counted
+    /// twice, but is never missed.
     pub(in crate::engine) fn backlog(&self) -> Backlog {
         let waiting = |outflow: u64| self.inflow().saturating_sub(outflow);
         let (phase, outflow) = (self.phase(), self.raw_outflow());
@@ -106,7 +118,8 @@ impl<T> Queue<T> {
         if self.has_locked() || !self.is_settled_since(phase) {
             backlog = self.read_store(|store| {
                 let outflow = self.raw_outflow();
-                // A message expires only at the front, and gets there only if a consumer takes those before it.
+                // A message expires only at the front, and gets there only if a consumer takes the messages before it,
+                // or those expire too.
                 let moves_on = self.consumers() > 0 || store.next_due(outflow) != NEVER;
                 let (delayed, may_expire) = (store.delayed_count, store.expiring_count > 0 && moves_on);
                 Backlog { ready: waiting(outflow).saturating_sub(delayed), delayed, held: 0, may_expire }
@@ -117,12 +130,13 @@ impl<T> Queue<T> {
         Backlog { held: self.held(), ..backlog }
     }
 
-    /// How many messages consumers have taken for good.
+    /// How many messages a sole consumer has received, or a shared consumer has acknowledged.
     pub(in crate::engine) fn delivered(&self) -> u64 {
         self.outflow.received.load(Relaxed) + self.extras_if_any().map_or(0, |it| it.acknowledged.load(Relaxed))
     }
 
-    /// Counts messages that have been purged and handed back to the program, as if a shared consumer had taken them.
+    /// Counts messages that `take_remaining` has handed back to the program, as if a shared consumer had acknowledged
+    /// them.
     pub(in crate::engine) fn count_handed_back(&self, messages: u64) {
         self.extras().holds_begun.fetch_add(messages, Relaxed);
         self.extras().acknowledged.fetch_add(messages, Release);
@@ -138,7 +152,7 @@ impl<T> Queue<T> {
     pub(in crate::engine) fn stats(&self) -> QueueStats {
         let count = |count| self.extras_if_any().map_or(0, |extras| extras.counts.get(count));
         let Backlog { delayed, held, .. } = self.backlog();
-        // What it dead-letters in place of refusing it counts as enqueued, though it never flows in.
+        // A message that `RejectPublishDlx` has dead-lettered counts as enqueued, though it never entered the queue.
         let enqueued = self.list.tail(&epoch::pin()) + self.inflow.extra.load(Relaxed) + count(Count::Bounced);
         let stats = QueueStats {
             consumers: self.consumers().into(),
@@ -167,13 +181,14 @@ impl<T> Queue<T> {
         in_list.max(in_store.flatten()).max(in_run)
     }
 
-    /// How many messages it has refused, or dead-lettered in place of refusing them.
+    /// How many messages the queue has refused, whether or not they were then dead-lettered.
     #[inline(always)]
     pub(super) fn refusals(&self) -> u64 {
         self.extras_if_any().map_or(0, |extras| extras.refusals.load(Relaxed))
     }
 
-    /// Makes the sole consumer look for gaps from now on. Call it before taking out a message that is not delivered.
+    /// Makes the sole consumer look for gaps from now on. Call this before taking out a message that may not be
+    /// delivered.
     pub(super) fn note_possible_loss(&self) {
         if !self.may_lose.load(Relaxed) {
             self.may_lose.store(true, Relaxed);
@@ -181,7 +196,8 @@ impl<T> Queue<T> {
         }
     }
 
-    /// Whether the consumer has yet to hear of refusals. It must then take messages one by one, to find the gap.
+    /// Whether there are refusals that no consumer has been told of. The sole consumer must then take messages one by
+    /// one, to find out where the gap is.
     #[inline(always)]
     pub(in crate::engine) fn has_unreported_refusals(&self) -> bool {
         self.limits.refuses() && self.refusals() > self.extras().reported_refusals.load(Relaxed)
@@ -196,15 +212,19 @@ impl<T> Queue<T> {
         if self.limits.flavour == Flavour::Runs {
             return self.missed(self.outflow(), 0);
         }
-        // The head may have moved on already, as publishers drop messages that come after these.
+        // Count from the reader's position and not from the head. The head may have moved on already, because
+        // publishers drop later messages.
         let refusals =
             if self.limits.refuses() { self.refusals_in(reader.cursor.notes_at(reader.position)) } else { 0 };
         let (phase, outflow) = (self.phase(), self.outflow_with_head(reader.position + taken));
         self.missed(if self.is_settled_since(phase) { outflow } else { self.outflow() }, refusals)
     }
 
-    /// How many messages were lost before those that the sole consumer has just taken and counted, and have not been
-    /// reported to any consumer. `outflow` counts up to the taken messages, and `refusals` are those before they came.
+    /// How many messages were lost before those that the sole consumer has just taken and counted. Each loss is
+    /// reported once, to whichever consumer comes next.
+    ///
+    /// `outflow` is the outflow up to and including the taken messages. `refusals` is the count of refusals when those
+    /// messages were pushed.
     #[inline]
     pub(in crate::engine) fn missed(&self, outflow: u64, refusals: u64) -> u64 {
         let extras = self.extras();

@@ -1,4 +1,7 @@
-//! What a queue's settings come to in this engine.
+//! Turning a queue's settings into the limits that the engine applies.
+//!
+//! [`Limits`] holds one queue's capacity and overflow policy, and the [`Flavour`] of storage that those allow.
+//! [`Rules`] holds what all the queues of an engine have in common, such as the clock and the default capacity.
 
 use crate::clock::{Clock, NEVER, Time, nanoseconds};
 use crate::settings::Priorities;
@@ -8,22 +11,24 @@ use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-/// A queue of up to this capacity is never overfilled.
+/// A queue of up to this capacity takes no message on credit, so credit never overfills it. Such a capacity is usually
+/// meant exactly, and a third of it would be too little credit to gain much.
 const EXACT_CAPACITY: u64 = if cfg!(leveret_loom) { 2 } else { 1024 };
 
-/// Nobody has sized a queue that has the built-in capacity, and a burst of retries or scheduled messages should not stop
-/// such a queue's publishers while its consumers are idle. So it keeps this many delayed messages beside its capacity.
-/// Sixteen such queues can be full before they reach the engine's default limit.
+/// How many delayed messages a blocking queue with the built-in capacity holds in addition to that capacity. The
+/// program has not sized such a queue, so a burst of retries or scheduled messages should not stop its publishers while
+/// its consumers are idle. With this allowance, it takes sixteen full queues to reach the engine's default limit.
 const DELAY_ALLOWANCE: u64 = 3 * QueueOptions::DEFAULT_CAPACITY as u64;
 
+/// The program's function that tells a payload's size in bytes.
 pub(in crate::engine) type Weigher<T> = Box<dyn Fn(&T) -> u64 + Send + Sync>;
 
-/// Whoever takes what has fallen due out of a queue.
+/// Is called when a queue's timer fires, to release the queue's delayed messages and remove its expired ones.
 pub(in crate::engine) trait TimerHandler: Send + Sync {
     fn on_due(&self, queue: QueueId);
 }
 
-/// What all of an engine's queues go by.
+/// The settings that all of an engine's queues share.
 pub(in crate::engine) struct Rules<T> {
     pub(in crate::engine) default_capacity: usize,
     pub(in crate::engine) weigher: Option<Weigher<T>>,
@@ -31,6 +36,7 @@ pub(in crate::engine) struct Rules<T> {
     pub(in crate::engine) timer_handler: Weak<dyn TimerHandler>,
 }
 
+/// The waker of a queue's timer. The reference is weak so that a pending timer does not keep the engine alive.
 struct TimerWaker(Weak<dyn TimerHandler>, QueueId);
 
 impl Wake for TimerWaker {
@@ -51,13 +57,14 @@ impl<T> Rules<T> {
     }
 }
 
+/// How a queue stores its ordinary messages.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::engine) enum Flavour {
-    /// Lock-free, and takes many messages as one run. It blocks when full, and is large.
+    /// In the lock-free list, where one slot can hold a run of many messages. For large blocking queues.
     Runs,
-    /// Lock-free, with a slot for each message, so that it can hold its capacity exactly.
+    /// In the lock-free list, with a slot for each message, so that the capacity can be enforced exactly.
     Slots,
-    /// Under a lock, because it was declared with a TTL, a limit in bytes or priorities.
+    /// In the store, because the queue was declared with a TTL, a limit in bytes or priorities.
     Locked,
 }
 
@@ -66,6 +73,7 @@ pub(in crate::engine) struct Limits {
     has_delay_allowance: AtomicBool,
     pub(in crate::engine) overflow: Overflow,
     pub(in crate::engine) flavour: Flavour,
+    /// Whether the queue has a limit in bytes, and the engine has a weigher to apply it with.
     pub(in crate::engine) is_weighed: bool,
 }
 
@@ -75,12 +83,14 @@ impl Limits {
         let (capacity, overflow) = match (settings.capacity, settings.max_bytes) {
             (Some(capacity), _) => (capacity, settings.overflow),
             (None, Some(_)) if is_weighed => (usize::MAX, settings.overflow),
-            // Nobody asked for messages to be lost at the default capacity.
+            // The overflow policy was meant for a limit in bytes, which has no effect without a weigher. The program
+            // did not ask for messages to be lost at the default capacity.
             (None, Some(_)) => (rules.default_capacity, Overflow::Block),
             (None, None) => (rules.default_capacity, settings.overflow),
         };
         let capacity = countable(capacity);
-        // Every quorum queue has priorities, and most never see one.
+        // Every quorum queue has priorities, and most never get a message with one. So only a classic queue is locked
+        // for having priorities.
         let has_priorities = settings.priorities != Priorities::Ignored && settings.queue_type == QueueType::Classic;
         let flavour = if is_weighed || has_priorities || ttl(settings.message_ttl) != NEVER {
             Flavour::Locked
@@ -99,13 +109,13 @@ impl Limits {
         self.capacity.load(Relaxed)
     }
 
-    /// Only whoever has the writer's lock may call this, since the writer counts queues by their slack.
+    /// The caller must hold the topology writer's lock, since the writer counts queues by their [slack](Self::slack).
     pub(in crate::engine) fn set_capacity(&self, capacity: usize) {
         self.capacity.store(countable(capacity), Relaxed);
         self.has_delay_allowance.store(false, Relaxed);
     }
 
-    /// How many delayed messages take up none of the capacity.
+    /// How many delayed messages the queue can hold in addition to its capacity.
     pub(super) fn delay_allowance(&self) -> u64 {
         if self.has_delay_allowance.load(Relaxed) { DELAY_ALLOWANCE } else { 0 }
     }
@@ -115,7 +125,7 @@ impl Limits {
         self.overflow == Overflow::Block
     }
 
-    /// Whether it is the usual queue: one that is lock-free, and never drops or refuses a message.
+    /// Whether this is the usual kind of queue: one that is lock-free, and never drops or refuses a message.
     #[inline(always)]
     pub(in crate::engine) fn is_plain(&self) -> bool {
         self.blocks() && self.flavour != Flavour::Locked
@@ -126,8 +136,9 @@ impl Limits {
         matches!(self.overflow, Overflow::RejectPublish | Overflow::RejectPublishDlx)
     }
 
-    /// How many messages may be on their way to it without anybody having looked for room. A blocking queue can be
-    /// overfilled by so many, and a quick consumer of one that drops can take so many in a burst.
+    /// The queue's *slack*: how many messages may be on their way to it on credit, without a check for room. They can
+    /// overfill a blocking queue by that many. A queue that drops messages can get that many in one burst, which a
+    /// third of its capacity absorbs if its consumer keeps up.
     #[inline(always)]
     pub(in crate::engine) fn slack(&self) -> u64 {
         let capacity = self.capacity();
@@ -135,11 +146,12 @@ impl Limits {
     }
 }
 
-/// Cuts a capacity so that a count of messages can be added to it.
+/// Caps a capacity, so that adding a count of messages to it cannot overflow.
 fn countable(capacity: usize) -> u64 {
     (capacity as u64).min(u64::MAX / 2)
 }
 
+/// A TTL in the clock's units, or [`NEVER`] if there is none.
 pub(super) fn ttl(ttl: Option<Duration>) -> Time {
     ttl.map_or(NEVER, nanoseconds)
 }

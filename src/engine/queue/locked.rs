@@ -1,10 +1,10 @@
-//! A queue's [`Store`], under a lock, and how it works together with the lock-free list.
+//! A queue's [`Store`] under its mutex, and how the store works together with the lock-free list.
 //!
-//! Consumers take from the list only while the store has nothing ready. So before a message joins the back of the
+//! Consumers take from the list only while the store has no message ready. So before a message joins the back of the
 //! store, the store *absorbs* the list: it takes over the list's messages, which are older. Publishers of ordinary
-//! messages carry on with the list meanwhile, and once the store has emptied, the queue is lock-free again.
+//! messages keep pushing to the list meanwhile, and once the store has emptied, the queue is lock-free again.
 //!
-//! The lock is held only to move messages in and out. No waker, weigher or destructor runs under it.
+//! The mutex is held only to move messages in and out. No waker, weigher or destructor runs under it.
 
 use super::limits::ttl;
 use super::store::{Place, Queued, Store, level};
@@ -16,19 +16,22 @@ use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicBool, AtomicU64};
 use crate::sync::{Cursor, Item, Mutex, Notes, epoch, fence, lock};
 
-/// With a TTL of zero, RabbitMQ still gives a message to a consumer that is free. Ours has this long to come for it.
+/// With a TTL of zero, RabbitMQ still gives a message to a consumer that is free. Here consumers fetch their messages,
+/// so such a message lives for 250 ms, which is enough for a consumer to wake up on a busy machine.
 const HAND_OVER: Time = 250_000_000;
-/// The most messages that fall due in one turn of the lock, so that consumers get the lock in between.
+/// The most delayed messages that are released, and the most expired ones that are removed, each time that the timer
+/// takes the lock. The limit lets consumers get the lock in between.
 const MOST_DUE: usize = 1024;
 
 pub(super) struct Locked<T> {
     store: Mutex<Store<T>>,
-    /// These three follow the store, for reading without the lock.
+    /// These three fields mirror the store's counts, so that they can be read without the lock.
     has_ready: AtomicBool,
     bytes: AtomicU64,
     delayed: AtomicU64,
-    /// Odd from when the store absorbs the list or takes a delayed message until it is empty. Messages then move
-    /// between the list and the store, and only a thread that has the lock can count them.
+    /// Works like the sequence number of a seqlock. It turns odd when the store absorbs the list or takes a new or
+    /// delayed message, and turns even when the store is empty again. While it is odd, messages can move from the list
+    /// to the store, and only a thread that holds the lock can count them.
     phase: AtomicU64,
     /// Whether the store has ever taken the lock of the open run.
     absorbs_runs: AtomicBool,
@@ -41,18 +44,18 @@ impl<T> Locked<T> {
     }
 }
 
-/// How a message comes into a queue.
+/// What a queue needs to know about an arriving message, apart from the message itself.
 #[derive(Clone, Copy)]
 pub(in crate::engine) struct Arrival {
     pub(in crate::engine) stamp: Stamp,
-    /// Its weight, which matters only to a queue with a limit in bytes.
+    /// The message's weight, which matters only to a queue with a limit in bytes.
     pub(in crate::engine) bytes: u64,
     pub(in crate::engine) delay: Time,
-    /// Whether a queue that refuses messages when it is full has to take this one.
+    /// Whether the queue must take the message even if the queue is full and would otherwise refuse it.
     pub(in crate::engine) is_forced: bool,
 }
 
-/// Where a message goes that a consumer puts back.
+/// Where in its queue a message goes when a consumer puts it back.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::engine) enum Return {
     InPlace,
@@ -62,13 +65,15 @@ pub(in crate::engine) enum Return {
 }
 
 impl<T> Queue<T> {
-    /// Works on the store under the lock, sets the timer, and fences.
+    /// Runs `work` on the store under the lock. Then sets the timer, updates the fields that mirror the store, and
+    /// fences.
     pub(super) fn with_store<R>(&self, rules: &Rules<T>, work: impl FnOnce(&mut Store<T>) -> R) -> R {
         let locked = &self.extras().locked;
         let mut store = lock(&locked.store);
         self.note_possible_loss();
         let output = work(&mut store);
-        // A timer that rings early is just set again, which costs less than moving it for every message.
+        // The timer is only ever moved earlier. One that fires too early is just set again, which costs less than
+        // moving it for every message.
         let due = store.next_due(self.raw_outflow());
         if due < store.timer.as_ref().map_or(NEVER, |timer| timer.due) {
             store.timer = Some(rules.clock.wake_at(due, rules.timer_waker(self.id())));
@@ -108,21 +113,22 @@ impl<T> Queue<T> {
         })
     }
 
-    /// Makes other threads count this queue's messages under the lock, which the caller has.
+    /// Makes the phase odd, so that other threads count this queue's messages under the lock. The caller holds that
+    /// lock.
     fn begin_moving(&self) {
         let phase = &self.extras().locked.phase;
         phase.store(phase.load(Relaxed) | 1, Relaxed);
         fence::release();
     }
 
-    /// Moves items from the list to the store, until the store has so many messages ready.
+    /// Moves items from the list to the store, until the store has `wanted` messages ready or the list is empty.
     fn absorb(&self, store: &mut Store<T>, wanted: u64) {
         let (end, mut cursor) = (self.list.tail(&epoch::pin()), Cursor::default());
         if store.ready_count >= wanted || self.list.head() >= end {
             return;
         }
         self.begin_moving();
-        // Set before the first pop, so that no consumer passes the absorbed messages to take the next one.
+        // Set before the first pop, so that no consumer overtakes the absorbed messages by taking the list's next one.
         self.extras().locked.has_ready.store(true, Relaxed);
         let mut items = 0;
         while store.ready_count < wanted
@@ -156,7 +162,8 @@ impl<T> Queue<T> {
         Queued { place, ..Queued::new(message, level, notes.time, self.refusals_in(notes)) }
     }
 
-    /// Absorbs the list if its messages may have to go before some of the store's.
+    /// Absorbs the whole list if the store has messages with priorities, since the list's messages may then have to be
+    /// delivered before some of the store's.
     fn absorb_for_priorities(&self, store: &mut Store<T>) {
         if store.has_priorities() {
             self.absorb(store, u64::MAX);
@@ -185,7 +192,7 @@ impl<T> Queue<T> {
         self.has_locked() || self.phase() != 0
     }
 
-    /// Whether whoever has the lock of the open run may be about to move that run to the store.
+    /// Whether the holder of the open run's lock may be the store and not a purge.
     pub(super) fn absorbs_runs(&self) -> bool {
         // Pairs with the fence in `with_open_run_in_store`, for a caller that has found that lock taken.
         fence::acquire();
@@ -197,15 +204,16 @@ impl<T> Queue<T> {
         self.extras_if_any().map_or(0, |extras| extras.locked.phase.load(Acquire))
     }
 
-    /// Whether no message has moved between the list and the store since [`phase`](Self::phase) gave this number.
+    /// Whether no message has moved from the list to the store since [`phase`](Self::phase) returned this number.
     #[inline(always)]
     pub(super) fn is_settled_since(&self, phase: u64) -> bool {
-        // Pairs with the fence in `begin_moving`: whoever has seen one of its moves sees the new phase.
+        // Pairs with the fence in `begin_moving`: a thread that has seen a message move also sees the new phase.
         fence::acquire();
         phase.is_multiple_of(2) && self.phase() == phase
     }
 
-    /// How many messages, ready or delayed, fill the queue as things stand.
+    /// How many messages, ready or delayed, fill the queue now: its capacity, plus the delayed messages that its delay
+    /// allowance covers.
     #[inline]
     pub(super) fn room_in_all(&self) -> u64 {
         let allowed = |extras: &Extras<T>| extras.locked.delayed.load(Relaxed).min(self.limits.delay_allowance());
@@ -216,17 +224,18 @@ impl<T> Queue<T> {
         self.entry.settings.max_bytes.filter(|_| self.limits.is_weighed).unwrap_or(u64::MAX)
     }
 
-    /// Whether it has reached its limit in bytes.
+    /// Whether the queue has reached its limit in bytes.
     #[inline(always)]
     pub(super) fn is_too_heavy(&self) -> bool {
         self.limits.is_weighed && self.extras().locked.bytes.load(Relaxed) >= self.max_bytes()
     }
 
+    /// Whether the queue has passed its limit in bytes.
     pub(super) fn is_over_in_bytes(&self) -> bool {
         self.limits.is_weighed && self.extras().locked.bytes.load(Relaxed) > self.max_bytes()
     }
 
-    /// Whether the list could not do justice to this message.
+    /// Whether the message must go into the store, because the list could not keep its order, deadline or weight.
     #[inline]
     pub(super) fn needs_store(&self, message: &Envelope<T>, arrival: Arrival) -> bool {
         let priorities = self.entry.settings.priorities;
@@ -236,7 +245,7 @@ impl<T> Queue<T> {
             || level(priorities, message.priority()) != level(priorities, None)
     }
 
-    /// Adds a new message to the store, unless the queue is full and refuses it. Returns how many have flowed in.
+    /// Adds a new message to the store and returns the new inflow, unless the queue is full and refuses the message.
     pub(super) fn push_locked(&self, message: Sealed<T>, arrival: Arrival, rules: &Rules<T>) -> Result<u64, Sealed<T>> {
         self.with_open_run_in_store(rules, |store| {
             let (inflow, bytes) = (self.inflow() + 1, if self.limits.is_weighed { arrival.bytes } else { 0 });
@@ -274,7 +283,7 @@ impl<T> Queue<T> {
         rules.clock.after(delay).saturating_add(ttl)
     }
 
-    /// Puts back a message that a consumer has had, whatever the limits say. Returns how many messages have flowed in.
+    /// Puts back a message that a consumer has had, whatever the limits say. Returns the new inflow.
     pub(in crate::engine) fn put_back(&self, queued: Queued<T>, how: Return, rules: &Rules<T>) -> u64 {
         self.with_store(rules, |store| {
             match how {
@@ -293,7 +302,7 @@ impl<T> Queue<T> {
         })
     }
 
-    /// The store's next message, and how many messages have left the queue with it.
+    /// Takes the store's next ready message. Also returns the outflow, including that message.
     #[inline(always)]
     pub(in crate::engine) fn pop_locked(&self, rules: &Rules<T>) -> Option<(Queued<T>, u64)> {
         if self.has_locked() { self.pop_under_lock(rules) } else { None }
@@ -327,8 +336,8 @@ impl<T> Queue<T> {
         })
     }
 
-    /// Makes ready some of the delayed messages that are due, and takes out some that have expired. The timer rings
-    /// again for the rest. Returns how many messages it has made ready.
+    /// Makes ready the delayed messages that are due, and moves expired messages to `expired`, up to [`MOST_DUE`] of
+    /// each. The timer fires again for the rest. Returns how many messages have become ready.
     pub(in crate::engine) fn handle_due(&self, rules: &Rules<T>, expired: &mut Vec<Sealed<T>>) -> u64 {
         self.with_open_run_in_store(rules, |store| {
             let (now, stamp, mut released) = (rules.clock.now(), rules.clock.stamp(), 0);
@@ -350,12 +359,14 @@ impl<T> Queue<T> {
         })
     }
 
-    /// Moves the next messages to the store, where any consumer can take them one by one.
+    /// Moves the open run to the store, where any consumer can take its messages one by one. If the store then has no
+    /// message ready, moves the list's next item too.
     pub(super) fn absorb_next(&self, rules: &Rules<T>) {
         self.with_open_run_in_store(rules, |store| self.absorb(store, 1));
     }
 
-    /// Copies of the next messages, which stay in the queue.
+    /// Returns new references to the next `most` messages, which stay in the queue. They are absorbed first, because a
+    /// message in the list cannot be read without being taken.
     pub(in crate::engine) fn peek(&self, most: usize, rules: &Rules<T>) -> Vec<Sealed<T>> {
         self.with_open_run_in_store(rules, |store| {
             self.absorb_for_priorities(store);

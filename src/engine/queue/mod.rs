@@ -1,15 +1,21 @@
-//! One queue: its messages, its limits, and who waits for it.
+//! One queue: its messages, its limits, and the publishers and consumers that wait for it.
 //!
-//! Ordinary messages lie in a lock-free [`List`]. Those that need more lie in a [store](store) under a lock: all the
-//! messages of a queue that was declared with a TTL, priorities or a limit in bytes, and in any queue, those that have
-//! a TTL, a priority or a delay of their own, or that a consumer has put back.
+//! Ordinary messages are kept in a lock-free [`List`]. Messages that need more than first-in, first-out order are kept
+//! in a [`store`] under a mutex. Those are:
+//!
+//! - all the messages of a queue that was declared with a TTL, priorities or a limit in bytes;
+//! - in any queue, the messages that have a TTL, a priority or a delay of their own, or that a consumer has put back.
+//!
+//! A queue keeps no count of its depth, since both producers and consumers would have to write that count. Instead the
+//! *inflow* counts the messages that have ever come in, the *outflow* counts those that have left, and the depth is
+//! their difference.
 //!
 //! | Module | Holds |
 //! | --- | --- |
-//! | `put`, `take` | the producers' end and the consumers' end |
-//! | `store`, `locked` | the store, and how it works together with the list |
-//! | `accounts` | the counts of what has come and gone, from which the depth follows |
-//! | `limits` | what the queue's settings come to in this engine |
+//! | [`put`], [`take`] | the producers' end and the consumers' end |
+//! | [`store`], [`locked`] | the store, and how it works together with the list |
+//! | [`accounts`] | the inflow, the outflow and the other counts |
+//! | [`limits`] | the capacity and the other limits that follow from the queue's settings |
 
 mod accounts;
 mod limits;
@@ -35,10 +41,11 @@ use crate::sync::{List, Notifier, Opened, TryLock, Waiters, epoch, fence};
 use locked::Locked;
 use std::sync::{Arc, OnceLock};
 
-/// The count of consumers while one has the queue to itself.
+/// The value of [`Queue::consumers`] while one consumer has the queue to itself. No real count gets this high.
 const SOLE: u32 = u32::MAX;
 
-/// Three cache lines: one that producers write, one that consumers write, and one that both mostly read.
+/// The fields are ordered to fill three cache lines: one that producers write, one that consumers write, and one that
+/// both mostly read.
 #[repr(C, align(64))]
 pub(super) struct Queue<T> {
     inflow: Inflow,
@@ -47,8 +54,9 @@ pub(super) struct Queue<T> {
     pub(super) entry: Arc<QueueEntry>,
     pub(super) limits: Limits,
     pub(super) notifier: Notifier,
-    /// The exchanges that it has ever been bound to.
+    /// The bits of an [`ExchangeSet`] with every exchange that the queue has ever been bound to.
     bound_to: AtomicU64,
+    /// The number of shared consumers, or [`SOLE`].
     consumers: AtomicU32,
     is_deleted: AtomicBool,
     /// Whether a message may ever have left without being delivered. If not, the consumer need not look for gaps.
@@ -56,51 +64,60 @@ pub(super) struct Queue<T> {
     extras: OnceLock<Box<Extras<T>>>,
 }
 
+/// The counters on the producers' cache line.
 #[repr(C)]
 #[derive(Default)]
 struct Inflow {
-    /// New messages that the list's positions do not count: all but the first of each run, and those of the store.
+    /// New messages that the list's positions do not count: all but the first of each run, and those that went straight
+    /// into the store.
     extra: AtomicU64,
-    /// How often a consumer has put a message back.
+    /// How many times a consumer has put a message back.
     returned: AtomicU64,
-    /// What had flowed out when a producer last looked. Producers look again only when the queue seems full.
+    /// The outflow when a producer last read it. Producers read the outflow again only when this value makes the queue
+    /// look full, so they seldom touch the consumers' cache line.
     seen_outflow: AtomicU64,
-    /// When the open run was pushed. It belongs to the consumers' line, which has no room for it.
+    /// When the open run was pushed. Consumers write this field, but their cache line has no room for it.
     open_run_time: std::sync::atomic::AtomicU32,
     padding: [u32; 5],
 }
 
 const _: () = assert!(cfg!(leveret_loom) || size_of::<Inflow>() + List::<()>::TAIL_BYTES == 64);
 
+/// The counters on the consumers' cache line, and the open run.
 struct Outflow<T> {
     /// Messages that sole consumers have taken.
     received: AtomicU64,
-    /// Twice the number of messages taken from open runs, plus one while a run is open. It is written only under the
-    /// lock below, so a plain store will do.
+    /// Twice the number of messages that have been taken from runs, not counting the first of each run, plus one while
+    /// a run is open. It is written only under the lock of `opened`, so it needs no read-modify-write.
     from_runs: AtomicU64,
-    /// The rest of the run that a sole consumer is in the middle of. A purge takes it away.
+    /// The *open run*: the rest of the run that a sole consumer has begun to take. A purge or the store can take the
+    /// run away, hence the lock.
     opened: TryLock<Option<Opened<Envelope<T>>>>,
 }
 
-/// What an idle queue, or one that just passes messages to one consumer, does without.
+/// State that is allocated on first use. An idle queue does not need it, and nor does a blocking queue that only passes
+/// ordinary messages to one consumer.
 pub(super) struct Extras<T> {
     /// Publishers that wait for room.
     pub(super) publishers: Waiters,
     /// Shared consumers that wait for a message.
     pub(super) consumers: Waiters,
-    /// The exchanges under which the budget counts this queue as full.
+    /// The bits of an [`ExchangeSet`]: the exchanges for which the budget now counts this queue as full.
     full_under: AtomicU64,
-    /// How many of its messages the budget does not count: dead letters that found no room.
+    /// How many of the queue's messages the budget does not count. They are dead letters that found no room.
     uncharged: AtomicU64,
-    /// Messages that have left other than by the list's head or the open run. It wraps below zero while the store
-    /// has messages that the head has counted.
+    /// The part of the outflow that neither the list's head nor `from_runs` counts. Moving a message from the list to
+    /// the store advances the head, so one is subtracted here to make up for that, and the count can wrap below zero.
     outflow: AtomicU64,
-    /// Every hold on a message begins, and then is acknowledged or ends in another way.
+    /// A *hold* begins when a shared consumer takes a message. It ends in `acknowledged` or else in `holds_ended`, so
+    /// the difference is the number of messages that are held now.
     holds_begun: AtomicU64,
     acknowledged: AtomicU64,
     holds_ended: AtomicU64,
+    /// How many messages the queue has refused because it was full.
     refusals: AtomicU64,
-    /// How many lost and refused messages consumers have been told of.
+    /// How many lost messages, and how many refused ones, consumers have been told of through
+    /// [`Delivery::missed`](crate::Delivery::missed).
     reported_losses: AtomicU64,
     reported_refusals: AtomicU64,
     pub(super) counts: Counts,
@@ -123,8 +140,9 @@ impl<T> Queue<T> {
             is_deleted: AtomicBool::new(false),
             extras: OnceLock::new(),
         };
-        // It will count what it drops, and must not wait for another thread to allocate the counters then.
-        // Loom cannot see how a `OnceLock` publishes them.
+        // A queue that drops or refuses messages counts them in its extras. Allocating the extras now means that no
+        // producer has to wait for another to allocate them. Loom needs them now too, because it cannot see how a
+        // `OnceLock` synchronises.
         if !queue.limits.blocks() || cfg!(leveret_loom) {
             queue.extras();
         }
@@ -140,7 +158,7 @@ impl<T> Queue<T> {
         &self.entry.declared.name
     }
 
-    /// The arguments and policy keys that have no effect on it.
+    /// The names of the arguments and policy keys that have no effect on this queue.
     pub(super) fn ignored_settings(&self) -> Vec<&str> {
         let mut names = self.entry.declared.ignored_settings();
         names.extend(self.entry.settings.max_bytes.filter(|_| !self.limits.is_weighed).map(|_| "x-max-length-bytes"));
@@ -173,7 +191,7 @@ impl<T> Queue<T> {
         self.extras.get().map(|extras| &**extras)
     }
 
-    /// Takes a place among the consumers, unless that would share the queue with a sole one.
+    /// Adds a consumer. Returns `false` if a sole consumer would then have to share the queue.
     pub(super) fn attach(&self, is_sole: bool) -> bool {
         let join = |count: u32| match count {
             0 if is_sole => Some(SOLE),
@@ -184,7 +202,8 @@ impl<T> Queue<T> {
         self.consumers.fetch_update(Acquire, Relaxed, join).is_ok()
     }
 
-    /// Gives that place up. Returns whether the queue must now be deleted; nobody can attach to it then.
+    /// Removes a consumer. Returns whether that was the last consumer of an auto-delete queue. The caller must then
+    /// delete the queue, and no consumer can attach in the meantime.
     pub(super) fn detach(&self) -> bool {
         let auto_delete = self.entry.declared.options.auto_delete;
         let leave = |count| match count {
@@ -195,7 +214,7 @@ impl<T> Queue<T> {
         matches!(self.consumers.fetch_update(AcqRel, Relaxed, leave), Ok(1 | SOLE)) && auto_delete
     }
 
-    /// How many consumers it has.
+    /// How many consumers the queue has.
     pub(super) fn consumers(&self) -> u32 {
         match self.consumers.load(Relaxed) {
             SOLE => 1,
@@ -207,15 +226,18 @@ impl<T> Queue<T> {
         !matches!(self.consumers.load(Relaxed), 0 | SOLE)
     }
 
-    /// Whether a run would reach its consumer as one. Shared consumers take messages apart.
+    /// Whether producers should push runs. Shared consumers take one message at a time, so runs would only slow them
+    /// down.
     #[inline]
     pub(super) fn wants_runs(&self) -> bool {
         self.limits.flavour == Flavour::Runs && !self.is_shared() && Speedup::Runs.is_on()
     }
 
-    /// Takes everything out. Whoever pushes later sees that it is deleted, and must [sweep](Self::sweep) it.
+    /// Marks the queue as deleted, and takes out all its messages. A producer that pushes later sees the mark, and must
+    /// [sweep](Self::sweep) the queue.
     pub(super) fn delete(&self, rules: &Rules<T>) -> Purged<T> {
-        // The purge's fence pairs with the one after each push.
+        // The fence in `sweep` pairs with the fence after each push: either the purge sees the message, or its producer
+        // sees this mark.
         self.is_deleted.store(true, Relaxed);
         self.purge(rules)
     }
@@ -225,7 +247,8 @@ impl<T> Queue<T> {
         self.is_deleted.load(Relaxed)
     }
 
-    /// Notes a binding before any message can take it.
+    /// Records that the queue is bound to an exchange, so that the exchange gets no credit while the queue is full.
+    /// Call this before any message can be routed by the binding.
     pub(super) fn note_binding(&self, exchange: ExchangeSet, budget: &Budget) {
         if self.bound_to.fetch_or(exchange.0, Relaxed) & exchange.0 == 0 {
             fence::after_rmw();
@@ -233,34 +256,37 @@ impl<T> Queue<T> {
         }
     }
 
+    /// Calls [`report_full`](Self::report_full) if this is a blocking queue that takes messages on credit and is full.
     pub(super) fn report_if_full(&self, budget: &Budget) {
         if self.limits.blocks() && self.limits.slack() > 0 && self.rough_room() == 0 {
             self.report_full(budget);
         }
     }
 
-    /// Stops credit for the exchanges that lead here.
+    /// Stops credit for the exchanges that lead to this queue, until [`report_room`](Self::report_room) finds room.
     #[cold]
     pub(super) fn report_full(&self, budget: &Budget) {
         let full_under = &self.extras().full_under;
         let new = self.bound_to.load(Relaxed) & !full_under.load(Relaxed);
         if new != 0 {
-            // Counted first, so that a thread that is paused here lets no credit through. AcqRel: so is it for whoever
-            // takes the mark away.
+            // Add to the budget's count before setting the bits, so that no credit is lent if this thread is pre-empted
+            // in between. Bits that another thread has set first were counted twice, and are subtracted again. AcqRel:
+            // a thread that clears the bits subtracts after this addition.
             budget.add_full_queue(ExchangeSet(new));
             budget.remove_full_queue(ExchangeSet(full_under.fetch_or(new, AcqRel) & new));
             fence::after_rmw();
-            // A consumer may have made room without seeing the mark.
+            // A consumer may have made room without seeing the bits.
             self.report_room(0, budget);
         }
     }
 
-    /// Leaves the next message out of the budget.
+    /// Records that the budget has not been charged for the next message.
     pub(super) fn exempt_one(&self) {
         self.extras().uncharged.fetch_add(1, Relaxed);
     }
 
-    /// How many of so many messages that have left are to be taken off the budget.
+    /// Given how many `messages` have left the queue, returns how many to subtract from the budget. The messages that
+    /// were [exempted](Self::exempt_one) are taken to have left first.
     #[inline(always)]
     pub(super) fn charged(&self, messages: u64) -> u64 {
         let Some(Extras { uncharged, .. }) = self.extras_if_any() else { return messages };
@@ -268,7 +294,8 @@ impl<T> Queue<T> {
         messages.saturating_sub(uncharged.fetch_update(Relaxed, Relaxed, take).unwrap_or(0))
     }
 
-    /// Call it after taking messages out, and fencing. It may wake publishers.
+    /// Wakes publishers that wait for room, and lets credit be lent again. Call this after taking out `freed` messages
+    /// and fencing.
     #[inline(always)]
     pub(super) fn report_room(&self, freed: u64, budget: &Budget) {
         if let Some(extras) = self.extras_if_any()
@@ -282,8 +309,8 @@ impl<T> Queue<T> {
     fn announce_room(&self, extras: &Extras<T>, freed: u64, budget: &Budget) {
         let room = self.rough_room();
         if room > 0 {
-            // Credit would let one publisher take all the room that others are waiting for. The last of them to leave
-            // the line comes here again.
+            // Credit stays stopped while publishers wait, or one publisher could take all the room that the others are
+            // waiting for. The last publisher to leave the wait list calls `report_room` again.
             if extras.publishers.is_empty() {
                 budget.remove_full_queue(ExchangeSet(extras.full_under.swap(0, AcqRel)));
             }
@@ -296,7 +323,7 @@ impl<T> Queue<T> {
         self.extras_if_any().is_some_and(|extras| extras.consumers.has_sleepers())
     }
 
-    /// Wakes its consumers, for news other than a message.
+    /// Wakes all the queue's consumers, for an event other than a new message, such as a purge or a deletion.
     pub(super) fn wake_consumers(&self) {
         fence::full();
         let wakeup = self.notifier.notify(&epoch::pin());
@@ -308,12 +335,13 @@ impl<T> Queue<T> {
         self.extras_after_news().into_iter().for_each(|extras| extras.consumers.wake_all());
     }
 
-    /// Wakes all who wait for room, to route their messages again.
+    /// Wakes all the publishers that wait for room, so that they route their messages again.
     pub(super) fn wake_publishers(&self) {
         self.extras_after_news().into_iter().for_each(|extras| extras.publishers.wake_all());
     }
 
-    /// Whoever makes them later, in order to wait, sees all that this thread has done.
+    /// Fences, and returns the extras if they exist. If they do not, there is nobody to wake: a thread that allocates
+    /// them later in order to wait sees all that this thread has done.
     fn extras_after_news(&self) -> Option<&Extras<T>> {
         fence::full();
         self.extras_if_any()

@@ -1,4 +1,14 @@
-//! A queue's end for producers: looking for room, pushing, and making room in a queue that drops its oldest message.
+//! The producers' end of a queue: checking for room, pushing, and removing the oldest message from a queue that is over
+//! its limit.
+//!
+//! The queue is full when its inflow has reached its outflow plus its capacity. Each kind of queue applies that rule at
+//! a different time:
+//!
+//! - For a blocking queue, the publisher checks before it pushes.
+//! - For a queue that refuses messages, the push itself fails at the position that would overfill the queue.
+//! - For a queue that drops its oldest message, the producer pushes first, and then pops the excess.
+//!
+//! A push returns the new inflow, so that the caller need not read it again.
 
 use super::{Arrival, Queue, Rules};
 use crate::clock::Stamp;
@@ -8,25 +18,26 @@ use crate::sync::atomic::Ordering::{Acquire, Relaxed};
 use crate::sync::epoch::Guard;
 use crate::sync::{Cursor, Item, Notes, fence};
 
-/// A queue that refuses messages keeps its count of refusals in the place of each item's heap hint. Shifted so far, the
-/// count reads as a hint that asks for nothing to be prefetched.
+/// A queue that refuses messages stores its count of refusals in each slot, in place of the heap hint. A hint's lowest
+/// six bits are the number of cache lines to prefetch, so a count that is shifted past them prefetches nothing.
 const REFUSALS_SHIFT: u32 = 6;
 
 impl<T> Queue<T> {
-    /// If the queue has room for one more message: how many messages will then have flowed in.
+    /// If the queue has room for one more message, returns what the inflow will be after that message.
     #[inline(always)]
     pub(in crate::engine) fn look_for_room(&self, guard: &Guard) -> Option<u64> {
         let inflow = self.list.tail_before_push(guard) + self.inflow_beside_list() + 1;
         (!self.is_over(inflow) && !self.is_too_heavy()).then_some(inflow)
     }
 
-    /// Whether it would be over its capacity once so many messages had flowed in.
+    /// Whether the queue would be over its capacity with this inflow.
     #[inline(always)]
     pub(in crate::engine) fn is_over(&self, inflow: u64) -> bool {
         inflow > self.inflow.seen_outflow.load(Relaxed) + self.limits.capacity()
             && inflow > self.look_at_outflow() + self.room_in_all()
     }
 
+    /// Reads the outflow, and caches it for the next producer.
     #[inline]
     fn look_at_outflow(&self) -> u64 {
         let outflow = self.outflow();
@@ -39,8 +50,8 @@ impl<T> Queue<T> {
         prefetch_for_write(self.list.tail_address(guard));
     }
 
-    /// Appends an item to the list, whatever the limits say, and fences. Returns how many messages have flowed in. A run
-    /// must go only to a queue of that flavour.
+    /// Appends an item to the list whatever the limits say, fences, and returns the new inflow. Only a queue of
+    /// [`Flavour::Runs`](super::Flavour::Runs) may be given a run.
     #[inline(always)]
     pub(in crate::engine) fn push_plain(&self, item: Item<Envelope<T>>, time: Stamp, guard: &Guard) -> u64 {
         let mut notes = Notes { hint: 0, time };
@@ -60,8 +71,8 @@ impl<T> Queue<T> {
         position + 1 + self.inflow_beside_list()
     }
 
-    /// Adds any message to any queue and fences, unless the queue is full and refuses it. Returns how many messages have
-    /// flowed in.
+    /// Adds any message to any kind of queue, fences, and returns the new inflow. If the queue is full and refuses
+    /// messages, the message comes back as the error.
     #[inline]
     pub(in crate::engine) fn push(
         &self,
@@ -80,6 +91,7 @@ impl<T> Queue<T> {
         pushed.inspect_err(|_| _ = self.extras().refusals.fetch_add(1, Relaxed))
     }
 
+    /// The lock-free push for a queue that refuses messages when it is full.
     fn push_within_capacity(&self, message: Sealed<T>, arrival: Arrival, guard: &Guard) -> Result<u64, Sealed<T>> {
         let notes = Notes { hint: (self.refusals() << REFUSALS_SHIFT) as usize, time: arrival.stamp };
         // The first position in the list that would overfill the queue. The inflow is read before the outflow, so that
@@ -95,7 +107,8 @@ impl<T> Queue<T> {
                 Ok(position) => return Ok(self.inflow_after_push(position)),
                 Err(item) => item,
             };
-            // The queue is full only if the list reaches a limit that was read after the list was.
+            // The limit may have been out of date. The queue is really full only if the list has reached a limit that
+            // was read after the push failed.
             let fresh = limit(&|| self.look_at_outflow());
             if fresh <= tried {
                 return Err(single(item));
@@ -104,14 +117,15 @@ impl<T> Queue<T> {
         }
     }
 
-    /// How many messages the queue had refused when the item with these notes came.
+    /// How many messages the queue had refused when the item with these notes was pushed.
     #[inline(always)]
     pub(super) fn refusals_in(&self, notes: Notes) -> u64 {
         if self.limits.refuses() { notes.hint as u64 >> REFUSALS_SHIFT } else { 0 }
     }
 
-    /// Takes the oldest message if the queue is over a limit, now that so many have flowed in. Producers that race
-    /// each take only what their own message has pushed out, and a consumer is never in their way.
+    /// Takes out the oldest message if the queue is over a limit. `inflow` is what the caller's push returned, so
+    /// producers that race each take only the excess that their own message has caused. The list is popped without
+    /// waiting for any consumer.
     pub(in crate::engine) fn pop_excess(
         &self,
         inflow: u64,
@@ -129,6 +143,7 @@ impl<T> Queue<T> {
         if is_oldest_in_list() { None } else { self.pop_locked_excess(inflow, rules) }
     }
 
+    /// Pops the list's first message if that message is in excess at this `inflow`, and `may_take` agrees.
     pub(super) fn pop_excess_from_list(
         &self,
         inflow: u64,

@@ -1,8 +1,9 @@
-//! The messages of a queue that need more than a list: those with a priority, a deadline or a weight, those that wait
-//! for a delay to end, and those that a consumer has put back.
+//! The store: the part of a queue for the messages that a first-in, first-out list cannot hold. Those messages have a
+//! priority, a deadline or a weight, wait for a delay to end, or have been put back by a consumer.
 //!
-//! This is plain single-threaded code, which holds RabbitMQ's rules for the order of messages. Adding or removing a
-//! message takes logarithmic time at most. [`locked`](super::locked) joins the store to the queue's list.
+//! The store keeps a deque for each priority *level*, a sorted map of the messages that were put back, and heaps of
+//! delayed messages. It is plain single-threaded code, which holds RabbitMQ's rules for the order of messages. Adding
+//! or removing a message takes logarithmic time at most. [`locked`](super::locked) joins the store to the queue's list.
 
 use super::Rules;
 use crate::clock::{NEVER, Stamp, Time, Timer};
@@ -15,12 +16,14 @@ use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 /// Delayed messages that fall due in the same millisecond share a heap. One heap for a million messages would miss the
 /// cache at nearly every level.
 const BUCKET: Time = 1_000_000;
-/// The lowest priority that a queue with [`Priorities::HighAndNormal`] counts as high.
+/// The lowest priority that a queue with [`Priorities::HighAndNormal`] counts as high, as in RabbitMQ's quorum queues.
 const LOWEST_HIGH_PRIORITY: u8 = 5;
 /// A level keeps room for this many messages when it empties, so that a short queue does not allocate for each one.
 const KEPT_CAPACITY: usize = 64;
 
-/// Orders a queue's messages by when they joined its back.
+/// A sort key that orders a queue's messages by when they joined its back, whether in the list or in the store. The
+/// first number is odd for a message from the list, and even for one that joined the store between two of the list's
+/// positions.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Place(u64, u64);
 
@@ -31,21 +34,21 @@ impl Place {
     }
 }
 
-/// A message, with what its queue knows about it.
+/// A message, with the state that one queue keeps for it.
 pub(in crate::engine) struct Queued<T> {
     pub(in crate::engine) message: Sealed<T>,
-    /// How often it has been put back.
+    /// How many times the message has been put back.
     pub(in crate::engine) returns: u32,
     /// How many of those times count towards the delivery limit.
     pub(in crate::engine) failures: u32,
-    /// How many times in a row it has been dropped without an answer.
+    /// How many times a consumer has dropped the message without settling it.
     pub(in crate::engine) abandonments: u8,
     /// How many messages the queue had refused when this one came.
     pub(in crate::engine) refusals: u64,
     pub(super) place: Place,
-    /// Its priority, as far as this queue tells priorities apart.
+    /// The message's priority, reduced to the levels that this queue has.
     pub(super) level: u8,
-    /// When it joined the back of the queue.
+    /// When the message joined the back of the queue.
     pub(super) joined: Stamp,
     pub(super) expires: Time,
     pub(super) bytes: u64,
@@ -58,7 +61,7 @@ impl<T> Queued<T> {
         Self { message, returns, failures, abandonments, refusals, place, level, joined, expires: NEVER, bytes }
     }
 
-    /// Whether its time is up, though the timer has not come to it yet.
+    /// Whether the message's TTL has run out. The queue's timer may not have removed the message yet.
     #[inline(always)]
     pub(in crate::engine) fn has_expired(&self, rules: &Rules<T>) -> bool {
         self.expires != NEVER && self.expires < rules.clock.now()
@@ -79,9 +82,10 @@ pub(super) fn level(priorities: Priorities, priority: Option<u8>) -> u8 {
     }
 }
 
-/// A message that waits for its time. The one that is due first is the greatest, since heaps give up their greatest.
+/// A message that waits for its delay to end. The one that is due first compares as the greatest, because `BinaryHeap`
+/// is a max-heap.
 struct Delayed<T> {
-    /// When it is due, and a serial number that keeps messages with the same time in order.
+    /// When the message is due, and a serial number that keeps messages with the same time in order.
     order: Reverse<(Time, u64)>,
     queued: Queued<T>,
 }
@@ -106,7 +110,7 @@ impl<T> PartialEq for Delayed<T> {
 
 impl<T> Eq for Delayed<T> {}
 
-/// Where the next message lies.
+/// Which part of the store the next message comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Source {
     Returned,
@@ -115,16 +119,19 @@ enum Source {
 
 pub(super) struct Store<T> {
     priorities: Priorities,
-    /// A quorum queue delivers what has been put back before anything else. A classic one goes by priority first.
+    /// A quorum queue delivers the messages that have been put back before all others. A classic queue goes by priority
+    /// first.
     serves_returns_first: bool,
-    /// Messages that have been put back in their places, by level from the highest down.
+    /// Messages that have been put back, sorted by level from the highest down, and then by their old places.
     returned: BTreeMap<(Reverse<u8>, Place), Queued<T>>,
     /// The other messages that are ready, by level. No level above `highest` has any.
     levels: Vec<VecDeque<Queued<T>>>,
     highest: usize,
+    /// The delayed messages, in one heap for each [`BUCKET`] of time.
     delayed: BTreeMap<Time, BinaryHeap<Delayed<T>>>,
     serial: u64,
-    /// How many of the messages that have left the queue did not come from a level.
+    /// How many of the messages that have left the queue did not come from a level. They do not count as turns when
+    /// [`choose`](Self::choose) alternates between priorities.
     taken_out_of_turn: u64,
 
     pub(super) ready_count: u64,
@@ -133,7 +140,7 @@ pub(super) struct Store<T> {
     pub(super) expiring_count: u64,
     /// The weight of all the messages, ready or delayed.
     pub(super) bytes: u64,
-    /// Rings by the time that [`next_due`](Self::next_due) names.
+    /// The queue's timer, which fires no later than [`next_due`](Self::next_due).
     pub(super) timer: Option<Timer>,
 }
 
@@ -160,13 +167,15 @@ impl<T> Store<T> {
         self.ready_count + self.delayed_count == 0
     }
 
-    /// Whether a message with a priority is ready, so that the order of messages is not that of their arrival.
+    /// Whether a ready message has another level than the default, so that messages are not delivered in their order of
+    /// arrival.
     pub(super) fn has_priorities(&self) -> bool {
         let ordinary = self.levels.get(usize::from(level(self.priorities, None))).map_or(0, VecDeque::len);
         self.ready_count > (ordinary + self.returned.len()) as u64
     }
 
-    /// A place behind all messages so far, in a queue whose list is empty up to this position.
+    /// A place behind all the store's messages and the list's items before `position`, but ahead of the item at
+    /// `position`.
     pub(super) fn place_at_back(&mut self, position: u64) -> Place {
         self.serial += 1;
         Place(2 * position, self.serial)
@@ -184,7 +193,7 @@ impl<T> Store<T> {
         self.levels[level].push_back(queued);
     }
 
-    /// Adds a message that a consumer has had, in its old place.
+    /// Puts a message that a consumer has had back in its old place.
     pub(super) fn put_back(&mut self, queued: Queued<T>) {
         self.count_in(&queued);
         self.ready_count += 1;
@@ -237,7 +246,7 @@ impl<T> Store<T> {
         self.choose(returned, self.highest, turn, |level| self.levels.get(level)?.front())
     }
 
-    /// RabbitMQ's choice of the next message. `turn` is how many messages have been taken from the levels.
+    /// Chooses the next message by RabbitMQ's rules. `turn` is how many messages have been taken from the levels.
     fn choose<'a>(
         &self,
         returned_rank: Option<u8>,
@@ -277,7 +286,7 @@ impl<T> Store<T> {
         })
     }
 
-    /// Removes the message that a full queue gives up: the front, or the next delayed message if that one is older.
+    /// Removes the message that a full queue drops: the front, or the next delayed message if that one is older.
     pub(super) fn pop_oldest(&mut self, outflow: u64) -> Option<Queued<T>> {
         let delayed = self.next_delayed().map(|delayed| delayed.queued.place);
         if delayed.is_some_and(|delayed| self.front(outflow).is_none_or(|front| delayed < front.place)) {
@@ -303,13 +312,15 @@ impl<T> Store<T> {
         self.delayed.values().next()?.peek()
     }
 
-    /// When the front expires or a delay ends. As in RabbitMQ, a message expires only at the front.
+    /// When the front message expires or a delay ends, whichever is first. As in RabbitMQ, a message expires only at
+    /// the front.
     pub(super) fn next_due(&self, outflow: u64) -> Time {
         let expiry = self.front(outflow).map_or(NEVER, |queued| queued.expires);
         expiry.min(self.next_delayed().map_or(NEVER, Delayed::due))
     }
 
-    /// When each of the messages joined that may be the oldest ready one.
+    /// The arrival times of the candidates for the oldest ready message: the front of each level, and the first message
+    /// that was put back.
     pub(super) fn oldest_stamps(&self) -> impl Iterator<Item = Stamp> {
         let fronts = self.levels.iter().filter_map(VecDeque::front);
         self.returned.values().take(1).chain(fronts).map(|queued| queued.joined)

@@ -1,4 +1,10 @@
-//! A queue's end for consumers. Each call that takes something has fenced for [`Queue::report_room`].
+//! The consumers' end of a queue: taking messages, prefetching the next ones, and purging.
+//!
+//! A message in a slot of its own is taken with one compare-and-swap on the list's head. A sole consumer that pops a
+//! run keeps the rest of it in the queue as the *open run*, under a lock, so that a purge or a later consumer can still
+//! find those messages. Shared consumers move a run into the store instead.
+//!
+//! Every call that takes a message has fenced, as [`Queue::report_room`] requires.
 
 use super::store::Place;
 use super::{Queue, Queued, Rules};
@@ -9,22 +15,24 @@ use crate::engine::message::{Envelope, Sealed};
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::{Cursor, HeapHint, Item, NoSingle, Opened, Run, TryLockGuard, epoch, fence};
 
-/// A message is prefetched this many messages before it is taken, which covers a miss to the farthest core.
+/// A message is prefetched this many messages before it is taken, which is long enough for a cache line to come from
+/// the farthest core.
 const PREFETCH_AHEAD: usize = 8;
-/// A slot is prefetched this many messages before it is taken, so that it is there to prefetch its message from.
+/// A slot is prefetched this many messages before it is taken. The slot holds the message's address, so it must be in
+/// the cache well before the message is prefetched.
 const SLOTS_AHEAD: usize = 4 * PREFETCH_AHEAD;
 
-/// What a sole consumer reads a queue with.
+/// A sole consumer's private state for reading one queue.
 pub(in crate::engine) struct Reader {
     pub(super) cursor: Cursor,
-    /// Whether the queue may have an open run. If it has none, the consumer needs no lock.
+    /// Whether the queue may have an open run. If it has none, the consumer need not take the run's lock.
     may_be_in_run: bool,
     /// The position of the first item that the last take removed from the list.
     pub(super) position: u64,
     /// When the last run that this reader took was pushed.
     run_time: Option<Stamp>,
-    /// How many messages the queue gave in its last turn. About as many slots are prefetched for the next turn, since
-    /// loading an empty slot would take its cache line from the producer.
+    /// How many messages the consumer took in this queue's last turn. About as many slots are prefetched for the next
+    /// turn, since loading an empty slot would take its cache line from the producer.
     pub(in crate::engine) last_turn: usize,
 }
 
@@ -37,8 +45,9 @@ impl Reader {
 
 /// Consecutive messages that have been taken together.
 pub(in crate::engine) enum Chunk<T> {
-    /// So many have been appended to the caller's list.
+    /// This many messages have been appended to the caller's `Vec`.
     Singles(usize),
+    /// A whole run, which has not been opened.
     Run(Run<Envelope<T>>),
 }
 
@@ -52,13 +61,13 @@ impl<T> Chunk<T> {
     }
 }
 
-/// What a purge has taken out, in the order of delivery.
+/// The messages that a purge has taken out, in the order of delivery.
 pub(in crate::engine) type Purged<T> = Vec<Item<Envelope<T>>>;
 
 impl<T> Queue<T> {
     #[inline(always)]
     pub(in crate::engine) fn is_empty(&self, cursor: &mut Cursor) -> bool {
-        // In this order, because messages move from the list to the store.
+        // Check the list first, because messages move from the list to the store.
         self.list.is_empty(cursor) && !self.has_locked()
     }
 
@@ -67,13 +76,15 @@ impl<T> Queue<T> {
         !reader.may_be_in_run && self.is_empty(&mut reader.cursor)
     }
 
-    /// Whether a sole consumer that has just got no message should try again. It does not wait for a purge.
+    /// Whether a sole consumer that has just got no message should try again at once. It should not while a purge holds
+    /// the open run's lock, since the purge wakes the consumer when it ends.
     pub(in crate::engine) fn is_worth_another_try(&self, reader: &mut Reader) -> bool {
         !self.is_empty(&mut reader.cursor) && (!self.outflow.opened.is_locked() || self.absorbs_runs())
     }
 
-    /// Whether a message may be leaving an open run just now. Its consumer has then looked for waiting publishers
-    /// already, and the room that it makes wakes none that has come since.
+    /// Whether a consumer may be taking a message from the open run just now. Only the lock fences such a take, before
+    /// the room is made. So the consumer can miss a publisher that starts to wait meanwhile, and that publisher must
+    /// try again by itself.
     pub(in crate::engine) fn is_taking_from_run(&self) -> bool {
         self.outflow.opened.is_locked()
     }
@@ -95,8 +106,8 @@ impl<T> Queue<T> {
         first.map_while(|position| reader.cursor.addresses_at(position)).for_each(prefetch_message::<T>);
     }
 
-    /// The oldest message, unless that is in the locked part. While a purge is under way there may be none, and the
-    /// purge wakes the consumer when it is over.
+    /// Takes the oldest message, unless that message is in the store. While a purge is under way this may return
+    /// `None`, and the purge wakes the consumer when it ends.
     #[inline(always)]
     pub(in crate::engine) fn take(&self, reader: &mut Reader) -> Option<Sealed<T>> {
         match self.take_single(reader) {
@@ -106,7 +117,7 @@ impl<T> Queue<T> {
         }
     }
 
-    /// The oldest message, if it lies in a slot of its own.
+    /// Takes the oldest message, if it has a slot of its own.
     #[inline(always)]
     fn take_single(&self, reader: &mut Reader) -> Result<Sealed<T>, NoSingle> {
         if reader.may_be_in_run {
@@ -122,12 +133,14 @@ impl<T> Queue<T> {
         Ok(message)
     }
 
-    /// Takes the lock of the open run, unless a purge has it. The store has it only for a moment, and is waited for.
+    /// Takes the lock of the open run. Returns `None` if a purge holds the lock. If the store may be the holder, this
+    /// waits instead, because the store holds the lock only for a moment and wakes no consumer afterwards.
     #[inline(always)]
     fn lock_open_run(&self) -> Option<TryLockGuard<'_, Option<Opened<Envelope<T>>>>> {
         self.outflow.opened.try_lock().or_else(|| self.absorbs_runs().then(|| self.outflow.opened.lock()))
     }
 
+    /// Takes the next message from the open run, or else from the list's next item.
     #[inline]
     fn take_under_lock(&self, reader: &mut Reader) -> Option<Sealed<T>> {
         let mut opened = self.lock_open_run()?;
@@ -146,13 +159,13 @@ impl<T> Queue<T> {
         message
     }
 
-    /// The oldest item of the list, unless the locked part comes first.
+    /// Pops the list's oldest item, unless the store has a message ready, which comes first.
     fn pop_item(&self, reader: &mut Reader) -> Option<Item<Envelope<T>>> {
         let (position, item) = self.list.pop_if(&mut reader.cursor, |_| !self.has_locked())?;
         fence::after_rmw();
         reader.position = position;
         if let Item::Run(_) = item {
-            // Written only when it changes, since it lies on the producers' cache line.
+            // Write the time only when it changes, since the field is on the producers' cache line.
             let time = reader.cursor.notes_at(position).time;
             if reader.run_time.replace(time) != Some(time) {
                 self.inflow.open_run_time.store(time, Relaxed);
@@ -161,7 +174,7 @@ impl<T> Queue<T> {
         Some(item)
     }
 
-    /// The first message of an item. The rest of a run stays open.
+    /// Returns an item's first message. If the item is a run, the rest becomes the open run.
     #[inline(always)]
     fn unpack(&self, item: Item<Envelope<T>>, opened: &mut Option<Opened<Envelope<T>>>) -> Sealed<T> {
         match item {
@@ -176,7 +189,8 @@ impl<T> Queue<T> {
         }
     }
 
-    /// Counts messages out of the open run, whose lock the caller has.
+    /// Adds `count` messages from a run to the outflow, and removes the open run if it is used up. The caller holds the
+    /// run's lock.
     #[inline(always)]
     pub(super) fn took_from_run(&self, opened: &mut Option<Opened<Envelope<T>>>, count: usize) {
         opened.take_if(|run| run.len() == 0);
@@ -184,7 +198,7 @@ impl<T> Queue<T> {
         self.outflow.from_runs.store(taken << 1 | u64::from(opened.is_some()), Relaxed);
     }
 
-    /// Up to `most` of the oldest messages, unless the next is in the locked part.
+    /// Takes up to `most` of the oldest messages, unless the next message is in the store.
     #[inline]
     pub(in crate::engine) fn take_chunk(
         &self,
@@ -224,7 +238,7 @@ impl<T> Queue<T> {
         Some(Chunk::Singles(singles.len() - before))
     }
 
-    /// The next message, for one of several consumers.
+    /// Takes the next message for a shared consumer, from the store or the list.
     #[inline]
     pub(in crate::engine) fn take_shared(&self, cursor: &mut Cursor, rules: &Rules<T>) -> Option<Queued<T>> {
         loop {
@@ -248,7 +262,7 @@ impl<T> Queue<T> {
         }
     }
 
-    /// Puts what an earlier sole consumer left of a run where shared consumers will find it.
+    /// Moves a run that an earlier sole consumer left open into the store, where shared consumers will find it.
     pub(in crate::engine) fn prepare_to_share(&self, rules: &Rules<T>) {
         self.extras();
         if self.outflow.opened.lock().is_some() {
@@ -256,8 +270,9 @@ impl<T> Queue<T> {
         }
     }
 
-    /// Takes out all that is there now. Yields to a consumer that is in the middle of taking a message, and the caller
-    /// must then ring the notifier.
+    /// Takes out all the messages that the queue has now. Waits for a consumer that is in the middle of taking a
+    /// message from a run. The queue can look empty meanwhile, so the caller must [wake the
+    /// consumers](Self::wake_consumers) afterwards.
     pub(in crate::engine) fn purge(&self, rules: &Rules<T>) -> Purged<T> {
         let mut opened = self.outflow.opened.lock();
         let rest = Vec::from_iter(opened.take().into_iter().flatten().map(Item::One));
@@ -268,7 +283,8 @@ impl<T> Queue<T> {
         self.sweep(rest, rules)
     }
 
-    /// Takes out all but an open run, which a deleted queue no longer has. Waits for no consumer.
+    /// Appends all the queue's messages to `items`, except for the open run, which a deleted queue no longer has. So it
+    /// does not wait for that run's lock.
     pub(in crate::engine) fn sweep(&self, mut items: Purged<T>, rules: &Rules<T>) -> Purged<T> {
         // Pairs with the fence after each push, for a caller that has just marked the queue as deleted.
         fence::full();
@@ -291,7 +307,7 @@ impl<T> Queue<T> {
     }
 }
 
-/// Starts loading a message that comes some time after the one that has just been taken.
+/// Prefetches the message that comes [`PREFETCH_AHEAD`] slots after the one that has just been taken.
 #[inline(always)]
 fn prefetch_after<T>(position: u64, cursor: &Cursor) {
     cursor.addresses_at(position + PREFETCH_AHEAD as u64).into_iter().for_each(prefetch_message::<T>);
