@@ -1,8 +1,11 @@
-//! The way from a busy publisher to a worker.
+//! The ring: a bounded single-producer, single-consumer channel from a busy publisher to a worker.
 //!
-//! A publisher opens a ring when it starts to stream, and the worker closes it when the stream has dried up. To close
-//! it, the worker takes the publisher's end away, from under a [`TryLock`]. So a push needs no
-//! wake-up: as long as the publisher has its end, the worker is looking. An idle publisher keeps no ring.
+//! A publisher opens a ring when it becomes busy, and hands the reading end to a worker through that worker's
+//! [`Shard`]. The worker polls the ring, and closes it once it has been empty for a while. So an idle publisher keeps
+//! no ring.
+//!
+//! The writing end is kept under a [`TryLock`], and the worker closes the ring by taking that end away. As long as the
+//! publisher still finds its end there, the worker is polling, so a push needs no wake-up.
 
 use super::credit::Credit;
 use super::message::Fresh;
@@ -15,12 +18,15 @@ use crate::sync::{Inbox, Signal, TryLock, TryLockGuard, rtrb};
 use crossbeam_utils::CachePadded;
 use std::sync::Arc;
 
-/// Each kind holds one word. With a wider one, every push would copy the entry through memory and stall.
+/// One item in a ring. Each variant holds one word. With a wider variant, every push would copy the entry through
+/// memory and stall the processor.
 pub(super) enum Entry<T> {
     Message(Fresh<T>),
-    /// The next messages are published to this exchange. It uses up credit as a message does.
+    /// The next messages are published to this exchange. This entry takes a slot, so it uses up credit as a message
+    /// does.
     Exchange(ExchangeId),
-    /// Comes ahead of the messages that it covers, which is why changes to the topology take effect in order.
+    /// Comes ahead of the messages that it covers, so each message is routed by the topology that it was accepted
+    /// under.
     Grant(Box<Grant<T>>),
 }
 
@@ -31,7 +37,7 @@ pub(super) struct Grant<T> {
     pub(super) exchange: ExchangeId,
 }
 
-/// What a worker tells a publisher.
+/// What a worker reports to a ring's publisher: how many messages it has delivered, and what became of them.
 #[derive(Default)]
 pub(super) struct Progress {
     delivered: AtomicU64,
@@ -40,9 +46,11 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    /// Adds messages whose copies are all in their queues, and have been counted.
+    /// Counts messages as delivered, and wakes the publisher if that waits. All their copies must be in their queues,
+    /// and their outcomes in `counts`.
     pub(super) fn advance(&self, messages: u64) {
-        // Release: pairs with the Acquire in `delivered`, so what the publisher does next comes after the pushes.
+        // Release: pairs with the Acquire in `delivered`, so whatever the publisher does next comes after the worker's
+        // pushes.
         self.delivered.store(self.delivered.load(Relaxed) + messages, Release);
         self.signal.notify();
     }
@@ -55,6 +63,7 @@ impl Progress {
 
 /// What the two sides of a ring share.
 pub(super) struct Link<T> {
+    /// The writing end, or `None` once the ring is closed.
     producer: CachePadded<TryLock<Option<rtrb::Producer<Entry<T>>>>>,
     pub(super) progress: Progress,
 }
@@ -70,24 +79,27 @@ pub(super) struct RingReader<T> {
     pub(super) entries: rtrb::Consumer<Entry<T>>,
 }
 
-/// The publisher's end, while it writes. Whatever it pushes will be delivered.
+/// The writing end, locked by the publisher. The worker cannot close the ring meanwhile, so it will deliver whatever is
+/// pushed.
 pub(super) struct Writing<'a, T>(TryLockGuard<'a, Option<rtrb::Producer<Entry<T>>>>);
 
 pub(super) fn open<T>(messages: usize) -> (RingWriter<T>, RingReader<T>) {
-    // One more, for the grant.
+    // One more slot, for the grant.
     let (producer, entries) = rtrb::RingBuffer::new(messages + 1);
     let link = Arc::new(Link { producer: TryLock::new(Some(producer)).into(), progress: Progress::default() });
     (RingWriter { link: Arc::clone(&link) }, RingReader { link, entries })
 }
 
 impl<T> RingWriter<T> {
-    /// `None` if the ring is closed, or the worker is about to see whether it can be. Never waits.
+    /// Locks the writing end. Returns `None` if the ring is closed, or if the worker is just trying to close it. Never
+    /// waits.
     #[inline(always)]
     pub(super) fn write(&self) -> Option<Writing<'_, T>> {
         self.link.producer.try_lock().filter(|producer| producer.is_some()).map(Writing)
     }
 
-    /// If so, all its messages have been delivered, unless the worker has failed.
+    /// Whether the worker has closed the ring. If so, all the ring's messages have been delivered, unless the worker
+    /// has panicked.
     pub(super) fn is_closed(&self) -> bool {
         self.link.producer.try_lock().is_some_and(|producer| producer.is_none())
     }
@@ -106,21 +118,24 @@ impl<T> Writing<'_, T> {
 }
 
 impl<T> RingReader<T> {
-    /// Closes the ring, and drops what it holds.
+    /// Closes the ring, and drops the messages that are still in it.
     pub(super) fn abandon(self) {
         let _producer = self.link.producer.lock().take();
     }
 
-    /// Closes the ring, unless it has entries or the publisher is writing one. Never waits.
+    /// Closes the ring, unless it has entries or the publisher is writing one. Returns whether it has. Never waits.
     pub(super) fn try_close(&mut self) -> bool {
         self.link.producer.try_lock().and_then(|mut producer| producer.take_if(|_| self.entries.slots() == 0)).is_some()
     }
 }
 
-/// How publishers reach one worker.
+/// The state through which publishers reach one worker.
 pub(super) struct Shard<T> {
+    /// Rings that publishers have opened, and that the worker has not picked up yet.
     pub(super) new_rings: Inbox<RingReader<T>>,
+    /// How many rings the worker has. A publisher picks the worker with the fewest.
     pub(super) open_rings: AtomicUsize,
+    /// Wakes the worker for a new ring, or for the end of the engine.
     pub(super) signal: Signal,
 }
 

@@ -1,4 +1,8 @@
-//! A worker: it routes what its rings hold, and never waits for a queue.
+//! A worker: a thread that routes and delivers the messages of busy publishers.
+//!
+//! The worker goes round its open [rings](super::ring), delivers each ring's messages as a batch, and repays their
+//! credit. It never waits for room in a queue, because the messages were accepted on credit. It closes a ring that
+//! stays empty, and sleeps when it has no ring left.
 
 use super::core::Core;
 use super::credit::Credit;
@@ -16,13 +20,16 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 use std::{any::Any, mem, sync::Arc, task::Poll};
 
-/// The most entries that a ring gives in one turn.
+/// The most entries that the worker takes from one ring in one turn, so that its other rings do not wait long.
 const MOST_IN_TURN: usize = 4096;
-/// After a round with fewer messages than this, the worker yields, so that more gather.
+/// After a round with fewer entries than this, the worker yields. More messages gather meanwhile, and a larger batch
+/// costs less for each message.
 const SMALL_ROUND: usize = 1024;
-/// How long a ring may be empty before it is closed. It outlasts a publisher's turn off the core.
+/// How long a ring may be empty before it is closed. This is long enough that a publisher which is briefly pre-empted
+/// keeps its ring.
 const LINGER: Duration = Duration::from_millis(if cfg!(leveret_loom) { 0 } else { 2 });
-/// How long a worker is idle before it gives back the memory that it keeps for speed.
+/// How long a worker is idle before it frees its buffers and the pool's spare envelopes. A shorter gap in the traffic
+/// is not worth allocating them again.
 const TRIM_AFTER: Duration = Duration::from_secs(1);
 
 /// One publisher's ring, and the grant that its next message comes under.
@@ -30,13 +37,14 @@ struct RingReceiver<T> {
     ring: RingReader<T>,
     view: Option<Arc<View<T>>>,
     exchange: ExchangeId,
+    /// The credit of the last grant, until it is repaid.
     credit: Credit,
     /// How many more messages that credit is for.
     unused: u64,
     last_busy: Instant,
 }
 
-/// The body of a worker's thread. A panic closes the engine.
+/// The body of a worker's thread. If the worker panics, it closes the engine and drops the messages in its rings.
 pub(super) fn run<T>(core: &Core<T>, index: usize, on_start: impl FnOnce()) {
     let (shard, mut receivers) = (&core.shards[index], Vec::new());
     let outcome = catch_unwind(AssertUnwindSafe(|| {
@@ -48,7 +56,7 @@ pub(super) fn run<T>(core: &Core<T>, index: usize, on_start: impl FnOnce()) {
         core.close();
         let rings = Vec::from_iter(receivers.drain(..).map(|receiver| receiver.ring).chain(shard.new_rings.drain()));
         rings.iter().for_each(|ring| ring.link.progress.signal.notify());
-        // The next payload's destructor may panic like the last.
+        // Dropping a ring drops payloads, and their destructors may panic too.
         rings.into_iter().for_each(|ring| drop(catch_unwind(AssertUnwindSafe(|| ring.abandon()))));
     }
     core.retire();
@@ -59,6 +67,7 @@ fn describe(panic: &(dyn Any + Send)) -> String {
     text.unwrap_or("no message").to_owned()
 }
 
+/// The worker's loop. It returns when the engine is finishing and all the rings are closed.
 fn serve<T>(core: &Core<T>, shard: &Shard<T>, receivers: &mut Vec<RingReceiver<T>>) {
     let (mut cursor, mut messages) = (Cursor::default(), Vec::new());
     while !receivers.is_empty() || await_ring(core, shard, messages.capacity() > 0) {
@@ -93,17 +102,18 @@ fn serve<T>(core: &Core<T>, shard: &Shard<T>, receivers: &mut Vec<RingReceiver<T
     }
 }
 
-/// Waits until a ring has been opened. Returns `false` if none ever will be.
+/// Waits until a publisher has opened a ring. Returns `false` if the engine is finishing, so that none ever will.
 fn await_ring<T>(core: &Core<T>, shard: &Shard<T>, has_worked: bool) -> bool {
     let look = || {
-        // Read first: by then, every ring that there will ever be is in the inbox.
+        // Read this flag first. Once it is set, every ring that will ever be opened is already in the inbox.
         let is_finishing = core.is_finishing();
         match shard.new_rings.is_empty() {
             true if !is_finishing => Poll::Pending,
             is_empty => Poll::Ready(!is_empty),
         }
     };
-    // Whatever the engine's setting: a lone message needs no worker, so polling would only take a core from those who do.
+    // Always sleep, whatever way of waiting the engine was given. A lone message needs no worker, so polling would only
+    // take a core from publishers and consumers.
     let wait_until = |deadline| Wait::Sleep.sleep(deadline, |waker| shard.signal.poll(Some(waker), look));
     if has_worked && !cfg!(leveret_loom) {
         if let Some(has_ring) = wait_until(Some(Instant::now() + TRIM_AFTER)) {
@@ -116,7 +126,8 @@ fn await_ring<T>(core: &Core<T>, shard: &Shard<T>, has_worked: bool) -> bool {
 }
 
 impl<T> RingReceiver<T> {
-    /// Delivers what is in the ring. Returns how many entries that was.
+    /// Delivers the messages that are in the ring, and repays the credit that has been used up. Returns how many
+    /// entries it has read.
     fn take_turn(&mut self, core: &Core<T>, messages: &mut Vec<(Fresh<T>, ExchangeId)>) -> usize {
         let RingReader { entries, link } = &mut self.ring;
         let count = entries.slots().min(MOST_IN_TURN);
@@ -150,6 +161,7 @@ impl<T> RingReceiver<T> {
     }
 }
 
+/// Routes the messages by this view and delivers them. Returns how many there were.
 fn deliver<T>(core: &Core<T>, view: &View<T>, messages: &mut Vec<(Fresh<T>, ExchangeId)>, progress: &Progress) -> u64 {
     let count = messages.len() as u64;
     let outcomes = Dispatcher::run_on(core, Some(view), |dispatcher, workspace| {

@@ -1,10 +1,15 @@
-//! The engine's limit on queued copies, and the credit under which messages are accepted before they are routed.
+//! The budget: the engine's limit on queued copies, and the credit that is lent against that limit.
 //!
-//! Only copies in blocking queues count. Each thread reports its changes in steps, so the shared count is written
-//! rarely and is never far off.
+//! **The limit.** Only copies in blocking queues count. Each thread adds up its own changes, and reports them to the
+//! shared total once they amount to a step. So the total is written rarely, and is never far off.
 //!
-//! A message in a ring has been accepted, yet nobody has checked its queues for room. Credit bounds what all such
-//! messages together can do, were each to go to every queue in its [`Reach`]. None is given while one of those is full.
+//! **Credit.** A message in a ring or a batch is accepted without a check of its queues for room, so its publisher must
+//! first borrow [`Credit`]. The budget assumes the worst: that each such message goes to every queue in its [`Reach`].
+//! It lends only while all of this holds:
+//!
+//! - No blocking queue in reach is full.
+//! - The messages on credit, from all publishers together, fit in the least slack of the queues in reach.
+//! - The copies that those messages could make fit in the engine's limit and its margin.
 
 use super::reach::{ExchangeSet, Reach};
 use crate::engine::stats::Tally;
@@ -13,13 +18,15 @@ use crate::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
 use crate::sync::{WaitList, Waiters, fence};
 use crossbeam_utils::CachePadded;
 
-/// Less credit than this is not worth having.
+/// The smallest credit that is lent, unless the publisher asks for less. Lending and repaying write several times to
+/// totals that all threads share, and fewer messages than this do not earn that cost back.
 const LEAST_CREDIT: u64 = if cfg!(leveret_loom) { 1 } else { 8 };
 
-/// The right to enqueue so many messages without looking for room. It must be [repaid](Budget::repay).
+/// Permission to enqueue a number of messages without checking for room. It must be [repaid](Budget::repay).
 #[derive(Clone, Copy, Default)]
 pub(in crate::engine) struct Credit {
     pub(in crate::engine) messages: u64,
+    /// The most copies that those messages can make, which the budget has set aside for them.
     copies: i64,
 }
 
@@ -32,24 +39,29 @@ impl std::ops::AddAssign for Credit {
 
 #[derive(Default)]
 struct Totals {
-    /// Copies that are queued or lent. One count, so that charging and lending see each other.
+    /// The copies that are queued, plus those that are set aside for credit. They share one count, so that a charge and
+    /// a loan that race cannot both take the last of the room.
     committed: AtomicI64,
+    /// The part of `committed` that is set aside for credit.
     lent_copies: AtomicI64,
+    /// The messages of all the credit that has not been repaid.
     lent_messages: AtomicU64,
 }
 
 pub(in crate::engine) struct Budget {
     limit: i64,
-    /// How far a wide message or credit may pass the limit. The rest of a tenth is for what threads have not reported.
+    /// How far credit, or a message with many copies, may pass the limit. The engine promises to pass its limit by a
+    /// tenth at most. This is a sixteenth, which leaves the rest for the changes that threads have not reported.
     margin: i64,
+    /// How many copies a thread may leave unreported. A thousand threads then hide about 3% of the limit at most.
     step: i64,
     totals: CachePadded<Totals>,
     /// How many full queues are bound to the exchanges behind each bit of an [`ExchangeSet`].
     full_queues: [AtomicU32; ExchangeSet::SIZE],
-    /// Publishers that the limit holds back.
+    /// Publishers that wait because the engine has reached its limit.
     pub(in crate::engine) waiting: Waiters,
     /// Publishers whose message has more copies than there is room for. They are all woken together, because the first
-    /// of them may not fit where a later one does.
+    /// one's message may not fit where a later one's does.
     pub(in crate::engine) waiting_with_wide_message: WaitList,
 }
 
@@ -74,11 +86,13 @@ impl Budget {
     #[inline(always)]
     fn allows(&self, committed: i64, copies: i64) -> bool {
         let queued = committed - self.totals.lent_copies.load(Relaxed);
-        // A message wider than the whole limit has to get in some time.
+        // The second alternative lets a message with more copies than the whole limit into an engine that is nearly
+        // empty. That message would otherwise wait for ever.
         queued < self.limit && (committed + copies <= self.limit + self.margin || committed <= self.margin)
     }
 
-    /// Counts copies that are about to be queued, if the limit allows.
+    /// Counts copies that are about to be queued. Returns `false`, and counts nothing, if the limit does not allow
+    /// them.
     #[inline(always)]
     pub(in crate::engine) fn try_charge(&self, tally: &Tally, copies: u64) -> bool {
         let (copies, committed) = (copies as i64, &self.totals.committed);
@@ -92,7 +106,8 @@ impl Budget {
         committed.fetch_update(Relaxed, Relaxed, report).map(|_| tally.unreported.store(0, Relaxed)).is_ok()
     }
 
-    /// Counts copies that have come, or if negative gone, whatever the limit says. It may wake publishers.
+    /// Counts copies that have been queued, whatever the limit says. A negative number counts copies that have left,
+    /// which may wake publishers.
     #[inline(always)]
     pub(in crate::engine) fn charge(&self, tally: &Tally, copies: i64) {
         let unreported = tally.unreported.load(Relaxed) + copies;
@@ -104,10 +119,11 @@ impl Budget {
         }
     }
 
+    /// Adds to the shared total, and wakes publishers if that has made room.
     fn report(&self, copies: i64) {
         self.totals.committed.fetch_add(copies, Relaxed);
         fence::after_rmw();
-        // Whoever is woken wakes the next as it leaves the line.
+        // One wake-up is enough, because each publisher wakes the next as it leaves the wait list.
         let has_sleepers = || self.waiting.has_sleepers() || self.waiting_with_wide_message.has_sleepers();
         if copies < 0 && has_sleepers() && self.has_room() {
             self.waiting.wake(1);
@@ -115,23 +131,27 @@ impl Budget {
         }
     }
 
-    /// Wakes all publishers that the limit holds back, to route their messages again.
+    /// Wakes all the publishers that wait for the limit, so that they route their messages again.
     pub(in crate::engine) fn wake_publishers(&self) {
         self.waiting.wake_all();
         self.waiting_with_wide_message.wake(u64::MAX);
     }
 
-    /// Credit for up to so many messages, if it is safe to give any.
+    /// Lends credit for up to `most` messages with this reach. Returns `None` if it is not safe to lend any.
+    ///
+    /// The copies are set aside first, and then the messages. If the second step fails, the first is undone.
     pub(in crate::engine) fn lend(&self, reach: Reach, most: u64) -> Option<Credit> {
         let Totals { committed, lent_copies, lent_messages } = &*self.totals;
         let (width, least) = (reach.width.max(1) as i64, LEAST_CREDIT.min(most).max(1));
-        // Half of what is left, so that one publisher neither starves the others nor waits with an empty ring.
+        // Lend half of what is left. One publisher then cannot starve the others, and can get its next credit while its
+        // worker is still delivering the last.
         let share = |left: u64| Some(left.div_ceil(2).min(most)).filter(|&share| share >= least);
 
         let mut messages = 0;
         let take_copies = |total: i64| {
             let lent = lent_copies.load(Relaxed);
             let headroom = self.limit - (total - lent);
+            // All credit together may use three quarters of the room below the limit, or the margin if that is more.
             let left = ((headroom / 4 * 3).max(self.margin) - lent).min(self.limit + self.margin - total);
             messages = share((left / width).max(0) as u64).filter(|_| headroom > 0)?;
             Some(total + messages as i64 * width)
@@ -147,7 +167,8 @@ impl Budget {
             messages = share(reach.slack.saturating_sub(lent))?.min(messages);
             Some(lent + messages)
         };
-        // Acquire: pairs with `repay`, so we see each queue that the repaid messages have filled.
+        // Acquire: pairs with the Release in `repay`, so this thread sees each queue that the repaid messages have
+        // filled.
         if lent_messages.fetch_update(Acquire, Relaxed, take_messages).is_ok() {
             credit.messages = messages;
         }
@@ -158,7 +179,8 @@ impl Budget {
         Some(credit)
     }
 
-    /// Call it once the messages are in their queues and charged. It may wake publishers.
+    /// Returns credit to the budget, which may wake publishers. Call this once the credit's messages are in their
+    /// queues and have been charged.
     pub(in crate::engine) fn repay(&self, credit: Credit) {
         if credit.copies > 0 {
             self.totals.lent_messages.fetch_sub(credit.messages, Release);
@@ -167,7 +189,7 @@ impl Budget {
         }
     }
 
-    /// Whether an accepted message may still be outside the queues.
+    /// Whether any credit is outstanding, so that an accepted message may not have reached its queues yet.
     pub(in crate::engine) fn has_lent(&self) -> bool {
         self.totals.lent_messages.load(Acquire) > 0
     }

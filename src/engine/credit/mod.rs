@@ -1,8 +1,8 @@
 //! Flow control for the whole engine.
 //!
-//! [`budget`] enforces the engine's limit on queued copies, and lends the credit under which messages are accepted before
-//! they are routed. [`reach`] works out the most that such a message can do to the queues, which decides how much credit
-//! is safe.
+//! [`budget`] enforces the engine's limit on queued copies. It also lends *credit*: permission to accept a number of
+//! messages without checking their queues for room. [`reach`] works out the most that one such message can do to the
+//! queues, which decides how much credit is safe.
 
 mod budget;
 mod reach;

@@ -1,8 +1,13 @@
-//! The worst that a message can do to the queues, as far as can be told from its exchange without routing it.
+//! An exchange's *reach*: the most that one message to that exchange can do to the queues, as far as can be told
+//! without routing the message.
+//!
+//! The topology's writer keeps [`SlackCounts`] of each exchange's bindings, and derives the exchange's [`Reach`] from
+//! them at each commit. The budget uses the reach to decide how much credit is safe.
 
 use std::collections::BTreeMap;
 
-/// Exchanges, as a small set that may hold more than was put in.
+/// A set of exchanges in one word. Several exchanges share each bit, so the set may seem to hold an exchange that was
+/// never added. That only costs some credit or a needless wake-up.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(in crate::engine) struct ExchangeSet(pub(in crate::engine) u64);
 
@@ -12,6 +17,7 @@ impl ExchangeSet {
     pub(in crate::engine) const DEFAULT: Self = Self(1);
     pub(in crate::engine) const ALL: Self = Self(u64::MAX);
 
+    /// The set of the one exchange with this index.
     pub(in crate::engine) fn of(index: usize) -> Self {
         if index == 0 { Self::DEFAULT } else { Self(2 << (index % (Self::SIZE - 1))) }
     }
@@ -24,6 +30,7 @@ impl ExchangeSet {
         *self = self.with(other);
     }
 
+    /// Whether the two sets may have an exchange in common.
     pub(in crate::engine) fn meets(self, other: Self) -> bool {
         self.0 & other.0 != 0
     }
@@ -33,24 +40,26 @@ impl ExchangeSet {
     }
 }
 
+/// Bounds on the queues that one message can get into.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::engine) struct Reach {
-    /// The least [slack](crate::engine::queue::Limits::slack) of the queues that it can get into, leaving out the queues that
-    /// have none. Zero if no other queue is left.
+    /// The least [slack](crate::engine::queue::Limits::slack) among those queues that have any. It is zero if there are
+    /// queues and none of them has slack.
     pub(in crate::engine) slack: u64,
-    /// Whether it can get into a queue that has no slack. Only routing tells whether it does.
+    /// Whether one of the queues is *small*: it has no slack. Only routing tells whether a given message goes there.
     pub(in crate::engine) has_small_queue: bool,
-    /// It gets into no more queues than this.
+    /// The most copies that the message can make.
     pub(in crate::engine) width: u64,
-    /// Each of those queues is bound to one of these.
+    /// Each of the queues is bound to one of these exchanges.
     pub(in crate::engine) exchanges: ExchangeSet,
 }
 
 impl Reach {
+    /// The reach of an exchange that has no bindings.
     pub(in crate::engine) const NOTHING: Self =
         Self { slack: u64::MAX, has_small_queue: false, width: 0, exchanges: ExchangeSet(0) };
 
-    /// The reach of a message that may have either.
+    /// The least reach that covers both.
     pub(in crate::engine) fn or(self, other: Self) -> Self {
         Self {
             slack: self.slack.min(other.slack),
@@ -61,7 +70,7 @@ impl Reach {
     }
 }
 
-/// How many queues, or bindings to queues, there are of each slack.
+/// A histogram: for each value of slack, how many queues have that slack, or how many bindings lead to such a queue.
 #[derive(Default)]
 pub(in crate::engine) struct SlackCounts {
     by_slack: BTreeMap<u64, i64>,
@@ -93,7 +102,7 @@ impl SlackCounts {
             None if has_small_queue => 0,
             None => u64::MAX,
         };
-        // Rounded, so that most changes of bindings leave the reach as it is.
+        // The width is rounded up, so that most changes of bindings leave the reach as it is.
         Reach { slack, has_small_queue, width: self.total().next_power_of_two(), exchanges }
     }
 }
