@@ -1,7 +1,9 @@
-//! Whether a message can still come to a queue of an engine that has ended.
+//! Telling whether a queue can still get a message after the engine has ended. Its consumers get `Closed` only when it
+//! cannot.
 //!
-//! Nothing is published any more by then. But a message that is held or delayed can come back to its queue, and a
-//! message in another queue can still be rejected or expire, and come as a dead letter.
+//! Nothing is published any more by then. But the queue's own held or delayed messages can still become ready. And a
+//! message in another queue can still be rejected or expire, and arrive as a dead letter. The [`DeadLetterGraph`] tells
+//! which other queues have to be checked.
 
 use super::Core;
 use super::dead_letter_graph::DeadLetterGraph;
@@ -12,8 +14,10 @@ use crate::sync::lock;
 use std::sync::Arc;
 
 impl<T> Core<T> {
-    /// If it returns `true`, the queue's consumers are woken when the answer may have changed. If it returns `false`, one
-    /// more look at the queue finds all that will ever come. Call it only once the engine has ended.
+    /// Whether a message may still become ready in the queue. Call this only once the engine has ended.
+    ///
+    /// After `true`, the queue's consumers are woken when the answer may have changed. After `false`, the caller must
+    /// check the queue once more, and will then find every message that will ever come.
     pub(in crate::engine) fn may_receive_more(&self, queue: &Arc<Queue<T>>) -> bool {
         if !self.is_anything_on_its_way(queue) {
             return false;
@@ -37,11 +41,13 @@ impl<T> Core<T> {
         }
     }
 
+    /// The other queues whose dead letters can reach this queue.
     fn sources_of_dead_letters<'v>(&self, view: &'v View<T>, queue: QueueId) -> Vec<&'v Arc<Queue<T>>> {
         if view.dead_lettering_queues == 0 {
             return Vec::new();
         }
-        // A queue that is only read by a sole consumer, or by nobody, keeps a dead letter unless it has a limit.
+        // A queue passes a dead letter on only if a shared consumer can reject it, the queue can overflow, or the queue
+        // has a TTL.
         let passes_on = |id| {
             let queue = view.find_queue(id);
             queue.is_some_and(|it| it.is_shared() || !it.limits.blocks() || it.entry.settings.message_ttl.is_some())
@@ -50,6 +56,7 @@ impl<T> Core<T> {
         sources.into_iter().filter_map(|id| view.find_queue(id)).collect()
     }
 
+    /// The cached graph, which is rebuilt if a commit may have added a route since.
     fn dead_letter_graph_of(&self, view: &View<T>) -> Arc<DeadLetterGraph> {
         if let Some(graph) = lock(&self.dead_letter_graph).as_ref().filter(|it| it.version >= view.last_addition) {
             return Arc::clone(graph);
@@ -60,6 +67,7 @@ impl<T> Core<T> {
     }
 }
 
+/// Whether one of the queue's present messages may still be rejected or expire.
 fn may_give_up_on_a_message<T>(queue: &Queue<T>) -> bool {
     let backlog = queue.backlog();
     backlog.held > 0 || backlog.may_expire || (backlog.waiting() > 0 && queue.is_shared())

@@ -1,7 +1,11 @@
-//! Which queues' dead letters can reach which queues.
+//! A graph of which queues' dead letters can reach which other queues.
 //!
-//! After an engine has ended, a consumer is told so only when nothing can reach its queue any more. This graph names the
-//! queues that it has to wait for. It errs on the side of too many: a queue with no dead-letter key may send any key.
+//! After an engine has ended, a consumer gets `Closed` only when no message can reach its queue any more. Searching
+//! this graph backwards from that queue finds the queues that the consumer has to wait for.
+//!
+//! The nodes are queues and exchanges. The edges are bindings, alternate exchanges and dead-letter exchanges. The graph
+//! may have too many edges, but never too few: for example, a queue with no dead-letter key is assumed to send every
+//! key.
 
 use crate::dead_letter::Dying;
 use crate::{DeathReason, Destination, ExchangeId, ExchangeKind, QueueId, Scratch, Snapshot, Topology};
@@ -14,9 +18,9 @@ enum Node {
 }
 
 pub(in crate::engine) struct DeadLetterGraph {
-    /// The version of the view that it was made from.
+    /// The version of the view that the graph was built from.
     pub(in crate::engine) version: u64,
-    /// For each queue and exchange, those that can pass it a message.
+    /// For each queue and exchange, the nodes that can pass it a message.
     senders: AHashMap<Node, Vec<Node>>,
 }
 
@@ -56,8 +60,8 @@ impl DeadLetterGraph {
         Self { version, senders }
     }
 
-    /// The other queues whose dead letters can get into this one. A dead letter goes on from a queue on the way only
-    /// if `passes_on` says so of that queue.
+    /// The other queues whose dead letters can get into `queue`. The search continues through a queue on the way only
+    /// if `passes_on` is true for that queue.
     pub(in crate::engine) fn sources(&self, queue: QueueId, passes_on: impl Fn(QueueId) -> bool) -> Vec<QueueId> {
         let start = Node::Queue(queue);
         let (mut seen, mut next, mut sources) = (AHashSet::from([start]), vec![start], Vec::new());

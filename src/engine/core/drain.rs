@@ -1,8 +1,12 @@
-//! Waiting until an engine has nothing left to do.
+//! Draining: waiting until an engine has no work left.
 //!
-//! A drain looks at all queues and consumers again and again, with growing pauses, so that no message's way has to look
-//! out for a drain. An async drain is also woken whenever a queue or a consumer falls idle. It therefore needs no real
+//! A drain polls all queues and consumers, with growing pauses in between, so that publishing and consuming need not
+//! report to it. An async drain is also woken whenever a queue or a consumer becomes idle. It therefore needs no real
 //! time to pass, which matters under a runtime whose clock is paused.
+//!
+//! A *lossy subscriber* is the sole consumer of a queue that drops or refuses messages when it is full. Such a queue
+//! was chosen so that a slow consumer holds nobody up. So a drain waits for lossy subscribers only while they keep
+//! taking messages.
 
 use super::Core;
 use crate::clock::{Clock, Timer};
@@ -13,28 +17,31 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 use std::{future::poll_fn, thread};
 
-/// The pauses between looks start short, for an engine that is nearly done. The longest keeps a long drain cheap.
+/// The pauses between checks start short, so that a drain returns promptly if the engine is nearly done.
 const FIRST_PAUSE: Duration = Duration::from_micros(250);
+/// The pauses double up to this length, which keeps a long drain cheap without making it return noticeably late.
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
-/// The subscribers of queues that lose messages count as stalled when none of them has taken a message for so long.
+/// Lossy subscribers count as stalled when none of them has taken a message for this long. That outlasts a pre-emption,
+/// but adds little to a shutdown.
 const STALL: Duration = Duration::from_millis(200);
 
 fn pauses() -> impl Iterator<Item = Duration> {
     std::iter::successors(Some(FIRST_PAUSE), |&pause| Some(LONGEST_PAUSE.min(2 * pause)))
 }
 
-/// What a look has found when no work is left but, perhaps, that of lossy subscribers.
+/// The result of a check that has found no work left, except perhaps for lossy subscribers.
 #[derive(Clone, Copy)]
 pub(in crate::engine) struct Idle {
-    /// How many messages lie in queues.
+    /// How many messages are left in queues.
     pub(in crate::engine) left: u64,
     /// If a lossy subscriber has work left: how many messages all lossy subscribers have taken so far.
     lagging: Option<u64>,
 }
 
-/// Waits for lossy subscribers for as long as they make progress.
+/// Tells when lossy subscribers have finished, or have stopped making progress.
 struct StallDetector {
     longest_stall: Duration,
+    /// The count of messages that they had taken at the last check, and when that count was first seen.
     last_progress: Option<(u64, Instant)>,
 }
 
@@ -47,7 +54,7 @@ impl StallDetector {
     }
 }
 
-/// A place among the drains that wait. Dropping it leaves the line.
+/// An async drain's place in the wait list of drains. Dropping it leaves the list.
 struct Waiting<'a>(&'a WaitList, Option<Ticket>);
 
 impl Drop for Waiting<'_> {
@@ -59,12 +66,14 @@ impl Drop for Waiting<'_> {
 }
 
 impl<T> Core<T> {
+    /// Blocks until no work is left, and returns how many messages remain in queues. Returns `None` if the deadline
+    /// comes first.
     pub(in crate::engine) fn drain(&self, deadline: Option<Instant>) -> Option<u64> {
         let mut stall_detector = StallDetector { longest_stall: STALL, last_progress: None };
         for pause in pauses() {
             let idle = self.check_idle(&[caller(false), caller(true)]);
             let time_left = deadline.map_or(pause, |deadline| deadline.saturating_duration_since(Instant::now()));
-            // Lossy subscribers do not make a drain miss its deadline either.
+            // At the deadline, the drain succeeds if only lossy subscribers have work left.
             if time_left.is_zero() || idle.is_some_and(|idle| stall_detector.is_done(&idle)) {
                 return idle.map(|idle| idle.left);
             }
@@ -89,11 +98,12 @@ impl<T> Core<T> {
         .await
     }
 
-    /// Returns `None` if a message is on its way. `callers` stand for the thread that drains: that thread cannot be
-    /// forwarding a message, so the consumers that it has received from count as idle.
+    /// Checks once whether any work is left, and returns `None` if so. `callers` identify the thread that drains. That
+    /// thread cannot be forwarding a message, so the consumers that it has received from count as idle.
     ///
-    /// A message is always seen in one place before it is missed in the last, and the places are read in the order of
-    /// its way. A message that moves against that order has been counted as an arrival meanwhile.
+    /// The check takes no lock on the whole engine, so messages move while it runs. It misses none for two reasons. A
+    /// consumer becomes busy, or begins a hold, before the message leaves its queue, and queues are read before holds
+    /// and consumers. And a message that enters a queue which has been read already changes the count of arrivals.
     pub(in crate::engine) fn check_idle(&self, callers: &[usize]) -> Option<Idle> {
         let (arrivals, view) = (self.arrivals(), self.view());
         let (mut left, mut is_lagging, mut taken_by_lossy) = (0, false, 0);
@@ -119,7 +129,8 @@ impl<T> Core<T> {
                 }
             }
         }
-        // Pairs with the Release that ends a hold or a consumer's work, so that what was forwarded meanwhile is seen.
+        // Pairs with the Release that ends a hold or makes a consumer idle, so that the messages which that consumer
+        // has published are seen.
         fence::acquire();
         let has_full_ring = self.budget.has_lent() && !self.has_ended();
         (!has_full_ring && self.arrivals() == arrivals)

@@ -1,4 +1,11 @@
-//! Changing the topology under publishers and consumers.
+//! Changing the topology while publishers and consumers are running.
+//!
+//! An edit takes the writer's lock, commits its changes, and swaps in a new view. It then releases the lock before it
+//! empties deleted queues and wakes the threads that the change affects.
+//!
+//! An auto-delete queue is *abandoned* when its last consumer is dropped. Dropping a consumer must not wait for the
+//! writer's lock. So the queue's id goes into an inbox, and the queue is deleted either at once or by the lock's
+//! present holder.
 
 use super::Core;
 use crate::engine::credit::ExchangeSet;
@@ -8,7 +15,8 @@ use crate::sync::{MutexGuard, epoch, fence, lock, try_lock};
 use crate::{Edit, Topology, TopologyError};
 use std::{convert::Infallible, sync::Arc};
 
-/// Deletes the queues that were abandoned while the writer's lock was held, even if that ended in a panic.
+/// Deletes the queues that were abandoned while the writer's lock was held. It does so on drop, in case the edit
+/// panics.
 struct DeleteAbandonedOnDrop<'a, T>(&'a Core<T>);
 
 impl<T> Drop for DeleteAbandonedOnDrop<'_, T> {
@@ -28,7 +36,8 @@ impl<T> Core<T> {
         self.lock_writer().editor.topology()
     }
 
-    /// Changes a queue's capacity, and tells the publishers. The caller sees to a queue that now has to drop messages.
+    /// Changes a queue's capacity, and wakes publishers if that has made room. If the queue now has to drop messages,
+    /// the caller must trim it.
     pub(in crate::engine) fn resize(&self, name: &str, capacity: usize) -> Result<Arc<Queue<T>>, TopologyError> {
         let _delete_abandoned = DeleteAbandonedOnDrop(self);
         let mut writer = self.lock_writer();
@@ -46,7 +55,7 @@ impl<T> Core<T> {
         Ok(queue)
     }
 
-    /// A queue that was abandoned before this call is gone by the time that it has the lock.
+    /// Takes the writer's lock, after deleting any queue that was abandoned before this call.
     fn lock_writer(&self) -> MutexGuard<'_, Writer> {
         let writer = lock(&self.writer);
         if self.abandoned_queues.is_empty() {
@@ -56,14 +65,14 @@ impl<T> Core<T> {
         lock(&self.writer)
     }
 
-    /// Gives up a consumer's place on a queue. Never waits: an auto-delete queue goes now, or else as soon as the
-    /// edit that is under way is over.
+    /// Removes a consumer from a queue. If that abandons an auto-delete queue, the queue is deleted now, or else as
+    /// soon as the edit that is under way ends. Never waits for that edit.
     pub(in crate::engine) fn detach(&self, queue: &Arc<Queue<T>>) {
         let is_abandoned = queue.detach();
         fence::after_rmw();
         if queue.is_deleted() {
             self.forget_deleted(queue);
-            // The consumer may have been in the middle of a run that the deletion did not see.
+            // The consumer may have opened a run that the deletion did not see.
             self.purge(queue);
         } else if is_abandoned {
             self.abandoned_queues.push(queue.id());
@@ -75,7 +84,8 @@ impl<T> Core<T> {
 
     fn delete_abandoned_queues(&self) {
         loop {
-            // Either whoever abandons a queue gets the lock, or whoever held it sees the queue.
+            // Either the thread that abandons a queue gets the lock, or the lock's last holder sees the queue in the
+            // inbox.
             fence::full();
             let writer = if self.abandoned_queues.is_empty() { None } else { try_lock(&self.writer) };
             match writer {
@@ -103,15 +113,17 @@ impl<T> Core<T> {
         let mut view = self.with_view(View::clone);
         let consequences = writer.update(&mut view, events, &self.rules, &self.budget);
         self.swap_view(view);
-        // Wakers, hooks and destructors run without the lock, as they may edit too.
+        // Wakers, hooks and destructors run without the lock, since they may edit the topology too.
         drop(writer);
         self.follow_up(consequences);
         epoch::collect();
         Ok(output)
     }
 
+    /// Does the part of a commit that can run the program's code: it empties deleted queues, wakes consumers and
+    /// publishers, and reports ignored settings.
     fn follow_up(&self, Consequences { ignored, deleted, unbound, rerouted }: Consequences<T>) {
-        // Payloads are dropped last, so that one that panics or waits keeps nobody from hearing of the change.
+        // Payloads are dropped last, so that a destructor that panics or waits delays no wake-up.
         let _purged = Vec::from_iter(deleted.iter().map(|queue| {
             let purged = queue.delete(&self.rules);
             self.write_off(queue, &purged);

@@ -1,7 +1,20 @@
-//! What all of an engine's handles and workers share.
+//! The state that all of an engine's handles and workers share, and the operations on the engine as a whole.
 //!
-//! An engine ends in three stages. *Closed*: publishes are refused. *Finishing*: none is under way any more, so the
-//! workers empty their rings and exit. *Ended*: all that was accepted is in the queues.
+//! [`Core`] holds the current view of the topology, the budget, the counters and the workers' shards. Every publisher,
+//! consumer and worker keeps it alive through an `Arc`.
+//!
+//! | Module | Does |
+//! | --- | --- |
+//! | [`edit`] | commits changes to the topology |
+//! | [`drain`] | waits until no work is left |
+//! | [`closed`], [`dead_letter_graph`] | tell whether a queue can still get a message after a shutdown |
+//! | [`watchers`] | wakes the drains and consumers that wait for those answers |
+//!
+//! An engine shuts down in three stages:
+//!
+//! - *Closed*: new publishes are refused.
+//! - *Finishing*: no publish is under way any more, so the workers empty their rings and exit.
+//! - *Ended*: every accepted message has been delivered to its queues.
 
 mod closed;
 mod dead_letter_graph;
@@ -30,9 +43,11 @@ use std::borrow::Cow;
 use std::sync::{Arc, OnceLock, Weak};
 use watchers::Watchers;
 
-/// The version once the engine is closed. No view has it, so a publisher has one thing to check.
+/// The value of [`Core::version`] once the engine is closed. It is higher than any view's version, so one load tells a
+/// publisher both that its view is current and that the engine is open.
 const CLOSED: u64 = u64::MAX;
 
+/// The values that were set on the [`Builder`](crate::Builder).
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Settings {
     pub(super) workers: usize,
@@ -43,25 +58,28 @@ pub(super) struct Settings {
     pub(super) forced_path: Option<Path>,
 }
 
-/// Is told of a queue's or an exchange's name, and of a setting that has no effect on it.
+/// The program's hook for a setting that has no effect. It is given the name of the queue or exchange, and the name of
+/// the setting.
 pub(super) type IgnoredHook = Arc<dyn Fn(&str, &str) + Send + Sync>;
 
-/// What the engine knows of a [`Consumer`](crate::Consumer).
+/// The part of a [`Consumer`](crate::Consumer)'s state that drains and shutdowns need.
 #[derive(Default)]
 pub(super) struct ConsumerStatus {
     pub(super) ready_set: Arc<SharedReadySet>,
-    /// From a message until it finds no other: the [caller](crate::sync::wait::caller) that has received. Else zero.
+    /// A consumer is *busy* from when it takes a message until it asks for another and finds none. While it is busy,
+    /// this identifies the [caller](crate::sync::wait::caller) that received the message. Otherwise it is zero.
     pub(super) busy_with: CachePadded<AtomicUsize>,
-    /// Whether it has queues, and all of them lose messages when they are full.
+    /// Whether the consumer has queues, and all of them drop or refuse messages when they are full.
     pub(super) has_only_lossy_queues: std::sync::atomic::AtomicBool,
 }
 
 pub(super) struct Core<T> {
     pub(super) settings: Settings,
     view: Swap<View<T>>,
+    /// The newest view's version, or [`CLOSED`].
     version: AtomicU64,
     pub(super) writer: Mutex<Writer>,
-    /// Auto-delete queues whose last consumer has gone, for whoever has the writer's lock.
+    /// Auto-delete queues whose last consumer has gone. The next holder of the writer's lock deletes them.
     pub(super) abandoned_queues: Inbox<QueueId>,
     pub(super) on_ignored: IgnoredHook,
 
@@ -71,9 +89,10 @@ pub(super) struct Core<T> {
     pub(super) tallies: Tallies,
     pub(super) shards: Box<[CachePadded<Shard<T>>]>,
 
-    /// By a number that rises with each consumer.
+    /// Every [`Consumer`](crate::Consumer), keyed by a serial number.
     pub(super) consumers: DashMap<u64, Arc<ConsumerStatus>, ahash::RandomState>,
-    /// Queues that publishers may be waiting for, with the exchanges that their messages have passed.
+    /// The queues that publishers may be waiting for, each with the exchanges that those publishers' messages have
+    /// passed through. An edit uses this to wake only the publishers that it may affect.
     awaited_queues: DashMap<QueueId, (Weak<Queue<T>>, ExchangeSet), ahash::RandomState>,
 
     /// Deleted queues whose shared consumers may still hold messages.
@@ -82,21 +101,24 @@ pub(super) struct Core<T> {
     pub(super) generated_queues: GeneratedQueues,
 
     pub(super) watchers: Watchers<T>,
-    /// Made when a consumer first needs it, which is after the engine has ended.
+    /// Built when a consumer first needs it, which is after the engine has ended.
     pub(super) dead_letter_graph: Mutex<Option<Arc<DeadLetterGraph>>>,
-    /// Held while a timer moves messages from queue to queue, so that whoever empties all queues misses none.
+    /// Held while a timer moves expired messages from queue to queue, so that `take_remaining` misses none of them.
     pub(super) timer_lock: Mutex<()>,
     is_finishing: AtomicBool,
-    /// The workers still running, plus one until the engine is finishing. Zero means ended.
+    /// How many workers are still running, plus one until the engine is finishing. Zero means that the engine has
+    /// ended.
     running: AtomicUsize,
-    /// Every `Engine` handle is gone.
+    /// Whether every `Engine` handle has been dropped.
     is_ownerless: AtomicBool,
+    /// The first panic of a worker.
     pub(super) failure: OnceLock<EngineError>,
-    /// Last, to run after the queues have been dropped.
+    /// This field comes last, so that it is dropped after the queues.
     _caches: Caches,
 }
 
-/// Gives back what is kept for speed alone, by this thread and for all, when an engine is gone.
+/// When an engine is dropped, this frees the memory that was kept only for speed: this thread's workspace, the pool's
+/// spare envelopes, and whatever waits for an epoch to pass.
 struct Caches;
 
 impl Drop for Caches {
@@ -148,19 +170,19 @@ impl<T> Core<T> {
         self.view.load(guard).expect("an engine always has a view")
     }
 
-    /// The newest view, to keep.
+    /// The newest view, for a caller that needs it for longer than a guard should last.
     pub(super) fn view(&self) -> Arc<View<T>> {
         self.load_view(&epoch::pin()).to_arc()
     }
 
-    /// Reads the newest view without writing to its reference count. `read` must be quick, and run none of the
-    /// program's code.
+    /// Reads the newest view without writing to its reference count. `read` runs under an epoch's guard, so it must be
+    /// quick and must run none of the program's code.
     #[inline]
     pub(super) fn with_view<R>(&self, read: impl FnOnce(&View<T>) -> R) -> R {
         read(self.load_view(&epoch::pin()).get())
     }
 
-    /// Makes a view the newest. The one before is retired through the epoch.
+    /// Makes a view the newest. The old view is released once no thread's guard can still see it.
     pub(super) fn swap_view(&self, view: View<T>) {
         let version = view.version;
         self.view.store(Some(Arc::new(view)));
@@ -170,7 +192,8 @@ impl<T> Core<T> {
     /// Whether the view is the newest, and the engine is open.
     #[inline(always)]
     pub(super) fn is_current(&self, view: &View<T>) -> bool {
-        // Acquire: pairs with the Release in `swap_view`, so whoever finds its view old can load the new one.
+        // Acquire: pairs with the Release in `swap_view`, so a thread that finds its view out of date can load the new
+        // one.
         self.version.load(Acquire) <= view.version
     }
 
@@ -178,7 +201,8 @@ impl<T> Core<T> {
         self.with_view(|view| view.queue_named(name).cloned())
     }
 
-    /// A copy, so that the map is not locked while they are woken. The oldest comes first, so that tests can repeat.
+    /// A list of the consumers, copied so that the map is not locked while they are woken. The oldest consumer comes
+    /// first, which keeps tests repeatable.
     pub(super) fn all_consumers(&self) -> Vec<Arc<ConsumerStatus>> {
         let mut consumers = Vec::from_iter(self.consumers.iter().map(|entry| (*entry.key(), Arc::clone(&entry))));
         consumers.sort_unstable_by_key(|&(number, _)| number);
@@ -194,7 +218,7 @@ impl<T> Core<T> {
         count
     }
 
-    /// Counts what has been purged as dropped.
+    /// Counts purged messages as dropped, and frees their room. Returns how many there were.
     pub(super) fn write_off(&self, queue: &Queue<T>, purged: &Purged<T>) -> u64 {
         let count = purged.iter().map(|item| item.len() as u64).sum();
         if count > 0 {
@@ -205,7 +229,7 @@ impl<T> Core<T> {
         count
     }
 
-    /// Call it after taking messages out of a queue. It may wake publishers.
+    /// Gives the room of messages that have left a queue back to that queue and to the budget. It may wake publishers.
     #[inline(always)]
     pub(super) fn free_room(&self, queue: &Queue<T>, messages: u64) {
         self.free_room_as(self.tallies.of(&ThreadId::current()), queue, messages);
@@ -219,7 +243,7 @@ impl<T> Core<T> {
         }
     }
 
-    /// [`free_room`](Self::free_room) for messages that the queue's sole consumer has taken, and counts them.
+    /// Counts messages that the queue's sole consumer has taken, and [frees their room](Self::free_room).
     #[inline(always)]
     pub(super) fn count_received(&self, queue: &Queue<T>, messages: u64) {
         let thread = ThreadId::current();
@@ -229,7 +253,8 @@ impl<T> Core<T> {
         self.free_room_as(tally, queue, messages);
     }
 
-    /// Makes a queue count as holding a message, so that a drain waits while messages are on their way out of it.
+    /// Makes a queue count as holding a message until the returned guard is dropped. A drain then waits while expired
+    /// or excess messages are on their way from this queue to another.
     pub(super) fn hold<'a>(&'a self, queue: &'a Queue<T>) -> impl Drop {
         struct Hold<'a, T>(&'a Core<T>, &'a Queue<T>);
 
@@ -243,7 +268,7 @@ impl<T> Core<T> {
         Hold(self, queue)
     }
 
-    /// A held message has been settled, and all that follows from that has been done.
+    /// Ends the hold on a message. The message must already have been put back or dead-lettered, if it is to be.
     #[inline]
     pub(super) fn end_hold(&self, queue: &Queue<T>, is_acknowledged: bool) {
         if is_acknowledged {
@@ -253,7 +278,7 @@ impl<T> Core<T> {
         self.note_progress(queue);
     }
 
-    /// Wakes those who wait for the work to be done, if this queue may have finished its part. The caller has fenced.
+    /// Wakes the [watchers] if this queue may have become idle. The caller has fenced.
     #[inline(always)]
     pub(super) fn note_progress(&self, queue: &Queue<T>) {
         if self.watchers.has_any() {
@@ -261,16 +286,18 @@ impl<T> Core<T> {
         }
     }
 
-    /// How often a message has come into a queue or back into one. If two readings agree, and a look at each queue
-    /// in between found it idle, then no message slipped from a queue not yet looked at into one already passed.
+    /// How many times a message has entered a queue, or been put back into one.
+    ///
+    /// A caller that checks the queues one by one reads this before and after. If the two readings agree, no message
+    /// has moved from a queue that was still to be checked into one that had been checked already.
     pub(super) fn arrivals(&self) -> u64 {
         let arrivals = self.tallies.get(Count::Enqueued) + self.tallies.get(Count::Requeued);
-        // Pairs with the fence after each push, so that what has been counted is seen in its queue.
+        // Pairs with the fence after each push, so that each counted message is visible in its queue.
         fence::acquire();
         arrivals
     }
 
-    /// Every queue that has or has lent messages.
+    /// The view's queues, and the deleted queues whose shared consumers may still hold messages.
     pub(super) fn all_queues<'v>(
         &self,
         view: &'v View<T>,
@@ -279,19 +306,21 @@ impl<T> Core<T> {
         view.queues.iter().map(Cow::Borrowed).chain(deleted)
     }
 
-    /// Call it when a queue has been deleted, and whenever a consumer or a publisher may have been left with it.
+    /// Removes a deleted queue from the registries, except that a queue with shared consumers stays in `held_queues`.
+    /// Call this when the queue is deleted, and again when a consumer or a publisher finds that it has been.
     pub(super) fn forget_deleted(&self, queue: &Arc<Queue<T>>) {
         self.awaited_queues.remove(&queue.id());
         if queue.is_shared() {
             self.held_queues.insert(queue.id(), Arc::clone(queue));
         }
-        // Asked again, as the last consumer may have gone meanwhile.
+        // Check again, because the last consumer may have detached meanwhile.
         if !queue.is_shared() {
             self.held_queues.remove(&queue.id());
         }
     }
 
-    /// Notes that a publisher has joined a queue's line, with a message that has passed these exchanges.
+    /// Records that a publisher waits for room in a queue, with a message that has passed through the exchanges in
+    /// `way`.
     pub(super) fn note_awaited(&self, queue: &Arc<Queue<T>>, way: ExchangeSet) {
         self.awaited_queues.entry(queue.id()).or_insert_with(|| (Arc::downgrade(queue), way)).1.insert(way);
         if queue.is_deleted() {
@@ -299,11 +328,12 @@ impl<T> Core<T> {
         }
     }
 
-    /// Wakes the publishers that wait with a message that has passed one of these exchanges.
+    /// Wakes the publishers that wait for a queue with a message that has passed through one of these exchanges, and
+    /// all those that wait for the engine's limit.
     pub(super) fn wake_publishers(&self, exchanges: ExchangeSet) {
         let mut queues = Vec::new();
         self.awaited_queues.retain(|_, (queue, passed)| {
-            // Kept until the map is unlocked, since dropping a queue can drop payloads.
+            // Each queue is kept until the map is unlocked, since dropping a queue can run payloads' destructors.
             let Some(queue) = queue.upgrade() else { return false };
             // Loom would switch threads here, under a lock that it cannot see.
             let is_awaited = cfg!(leveret_loom) || !queue.extras().publishers.is_empty();
@@ -317,7 +347,9 @@ impl<T> Core<T> {
         self.budget.wake_publishers();
     }
 
-    /// To accept a message on the strength of a `false`, read it under an epoch's guard.
+    /// Whether publishes are refused. A caller that will accept a message if this is `false` must hold an epoch's guard
+    /// from before the call until the message is delivered or a worker has its ring, because [`close`](Self::close)
+    /// waits only for guards.
     #[inline(always)]
     pub(super) fn is_closed(&self) -> bool {
         self.version.load(Relaxed) == CLOSED
@@ -345,6 +377,8 @@ impl<T> Core<T> {
         self.wake_publishers(ExchangeSet::ALL);
     }
 
+    /// Counts down `running`, for a worker that exits or for the start of the finishing stage. The last call ends the
+    /// engine, and wakes all consumers so that they notice.
     pub(super) fn retire(&self) {
         if self.running.fetch_sub(1, AcqRel) == 1 {
             let view = self.view();
@@ -354,15 +388,17 @@ impl<T> Core<T> {
         }
     }
 
+    /// Records that the last `Engine` handle has been dropped.
     pub(super) fn disown(&self) {
         self.is_ownerless.store(true, Relaxed);
         self.purge_if_ownerless(self.view().queues.iter());
     }
 
-    /// Once the `Engine` is gone, empties those of the queues that have no consumer. Payloads that own a publisher
-    /// would otherwise keep themselves alive.
+    /// If every `Engine` handle is gone, empties those of the queues that have no consumer, since nobody can read them
+    /// any more. A queued payload that owns a publisher would otherwise keep the engine, and so itself, alive.
     pub(super) fn purge_if_ownerless<'a>(&'a self, queues: impl IntoIterator<Item = &'a Arc<Queue<T>>>) {
-        // Whichever goes last of the engine, its workers and a queue's consumer sees that the others have gone.
+        // The last handle, the last worker and a queue's last consumer each come here as they go. The fence ensures
+        // that the last of them sees that the others have gone.
         fence::full();
         if self.is_ownerless() {
             queues.into_iter().filter(|queue| queue.consumers() == 0).for_each(|queue| _ = self.purge(queue));

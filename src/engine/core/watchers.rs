@@ -1,7 +1,8 @@
-//! Those who wait for an engine's work to be done: async drains, and consumers that wait to learn whether more can come.
+//! Waking the tasks and threads that wait for work to finish. These *watchers* are async drains, and consumers that
+//! wait after a shutdown to learn whether another message can come.
 //!
-//! Both wake up whenever some queue falls idle, and then look for themselves. While nobody waits, which is nearly
-//! always, a message's way pays two loads for this.
+//! All watchers are woken whenever some queue becomes idle, and each then checks its own condition. While there is no
+//! watcher, which is nearly always, this costs two loads for each message that a shared consumer settles.
 
 use crate::QueueId;
 use crate::engine::queue::Queue;
@@ -12,8 +13,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 pub(in crate::engine) struct Watchers<T> {
     pub(in crate::engine) drains: WaitList,
-    /// The queues whose consumers wait for the end.
+    /// The queues whose consumers are watchers.
     queues: Mutex<BTreeMap<QueueId, Arc<Queue<T>>>>,
+    /// Whether `queues` has any entry, for reading without the lock.
     has_queues: AtomicBool,
 }
 
@@ -27,7 +29,8 @@ impl<T> Watchers<T> {
         self.has_queues.load(Relaxed) || self.drains.has_sleepers()
     }
 
-    /// Has this queue's consumers woken when some queue next falls idle. The caller must then look once more.
+    /// Arranges for this queue's consumers to be woken when any queue next becomes idle. The caller must then check its
+    /// condition once more, in case that has just happened.
     pub(in crate::engine) fn add(&self, queue: &Arc<Queue<T>>) {
         let mut queues = lock(&self.queues);
         queues.entry(queue.id()).or_insert_with(|| Arc::clone(queue));
@@ -36,7 +39,8 @@ impl<T> Watchers<T> {
         fence::full();
     }
 
-    /// Wakes everyone, unless the queue's shared consumers still have work. The last of those will come here again.
+    /// Wakes all watchers, unless the queue's shared consumers still have work. In that case, the consumer that settles
+    /// the last message calls this again.
     #[cold]
     pub(in crate::engine) fn wake_unless_busy(&self, queue: &Queue<T>) {
         let backlog = queue.backlog();

@@ -1,4 +1,7 @@
-//! A snapshot together with the queues and counters that its ids stand for.
+//! A view: one immutable version of the topology, with everything that delivering a message needs.
+//!
+//! Routing on the view's [`Snapshot`] yields ids. The view maps those ids to the live queues and counters, and holds
+//! each exchange's [`Reach`] for lending credit. Cloning a view is cheap, because its tables share their pages.
 
 use crate::engine::credit::{ExchangeSet, Reach};
 use crate::engine::queue::Queue;
@@ -9,35 +12,39 @@ use crate::{ExchangeId, QueueId, Snapshot};
 use std::sync::Arc;
 
 pub(in crate::engine) struct View<T> {
-    /// Higher for each commit.
+    /// Rises by one with each commit.
     pub(in crate::engine) version: u64,
     pub(in crate::engine) snapshot: Arc<Snapshot>,
     pub(in crate::engine) queues: Slab<Arc<Queue<T>>>,
     pub(in crate::engine) exchange_counts: Slab<Arc<Tallies>>,
-    /// That of each exchange whose bindings all lead to queues.
+    /// The reach of each exchange that has no binding to another exchange.
     pub(in crate::engine) reaches: Slab<Reach>,
-    /// That of all bindings together, and that of the default exchange.
+    /// The reach of all bindings to queues together. It stands in for an exchange that can pass messages to other
+    /// exchanges.
     pub(in crate::engine) bound_reach: Reach,
+    /// The reach of the default exchange, which leads to every queue.
     pub(in crate::engine) default_reach: Reach,
     pub(in crate::engine) queue_count: u64,
-    /// A bit for the index, modulo 64, of each queue that has no slack.
+    /// A filter for the queues that have no slack. Each such queue sets the bit of its index modulo 64.
     pub(in crate::engine) small_queues: u64,
-    /// Whether an `x-delayed-message` exchange has ever been declared. If not, no message's headers need a look.
+    /// Whether an `x-delayed-message` exchange has ever been declared. If not, no message's headers need to be searched
+    /// for a delay.
     pub(in crate::engine) has_delayed_exchange: bool,
     /// How many queues have a dead-letter exchange.
     pub(in crate::engine) dead_lettering_queues: i64,
-    /// The version of the last commit that may have opened a new way for a message.
+    /// The version of the last commit that may have given a message a new route. A dead-letter graph from before that
+    /// commit is out of date.
     pub(in crate::engine) last_addition: u64,
 }
 
 impl<T> View<T> {
-    /// A queue that this view's snapshot named.
+    /// The queue with an id that came from this view's snapshot.
     #[inline(always)]
     pub(in crate::engine) fn queue(&self, id: QueueId) -> &Arc<Queue<T>> {
         self.queues.get(id.index()).expect("the view has each of its snapshot's queues")
     }
 
-    /// The queue with this id, unless that is stale.
+    /// The queue with this id, or `None` if that queue has been deleted.
     #[inline]
     pub(in crate::engine) fn find_queue(&self, id: QueueId) -> Option<&Arc<Queue<T>>> {
         self.queues.get(id.index()).filter(|queue| queue.id() == id)
@@ -47,7 +54,7 @@ impl<T> View<T> {
         self.snapshot.queue_id(name).map(|id| self.queue(id))
     }
 
-    /// The counters of an exchange that this view's snapshot named.
+    /// The counters of the exchange with an id that came from this view's snapshot.
     #[inline(always)]
     pub(in crate::engine) fn counts_of(&self, id: ExchangeId) -> &Tallies {
         self.exchange_counts.get(id.index()).expect("the view has a counts_of for each of its snapshot's exchanges")
@@ -60,7 +67,8 @@ impl<T> View<T> {
         queues.iter().filter(may_be_small).any(|&id| self.queue(id).limits.slack() == 0)
     }
 
-    /// The reach of a message with no `CC` or `BCC`, or `None` if routing it might fail.
+    /// The reach of a message to this exchange that has no `CC` or `BCC`. Returns `None` if routing might fail at an
+    /// unsupported plugin exchange, since a message that is accepted on credit can no longer be refused.
     pub(in crate::engine) fn reach(&self, exchange: &ExchangeEntry) -> Option<Reach> {
         let own = self.reaches.get(exchange.id.index()).filter(|_| exchange.declared.alternate().is_none());
         let reach = match (own, exchange.matcher.most_matches()) {

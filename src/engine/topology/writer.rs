@@ -1,4 +1,8 @@
-//! Keeping the view in step with the topology. Only whoever has the writer's lock comes here.
+//! Building the next [`View`] from the events of a commit. All of this runs under the writer's lock.
+//!
+//! The writer creates and removes the queues and counters that the events name. It also keeps running counts of queues
+//! and bindings by their slack, so that it can update an exchange's reach without going through that exchange's
+//! bindings. Work that must wait until the lock is released is returned as [`Consequences`].
 
 use super::view::View;
 use crate::engine::credit::{Budget, ExchangeSet, Reach, SlackCounts};
@@ -9,7 +13,7 @@ use crate::{ExchangeKind, Snapshot};
 use ahash::{AHashMap, AHashSet};
 use std::sync::Arc;
 
-/// One exchange's bindings.
+/// Counts of one exchange's bindings.
 #[derive(Default)]
 struct Bindings {
     to_queues: SlackCounts,
@@ -18,22 +22,23 @@ struct Bindings {
 
 pub(in crate::engine) struct Writer {
     pub(in crate::engine) editor: Editor,
-    /// By the exchange's index.
+    /// The counts of each exchange's bindings, by the exchange's index.
     bindings: AHashMap<usize, Bindings>,
     all_bindings: SlackCounts,
     all_queues: SlackCounts,
-    /// How many queues there are behind each bit of [`View::small_queues`].
+    /// How many queues share each bit of [`View::small_queues`].
     small_queues: [i64; 64],
 }
 
-/// What a commit means for those who are using the engine.
+/// What remains to be done for a commit once the writer's lock has been released.
 pub(in crate::engine) struct Consequences<T> {
     /// The names of new exchanges and queues, each with a setting that has no effect.
     pub(in crate::engine) ignored: Vec<(Arc<str>, String)>,
     pub(in crate::engine) deleted: Vec<Arc<Queue<T>>>,
-    /// Queues that some messages no longer go to.
+    /// Queues that have lost a binding. The publishers that wait for them may no longer have to.
     pub(in crate::engine) unbound: Vec<Arc<Queue<T>>>,
-    /// Exchanges where a message may have left any of its queues, or have become an error.
+    /// Exchanges where the change may have taken a message away from any of its queues, or made the message fail.
+    /// Publishers that wait with a message that passed through one of these must route it again.
     pub(in crate::engine) rerouted: ExchangeSet,
 }
 
@@ -72,7 +77,7 @@ impl Writer {
         (writer, view)
     }
 
-    /// Turns a copy of the last view into that of the commit that has just been made.
+    /// Updates a clone of the last view with the events of the commit that has just been made.
     pub(in crate::engine) fn update<T>(
         &mut self,
         view: &mut View<T>,
@@ -105,7 +110,7 @@ impl Writer {
                 }
                 Event::AlternateChanged(id) => consequences.rerouted.insert(ExchangeSet::of(id.index())),
                 Event::QueueDeclared(id) => {
-                    // It has no entry if the same commit deleted it again.
+                    // The snapshot has no entry for a queue that the same commit has deleted again.
                     let Some(entry) = view.snapshot.queues.get(id.index()).filter(|entry| entry.id == id) else {
                         continue;
                     };
@@ -134,7 +139,7 @@ impl Writer {
         consequences
     }
 
-    /// Changes a queue's capacity, and turns a copy of the last view into one that knows the queue's new slack.
+    /// Changes a queue's capacity, and updates a clone of the last view with the queue's new slack.
     pub(in crate::engine) fn resize<T>(&mut self, view: &mut View<T>, queue: &Queue<T>, capacity: usize) {
         let sources = Vec::from_iter(self.editor.sources_of(queue.id()));
         let mut count = |change| {
@@ -206,7 +211,8 @@ impl Writer {
     }
 }
 
-/// Whether a new binding on the exchange takes no message away from any queue.
+/// Whether a new binding on the exchange takes no message away from any queue. That is not so for an exchange that
+/// hashes, or that has an alternate.
 fn only_adds_copies(snapshot: &Snapshot, exchange: usize) -> bool {
     use ExchangeKind::{Direct, Fanout, Headers, Mqtt, Nats, Topic};
     snapshot.exchanges.get(exchange).is_some_and(|entry| {
