@@ -1,6 +1,8 @@
-//! Routing and enqueueing many messages that were accepted on credit.
+//! Routing and enqueueing a batch of messages that were accepted on credit.
 //!
-//! Their copies are sorted by queue, so that each queue is pushed to once, and its consumer woken once.
+//! A [`Sorter`] groups the batch's copies by queue. Each group is then pushed as one *run*, so the queue is pushed to
+//! once and its consumer is woken once. If all the messages go to the same queues, as with a fanout, no sorting is
+//! needed and those queues share one run. A queue that takes no runs gets its copies one by one.
 
 use super::{Dispatcher, Flushed};
 use crate::cpu::prefetch_for_write;
@@ -12,25 +14,29 @@ use crate::{ExchangeId, QueueId, Routes};
 use std::hint::select_unpredictable;
 use std::{ops::Range, sync::Arc};
 
-/// The most copies that wait in a sorter.
+/// A sorter is emptied once it holds more copies than this, which bounds its memory when each message has many copies.
 const MOST_SORTED: usize = 1 << 15;
-/// Fewer messages than this are pushed one by one.
+/// Fewer messages than this are pushed one by one, since allocating a run would cost more than the pushes that it
+/// saves.
 const LEAST_RUN: usize = if cfg!(leveret_loom) { 2 } else { 3 };
+/// A message is prefetched this many messages before it is routed, which gives its cache lines time to come from the
+/// publisher's core. A queue is prefetched half as many groups ahead.
 const PREFETCH_AHEAD: usize = 16;
 
 /// A queue and the copies that wait to be pushed to it.
 type Group<'a, T> = (&'a Arc<Queue<T>>, Values<Envelope<T>>);
 
-/// Copies on their way to queues that take runs.
+/// Groups copies by queue, for the queues that take runs.
 pub(in crate::engine) struct Sorter<'a, 'w, T> {
     groups: Vec<Group<'a, T>>,
-    /// By queue index: one more than the place of the queue's group, or zero.
+    /// For each queue's index: the position of that queue's group in `groups` plus one, or zero if it has no group.
     numbers: &'w mut Vec<u32>,
+    /// How many copies have been made since the sorter was last emptied.
     copies: usize,
 }
 
 impl<'w, T> Sorter<'_, 'w, T> {
-    /// The most messages to route in one call. They should stay in a core's own caches until they are sorted.
+    /// The most messages to route in one call. This many stay in a core's own caches until they are sorted.
     pub(in crate::engine) const MOST_ROUTED: usize = 256;
 
     pub(in crate::engine) fn new(numbers: &'w mut Vec<u32>) -> Self {
@@ -39,8 +45,8 @@ impl<'w, T> Sorter<'_, 'w, T> {
 }
 
 impl<'a, T> Dispatcher<'a, T> {
-    /// Routes messages that came through a ring, which cannot fail, and gives their queues copies. It leaves the `Vec`
-    /// empty.
+    /// Routes messages that came through a ring, and gives their queues copies. Routing cannot fail for such messages.
+    /// The `Vec` is left empty.
     pub(in crate::engine) fn deliver_all(
         &mut self,
         messages: &mut Vec<(Fresh<T>, ExchangeId)>,
@@ -57,7 +63,8 @@ impl<'a, T> Dispatcher<'a, T> {
             });
             let routes = self.view.snapshot.route_batch(queries, scratch);
             for ((message, _), queues) in messages.as_slice().iter().zip(routes.iter()) {
-                // The count of a message with no copy or several is about to be used.
+                // A message with no copy or with several is about to have its reference count written, so prefetch
+                // that. For any other message, prefetching a local address avoids a branch.
                 let queues = queues.unwrap_or_default();
                 let address = select_unpredictable(queues.len() != 1, message.address(), queues.as_ptr().cast());
                 prefetch_for_write(address);
@@ -99,7 +106,7 @@ impl<'a, T> Dispatcher<'a, T> {
             && range.clone().map(queues_of).all(is_same)
             && first.iter().all(|&id| self.view.queue(id).wants_runs())
         {
-            // All these queues share one run. What is in the sorter came earlier.
+            // All these queues share one run. The copies in the sorter came earlier, so they are pushed first.
             self.push_sorted(sorter);
             for (run, &id) in Run::split(messages.take(range.len()), first.len() as u32).zip(first) {
                 self.enqueue(self.view.queue(id), Item::Run(run));
@@ -118,7 +125,8 @@ impl<'a, T> Dispatcher<'a, T> {
         counts
     }
 
-    /// Returns whether the queue takes the copy.
+    /// Adds a copy to its queue's group, or pushes it at once if the queue takes no runs. Returns whether the queue
+    /// takes the copy.
     #[inline(always)]
     fn sort(&mut self, sorter: &mut Sorter<'a, '_, T>, id: QueueId, copy: Sealed<T>) -> bool {
         if let Some(&number @ 1..) = sorter.numbers.get(id.index()) {
@@ -138,6 +146,7 @@ impl<'a, T> Dispatcher<'a, T> {
         true
     }
 
+    /// Pushes each group to its queue, and leaves the sorter empty.
     pub(in crate::engine) fn push_sorted(&mut self, sorter: &mut Sorter<'a, '_, T>) {
         sorter.copies = 0;
         let mut groups = sorter.groups.drain(..);

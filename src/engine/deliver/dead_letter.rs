@@ -1,6 +1,9 @@
-//! Passing on what queues have given up on, and sending a dead letter back to where it died.
+//! Dead-lettering: passing on the copies that a queue has dropped or refused, or that a consumer has rejected. Also
+//! *replaying*, which sends a dead letter back to the queue that it came from.
 //!
-//! [`Snapshot::dead_letter`](crate::Snapshot::dead_letter) says where a dead letter goes.
+//! [`Snapshot::dead_letter`](crate::Snapshot::dead_letter) says where a dead letter goes, and with which key and
+//! headers. This module relabels the copy and pushes it to those queues. A dead letter has no publisher that could wait
+//! for room, so a blocking queue takes it even when full.
 
 use super::{Deferred, Dispatcher, ExchangeDelay};
 use crate::engine::error::Refusal;
@@ -11,21 +14,26 @@ use crate::{DeathReason, Overflow, QueueId, Scratch};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-/// How many dead letters a queue takes past its capacity, if it takes any. It refuses any more.
+/// How many dead letters a blocking or quorum queue takes past its capacity before it refuses them. This equals the
+/// engine's default limit: it is enough for any ordinary burst, but bounds the memory of a queue that nobody reads.
 const MOST_OVERFILL: u64 = 1 << 22;
 
-/// A dead letter that comes to a full queue can push out another message, and so on. Among `n` full queues that
-/// dead-letter to each other, RabbitMQ's rule against cycles ends that only after `n!` steps. So the dead letters of
-/// dead letters may make this many copies in one call, and [`CASCADE_FACTOR`] more for each copy that the first ones made.
+/// A dead letter that comes to a full queue can push out another message, which becomes a dead letter in turn. Among
+/// `n` full queues that dead-letter to each other, RabbitMQ's rule against cycles ends that cascade only after `n!`
+/// steps. So in one call, the later generations may make only this many copies, plus those that [`CASCADE_FACTOR`]
+/// allows.
 const CASCADE_ALLOWANCE: u64 = 65_536;
+/// How many more copies a cascade may make for each copy of its first generation, so that a large batch can still pass
+/// down a short chain of full queues.
 const CASCADE_FACTOR: u64 = 4;
 
-/// How a queue came to give up on a copy.
+/// Why a copy is to be dead-lettered.
 pub(super) enum Departure {
+    /// The copy expired, was pushed out of a full queue, or reached the delivery limit.
     Died(DeathReason),
-    /// A consumer rejected it, perhaps with a cause.
+    /// A consumer rejected the copy, and may have given a cause.
     Rejected(Option<Box<str>>),
-    /// The queue was full, and never took it.
+    /// The queue was full, and never took the copy.
     Refused,
 }
 
@@ -51,7 +59,7 @@ impl<T> Dispatcher<'_, T> {
         }
     }
 
-    /// Returns how many copies it has made.
+    /// Routes one dead letter and pushes it to its queues. Returns how many copies that has made.
     fn dead_letter(&mut self, queue: &Queue<T>, copy: Sealed<T>, departure: Departure, scratch: &mut Scratch) -> u64 {
         let (was_refused, snapshot) = (matches!(departure, Departure::Refused), &self.view.snapshot);
         let (reason, cause) = match departure {
@@ -87,14 +95,14 @@ impl<T> Dispatcher<'_, T> {
         queues.len() as u64
     }
 
-    /// Counts a dead letter that goes to no queue.
+    /// Counts a dead letter that goes to no queue as dropped, or as rejected if its queue had refused it.
     fn lose(&mut self, queue: &Queue<T>, copy: Sealed<T>, was_refused: bool) {
         self.count_copy(queue, if was_refused { Count::Rejected } else { Count::Dropped });
         self.deferred.push(Deferred::Refused(copy));
     }
 
-    /// No caller could be handed a dead letter back. So if the weigher panics, which the panic hook reports, the
-    /// message goes on and weighs nothing.
+    /// Weighs a dead letter if one of its queues has a limit in bytes. There is no caller to hand the message back to.
+    /// So if the weigher panics, which the panic hook reports, the message goes on with a weight of zero.
     fn weigh_dead_letter(&mut self, letter: &Envelope<T>, queues: &[QueueId]) {
         if self.core.rules.weigher.is_some() && queues.iter().any(|&id| self.view.queue(id).limits.is_weighed) {
             self.bytes = catch_unwind(AssertUnwindSafe(|| self.core.rules.weigh(letter.payload()))).unwrap_or(0);
@@ -108,7 +116,8 @@ impl<T> Dispatcher<'_, T> {
                 self.reject(queue, copy);
                 return false;
             }
-            // Nothing holds a dead letter back, so one that finds no room must not use up everyone else's.
+            // A dead letter cannot be made to wait. One that finds no room is left out of the engine's limit, or it
+            // would use up the room of every publisher.
             queue.exempt_one();
             self.uncharged -= 1;
         }
@@ -116,7 +125,8 @@ impl<T> Dispatcher<'_, T> {
         self.enqueue_any(queue, copy, Arrival { is_forced, ..arrival })
     }
 
-    /// Puts a copy of a dead letter at the back of the queue where it last died, if that queue has room.
+    /// Puts a copy of a dead letter at the back of the queue that last dead-lettered it, if that queue has room or
+    /// drops its oldest message.
     pub(in crate::engine) fn replay(&mut self, letter: &Sealed<T>) -> Result<(), Refusal> {
         if self.core.is_closed() {
             return Err(Refusal::Closed);

@@ -1,7 +1,8 @@
 //! The `x-delay` header, by the rules of RabbitMQ's delayed-message plugin.
 //!
 //! The plugin holds a message in the exchange. This engine routes the message at once and holds it in each queue, where
-//! it takes up room. Only the queues that are reached through a delayed exchange's bindings get it late.
+//! it takes up room. A queue gets the message late only if every route to that queue uses a binding of a delayed
+//! exchange.
 
 use crate::clock::Time;
 use crate::explain::Hop;
@@ -12,12 +13,13 @@ use crate::{Headers, QueueId, RouteError, Snapshot, Value};
 #[derive(Default)]
 pub(in crate::engine) struct ExchangeDelay {
     milliseconds: u32,
-    /// The queues that the message reaches without passing a delayed exchange's bindings, in order.
+    /// The queues that the message reaches without using a delayed exchange's bindings, sorted for a binary search.
     prompt_queues: Vec<QueueId>,
 }
 
 impl ExchangeDelay {
-    /// `trace` gives the message's way. It is called only if the message has an `x-delay`.
+    /// `trace` returns the exchanges that the message passes through. It is called only if the message has an
+    /// `x-delay`.
     pub(in crate::engine) fn new(
         snapshot: &Snapshot,
         headers: &Headers,
@@ -51,8 +53,8 @@ impl ExchangeDelay {
         if self.prompt_queues.binary_search(&queue).is_ok() { 0 } else { Time::from(self.milliseconds) * 1_000_000 }
     }
 
-    /// Makes a delay that has been applied negative, as the plugin does, so that the message is not delayed again as a
-    /// dead letter.
+    /// Negates the `x-delay` header once the delay has been applied, as the plugin does, so that the message is not
+    /// delayed again as a dead letter.
     pub(in crate::engine) fn mark_as_applied(&self, headers: &mut Headers) {
         if self.is_any() {
             let applied = Value::Int(-i64::from(self.milliseconds));

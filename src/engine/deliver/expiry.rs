@@ -1,4 +1,8 @@
-//! What happens when a queue's timer rings: delayed messages become ready, and expired ones leave.
+//! Handling a queue's timer: delayed messages that are due become ready, and expired messages are dead-lettered or
+//! dropped.
+//!
+//! This runs on the timer's thread, or inside the call that advances a manual clock. Expired messages are in no queue
+//! for a moment, so a hold makes drains wait for them, and the timer lock makes `take_remaining` wait.
 
 use super::{Deferred, Dispatcher};
 use crate::engine::core::Core;

@@ -1,7 +1,19 @@
-//! Seeing messages into their queues: the one way in, for publishers, workers, consumers and timers alike.
+//! Putting routed messages into their queues. Publishers, workers, consumers that put a message back, and timers all do
+//! so through a [`Dispatcher`].
 //!
-//! A [`Dispatcher`] works in two steps. Under an epoch's guard it pushes, and never waits. Afterwards it does whatever runs
-//! other people's code: it wakes those who wait, and drops what no queue has kept.
+//! A dispatcher works in two steps. First it pushes, under an epoch's guard, and never waits for room. Then it drops
+//! the guard and does the work that can run the program's code: it wakes waiting threads, and drops the copies that no
+//! queue has kept. That work is deferred because a shutdown waits for every guard, and no retired memory is freed while
+//! one is held.
+//!
+//! | Module | Handles |
+//! | --- | --- |
+//! | [`bulk`] | batches that were accepted on credit |
+//! | [`dead_letter`] | copies that a queue has dropped or refused, or a consumer has rejected |
+//! | [`put_back`] | held messages that were not acknowledged |
+//! | [`expiry`] | a queue's timer |
+//! | [`delayed_exchange`] | the `x-delay` header |
+//! | [`outcome`] | the counts that a publisher gets back |
 
 mod bulk;
 mod dead_letter;
@@ -31,52 +43,59 @@ use std::sync::Arc;
 
 /// An action that has to wait until the pushes are done.
 enum Deferred<T> {
-    /// So many messages have come for shared consumers that are asleep.
+    /// This many messages have become ready in a queue whose shared consumers are asleep.
     WakeSharedConsumers(Arc<Queue<T>>, u64),
-    /// Nobody will ever read this queue, yet a message has gone in.
+    /// A message has gone into a queue that is deleted or can never be read, so the queue must be emptied.
     Sweep(Arc<Queue<T>>),
-    /// So many messages have left a queue.
+    /// This many messages have left a queue, so publishers may have to be woken.
     FreeRoom(Arc<Queue<T>>, u64),
-    /// A large blocking queue has filled.
+    /// A large blocking queue has filled, so credit for it must stop.
     ReportFull(Arc<Queue<T>>),
-    /// A queue has given up on this copy. It is dead-lettered before the guard goes.
+    /// A copy to pass to the queue's dead-letter exchange. That means further pushes, so it is done before the guard is
+    /// dropped.
     DeadLetter(Arc<Queue<T>>, Sealed<T>, Departure),
-    /// A copy that its queue has refused.
+    /// A copy that its queue has refused, or a dead letter that went nowhere. It is kept in case its message has to go
+    /// back to the publisher.
     Refused(Sealed<T>),
+    /// A copy whose payload's destructor must not run under the guard.
     Drop(#[expect(dead_code, reason = "it is kept to be dropped")] Sealed<T>),
+    /// What is left of a `DeadLetter` that has been handled.
     Done,
 }
 
+/// The state of one round of pushes. It exists only inside [`run`](Self::run).
 pub(super) struct Dispatcher<'a, T> {
     pub(super) core: &'a Core<T>,
     pub(super) view: &'a View<T>,
     pub(super) guard: &'a Guard,
     thread: &'a ThreadId,
     pub(super) tally: &'a Tally,
-    /// The time that is noted beside each copy.
+    /// The arrival time that is recorded with each copy.
     stamp: Stamp,
     /// The weight of the message that is being delivered, if one of its queues has a limit in bytes.
     pub(super) bytes: u64,
-    /// Copies that blocking queues have taken, and the budget has not been charged for.
+    /// Copies that blocking queues have taken, less those that the budget has already been charged for.
     uncharged: i64,
     /// Copies that any queue has taken.
     enqueued: u64,
-    /// The sum of the inflows that blocking queues have reported after a push.
+    /// The sum of the inflows that the pushes to blocking queues have returned.
     inflows: u64,
-    /// Whether another producer has pushed between this one's look for room and its push.
+    /// Whether another producer has pushed between this one's check for room and its push.
     has_collided: bool,
     wakeups: &'a mut Vec<Wakeup>,
     deferred: Vec<Deferred<T>>,
 }
 
 impl<T> Dispatcher<'_, T> {
-    /// Lends a dispatcher that works on the newest view, and sees to all that follows from what it has done.
+    /// Calls `work` with a dispatcher on the newest view. Then passes on dead letters, updates the counters and the
+    /// budget, and runs the deferred actions.
     #[inline(always)]
     pub(super) fn run<R>(core: &Core<T>, work: impl FnOnce(&mut Dispatcher<T>, &mut Routing) -> R) -> R {
         Self::run_on(core, None, work)
     }
 
-    /// [`run`](Self::run) on the view that messages were accepted under, if one is given.
+    /// Like [`run`](Self::run), but on the given view if there is one. Messages that were accepted on credit must be
+    /// routed by the view that they were accepted under.
     #[inline(always)]
     pub(super) fn run_on<R>(
         core: &Core<T>,
@@ -115,6 +134,7 @@ impl<T> Dispatcher<'_, T> {
                     core.budget.charge(tally, uncharged);
                 }
                 if !workspace.wakeups.is_empty() {
+                    // Dropping a `Wakeup` is what wakes its consumer.
                     workspace.wakeups.clear();
                 }
                 if deferred.capacity() > 0 {
@@ -128,7 +148,8 @@ impl<T> Dispatcher<'_, T> {
         )
     }
 
-    /// Charges the budget ahead for so many copies in blocking queues, if its limit allows.
+    /// Charges the budget in advance for this many copies in blocking queues. Returns `false` if the engine's limit
+    /// does not allow them.
     #[inline(always)]
     pub(super) fn try_reserve(&mut self, copies: u64) -> bool {
         let is_allowed = self.core.budget.try_charge(self.tally, copies);
@@ -136,14 +157,15 @@ impl<T> Dispatcher<'_, T> {
         is_allowed
     }
 
-    /// Notes a collision, unless the blocking queues have taken this message where its publisher expected them to.
+    /// Detects a collision with another producer. `sum` adds up the inflows that the check for room predicted, and the
+    /// real sum differs if another producer has pushed in between.
     #[inline(always)]
     pub(super) fn expect_inflows(&mut self, sum: u64) {
         self.has_collided = self.inflows != sum;
     }
 
-    /// Gives each of the queues a copy of a message that has no properties. A blocking queue takes it even if full, so
-    /// the caller has looked for room.
+    /// Gives each of the queues a copy of a message that has no properties. A blocking queue takes the copy even if it
+    /// is full, so the caller must have checked for room.
     #[inline(always)]
     pub(super) fn deliver(&mut self, message: Fresh<T>, queues: &[QueueId]) -> Outcome {
         self.distribute(
@@ -173,6 +195,8 @@ impl<T> Dispatcher<'_, T> {
         Arrival { stamp: self.stamp, bytes: self.bytes, delay, is_forced: false }
     }
 
+    /// Splits a message into one copy for each queue, and passes each copy to `give`, which returns whether the queue
+    /// took it.
     #[inline(always)]
     fn distribute(
         &mut self,
@@ -225,6 +249,7 @@ impl<T> Dispatcher<'_, T> {
         }
     }
 
+    /// Handles a copy that a full queue has not taken, as the queue's overflow policy says.
     #[cold]
     fn refuse(&mut self, queue: &Arc<Queue<T>>, copy: Sealed<T>) {
         if queue.limits.overflow == Overflow::RejectPublishDlx {
@@ -234,13 +259,14 @@ impl<T> Dispatcher<'_, T> {
         }
     }
 
+    /// Counts a copy as rejected, and keeps it until the guard is dropped.
     fn reject(&mut self, queue: &Queue<T>, copy: Sealed<T>) {
         self.count_copy(queue, Count::Rejected);
         self.deferred.push(Deferred::Refused(copy));
     }
 
-    /// Takes back the one message that this dispatcher had, which every queue has refused, unless a queue takes it as a
-    /// dead letter.
+    /// Recovers a mandatory message that every queue has refused, so that it can go back to its publisher. Returns
+    /// `None` if a queue takes the message as a dead letter instead. The dispatcher must have handled no other message.
     pub(super) fn take_refused(&mut self, scratch: &mut Scratch) -> Option<Fresh<T>> {
         let published = self.deferred.iter().find_map(Deferred::copy)?.clone();
         self.dead_letter_all(scratch);
@@ -252,7 +278,8 @@ impl<T> Dispatcher<'_, T> {
         published.try_unique().ok()
     }
 
-    /// Applies the limits, now that so many copies have gone into a queue and `inflow` have in all.
+    /// Applies the queue's limits after a push. `copies` is how many were pushed, and `inflow` is what the push
+    /// returned.
     #[inline(always)]
     fn follow_inflow(&mut self, queue: &Arc<Queue<T>>, copies: u64, inflow: u64) {
         if queue.limits.blocks() {
@@ -269,7 +296,8 @@ impl<T> Dispatcher<'_, T> {
         }
     }
 
-    /// Tells a queue's consumers that so many messages have become ready.
+    /// Tells a queue's consumers that this many messages have become ready. Those that sleep are woken after the guard
+    /// is dropped.
     #[inline(always)]
     fn wake_consumers(&mut self, queue: &Arc<Queue<T>>, copies: u64) {
         match queue.notifier.notify(self.guard) {
@@ -281,7 +309,7 @@ impl<T> Dispatcher<'_, T> {
         }
     }
 
-    /// Gives up on the oldest messages of a queue that is over a limit, now that so many have flowed in.
+    /// Drops or dead-letters the oldest messages of a queue, until the queue is within its limits at this `inflow`.
     pub(super) fn trim(&mut self, queue: &Arc<Queue<T>>, inflow: u64) {
         let mut cursor = Cursor::default();
         while let Some(oldest) = queue.pop_excess(inflow, &mut cursor, &self.core.rules) {
@@ -305,7 +333,7 @@ impl<T> Dispatcher<'_, T> {
 
     #[inline(always)]
     fn discard(&mut self, copy: Sealed<T>) {
-        // Only a payload's destructor has to wait for the guard to go.
+        // The drop is deferred only if it may run a destructor of the program's.
         if std::mem::needs_drop::<T>() && !copy.is_plain_memory() {
             self.deferred.push(Deferred::Drop(copy));
         }
@@ -320,7 +348,7 @@ impl<T> Dispatcher<'_, T> {
     pub(super) fn count_published(&self, exchange: ExchangeId, messages: Flushed) {
         let counts_of = self.view.counts_of(exchange).of(self.thread);
         messages.counts().for_each(|(count, amount)| counts_of.add(count, amount));
-        // Rejected copies have been counted one by one.
+        // The engine's own count of rejected copies has been raised already, one copy at a time.
         Flushed { rejected: 0, ..messages }.counts().for_each(|(count, amount)| self.tally.add(count, amount));
     }
 
@@ -335,6 +363,7 @@ impl<T> Dispatcher<'_, T> {
         self.tally.add(count, 1);
     }
 
+    /// Counts a message for each exchange that it has reached without being published there.
     #[inline(always)]
     pub(super) fn count_passed(&self, exchanges: &[ExchangeId]) {
         exchanges.iter().for_each(|&id| self.view.counts_of(id).of(self.thread).add(Count::Passed, 1));
@@ -350,7 +379,8 @@ impl<T> Deferred<T> {
     }
 }
 
-/// The copies that the actions hold are dropped last, so that a destructor that panics or waits delays no wake-up.
+/// Runs the deferred actions. The copies that the actions hold are dropped last, so that a destructor that panics or
+/// waits delays no wake-up.
 #[inline(never)]
 fn run_deferred<T>(core: &Core<T>, deferred: Vec<Deferred<T>>) {
     let mut purged = Vec::new();

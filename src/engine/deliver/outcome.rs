@@ -1,4 +1,4 @@
-//! What became of published messages.
+//! What became of published messages: an [`Outcome`] for one message, and [`Flushed`] for the sum of many.
 
 use crate::engine::stats::Count;
 
@@ -6,19 +6,19 @@ use crate::engine::stats::Count;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Outcome {
-    /// How many queues took it.
+    /// How many queues took the message.
     pub queues: usize,
-    /// How many were full, and refused it.
+    /// How many queues were full, and refused the message.
     pub rejected: usize,
 }
 
 impl Outcome {
-    /// Whether it matched no binding.
+    /// Whether the message was routed to no queue.
     pub fn is_unroutable(self) -> bool {
         self.queues + self.rejected == 0
     }
 
-    /// Whether it was bound for some queues, and all of them refused it.
+    /// Whether the message was routed to at least one queue, and all its queues refused it.
     pub fn is_refused(self) -> bool {
         self.queues == 0 && self.rejected > 0
     }
@@ -28,17 +28,18 @@ impl Outcome {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Flushed {
-    /// Messages that were bound for a queue at least.
+    /// Messages that were routed to at least one queue.
     pub routed: u64,
-    /// Messages that were bound for none.
+    /// Messages that were routed to no queue.
     pub unroutable: u64,
-    /// Routed messages that no queue took, as all were full.
+    /// Routed messages that no queue took, because all their queues were full.
     pub refused: u64,
     /// Copies that full queues refused.
     pub rejected: u64,
 }
 
 impl Flushed {
+    /// The counter behind each field, in the order of the fields.
     const COUNTS: [Count; 4] = [Count::Routed, Count::Unroutable, Count::Refused, Count::Rejected];
 
     #[inline(always)]

@@ -1,4 +1,8 @@
-//! What becomes of a held message that a shared consumer does not acknowledge.
+//! Settling a held message that a shared consumer has not acknowledged.
+//!
+//! A rejected message is dead-lettered or dropped, and so is one that has passed its queue's delivery limit. Any other
+//! message goes back into its queue, either at once or after a delay. A message that consumers keep dropping unsettled
+//! gets a growing delay, so that it cannot keep them all busy.
 
 use super::Dispatcher;
 use super::dead_letter::Departure;
@@ -8,26 +12,29 @@ use crate::engine::queue::{Queue, Queued, Return};
 use crate::engine::stats::Count;
 use std::sync::Arc;
 
-/// A message that is dropped unanswered comes straight back this many times. A cancelled task or a crashed consumer then
-/// costs no time, and only a message that keeps failing steps aside.
+/// A message that is dropped unsettled is requeued without a delay this many times. A cancelled task or a crashed
+/// consumer then costs no time, and only a message that keeps failing is delayed.
 const PROMPT_RETURNS: u8 = 2;
-/// The delay of a message that steps aside starts short, in case the fault is passing, and doubles each time.
+/// The first delay is 10 ms, which is short in case the fault is temporary. Each further delay is twice the last.
 const FIRST_BACKOFF: Time = 10_000_000;
-/// At this delay a bad message costs next to nothing, and a good one is still taken up soon after an outage.
+/// The longest delay is 30 s. A bad message then costs next to nothing, and a good one is still retried soon after an
+/// outage.
 const LONGEST_BACKOFF: Time = 30_000_000_000;
 
-/// What a consumer has said of a message.
+/// How a consumer has settled a message, other than by acknowledging it.
 pub(in crate::engine) enum Answer {
-    /// With the cause, if it gave one.
+    /// Rejected, with the cause if the consumer gave one.
     Reject(Option<Box<str>>),
     Requeue,
+    /// Requeued without counting towards the delivery limit.
     RequeueUncounted,
     RetryAfter(Time),
-    /// It has dropped the message.
+    /// The consumer has dropped the message without settling it.
     None,
 }
 
 impl<T> Dispatcher<'_, T> {
+    /// Puts a held message back, or dead-letters or drops it. The caller ends the hold afterwards.
     pub(in crate::engine) fn settle(&mut self, queue: &Arc<Queue<T>>, mut queued: Queued<T>, answer: Answer) {
         let settings = &queue.entry.settings;
         let requeue = if settings.requeues_to_back { Return::ToBack } else { Return::InPlace };
@@ -55,7 +62,7 @@ impl<T> Dispatcher<'_, T> {
     }
 }
 
-/// How long a message steps aside for that has been dropped unanswered so many times.
+/// The delay for a message that has been dropped unsettled this many times, if it gets one.
 fn backoff(abandonments: u8) -> Option<Time> {
     let doublings = abandonments.checked_sub(PROMPT_RETURNS + 1)?;
     Some(FIRST_BACKOFF.saturating_mul(2u64.saturating_pow(doublings.into())).min(LONGEST_BACKOFF))

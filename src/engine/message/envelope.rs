@@ -1,7 +1,12 @@
-//! A message at rest.
+//! The envelope: how an accepted message is stored.
 //!
-//! What a message costs is mostly the cache lines that move from core to core. So an envelope is written once, where
-//! it will be read, and a short label with no headers leaves the end of the envelope untouched.
+//! An envelope has a *body*, which is the payload, and a *label*, which is everything else: the routing key, the
+//! exchange's name, the headers and so on. Each queue's copy of the message is a counted reference to the same
+//! envelope.
+//!
+//! Most of what a message costs is the cache lines that move from core to core. So the envelope is written once, in the
+//! memory that consumers will read. The label has four forms, and the usual ones keep their text inline, so a short
+//! label with no headers leaves the envelope's last cache line untouched.
 
 use super::{Message, Properties};
 use crate::cpu::{each_line, out_of_line, prefetch, prefetch_for_write};
@@ -11,27 +16,30 @@ use crate::{Death, DeathReason, ExchangeId, Headers, Query, dead_letter::DeadLet
 use arrayvec::ArrayString;
 use std::{fmt, mem::offset_of, ptr, time::Duration};
 
-/// These make an envelope with a payload of 64 bytes three cache lines.
+/// How many bytes of text fit inline in a label with no headers. This size makes an envelope with a payload of 64 bytes
+/// fill three cache lines.
 const PLAIN_TEXT: usize = 88;
+/// The same for a label with headers, which take up the difference.
 const HEADED_TEXT: usize = 60;
-/// Five cache lines, which hold the longest key that AMQP allows and a usual name.
+/// How many bytes of text fit in a separate block of five cache lines. That holds the longest key that AMQP allows and
+/// a name of usual length.
 const SPILLED_TEXT: usize = 292;
 
-/// An accepted message. All its copies share this one.
+/// An accepted message: its payload, routing key and headers. All the copies of the message share one envelope.
 #[repr(C)]
 pub struct Envelope<T> {
     body: Body<T>,
     label: Label,
 }
 
-/// An envelope that is in no queue yet.
+/// An envelope that is in no queue yet, and so has one owner.
 pub(in crate::engine) type Fresh<T> = Unique<Envelope<T>>;
-/// One queue's copy.
+/// One queue's copy of a message: a counted reference to the envelope.
 pub(in crate::engine) type Sealed<T> = Shared<Envelope<T>>;
 
 enum Body<T> {
     Own(T),
-    /// That of the message that this is a dead letter of, which has copies in other queues.
+    /// This envelope is a dead letter, and uses the payload of the original envelope, which had other copies.
     Borrowed(Sealed<T>),
     /// The last copy has gone, and only the label waits to be dropped.
     Dropped,
@@ -43,24 +51,28 @@ impl<T> DropInSteps for Envelope<T> {
     }
 }
 
-/// The text is the routing key, then the exchange's name.
+/// In each form, the text is the routing key followed by the exchange's name.
 #[repr(u8)]
 enum Label {
+    /// Short text and no headers.
     Plain {
         key_len: u8,
         text: ArrayString<PLAIN_TEXT>,
     },
+    /// Short text with headers.
     Headed {
         key_len: u8,
         headers: Headers,
         text: ArrayString<HEADED_TEXT>,
     },
-    /// Its text has a block of the pool, since the allocator is slow to take back what another thread has freed.
+    /// Longer text, in a block from the pool, since the allocator is slow to take back memory that another thread
+    /// frees.
     Spilled {
         key_len: u16,
         headers: Headers,
         text: Unique<ArrayString<SPILLED_TEXT>>,
     },
+    /// Everything else: very long text, `CC` or `BCC`, properties, or a history of deaths.
     Long(LongLabel),
 }
 
@@ -74,11 +86,11 @@ struct LongLabel {
     properties: Option<Box<Properties>>,
 }
 
-/// What a dead letter is labelled with.
+/// The new label for a copy that is dead-lettered or replayed.
 pub(in crate::engine) struct DeadLabel(Label);
 
 impl DeadLabel {
-    /// The label of a message that a queue gives up on. Its priority stays, and its TTL and delay have been used up.
+    /// The label of a dead letter. The message keeps its priority, but loses its TTL and its delay.
     pub(in crate::engine) fn new<T>(letter: DeadLetter, dying: &Envelope<T>, cause: Option<Box<str>>) -> Self {
         let key = str::from_utf8(letter.key).expect("both the message's key and the queue's are text");
         let is_rejected = letter.deaths[0].reason == DeathReason::Rejected;
@@ -87,7 +99,8 @@ impl DeadLabel {
         Self(Label::long(key, letter.exchange, letter.headers, letter.deaths, properties.boxed_if_any()))
     }
 
-    /// The label of a dead letter that goes back to where it died, with the exchange and the key that it had there.
+    /// The label of a dead letter that is replayed. It gets back the exchange and the key that it had in the queue that
+    /// dead-lettered it.
     pub(in crate::engine) fn for_replay<T>(letter: &Envelope<T>, death: &Death) -> Self {
         let key = String::from_utf8_lossy(death.routing_keys.first().map_or(&[], |key| key));
         let (headers, properties) = (letter.all_headers().clone(), letter.properties().cloned().map(Box::new));
@@ -120,7 +133,7 @@ impl Label {
         Self::Long(LongLabel { key_len: key.len(), text, headers, with_bcc, deaths: deaths.into(), properties })
     }
 
-    /// The routing key and the exchange's name.
+    /// The label's text, and the length of the routing key at its start.
     #[inline(always)]
     fn text(&self) -> (&str, usize) {
         match self {
@@ -163,21 +176,21 @@ impl<T> Envelope<T> {
         envelope
     }
 
-    /// The exchange that it was published to, or last dead-lettered to.
+    /// The exchange that the message was published to, or last dead-lettered to.
     #[inline]
     pub fn exchange(&self) -> &str {
         let (text, key_len) = self.label.text();
         &text[key_len..]
     }
 
-    /// The key that it was published with, unless a queue has given it a dead-letter key since.
+    /// The key that the message was published with, unless a queue has given it a dead-letter key since.
     #[inline]
     pub fn routing_key(&self) -> &str {
         let (text, key_len) = self.label.text();
         &text[..key_len]
     }
 
-    /// Its headers, without `BCC`.
+    /// The message's headers, without `BCC`.
     #[inline]
     pub fn headers(&self) -> &Headers {
         match &self.label {
@@ -187,23 +200,24 @@ impl<T> Envelope<T> {
         }
     }
 
-    /// Where and why it has been dead-lettered, newest first, as in RabbitMQ's `x-death` header.
+    /// Where and why the message has been dead-lettered, newest first, as in RabbitMQ's `x-death` header.
     pub fn deaths(&self) -> &[Death] {
-        // Inline, it becomes a conditional move that loads the end of every envelope, which is not prefetched.
+        // If this were inlined, it would become a conditional move that loads the end of every envelope, which is not
+        // prefetched.
         if let Label::Long(long) = &self.label { out_of_line(|| &long.deaths[..]) } else { &[] }
     }
 
-    /// The [priority](Message::priority) that it was published with.
+    /// The [priority](Message::priority) that the message was published with.
     pub fn priority(&self) -> Option<u8> {
         self.properties()?.priority
     }
 
-    /// The [TTL](Message::ttl) that it was published with, unless it has been dead-lettered since.
+    /// The [TTL](Message::ttl) that the message was published with, unless it has been dead-lettered since.
     pub fn ttl(&self) -> Option<Duration> {
         self.properties()?.ttl
     }
 
-    /// What the consumer said that last [rejected](crate::Held::reject_with) it.
+    /// The cause that a consumer gave when the message was last [rejected](crate::Held::reject_with).
     pub fn rejection_cause(&self) -> Option<&str> {
         self.properties()?.rejection_cause.as_deref()
     }
@@ -214,7 +228,7 @@ impl<T> Envelope<T> {
         if let Label::Long(long) = &self.label { out_of_line(|| long.properties.as_deref()) } else { None }
     }
 
-    /// Its payload.
+    /// The message's payload.
     #[inline]
     pub fn payload(&self) -> &T {
         match &self.body {
@@ -229,7 +243,7 @@ impl<T> Envelope<T> {
         original.payload()
     }
 
-    /// The payload, unless another copy or a dead letter still has it.
+    /// Moves the payload out, unless another copy or a dead letter still shares it.
     #[inline]
     pub(in crate::engine) fn try_into_payload(copy: Sealed<T>) -> Result<T, Sealed<T>> {
         let envelope = copy.try_unique()?;
@@ -252,7 +266,7 @@ impl<T> Envelope<T> {
         Self::try_into_payload(copy).unwrap_or_else(|copy| copy.payload().clone())
     }
 
-    /// A mandatory message that no queue took, as it was published.
+    /// Turns a mandatory message that no queue took back into the message that was published.
     pub(in crate::engine) fn into_message(envelope: Fresh<T>) -> Message<'static, T> {
         let label = Message::new(envelope.exchange(), envelope.routing_key(), ()).into_owned();
         let (exchange, routing_key) = (label.exchange, label.routing_key);
@@ -273,6 +287,7 @@ impl<T> Envelope<T> {
         }
     }
 
+    /// The headers, including `BCC`.
     fn all_headers(&self) -> &Headers {
         match &self.label {
             Label::Long(long) => long.with_bcc.as_deref().unwrap_or(&long.headers),
@@ -285,7 +300,8 @@ impl<T> Envelope<T> {
         Dying { exchange, key, headers: self.all_headers(), deaths: self.deaths() }
     }
 
-    /// Turns a copy into a dead letter. Other copies stay as they are, and share its payload.
+    /// Gives a copy a new label. If the message has other copies, they stay as they are, and a new envelope shares
+    /// their payload.
     pub(in crate::engine) fn relabel(copy: Sealed<T>, DeadLabel(label): DeadLabel) -> Fresh<T> {
         match copy.try_unique() {
             Ok(mut envelope) => {
@@ -294,7 +310,8 @@ impl<T> Envelope<T> {
                 envelope
             }
             Err(copy) => {
-                // Always the first envelope, so that a message that goes round and round grows no chain.
+                // Always borrow from the original envelope, so that a message that is dead-lettered again and again
+                // builds no chain of envelopes.
                 let original = if let Body::Borrowed(original) = &copy.body { original.clone() } else { copy };
                 Unique::new(|| Self { body: Body::Borrowed(original), label })
             }
@@ -307,7 +324,8 @@ impl<T> Envelope<T> {
         Query::new(exchange, &text.as_bytes()[..key_len], self.headers())
     }
 
-    /// Starts loading what routing reads. Takes only addresses, and reads nothing.
+    /// Prefetches the part of the label that routing reads. It only computes addresses, so it cannot stall on a cache
+    /// miss.
     #[inline(always)]
     pub(in crate::engine) fn prefetch_to_route(&self) {
         let start = ptr::from_ref(&self.label).cast::<u8>();
@@ -315,7 +333,7 @@ impl<T> Envelope<T> {
         prefetch(start.wrapping_add(64));
     }
 
-    /// Starts loading what a consumer reads of the copy at `address`: the count, the payload and the label's kind.
+    /// Prefetches what a consumer reads of the copy at `address`: the reference count, the payload and the label's tag.
     #[inline(always)]
     pub(in crate::engine) fn prefetch_to_receive(address: *const u8) {
         // The first line has the count of copies, which is about to be written.

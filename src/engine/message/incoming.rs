@@ -1,4 +1,7 @@
-//! A message to publish.
+//! A message as the program builds it, before the engine has accepted it.
+//!
+//! A [`Message`] borrows its exchange's name and its key, so building one allocates nothing. The settings that few
+//! messages have are boxed in [`Properties`], which keeps the usual message small.
 
 use crate::{ExchangeId, ExchangeRef, Headers};
 use std::{borrow::Cow, time::Duration};
@@ -6,9 +9,9 @@ use std::{borrow::Cow, time::Duration};
 /// The exchange of a [`Message`]: an [`ExchangeRef`] that may own its name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Address<'a> {
-    /// Looked up for each message.
+    /// A name, which is looked up for each message.
     Name(Cow<'a, str>),
-    /// Looked up beforehand.
+    /// An id, which was looked up beforehand.
     Id(ExchangeId),
 }
 
@@ -33,7 +36,8 @@ impl<'a> From<ExchangeRef<'a>> for Address<'a> {
     }
 }
 
-/// What a message may ask of its queues, and what a consumer may say of it. Most messages have none of these.
+/// The optional settings of a message, and the cause that a consumer gave for rejecting it. Most messages have none of
+/// these.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(in crate::engine) struct Properties {
     pub(in crate::engine) priority: Option<u8>,
@@ -50,19 +54,20 @@ impl Properties {
     }
 }
 
-/// A message to publish. The exchange's name and the key are borrowed, and copied in when it is accepted.
+/// A message to publish. It borrows the exchange's name and the key, which the engine copies when it accepts the
+/// message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Message<'a, T> {
-    /// Where it is published.
+    /// The exchange that the message is published to.
     pub exchange: Address<'a>,
-    /// What direct and topic exchanges match.
+    /// The key that direct and topic exchanges match.
     pub routing_key: Cow<'a, str>,
-    /// What headers exchanges match, and the `CC` and `BCC` lists of further keys.
+    /// The headers that headers exchanges match. `CC` and `BCC` headers list further routing keys.
     pub headers: Headers,
-    /// Whether it comes back if no queue takes it.
+    /// Whether the message comes back to its publisher if no queue takes it.
     pub mandatory: bool,
-    /// Yours. The engine never looks inside.
+    /// The program's own data. Routing does not depend on it.
     pub payload: T,
     pub(in crate::engine) properties: Option<Box<Properties>>,
 }
@@ -78,7 +83,8 @@ impl<'a, T> Message<'a, T> {
     /// Sets the headers. Borrowed ones, as a `&[Header]`, are copied.
     #[inline]
     pub fn headers(self, headers: impl Into<Headers>) -> Self {
-        // Field by field: assigning to `self` makes the compiler copy the whole message, which stalls on its fresh stores.
+        // Build a new value, because assigning to `self` makes the compiler copy the whole message. That copy stalls on
+        // the stores that have just been made.
         Self { headers: headers.into(), ..self }
     }
 
@@ -87,7 +93,7 @@ impl<'a, T> Message<'a, T> {
         Self { mandatory: true, ..self }
     }
 
-    /// Sets its priority, where a higher number comes first. As in RabbitMQ, the effect depends on the queue:
+    /// Sets the message's priority, where a higher number comes first. As in RabbitMQ, the effect depends on the queue:
     ///
     /// | Queue | Order |
     /// | --- | --- |
@@ -110,7 +116,8 @@ impl<'a, T> Message<'a, T> {
         self
     }
 
-    /// Sets how long it may wait in a queue: RabbitMQ's `expiration`. If the queue has a TTL too, the shorter one counts.
+    /// Sets how long the message may wait in a queue, like RabbitMQ's `expiration`. If the queue has a TTL too, the
+    /// shorter one counts.
     ///
     /// The message is never delivered after that time. As in RabbitMQ, it is dropped or dead-lettered only when it
     /// reaches the front of its queue, and as a dead letter it has no TTL of its own any more.
@@ -119,8 +126,8 @@ impl<'a, T> Message<'a, T> {
         self
     }
 
-    /// Makes it join the back of its queues only after this delay. It is routed now, and takes up its room in those
-    /// queues at once. A TTL starts when the delay ends.
+    /// Makes the message join the back of its queues only after this delay. It is routed now, and takes up room in
+    /// those queues at once. A TTL starts when the delay ends.
     ///
     /// ```
     /// use leveret::{Engine, ManualClock, Message};

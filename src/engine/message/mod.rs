@@ -1,4 +1,8 @@
-//! A message on its way in, at rest, and on its way out.
+//! The forms that a message takes.
+//!
+//! A program publishes a [`Message`]. When the engine accepts the message, the [`Sealer`] moves it into an
+//! [`Envelope`], which all its queues share by reference counting. A consumer gets a [`Delivery`], which is one of
+//! those references. A mandatory message that no queue took comes back as [`Returned`].
 
 mod envelope;
 mod incoming;

@@ -1,4 +1,5 @@
-//! A message that has been received, or has come back.
+//! A message as the program gets it from the engine: a [`Delivery`] from a queue, or a mandatory message that is
+//! [`Returned`] to its publisher. Both dereference to the message's [`Envelope`].
 
 use super::{Envelope, Fresh, Message, Sealed};
 use crate::QueueId;
@@ -6,7 +7,7 @@ use crate::snapshot::QueueEntry;
 use arrayvec::ArrayString;
 use std::{fmt, ops::Deref, sync::Arc};
 
-/// A short name is copied, which costs less than counting a reference to it.
+/// The name of a delivery's queue. A short name is copied, which costs less than counting a reference to it.
 #[derive(Clone)]
 pub(in crate::engine) struct QueueName {
     short: ArrayString<44>,
@@ -28,7 +29,8 @@ impl Deref for QueueName {
     }
 }
 
-/// One queue's copy of a message. It lends the [`Envelope`], and the payload is dropped with the last copy.
+/// One queue's copy of a message. It dereferences to the [`Envelope`], which has the payload, the key and the headers.
+/// The payload is dropped with the message's last copy.
 pub struct Delivery<T> {
     pub(in crate::engine) message: Sealed<T>,
     pub(in crate::engine) queue: QueueName,
@@ -37,12 +39,12 @@ pub struct Delivery<T> {
 }
 
 impl<T> Delivery<T> {
-    /// A message that comes by another way than through the queue's consumer.
+    /// A delivery for `peek` or `take_remaining`, which report no missed messages.
     pub(in crate::engine) fn without_consumer(message: Sealed<T>, queue: &Arc<QueueEntry>) -> Self {
         Self { message, queue: QueueName::new(queue), queue_id: queue.id, missed: 0 }
     }
 
-    /// The queue that it came from.
+    /// The name of the queue that the message came from.
     pub fn queue(&self) -> &str {
         &self.queue
     }
@@ -52,8 +54,8 @@ impl<T> Delivery<T> {
         self.queue_id
     }
 
-    /// How many messages that queue has dropped, expired or refused between the last one that it delivered and this
-    /// one. That last one may have gone to an earlier consumer, so a client that reconnects learns what it has lost.
+    /// How many messages the queue has dropped, expired or refused between its previous delivery and this one. The
+    /// previous delivery may have gone to an earlier consumer, so a client that reconnects learns how much it has lost.
     ///
     /// ```
     /// use leveret::{Engine, Overflow, QueueOptions};
@@ -109,7 +111,7 @@ pub struct Returned<T> {
 }
 
 impl<T> Returned<T> {
-    /// Whether it matched no binding. If not, its queues were full and refused it.
+    /// Whether the message was routed to no queue. Otherwise, all its queues were full and refused it.
     pub fn is_unroutable(&self) -> bool {
         !self.was_routed
     }

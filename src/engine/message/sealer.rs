@@ -1,9 +1,11 @@
 //! Putting messages into envelopes, and deciding when each envelope's contents are dropped.
 //!
-//! With the system allocator, freeing memory on another thread than the one that allocated it costs more than all the
-//! rest of a message's way. So plain memory stays in the envelope after the last copy has gone, and the publisher that
-//! reuses the envelope frees it. Headers are always plain memory. A payload is if its type is known to be, and any other
-//! payload is dropped with its last copy.
+//! With the system allocator, freeing memory that another thread allocated costs more than all the rest of publishing
+//! and receiving a message. So *plain memory*, whose destructor does nothing but free it, is dropped late. It stays in
+//! the envelope after the last copy has gone, and the publisher that reuses the envelope frees it.
+//!
+//! Headers are always plain memory. A payload is plain memory only if its type is known to be. Any other payload is
+//! dropped with its last copy.
 
 use super::{Envelope, Fresh, Message};
 use crate::ablation::Speedup;
@@ -12,21 +14,23 @@ use crate::sync::{HeapHint, LateDrop};
 use std::any::Any;
 
 /// A message that owns more heap memory than this is dropped with its last copy. Writing such a message costs far more
-/// than freeing it anywhere.
+/// than freeing it on any thread, so a late drop would hold on to memory for little gain.
 const MOST_LATE_BYTES: usize = 4096;
 
 /// Tells how much heap memory a payload owns, for a type that owns nothing else.
 pub(in crate::engine) type HeapBytes<T> = fn(&T) -> usize;
 
 pub(in crate::engine) struct Sealer<T> {
-    /// Absent if dropping a payload can be observed.
+    /// `None` unless the payload's type is known to be plain memory.
     payload_bytes: Option<HeapBytes<T>>,
+    /// Drops the whole envelope late.
     with_payload: LateDrop<Envelope<T>>,
+    /// Drops the payload with the last copy, and only the label late.
     headers_only: LateDrop<Envelope<T>>,
 }
 
 impl<T: Send + Sync + 'static> Sealer<T> {
-    /// `declared` is the program's word that its payloads are plain memory.
+    /// `declared` is given if the program has declared its payloads to be plain memory.
     pub(in crate::engine) fn new(declared: Option<HeapBytes<T>>) -> Self {
         let known: [&dyn Any; 4] = [
             &(String::capacity as HeapBytes<String>),
