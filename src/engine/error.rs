@@ -1,4 +1,5 @@
-//! Why the engine refuses a call.
+//! The errors of the engine's calls: one enum for each family of operations. A failed publish also hands its message
+//! back, in a [`PublishError`].
 
 use crate::RouteError;
 use std::{error::Error, fmt, sync::Arc};
@@ -7,23 +8,24 @@ use std::{error::Error, fmt, sync::Arc};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
-    /// The message is bound for this queue, which is full.
+    /// The message is routed to this queue, which is full.
     #[error("queue {0:?} is full")]
     QueueFull(Arc<str>),
-    /// The publisher is as far ahead of its worker as it may be.
+    /// The publisher has to wait for its worker to deliver earlier messages.
     #[error("the publisher's ring is full")]
     RingFull,
     /// All blocking queues together hold as many messages as the engine's limit allows.
     #[error("the engine holds as many messages as its limit allows")]
     EngineFull,
-    /// The message is mandatory, and matches no binding. Only [`Engine::send`](crate::Engine::send) and its kin say so.
+    /// The message is mandatory, and is routed to no queue. A [`Publisher`](crate::Publisher) keeps such a message for
+    /// [`take_returned`](crate::Publisher::take_returned) instead of failing.
     #[error("the message matches no binding")]
     Unroutable,
-    /// The message is mandatory, and all its queues are full and refuse it. Only [`Engine::send`](crate::Engine::send)
-    /// and its kin say so.
+    /// The message is mandatory, and all its queues are full and refuse it. A [`Publisher`](crate::Publisher) keeps
+    /// such a message for [`take_returned`](crate::Publisher::take_returned) instead of failing.
     #[error("every queue that the message is bound for has refused it")]
     Rejected,
-    /// The message is mandatory, and too many that came back wait for
+    /// The message is mandatory, and too many returned messages have not been collected with
     /// [`take_returned`](crate::Publisher::take_returned).
     #[error("too many returned messages have not been collected")]
     ReturnsUncollected,
@@ -36,18 +38,19 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    /// Whether it is one that blocking and async calls wait out.
+    /// Whether the message was refused for lack of room. Blocking and async calls wait for room instead of failing like
+    /// this.
     pub fn is_full(&self) -> bool {
         matches!(self, Self::QueueFull(_) | Self::RingFull | Self::EngineFull)
     }
 }
 
-/// A refused message, handed back. No queue got it.
+/// A message that was refused, and is handed back. No queue got it.
 #[derive(Clone, PartialEq, Eq)]
 pub struct PublishError<M> {
-    /// Why it was refused.
+    /// Why the message was refused.
     pub refusal: Refusal,
-    /// The message, which borrows nothing any more; or from a `publish` call, its payload.
+    /// The message, which no longer borrows anything. A `publish` call hands back only the payload.
     pub message: M,
 }
 
@@ -73,14 +76,14 @@ impl<M> From<PublishError<M>> for Refusal {
 
 /// Why nothing was received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-// As wide as a pointer, or else a result that holds one is copied in pieces that stall the processor.
+// As wide as a pointer. Otherwise a `Result` that holds this error is copied in pieces, which stalls the processor.
 #[repr(usize)]
 pub enum RecvError {
-    /// There is no message now. Only the calls that never wait say so.
+    /// There is no message now. Only the calls that never wait return this.
     #[error("no message is waiting")]
     Empty,
-    /// None will ever come: the engine has shut down and the queues are drained, or the consumer has no queue left
-    /// and no [`Membership`](crate::Membership) that could give it one.
+    /// No message will ever come. Either the engine has shut down and the queues are empty, or the consumer has no
+    /// queue left and no [`Membership`](crate::Membership) that could give it one.
     #[error("no more messages will come")]
     Closed,
 }
@@ -98,6 +101,7 @@ pub enum RecvTimeoutError {
 }
 
 impl RecvTimeoutError {
+    /// The error of a call that has waited until its deadline.
     pub(super) fn after_waiting(error: RecvError) -> Self {
         match error {
             RecvError::Empty => Self::Timeout,
@@ -125,8 +129,8 @@ pub enum ConsumeError {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum EngineError {
-    /// A worker panicked with this message, in the start hook or in a payload's destructor. What it had not yet
-    /// routed is dropped.
+    /// A worker panicked with this text, in the start hook or in a payload's destructor. The messages that the worker
+    /// had not yet routed are dropped.
     #[error("a worker panicked: {0}")]
     WorkerPanicked(String),
 }

@@ -1,4 +1,5 @@
-//! Configuring and starting an engine.
+//! Configuring and starting an engine. [`Builder`] collects the settings, checks their ranges, builds the shared
+//! [`Core`], and spawns the workers.
 
 use super::Engine;
 use crate::clock::{Clock, ManualClock};
@@ -14,7 +15,7 @@ use std::io::{self, Write};
 use std::sync::{Arc, LazyLock, Weak};
 use std::{fmt, num::NonZero};
 
-/// Asking takes several system calls.
+/// The number of cores, cached because finding it out takes several system calls.
 static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
 
 /// Configures an [`Engine`].
@@ -37,12 +38,12 @@ pub struct Builder {
 }
 
 impl Builder {
-    /// The most workers that an engine may have.
+    /// The most workers that an engine may have. A higher number is almost certainly a mistake.
     pub const MAX_WORKERS: usize = 1024;
-    /// The largest ring, in messages.
+    /// The largest ring, in messages. A ring is allocated whole each time that a publisher opens one.
     pub const MAX_RING_SIZE: usize = 1 << 24;
 
-    /// The defaults, which each method tells.
+    /// A builder with the default settings. Each method's documentation gives its default.
     pub fn new() -> Self {
         let settings = Settings {
             workers: (*CORES / 3).clamp(1, 8),
@@ -83,21 +84,21 @@ impl Builder {
         self
     }
 
-    /// How many copies all blocking queues together may hold before their publishers are held back; 4,194,304 by
-    /// default. It is passed by a tenth at most.
+    /// How many copies all blocking queues together may hold before their publishers have to wait; 4,194,304 by
+    /// default. The engine can exceed this limit by a tenth at most.
     pub fn message_limit(mut self, copies: usize) -> Self {
         self.settings.message_limit = copies;
         self
     }
 
-    /// The capacity of queues that state none; 65,536 by default.
+    /// The capacity of queues that are declared without one; 65,536 by default.
     pub fn default_capacity(mut self, messages: usize) -> Self {
         self.settings.default_capacity = messages;
         self
     }
 
-    /// Declares that a payload owns nothing but plain memory, of which `heap_bytes` tells how much. That makes a stream
-    /// of such payloads faster, about twice as fast with the system allocator.
+    /// Declares that a payload owns nothing but plain memory. `heap_bytes` tells how many bytes a payload owns. This
+    /// makes a stream of such payloads faster: about twice as fast with the system allocator.
     ///
     /// A small payload is then no longer dropped with its last copy, but a little later, by a thread that publishes.
     /// So its destructor must do nothing but free memory. `String`, `Vec<u8>`, `Box<str>` and `Box<[u8]>` are treated
@@ -137,14 +138,16 @@ impl Builder {
         self
     }
 
-    /// Runs first on each worker's thread, with its number from zero: the place to pin it to a core.
+    /// Sets a hook that runs first on each worker's thread, for example to pin the thread to a core. The hook is given
+    /// the worker's number, counted from zero.
     pub fn on_worker_start(mut self, hook: impl Fn(usize) + Send + Sync + 'static) -> Self {
         self.on_worker_start = Arc::new(hook);
         self
     }
 
-    /// Is called with the name of a queue or an exchange and that of a setting, such as `x-expires`, when one is
-    /// declared or loaded with a setting that the engine does not act on. By default a line goes to standard error.
+    /// Sets the hook that is called when a queue or an exchange is declared or loaded with a setting that the engine
+    /// does not act on, such as `x-expires`. The hook is given the name of the queue or exchange, and the name of the
+    /// setting. By default a line goes to standard error.
     pub fn on_ignored(mut self, hook: impl Fn(&str, &str) + Send + Sync + 'static) -> Self {
         self.on_ignored = Arc::new(hook);
         self
@@ -155,8 +158,9 @@ impl Builder {
         self.start_with(None)
     }
 
-    /// [`start`](Self::start), with a way to tell a payload's size in bytes. Without one, no queue's
-    /// [`max_bytes`](QueueOptions::max_bytes) has any effect. It must be quick, and must not call the engine.
+    /// [`start`](Self::start), with a function that tells a payload's size in bytes. Without such a function, no
+    /// queue's [`max_bytes`](QueueOptions::max_bytes) has any effect. `weigh` must be quick, and must not call the
+    /// engine.
     ///
     /// ```
     /// use leveret::{Engine, Overflow, QueueOptions};
@@ -197,7 +201,7 @@ impl Builder {
         };
         let mut threads = Vec::new();
         let spawned = (0..settings.workers).try_for_each(|index| spawn(index).map(|thread| threads.push(thread)));
-        // Made either way, so that dropping it stops the workers that did start.
+        // Make the handle even if a spawn has failed, so that dropping it stops the workers that did start.
         let engine = Engine::new(Arc::clone(&core), threads);
         spawned.map(|()| engine)
     }

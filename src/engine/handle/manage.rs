@@ -1,5 +1,5 @@
-//! An operator's calls on the messages that lie in queues: looking at them, dropping them, making room for more or
-//! fewer, and taking them all back at the end.
+//! The calls that act on the messages in queues without consuming them: peeking, purging, changing a capacity, and
+//! taking all messages back at the end.
 
 use super::Engine;
 use crate::engine::deliver::Dispatcher;
@@ -12,10 +12,11 @@ use std::sync::Arc;
 
 /// # Managing queues
 impl<T> Engine<T> {
-    /// Up to `most` of the messages that are ready in a queue, in the order of their delivery. They stay in the queue, and
-    /// no delivery is counted. Held and delayed messages are left out.
+    /// Returns up to `most` of the messages that are ready in a queue, in the order of their delivery. They stay in the
+    /// queue, and no delivery is counted. Held and delayed messages are left out.
     ///
-    /// What is returned shares each payload with the queue, so a consumer cannot move the payload out meanwhile.
+    /// The returned deliveries share their payloads with the queue, so a consumer cannot move those payloads out while
+    /// the deliveries exist.
     ///
     /// ```
     /// let engine = leveret::Engine::start()?;
@@ -31,17 +32,18 @@ impl<T> Engine<T> {
         Ok(messages.into_iter().map(|message| Delivery::without_consumer(message, &queue.entry)).collect())
     }
 
-    /// Drops a queue's messages, delayed ones included, and returns how many there were. Those that are still in a ring
-    /// arrive later, so [`flush`](crate::Publisher::flush) first if that matters.
+    /// Drops a queue's messages, including delayed ones, and returns how many there were. Messages that are still in a
+    /// publisher's ring arrive afterwards, so [`flush`](crate::Publisher::flush) first if that matters.
     pub fn purge(&self, queue: &str) -> Result<u64, TopologyError> {
         self.existing_queue(queue).map(|queue| self.core().purge(&queue))
     }
 
-    /// Resizes a queue, which keeps its consumers and its bindings. Waits for changes to the topology.
+    /// Resizes a queue, which keeps its consumers and its bindings. Waits for any edit of the topology to end.
     ///
-    /// If the queue holds more than the new capacity, one that drops its oldest messages does so now. Any other keeps
-    /// them, and takes no more until it has room. The [topology](Self::topology) still shows the queue as it was
-    /// declared, and [`QueueStats::capacity`](crate::QueueStats::capacity) shows the new capacity.
+    /// If the queue holds more than the new capacity and its policy is to drop its oldest messages, it drops them now.
+    /// Any other queue keeps its messages, and takes no more until it has room. The [topology](Self::topology) still
+    /// shows the queue as it was declared, and [`QueueStats::capacity`](crate::QueueStats::capacity) shows the new
+    /// capacity.
     ///
     /// ```
     /// use leveret::{Engine, QueueOptions};
@@ -66,9 +68,9 @@ impl<T> Engine<T> {
     /// Takes every message out of every queue, to save it elsewhere. It [shuts the engine down](Self::shutdown) first,
     /// unless that has been done.
     ///
-    /// Each queue's ready messages come in order, followed by its delayed messages and waiting retries. A message that a
-    /// consumer still holds is not included. If that one is put back, another call returns it, so stop the consumers
-    /// first.
+    /// Each queue's ready messages come in order, followed by its delayed messages and waiting retries. A message that
+    /// a consumer still holds is not included. If the consumer puts that message back, it takes another call to get it,
+    /// so stop the consumers first.
     ///
     /// ```
     /// use leveret::{Engine, Message};

@@ -1,4 +1,7 @@
-//! The engine's own calls.
+//! [`Engine`], the handle through which a program does everything else.
+//!
+//! The calls here are thin: they pass on to the shared [`Core`], or make a publisher or a consumer. [`builder`] starts
+//! an engine, and [`manage`] has the calls that act on the messages in a queue.
 
 mod builder;
 mod manage;
@@ -22,7 +25,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 /// A message bus for payloads of type `T`, with RabbitMQ's routing and queues.
 ///
-/// Clones are the same engine. Dropping the last [shuts it down](Self::shutdown).
+/// Clones are handles to the same engine. Dropping the last handle [shuts the engine down](Self::shutdown).
 ///
 /// ```
 /// let engine = leveret::Engine::start()?;
@@ -37,7 +40,8 @@ use std::{fmt, sync::Arc, time::Duration};
 /// ```
 pub struct Engine<T>(Arc<Owner<T>>);
 
-/// What only `Engine` handles keep alive. Publishers and consumers do not keep the workers running.
+/// The part of an engine that only `Engine` handles keep alive. Dropping it shuts the engine down, so publishers and
+/// consumers do not keep the workers running.
 struct Owner<T> {
     core: Arc<Core<T>>,
     threads: Mutex<Vec<thread::JoinHandle<()>>>,
@@ -58,7 +62,7 @@ impl<T> Engine<T> {
 /// # Publishing
 ///
 /// These calls deliver a message before they return, and tell what became of it. So calls that follow one another keep
-/// their order, from whichever threads. A [`Publisher`] is faster for a stream.
+/// their order, even from different threads. A [`Publisher`] is faster for a stream of messages.
 impl<T> Engine<T> {
     /// A new publisher.
     pub fn publisher(&self) -> Publisher<T> {
@@ -98,7 +102,8 @@ impl<T> Engine<T> {
         publish::send_async(self.core(), Message::new(exchange, routing_key, payload), only_payload)
     }
 
-    /// Publishes a message, waiting for room. One that is mandatory comes back in the error if no queue takes it.
+    /// Publishes a message, and waits for room if one of its blocking queues is full. A mandatory message comes back in
+    /// the error if no queue takes it.
     ///
     /// ```
     /// use leveret::{Engine, Message, Overflow, QueueOptions, Refusal};
@@ -124,7 +129,7 @@ impl<T> Engine<T> {
         publish::send(self.core(), message, WhenFull::Refuse)
     }
 
-    /// [`send`](Self::send), waiting at most so long for room.
+    /// [`send`](Self::send), but waits for room only until the timeout.
     pub fn send_timeout(&self, message: Message<T>, timeout: Duration) -> SendResult<Outcome, T> {
         publish::send(self.core(), message, WhenFull::WaitUntil(deadline_after(timeout)))
     }
@@ -138,7 +143,7 @@ impl<T> Engine<T> {
 
 /// # Consuming
 impl<T> Engine<T> {
-    /// A consumer of one queue, which must have no other.
+    /// Makes the sole consumer of a queue. Fails if the queue already has a consumer.
     pub fn consume(&self, queue: &str) -> Result<Consumer<T>, ConsumeError> {
         let mut consumer = self.consumer();
         consumer.join(queue).map(|()| consumer)
@@ -149,13 +154,14 @@ impl<T> Engine<T> {
         Consumer::new(Arc::clone(self.core()))
     }
 
-    /// One of several consumers of a queue, with acknowledgements.
+    /// Makes a consumer that competes with others for a queue's messages, and acknowledges each one.
     pub fn share(&self, queue: &str) -> Result<SharedConsumer<T>, ConsumeError> {
         SharedConsumer::new(self.core(), queue)
     }
 
-    /// A consumer of a new queue, which is bound with each of the patterns, and is deleted when the consumer is dropped.
-    /// While that queue is full it holds publishers back; [`subscribe_with`](Self::subscribe_with) can have it drop.
+    /// Declares a new queue, binds it with each of the patterns, and returns its consumer. The queue is deleted when
+    /// the consumer is dropped. While the queue is full, its publishers wait. To drop messages instead, use
+    /// [`subscribe_with`](Self::subscribe_with).
     ///
     /// ```
     /// let engine = leveret::Engine::start()?;
@@ -175,8 +181,8 @@ impl<T> Engine<T> {
         self.subscribe_with(exchange, patterns, QueueOptions::default())
     }
 
-    /// [`subscribe`](Self::subscribe), with options for the queue. [`Delivery::missed`](crate::Delivery::missed) tells
-    /// what one that drops has lost.
+    /// [`subscribe`](Self::subscribe), with options for the queue. If the queue drops messages,
+    /// [`Delivery::missed`](crate::Delivery::missed) tells how many.
     pub fn subscribe_with(
         &self,
         exchange: &str,
@@ -194,7 +200,8 @@ impl<T> Engine<T> {
     /// Makes several changes as one commit, as [`Router::edit`](crate::Router::edit) does. Each message is routed
     /// by the topology that was in force when it was published. Deleting a queue drops its messages.
     ///
-    /// Waits for other writers. `changes` must not edit or list this engine except through its argument.
+    /// Waits for any other edit to end. `changes` must not edit or list this engine's topology except through its
+    /// argument, since that would deadlock.
     pub fn edit<R, E>(&self, changes: impl FnOnce(&mut Edit) -> Result<R, E>) -> Result<R, E> {
         self.core().edit(changes)
     }
@@ -211,7 +218,7 @@ impl<T> Engine<T> {
         self.core().with_view(|view| Arc::clone(&view.snapshot))
     }
 
-    /// A copy of every exchange, queue and binding. Writers wait while it is made.
+    /// A copy of every exchange, queue and binding. Edits wait while the copy is made.
     pub fn topology(&self) -> Topology {
         self.core().topology()
     }
@@ -250,18 +257,18 @@ impl<T> Engine<T> {
         self.core().with_view(|view| view.queue_named(name).map(|queue| queue.stats()))
     }
 
-    /// The counters of the queue with this id, unless it is stale.
+    /// The counters of the queue with this id, or `None` if that queue has been deleted.
     pub fn queue_stats_by_id(&self, id: QueueId) -> Option<QueueStats> {
         self.core().with_view(|view| view.find_queue(id).map(|queue| queue.stats()))
     }
 
-    /// Every queue's counters, by index.
+    /// Every queue's counters, in the order of the queues' indices.
     pub fn all_queue_stats(&self) -> Vec<(QueueId, QueueStats)> {
         self.core().view().queues.iter().map(|queue| (queue.id(), queue.stats())).collect()
     }
 
-    /// How long the oldest message that is ready in a queue has been so, to within 20 ms. Returns `None` if no message is
-    /// ready, or there is no such queue. A retry counts from the end of its delay.
+    /// How long a queue's oldest ready message has been ready, to within 20 ms. Returns `None` if no message is ready,
+    /// or there is no such queue. A retry counts from the end of its delay.
     pub fn oldest_age(&self, queue: &str) -> Option<Duration> {
         self.core().queue_named(queue)?.oldest_age(&self.core().rules)
     }
@@ -291,38 +298,49 @@ fn exchange_stats<T>(view: &View<T>, id: ExchangeId) -> ExchangeStats {
 
 /// # Ending
 impl<T> Engine<T> {
-    /// Waits until the work is done, and returns how many messages are left in queues. The engine stays open, so
-    /// consumers can still forward and reply. Stop other publishers first, and [`shutdown`](Self::shutdown) afterwards.
+    /// Waits until the consumers have finished their work, and returns how many messages are still in queues, such as
+    /// those that have no consumer.
     ///
-    /// | A drain waits for | Until |
-    /// | --- | --- |
-    /// | A queue that has a consumer | It has no message, whether ready, delayed or held |
-    /// | A [`Consumer`] that has received a message, and so may publish another | It asks for the next and finds none, or is dropped. A consumer that the draining thread itself received from is not waited for. |
-    /// | A queue with no consumer | No message in it can expire to a dead-letter exchange |
+    /// The engine stays open meanwhile, so consumers can still forward messages and reply to them. Stop all other
+    /// publishers before the drain, and call [`shutdown`](Self::shutdown) after it.
     ///
-    /// A queue that drops or refuses messages never holds anyone back for long. If such a queue has a `Consumer`, the
-    /// drain stops waiting for it once no such consumer has taken a message for 200 ms.
+    /// The work is finished when all of this is true:
+    ///
+    /// - Every accepted message has reached its queues.
+    /// - No queue that has a consumer has a message, whether ready or delayed, and no shared consumer holds one.
+    /// - No queued message is still due to expire into a dead-letter exchange.
+    /// - Every [`Consumer`] that has received a message has since asked for another and found none, or has been
+    ///   dropped. Until then, it might still publish something in response. This does not apply to a consumer that was
+    ///   last used by the thread that calls `drain`.
+    ///
+    /// There is one exception, so that a stuck subscriber cannot hold up the end of a program. The drain waits for the
+    /// `Consumer`s of queues that drop or refuse messages only while they make progress. It stops waiting for them once
+    /// none has taken a message for 200 ms.
     pub fn drain(&self) -> u64 {
         self.core().drain(None).expect("there is no deadline")
     }
 
-    /// [`drain`](Self::drain), or `None` if the work is not done in time.
+    /// [`drain`](Self::drain), but returns `None` if the work is not finished within the timeout.
     pub fn drain_timeout(&self, timeout: Duration) -> Option<u64> {
         self.core().drain(deadline_after(timeout))
     }
 
-    /// [`drain`](Self::drain) on any runtime. It cannot tell tasks apart, so drop first any [`Consumer`] that this task
-    /// has awaited a message from. With a [`ManualClock`](crate::ManualClock), it does not wait at all for the `Consumer`
-    /// of a queue that drops or refuses messages.
+    /// [`drain`](Self::drain) on any async runtime. It differs in two ways:
+    ///
+    /// - It cannot tell which task a [`Consumer`] belongs to. So first drop any consumer that this task has awaited a
+    ///   message from, or the drain may wait for that consumer for ever.
+    /// - With a [`ManualClock`](crate::ManualClock), it does not wait at all for the `Consumer` of a queue that drops
+    ///   or refuses messages.
     pub async fn drain_async(&self) -> u64 {
         self.core().drain_async().await
     }
 
-    /// Refuses further publishes, routes all that was accepted, and stops the workers. It never waits for a
-    /// consumer.
+    /// Refuses further publishes, delivers every accepted message to its queues, and stops the workers. It never waits
+    /// for a consumer.
     ///
-    /// Consumers empty their queues, and see the end once nothing can reach those queues any more: no held message, no
-    /// retry, no delayed message and no dead letter. To end sooner, call [`take_remaining`](Self::take_remaining).
+    /// Consumers can still empty their queues. A consumer gets `Closed` once no message can reach its queues any more,
+    /// which means no held message, retry, delayed message or dead letter. To end sooner, call
+    /// [`take_remaining`](Self::take_remaining).
     pub fn shutdown(&self) -> Result<(), EngineError> {
         self.0.shutdown()
     }
@@ -331,7 +349,8 @@ impl<T> Engine<T> {
 impl<T> Owner<T> {
     fn shutdown(&self) -> Result<(), EngineError> {
         self.core.close();
-        // A worker can get here from a payload's destructor. It must wait neither for itself nor for one who does.
+        // A worker can get here from a payload's destructor. It must not join itself, nor wait for the lock of a thread
+        // that is joining it.
         if !self.thread_ids.contains(&thread::current().id()) {
             // The lock is held throughout, so that a second caller also waits. The first panic is in `failure`.
             lock(&self.threads).drain(..).for_each(|worker| drop(worker.join()));

@@ -1,33 +1,41 @@
-//! Whether a publisher should hand its messages to a worker.
+//! Deciding whether a publisher should hand its messages to a worker.
 //!
-//! A publisher that delivers a message itself gets the message there sooner, but spends more of its own time. A ring
-//! pays only when the publisher is busy: when delivering takes, or would take, a third of its time. A thread that has had to wait for a message meanwhile is in a conversation, and is never busy.
+//! A publisher that delivers a message itself gets the message there sooner, but spends more of its own time. So a ring
+//! pays only when the publisher is *busy*: when delivering takes, or would take, more than a third of its time.
+//! [`Pace`] decides that anew after each window of messages, by comparing the cost of delivering them with the time
+//! that the window took.
 //!
-//! Reading the clock costs as much as delivering a message, so only one message in [`SAMPLE`] is timed.
+//! A thread that has had to wait for a message during the window is probably exchanging requests and replies. Latency
+//! matters most there, so its publishers never count as busy.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+/// One single message in this many is timed, because reading the clock costs as much as delivering a message.
 const SAMPLE: u32 = 64;
-/// How many messages are judged together. Of single messages, that gives four timings.
+/// How many messages make a window. With single messages that gives four timings, so one that was interrupted does not
+/// decide the matter.
 const WINDOW: u32 = 4 * SAMPLE;
-/// A publisher is busy if its messages come less than this many times their cost apart.
+/// A publisher is busy if the time between its messages is less than this many times the cost of delivering one. A
+/// slower publisher would gain too little time to make up for a worker's latency and core.
 const FACTOR: u32 = 3;
-/// The same for a publisher that its consumers hold back. Runs would speed those consumers up, unless they are slow for
-/// reasons of their own.
+/// Replaces [`FACTOR`] for a publisher that has had to wait for room. Such a publisher is slow because its consumers
+/// are, and the runs that a worker pushes would speed them up. Beyond this factor, the consumers are slow for reasons
+/// of their own.
 const HELD_BACK_FACTOR: u32 = 24;
 
-/// One of the ways from a publisher to the queues.
+/// One of the paths from a publisher to the queues.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Path {
     /// The publisher delivers each message alone.
     Direct,
     /// The publisher routes several messages at once, and sorts their copies by queue.
     Bulk,
-    /// A worker does that for the publisher.
+    /// A worker routes and sorts the publisher's messages.
     Ring,
 }
 
+// How many times this thread has found no message to receive.
 thread_local!(static WAITS: Cell<u32> = const { Cell::new(0) });
 
 /// Tells this thread's publishers that the thread has found no message to receive.
@@ -36,24 +44,29 @@ pub(in crate::engine) fn note_wait() {
     WAITS.with(|waits| waits.set(waits.get().wrapping_add(1)));
 }
 
+/// One publisher's measurements, and the decision whether it is busy.
 pub(in crate::engine) struct Pace {
     forced: Option<Path>,
     is_busy: bool,
-    /// How many more single messages go the same way as the last one, before the next is counted and timed.
+    /// How many more single messages take the same path as the last one, before the next is timed. They have been added
+    /// to the window in advance.
     uncounted: u32,
-    /// What a message cost when messages were last delivered by the publisher.
+    /// The cost of delivering one message, from the last window in which the publisher delivered any itself.
     cost: Duration,
     window: Window,
 }
 
+/// The measurements since the last decision.
 struct Window {
     start: Instant,
+    /// The value of `WAITS` when the window opened or was last resumed.
     waits: u32,
+    /// Whether the thread had waited for a message before a pause.
     has_waited: bool,
     messages: u32,
-    /// The least time that a message took. A greater one may have been interrupted.
+    /// The least time that a message took. A longer timing may have included an interruption.
     cost: Option<Duration>,
-    /// When the publisher last stopped to let others run, if it has not gone on since.
+    /// When the publisher last stopped to let others run, if it has not resumed since.
     paused_at: Option<Instant>,
     was_held_back: bool,
 }
@@ -76,12 +89,13 @@ impl Pace {
         self.is_busy
     }
 
-    /// Whether so many messages are worth routing together. Fewer than eight do not earn back their credit.
+    /// Whether this many messages are worth routing together. Fewer than eight do not earn back the cost of borrowing
+    /// credit.
     pub(in crate::engine) fn wants_bulk(&self, messages: usize) -> bool {
         self.forced.map_or(messages >= 8, |path| path != Path::Direct)
     }
 
-    /// Whether the next single message may go the same way as the last one, without being counted.
+    /// Whether the next single message may take the same path as the last one, without being timed.
     #[inline(always)]
     pub(in crate::engine) fn skips_next(&mut self) -> bool {
         let skips = self.uncounted > 0;
@@ -89,7 +103,7 @@ impl Pace {
         skips
     }
 
-    /// The time from now until [`resume`](Self::resume) is not the publisher's own, and does not count.
+    /// Leaves the time from now until [`resume`](Self::resume) out of the window, because the publisher is not running.
     pub(in crate::engine) fn pause(&mut self) {
         if self.forced.is_none() && self.window.paused_at.is_none() {
             self.window.paused_at = Some(Instant::now());
@@ -98,7 +112,8 @@ impl Pace {
         }
     }
 
-    /// Other tasks may have waited for messages on this thread meanwhile, which says nothing about the publisher's.
+    /// Ends a pause. Other tasks on this thread may have waited for messages meanwhile, which says nothing about this
+    /// publisher, so those waits are ignored.
     pub(in crate::engine) fn resume(&mut self) {
         if let Some(paused_at) = self.window.paused_at.take() {
             self.window.start += paused_at.elapsed();
@@ -106,12 +121,13 @@ impl Pace {
         }
     }
 
-    /// The publisher has found a queue, or the engine, full.
+    /// Records that the publisher has found a queue, or the engine, full.
     pub(in crate::engine) fn note_held_back(&mut self) {
         self.window.was_held_back = true;
     }
 
-    /// Counts the messages that one step has accepted, with the time at which it began if the publisher delivered them.
+    /// Counts the messages that one step has accepted. `started` is when the step began, if the publisher delivered the
+    /// messages itself.
     pub(in crate::engine) fn count(&mut self, messages: usize, started: Option<Instant>) {
         if self.forced.is_some() || messages == 0 {
             return;
@@ -131,6 +147,7 @@ impl Pace {
         }
     }
 
+    /// Decides whether the publisher is busy, and opens the next window.
     fn judge(&mut self) {
         let now = Instant::now();
         let window = std::mem::replace(&mut self.window, Window::open(now));
@@ -140,7 +157,7 @@ impl Pace {
         self.is_busy = !is_in_conversation && now - window.start < factor * window.messages * self.cost;
     }
 
-    /// Starts over: the next messages are delivered by the publisher.
+    /// Starts measuring afresh. Unless a path is forced, the publisher delivers its next messages itself.
     pub(in crate::engine) fn reset(&mut self) {
         if self.is_busy {
             *self = Self::new(self.forced);

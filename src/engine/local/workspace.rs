@@ -1,4 +1,6 @@
-//! Each thread's working space for routing. It belongs to no publisher, so an idle one keeps none of it.
+//! Each thread's buffers for routing and delivering, which are reused so that a message needs no allocation.
+//!
+//! The buffers belong to the thread and not to a publisher, so an idle publisher keeps none of them.
 
 use super::contention::Contention;
 use crate::Scratch;
@@ -8,7 +10,7 @@ use std::cell::Cell;
 #[derive(Default)]
 pub(in crate::engine) struct Workspace {
     pub(in crate::engine) routing: Routing,
-    /// Wake-ups that wait for a dispatcher's guard to go.
+    /// Wake-ups that are deferred until a dispatcher has dropped its epoch's guard.
     pub(in crate::engine) wakeups: Vec<Wakeup>,
     pub(in crate::engine) contention: Contention,
 }
@@ -16,13 +18,14 @@ pub(in crate::engine) struct Workspace {
 #[derive(Default)]
 pub(in crate::engine) struct Routing {
     pub(in crate::engine) scratch: Scratch,
-    /// For [`Sorter`](crate::engine::deliver), by queue index.
+    /// The table in which a [`Sorter`](crate::engine::deliver::Sorter) finds each queue's group, by the queue's index.
     pub(in crate::engine) group_numbers: Vec<u32>,
 }
 
 thread_local!(static WORKSPACE: Cell<Option<Box<Workspace>>> = const { Cell::new(None) });
 
-/// Lends this thread's. After a panic in `work` it is made anew.
+/// Calls `work` with this thread's workspace. A nested call gets a new workspace, and so does the next call after a
+/// panic in `work`.
 #[inline(always)]
 pub(in crate::engine) fn with<R>(work: impl FnOnce(&mut Workspace) -> R) -> R {
     let mut workspace = WORKSPACE.try_with(Cell::take).ok().flatten().unwrap_or_default();
@@ -31,7 +34,7 @@ pub(in crate::engine) fn with<R>(work: impl FnOnce(&mut Workspace) -> R) -> R {
     output
 }
 
-/// Frees this thread's.
+/// Frees this thread's workspace.
 pub(in crate::engine) fn trim() {
     let _ = WORKSPACE.try_with(Cell::take);
 }

@@ -55,23 +55,12 @@ impl<T> DropInSteps for Envelope<T> {
 #[repr(u8)]
 enum Label {
     /// Short text and no headers.
-    Plain {
-        key_len: u8,
-        text: ArrayString<PLAIN_TEXT>,
-    },
+    Plain { key_len: u8, text: ArrayString<PLAIN_TEXT> },
     /// Short text with headers.
-    Headed {
-        key_len: u8,
-        headers: Headers,
-        text: ArrayString<HEADED_TEXT>,
-    },
+    Headed { key_len: u8, headers: Headers, text: ArrayString<HEADED_TEXT> },
     /// Longer text, in a block from the pool, since the allocator is slow to take back memory that another thread
     /// frees.
-    Spilled {
-        key_len: u16,
-        headers: Headers,
-        text: Unique<ArrayString<SPILLED_TEXT>>,
-    },
+    Spilled { key_len: u16, headers: Headers, text: Unique<ArrayString<SPILLED_TEXT>> },
     /// Everything else: very long text, `CC` or `BCC`, properties, or a history of deaths.
     Long(LongLabel),
 }

@@ -1,10 +1,12 @@
-//! Credit, and the full queues that stop it.
+//! Models of credit: the budget never lends too much, a full queue stops credit, and credit resumes when the queue has
+//! room.
 
 use super::*;
 use crate::engine::credit::{Budget, ExchangeSet, Reach};
 use crate::engine::stats::Tallies;
 use crate::sync::ThreadId;
 
+/// Room for two messages on credit, which is the least that lets two borrowers race.
 const REACH: Reach = Reach { slack: 2, has_small_queue: false, width: 1, exchanges: ExchangeSet::DEFAULT };
 
 #[test]

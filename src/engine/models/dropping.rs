@@ -1,4 +1,5 @@
-//! Queues that drop, and purges.
+//! Models of losing messages on purpose: a queue that drops or refuses them, and a purge that races with a consumer.
+//! Each message must be counted exactly once.
 
 use super::*;
 

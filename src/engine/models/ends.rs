@@ -1,4 +1,5 @@
-//! Drains and shutdowns.
+//! Models of drains and shutdowns: neither may report the end while a message is still under way, and no waiting
+//! consumer may miss the end.
 
 use super::*;
 
@@ -24,7 +25,8 @@ fn shutdown_ends_a_waiting_shared_consumer() {
     });
 }
 
-/// Looks once, as a drain does. It must not find the engine at rest before the work is done.
+/// Spawns a thread that makes one of a drain's checks. That check must not find the engine idle before the returned
+/// flag is set.
 fn drain_on_a_thread(engine: &Arc<Engine<Payload>>) -> (Arc<AtomicBool>, JoinHandle<()>) {
     let is_done = Arc::new(AtomicBool::new(false));
     let watched = Arc::clone(&is_done);

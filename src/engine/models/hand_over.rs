@@ -1,4 +1,5 @@
-//! The hand-over between a publisher and its worker.
+//! Models of the ring between a publisher and its worker: messages keep their order, and none is lost when the ring or
+//! the engine closes.
 
 use super::*;
 use crate::engine::ring::Progress;

@@ -28,7 +28,7 @@ fn holding(capacity: usize) -> QueueOptions {
     QueueOptions::default().capacity(capacity)
 }
 
-/// An engine with the queue `q`.
+/// Starts an engine that has one queue, named `q`.
 fn start(builder: Builder, options: QueueOptions) -> Arc<Engine<Payload>> {
     let engine = builder.ring_size(4).start().unwrap();
     engine.declare_queue_with("q", options).unwrap();

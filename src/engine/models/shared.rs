@@ -1,4 +1,4 @@
-//! Shared consumers.
+//! Models of shared consumers: each ready message wakes a consumer, and each held message is settled exactly once.
 
 use super::*;
 
@@ -78,7 +78,7 @@ fn hold_is_seen_to_end_after_the_work() {
     );
 }
 
-/// With no pre-emption, as the rest of this race is ordered by a map's lock, which loom cannot see.
+/// This model allows no pre-emption, because the rest of the race is ordered by a map's lock, which loom cannot see.
 #[test]
 fn queue_that_is_deleted_as_its_last_consumer_goes_is_forgotten() {
     explore(0, || {

@@ -1,4 +1,5 @@
-//! A queue's store absorbing its list, while other threads use the list without the lock.
+//! Models of a queue's store absorbing its list while other threads use the list without the lock, and of a dead letter
+//! that arrives after a shutdown.
 
 use super::*;
 

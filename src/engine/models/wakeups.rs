@@ -1,4 +1,5 @@
-//! Consumers that wait for a message, and publishers that wait for room.
+//! Models of wake-ups, for consumers that wait for a message and publishers that wait for room. If a wake-up is lost, a
+//! thread sleeps for ever, which loom reports as a deadlock.
 
 use super::*;
 use crate::Wait;

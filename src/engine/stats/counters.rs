@@ -1,10 +1,14 @@
-//! Counting without a cache line that every thread writes. No thread synchronises through these.
+//! The raw counters behind the statistics.
+//!
+//! A counter that every thread wrote would make its cache line move between cores for each message. So each thread has
+//! a [`Tally`] of its own, and a reader sums the [`Tallies`]. All accesses are relaxed, and the counters order no other
+//! memory.
 
 use crate::sync::{PerThread, ThreadId};
 use crossbeam_utils::CachePadded;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 
-/// What is counted. The public statistics say what each means.
+/// The kinds of event that are counted. The fields of the public statistics say what each means.
 #[derive(Clone, Copy)]
 pub(in crate::engine) enum Count {
     Routed,
@@ -15,13 +19,14 @@ pub(in crate::engine) enum Count {
     Enqueued,
     Delivered,
     Rejected,
-    /// Dead-lettered by a full queue in place of being rejected.
+    /// A copy that a full queue with `RejectPublishDlx` has dead-lettered without taking it.
     Bounced,
     Dropped,
     DeadLettered,
     Requeued,
 }
 
+/// One counter for each kind of event, which any thread may add to.
 #[derive(Default)]
 pub(in crate::engine) struct Counts([AtomicU64; Count::Requeued as usize + 1]);
 
@@ -43,7 +48,7 @@ impl Counts {
 #[derive(Default)]
 pub(in crate::engine) struct Tally {
     counts: Counts,
-    /// Copies that this thread has queued, less those that it has taken, and not yet reported to the budget.
+    /// The copies that this thread has queued, less those that it has taken, since it last reported to the budget.
     pub(in crate::engine) unreported: AtomicI64,
 }
 

@@ -1,7 +1,7 @@
 //! One row of statistics for all the queues with generated names.
 //!
-//! Such queues come and go with their subscribers, so a row for each would make a monitoring system keep any number of
-//! series. The row is the sum of the living queues and of the final counts of the deleted ones.
+//! Such queues come and go with their subscribers, so a row for each would make a monitoring system keep an unbounded
+//! number of series. The row sums the existing queues and the final counts of the deleted ones.
 
 use super::{Metrics, QueueStats, is_gauge};
 use crate::topology::GENERATED_PREFIX;
@@ -12,8 +12,9 @@ pub(in crate::engine) struct GeneratedQueues(Mutex<GeneratedTotals>);
 
 #[derive(Default)]
 struct GeneratedTotals {
-    /// What the queues had counted that have been deleted.
+    /// The sum of the deleted queues' counts of events.
     deleted: Option<QueueStats>,
+    /// The last row that was reported. No count of events may fall below it.
     reported: QueueStats,
 }
 
@@ -22,7 +23,8 @@ impl GeneratedQueues {
         name.starts_with(GENERATED_PREFIX)
     }
 
-    /// Call it once the queue has left the view.
+    /// Adds a deleted queue's final counts to the row, if the queue's name was generated. Call this once the queue has
+    /// left the view.
     pub(in crate::engine) fn note_deleted(&self, name: &str, stats: impl FnOnce() -> QueueStats) {
         if Self::is_generated(name) {
             let (stats, mut totals) = (stats(), self.0.lock().unwrap_or_else(PoisonError::into_inner));
@@ -31,8 +33,11 @@ impl GeneratedQueues {
         }
     }
 
-    /// The sum, unless there has never been such a queue. `living` is called after the deleted queues have been read,
-    /// so that no queue is counted twice. One that is being deleted may be missed, which the last report makes up for.
+    /// The row's name and statistics, or `None` if there has never been such a queue.
+    ///
+    /// `living` returns the statistics of the existing queues. It is called after the deleted queues have been read, so
+    /// that no queue is counted twice. A queue that is just being deleted may be missed, so each count of events is
+    /// raised to at least its last reported value.
     pub(in crate::engine) fn sum(&self, living: impl FnOnce() -> Vec<QueueStats>) -> Option<(Arc<str>, QueueStats)> {
         let totals = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let deleted = totals().deleted;

@@ -1,5 +1,8 @@
-//! Counters. They can be read at any time, always add up, and are exact once the engine is at rest. A count of events
-//! never goes down between two readings, since a monitoring system would take that for a restart.
+//! The engine's statistics: the public structs, and how they are worked out from the raw [`counters`].
+//!
+//! Statistics can be read at any time without stopping the engine. The counters are then read a moment apart, so the
+//! results are adjusted to add up. They are exact once no message is moving. A count of events never goes down between
+//! two readings, since a monitoring system would take that for a restart.
 
 mod counters;
 mod generated;
@@ -12,7 +15,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// Defines a struct of counters, with a list of them for [`Metrics`].
+/// Defines a struct of counters, with a table of its fields for code that handles them all alike.
 macro_rules! stats {
     ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident,)* }) => {
         $(#[$doc])*
@@ -28,51 +31,54 @@ macro_rules! stats {
     };
 }
 
-/// A counter's name, and how to get at it.
+/// A field's name, and its accessor.
 type Field<S> = (&'static str, fn(&mut S) -> &mut u64);
 
-/// Whether a field tells how things stand now. The others count events.
+/// Whether a field is a gauge, which tells how things stand now. The other fields count events.
 fn is_gauge(field: &str) -> bool {
     matches!(field, "consumers" | "capacity" | "held" | "running" | "delayed" | "depth")
 }
 
-/// [`stats!`], with the counters of copies in queues after its own.
+/// Like `stats!`, but adds the fields that count copies in queues.
 macro_rules! stats_with_copies {
     ($(#[$doc:meta])* $name:ident { $($own:tt)* }) => {
         stats! {
             $(#[$doc])*
             $name {
                 $($own)*
-                /// Consumers now. A [`Consumer`](crate::Consumer) counts once for each of its queues.
+                /// How many consumers there are now. A [`Consumer`](crate::Consumer) counts once for each of its
+                /// queues.
                 consumers,
-                /// Copies accepted: `delivered + dead_lettered + dropped + held + depth`.
+                /// Copies that a queue has accepted: `delivered + dead_lettered + dropped + held + depth`.
                 enqueued,
-                /// Received for good: by a [`Consumer`](crate::Consumer), acknowledged, or handed back by
-                /// [`take_remaining`](crate::Engine::take_remaining).
+                /// Copies that a [`Consumer`](crate::Consumer) has received, a shared consumer has acknowledged, or
+                /// [`take_remaining`](crate::Engine::take_remaining) has handed back.
                 delivered,
-                /// Given up on, and routed to a queue by the dead-letter exchange. One that
-                /// [`RejectPublishDlx`](crate::Overflow::RejectPublishDlx) passes on so counts as enqueued, and not as
-                /// rejected.
+                /// Copies that a dead-letter exchange has routed on to at least one queue. A copy that
+                /// [`RejectPublishDlx`](crate::Overflow::RejectPublishDlx) passes on like this also counts as enqueued,
+                /// and not as rejected.
                 dead_lettered,
-                /// Purged, or given up on with no queue to go to: overflowed, expired, rejected or put back too often.
+                /// Copies that were purged. Also those that overflowed, expired, were rejected by a consumer or were
+                /// put back too often, if no dead-letter exchange routed them to a queue.
                 dropped,
-                /// Refused by a full queue.
+                /// Copies that a full queue has refused.
                 rejected,
-                /// How often one was put back, at once or for a retry.
+                /// How many times a copy was put back, at once or for a retry.
                 requeued,
-                /// Neither ready nor done now: `running + delayed`.
+                /// Copies that are now neither ready nor finished: `running + delayed`.
                 held,
-                /// With a shared consumer now.
+                /// Copies that shared consumers are working on now.
                 running,
-                /// Waiting now for a retry, or for the delay that they were published with.
+                /// Copies that are now waiting for a retry, or for the delay that they were published with.
                 delayed,
-                /// Ready for a consumer now.
+                /// Copies that are ready for a consumer now.
                 depth,
             }
         }
 
         impl $name {
-            /// Works out `held` and `depth`. The counts were read a moment apart, so `running` and `delayed` are cut to fit.
+            /// Works out `held` and `depth`. The counts were read a moment apart, so `enqueued`, `running` and
+            /// `delayed` are adjusted to add up.
             pub(super) fn balanced(mut self) -> Self {
                 let ended = self.delivered + self.dead_lettered + self.dropped;
                 self.enqueued = self.enqueued.max(ended);
@@ -89,42 +95,45 @@ macro_rules! stats_with_copies {
 }
 
 stats_with_copies! {
-    /// What an engine has done. The first five count messages, and the rest count copies in all queues, deleted ones
-    /// included.
+    /// The statistics of a whole engine. The first five fields count messages. The fields after `consumers` count
+    /// copies in all queues, including deleted ones.
     EngineStats {
-        /// Messages that routing has dealt with: `routed + unroutable`. Those still in a ring do not count yet.
+        /// Messages that have been routed, to a queue or to none: `routed + unroutable`. Those still in a ring do not
+        /// count yet.
         published,
-        /// Those that were bound for a queue at least.
+        /// Published messages that were routed to at least one queue.
         routed,
-        /// Those that were bound for none.
+        /// Published messages that were routed to no queue.
         unroutable,
-        /// Messages that a call failed on, and routed ones that all their queues rejected.
+        /// Messages that a call has failed to publish, plus routed messages that all their queues refused.
         refused,
-        /// Published messages that came through a ring. Their publishers routed the others.
+        /// Published messages that a worker has routed. Their publishers routed the others.
         routed_by_workers,
     }
 }
 
 stats! {
-    /// The messages that came to one exchange.
+    /// The statistics of one exchange.
     ExchangeStats {
-        /// Published to it, and dealt with by routing: `routed + unroutable`.
+        /// Messages that were published to the exchange and have been routed: `routed + unroutable`.
         published,
-        /// Those that were bound for a queue at least.
+        /// Published messages that were routed to at least one queue.
         routed,
-        /// Those that were bound for none.
+        /// Published messages that were routed to no queue.
         unroutable,
-        /// Messages for it that a call failed on, and routed ones that all their queues rejected.
+        /// Messages for the exchange that a call has failed to publish, plus routed messages that all their queues
+        /// refused.
         refused,
-        /// Copies of its published messages that full queues refused.
+        /// Copies of the published messages that full queues have refused.
         rejected,
-        /// Messages that came by another way: through a binding, as to an alternate, or as dead letters.
+        /// Messages that reached the exchange without being published to it: through a binding, because it is another
+        /// exchange's alternate, or as dead letters.
         passed,
     }
 }
 
 stats_with_copies! {
-    /// The copies that were bound for one queue.
+    /// The statistics of one queue.
     QueueStats {
         /// How many messages fill the queue.
         capacity,
@@ -166,7 +175,8 @@ impl EngineStats {
 }
 
 impl QueueStats {
-    /// Sets each field that `is_wanted` picks to what `combine` makes of that field in the two.
+    /// Combines `self` with `other`, in each field whose name `is_wanted` accepts. The other fields keep the values of
+    /// `self`.
     fn combined(mut self, mut other: Self, is_wanted: fn(&str) -> bool, combine: fn(u64, u64) -> u64) -> Self {
         for (_, field) in Self::FIELDS.iter().filter(|(name, _)| is_wanted(name)) {
             let ours = field(&mut self);
@@ -180,15 +190,16 @@ impl QueueStats {
     }
 }
 
-/// Every counter of an engine, with names.
+/// All the statistics of an engine, with the names of its exchanges and queues.
 #[derive(Clone, Default, Eq)]
 #[non_exhaustive]
 pub struct Metrics {
-    /// The totals.
+    /// The totals for the whole engine.
     pub engine: EngineStats,
-    /// Each exchange's.
+    /// Each exchange's name and statistics.
     pub exchanges: Vec<(Arc<str>, ExchangeStats)>,
-    /// Each queue's. Those with generated names are summed under [`GENERATED_QUEUES`](Self::GENERATED_QUEUES).
+    /// Each queue's name and statistics. Queues with generated names are summed under
+    /// [`GENERATED_QUEUES`](Self::GENERATED_QUEUES).
     pub queues: Vec<(Arc<str>, QueueStats)>,
     /// The [age of the oldest message](crate::Engine::oldest_age) for each row of `queues`, or zero if there is none.
     pub(super) oldest_ages: Vec<(Arc<str>, Duration)>,
