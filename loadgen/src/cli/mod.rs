@@ -2,10 +2,11 @@
 //!
 //! [`main`] parses the arguments, calls the subcommand's `execute` function, and turns an error into an exit status.
 //! `run`, `sweep`, `simulate` and `bench` each have a file here, because they share their flags (`load_flags`,
-//! `repeat_flags`), their way of printing a result (`output`) and their HTML pages (`report`). `clean` tidies a broker
-//! after them. Every other subcommand keeps its flags beside its code.
+//! `repeat_flags`), their way of printing a result (`output`) and their HTML pages (`report`). `capture` writes a
+//! scenario for them, and `clean` tidies a broker after them. Every other subcommand keeps its flags beside its code.
 
 mod bench;
+mod capture;
 #[cfg(feature = "amqp")]
 mod clean;
 mod load_flags;
@@ -38,6 +39,7 @@ Examples:
   leveret run definitions.json -r 100k -z 30s    Your RabbitMQ export at a fixed rate
   leveret run old.json new.json                  Which of two designs is faster, and how surely
   leveret sweep definitions.json --max-p99 1ms   The highest rate within a latency limit
+  leveret capture http://localhost:15672 -o now  A scenario from the traffic of a live broker
   leveret simulate scenario.toml                 What backs up, and how many consumers it needs
   leveret check definitions.json                 Mistakes in the topology
   leveret diff old.json new.json                 What a change would route differently
@@ -61,6 +63,8 @@ enum Command {
     Sweep(sweep::Args),
     /// Play a scenario in simulated time: what backs up, for how long, and how many consumers it needs
     Simulate(simulate::Args),
+    /// Watch a live broker, and write a scenario that plays its traffic
+    Capture(capture::Args),
     /// Time routing alone: no queues, no payloads
     Bench(bench::Args),
     Route(route::Args),
@@ -109,6 +113,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Presets => presets::execute(),
         Command::Run(args) => run::execute(args),
         Command::Sweep(args) => sweep::execute(args),
+        Command::Capture(args) => capture::execute(args),
         Command::Simulate(args) => simulate::execute(args),
         #[cfg(feature = "amqp")]
         Command::Clean(args) => clean::execute(args),

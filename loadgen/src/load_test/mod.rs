@@ -10,10 +10,12 @@
 //! [`sweep`] repeats a run while one setting varies, and [`simulate`] plays a plan on a simulated clock.
 //! [`bench`](mod@bench) times routing alone, with no queues. [`repeat`] measures several sources in turn, and
 //! [`compare`] sets two saved results side by side. Both leave it to [`statistics`] to tell a difference from noise.
+//! [`capture`] writes a scenario from the traffic of a live broker.
 
 pub mod backend_api;
 pub mod backends;
 pub mod bench;
+pub mod capture;
 pub mod compare;
 pub mod drive;
 pub mod plan;

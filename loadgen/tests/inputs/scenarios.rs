@@ -116,6 +116,8 @@ fn mistakes_get_their_line_and_a_suggestion() {
         ("[[phase]]\nrate = 5", "missing field `duration`"),
         ("[[phase]]\nrate = 0\nduration = '1s'", "line 4: every phase's rate is zero"),
         ("[[queue]]\nname = 'audit.log'\nconsumers = 1e9", "line 4: expected a whole number from 0 to 65,535"),
+        ("[[queue]]\nname = 'audit.log'\ndelay = '9ms..1ms'", "line 4: the range ends before it starts"),
+        ("[[queue]]\nname = 'nothing.*'", r#"line 3: no queue matches "nothing.*""#),
         ("[[queue]]\nname = 'audit.log'\nreject = 2", "line 4: expected a share from 0 to 1"),
         ("[[queue]]\nname = 'audit.lgo'", r#"line 3: no queue "audit.lgo"; did you mean "audit.log"?"#),
         ("version = 2\nnovelty = true", "line 2: this leveret reads scenarios of version 1, not 2"),

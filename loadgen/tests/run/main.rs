@@ -4,6 +4,7 @@ mod broker;
 mod budget;
 mod command;
 mod lifecycle;
+mod management;
 mod planted;
 mod real_designs;
 mod released;

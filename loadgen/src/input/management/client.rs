@@ -86,7 +86,7 @@ impl Client {
             let query = format!("{path}?page={number}&page_size={PAGE_SIZE}&sort=name&columns={columns}");
             let reply = match self.send(Method::GET, &query, None) {
                 // The list has become shorter since the page before.
-                Err(error) if number > 1 && error.is::<PageOutOfRange>() => break,
+                Err(error) if number > 1 && error.is::<Absent>() => break,
                 reply => reply?,
             };
             let page: Page<T> = self.parse(path, &reply)?;
@@ -111,8 +111,12 @@ impl Client {
         self.send(Method::POST, path, Some(body))
     }
 
+    /// Succeeds too if there was nothing to delete.
     pub fn delete(&self, path: &str) -> Result<()> {
-        self.send(Method::DELETE, path, None).map(drop)
+        match self.send(Method::DELETE, path, None) {
+            Err(error) if error.is::<Absent>() => Ok(()),
+            outcome => outcome.map(drop),
+        }
     }
 
     fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Vec<u8>> {
@@ -194,7 +198,7 @@ impl Client {
         let reason = body["reason"].as_str().unwrap_or_default();
         let aside = self.aside(reason);
         match (status, reason) {
-            (_, "page_out_of_range") => PageOutOfRange.into(),
+            _ if body["error"] == "page_out_of_range" => Absent.into(),
             (_, "Not administrator user") => anyhow!("only a user with the tag \"administrator\" may do that"),
             (_, "Not management user") => anyhow!("the user has no tag that opens the management API"),
             (StatusCode::UNAUTHORIZED, "" | "Not_Authorized" | "Login failed") => {
@@ -202,21 +206,23 @@ impl Client {
             }
             (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => anyhow!("the user lacks a permission{aside}"),
             (StatusCode::NOT_FOUND, "") => anyhow!("the answer is {status}; {IS_IT_THE_API}"),
+            (StatusCode::NOT_FOUND, _) => Absent.into(),
             _ => anyhow!("the answer is {status}{aside}"),
         }
     }
 }
 
+/// The API has answered that an object or a page does not exist.
 #[derive(Debug)]
-struct PageOutOfRange;
+struct Absent;
 
-impl std::fmt::Display for PageOutOfRange {
+impl std::fmt::Display for Absent {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("the list has no such page")
+        f.write_str("the broker has no such thing")
     }
 }
 
-impl std::error::Error for PageOutOfRange {}
+impl std::error::Error for Absent {}
 
 fn size_limit() -> String {
     format!("{} MB", MAX_REPLY_BYTES / 1_000_000)

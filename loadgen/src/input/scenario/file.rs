@@ -79,7 +79,14 @@ impl ScenarioFile {
             let cause = format!("this leveret reads scenarios of version {VERSION}, not {}", version.get_ref());
             return Err(text.error_at(version.span(), cause));
         }
-        Ok(Self { document: text.parse()?, text })
+        let document: Document = text.parse()?;
+        // Showing the line, as other errors do, would show the URL's password.
+        ensure!(
+            !document.topology.contains("://"),
+            "{}: a scenario's topology cannot be a URL; `leveret capture` saves a broker's as a file",
+            path.display()
+        );
+        Ok(Self { document, text })
     }
 
     pub fn folder(&self) -> &Path {

@@ -6,6 +6,7 @@
 
 #![cfg(all(feature = "amqp", target_os = "linux"))]
 
+mod capturing;
 mod connecting;
 mod failing;
 mod importing;
