@@ -1,5 +1,10 @@
-//! Collections whose clones share their pages: cloning takes constant time, and a change copies only the
-//! pages on the way to it. A page that nobody shares is changed in place, which makes bulk loading cheap.
+//! Persistent collections, whose clones share their memory.
+//!
+//! Each collection is a tree of small pages behind `Arc`s. Cloning takes constant time, and a change copies only the
+//! pages on the path from the root to the changed entry. A page that no clone shares is changed in place, which makes
+//! bulk loading cheap.
+//!
+//! [`Slab`] is indexed by small integers, [`Table`] is a hash table, and [`TextMap`] is a hash table for text keys.
 
 mod page;
 mod slab;

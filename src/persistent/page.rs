@@ -8,17 +8,23 @@ use crate::cpu::{each_line, ones, positions_of_tag, prefetch};
 use crate::hash::Seed;
 use std::sync::Arc;
 
+/// A group's 16 tag words fill 32 bytes, which are compared at once. Two of the words hold the overflow bits, which
+/// leaves 14 for slots.
 const GROUP_SLOTS: usize = 14;
 const SLOT_BITS: u64 = (1 << GROUP_SLOTS) - 1;
+/// The tag of an unused slot. A real tag always has its top bit set.
 const VACANT: u16 = 0;
-/// Entries per group: when built, before growing, and before shrinking.
+/// The average entries per group in a page that has just been built. It leaves room both to grow and to shrink before
+/// the next rebuild.
 const FRESH_LOAD: usize = 8;
+/// A page grows at this average, beyond which too many groups would overflow.
 const MOST_LOAD: usize = 11;
+/// A page shrinks below this average, to give memory back.
 const LEAST_LOAD: usize = 4;
 
 /// An entry of a [`Table`](super::Table): a key, and whatever is stored with it.
 pub(crate) trait Slot: Clone {
-    /// What fills unused slots. No lookup may ever want it.
+    /// The value of an unused slot. It must never match a lookup.
     fn vacant() -> Self;
     fn hash(&self, seed: &Seed) -> u64;
 }
@@ -99,7 +105,7 @@ impl<S: Slot> Page<S> {
         &self.groups[home_index(hash, self.groups.len())]
     }
 
-    /// The group and slot of the first entry under this hash's tag that is wanted.
+    /// The group and the slot of the first entry that has this hash's tag and that `is_wanted` accepts.
     fn position(&self, hash: u64, mut is_wanted: impl FnMut(&S) -> bool) -> Option<(usize, usize)> {
         for at in probe_order(hash, self.groups.len()) {
             let group = &self.groups[at];
@@ -113,7 +119,7 @@ impl<S: Slot> Page<S> {
         None
     }
 
-    /// The entries under this hash's tag, by number.
+    /// The entry with this `number` among those that have this hash's tag, counted from zero.
     #[cold]
     #[inline(never)]
     pub(super) fn candidate(&self, hash: u64, number: usize) -> Option<&S> {
@@ -149,7 +155,8 @@ impl<S: Slot> Page<S> {
     }
 }
 
-/// Uses the bits between the tag's and those that the branches above take.
+/// The group where the search for a hash starts. It depends mainly on the bits above the tag's and below those that the
+/// branches use.
 #[inline(always)]
 fn home_index(hash: u64, groups: usize) -> usize {
     ((u64::from(hash as u32) * groups as u64) >> 32) as usize

@@ -1,4 +1,7 @@
-//! Values under small indices, in a tree of shared pages.
+//! A persistent array of optional values, indexed by small integers.
+//!
+//! It is a radix tree of shared pages. Each node counts the values below it, so the lowest free index is found without
+//! a scan, and ids stay small as queues and exchanges come and go.
 
 use super::{BRANCH_BITS, BRANCHES};
 use std::sync::Arc;

@@ -13,14 +13,15 @@ use std::sync::Arc;
 const MAX_DEPTH: u32 = 32 / BRANCH_BITS;
 /// A table of more bytes than this does not stay in a core's own caches.
 const CACHED_BYTES: usize = 96 << 10;
-/// Nor does much of a table of more bytes than this, so that a lone lookup is worth some needless loads.
+/// Hardly any of a table of more bytes than this stays in those caches, so even a single lookup prefetches slots that
+/// it may not need.
 const COLD_BYTES: usize = 8 * CACHED_BYTES;
-/// How many lookups have their cache misses overlapped.
+/// How many lookups go through each pass together, which is enough to keep the processor's memory requests busy.
 const OVERLAP: usize = 64;
 /// Fewer lookups than this gain nothing from being done in passes.
 const FEW_KEYS: usize = 12;
 
-/// An entry under a number other than zero.
+/// An entry whose key is a number. Zero marks an unused slot, so it cannot be a key.
 #[derive(Clone)]
 pub(crate) struct Pair<V> {
     pub(crate) key: u64,
@@ -82,7 +83,8 @@ impl<S: Slot> Table<S> {
         self.likeliest(hash, &is_wanted).filter(|slot| is_wanted(slot))
     }
 
-    /// The wanted slot if there is one, or else any other. Whether there is one costs no branch.
+    /// Returns the wanted slot if there is one, or else some other slot. The caller can then tell the two apart without
+    /// a branch.
     #[inline(always)]
     pub(crate) fn likeliest(&self, hash: u64, is_wanted: impl Fn(&S) -> bool) -> Option<&S> {
         Some(self.root.as_ref()?.likeliest(hash, is_wanted))
@@ -122,7 +124,7 @@ impl<S: Slot> Table<S> {
         }
     }
 
-    /// The same in one pass.
+    /// [`find_each`](Self::find_each) in one pass, for a few keys.
     #[inline(always)]
     fn find_in_turn<'t, K>(
         &'t self,
@@ -138,8 +140,9 @@ impl<S: Slot> Table<S> {
         }
     }
 
-    /// Visits the keys that are there. If the table is large, `start_loading` may first prefetch what their entries
-    /// point to. The keys of one message alone are always looked up in turn.
+    /// Calls `visit` for each of the keys that the table has. If the table is large, `start_loading` may first prefetch
+    /// what their entries point to. `MESSAGES` is how many messages the keys can come from, and one message's keys are
+    /// always looked up one by one.
     #[inline(always)]
     pub(crate) fn filter<K, const MESSAGES: usize>(
         &self,
@@ -169,7 +172,7 @@ impl<S: Slot> Table<S> {
         }
     }
 
-    /// Makes `entry` the wanted one, or removes that if `entry` is `None`.
+    /// Inserts `entry` or replaces the wanted entry with it. If `entry` is `None`, removes the wanted entry.
     pub(crate) fn set(&mut self, hash: u64, is_wanted: impl Fn(&S) -> bool, entry: Option<S>) {
         let root = self.root.get_or_insert_with(|| Node::build(Vec::new(), 0, &self.seed));
         root.set(hash, &is_wanted, entry, 0, &self.seed);
@@ -203,8 +206,11 @@ fn child_index(hash: u64, depth: u32) -> usize {
 }
 
 impl<S: Slot> Node<S> {
-    /// Entries that own something cost a reference count each to copy, so their pages stay smaller.
+    /// A page with more entries than this becomes a branch, which bounds what one change copies. Entries that own
+    /// something cost a reference count each to copy, so their pages stay smaller.
     const SPLIT_ABOVE: usize = if std::mem::needs_drop::<S>() { 160 } else { 400 };
+    /// A branch with fewer entries than this becomes one page again. The gap to `SPLIT_ABOVE` keeps a table from
+    /// splitting and merging over and over.
     const MERGE_BELOW: usize = Self::SPLIT_ABOVE * 3 / 8;
 
     fn build(entries: Vec<S>, depth: u32, seed: &Seed) -> Self {
@@ -253,7 +259,8 @@ impl<S: Slot> Node<S> {
         // Asking first whether the guess is right would be a branch that cannot be predicted.
         let (guess, may_be_elsewhere) = home.guess(hash);
         if may_be_elsewhere {
-            // The key stays here, so that it need not be put in memory for a call that is hardly ever made.
+            // `is_wanted` is called here and not passed on, so that its key need not be put in memory for a call that
+            // is hardly ever made.
             let mut number = 0;
             while let Some(slot) = self.page(hash).candidate(hash, number) {
                 if is_wanted(slot) {

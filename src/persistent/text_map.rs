@@ -1,14 +1,16 @@
-//! A map from text to small values that keeps short keys inside its slots.
+//! A persistent map from text to small values, made of three [`Table`]s for keys of different lengths.
 //!
-//! A lookup then follows no pointer, and copying a page touches no reference count.
+//! Short and medium keys are packed into the slots themselves. A lookup then follows no pointer, and copying a page
+//! touches no reference count. Only long keys are kept on the heap.
 
 use super::{Slot, Table};
 use crate::hash::{Seed, pack, same};
 use arrayvec::ArrayVec;
 use std::sync::Arc;
 
-/// Words per key in the two inline tables. The second fits a UUID with a prefix.
+/// The words of a short key, which hold up to 23 bytes: enough for most names.
 const SHORT: usize = 3;
+/// The words of a medium key, which hold up to 55 bytes: enough for a UUID with a prefix.
 const MEDIUM: usize = 7;
 
 #[derive(Clone)]
@@ -94,7 +96,8 @@ impl<V: Copy + Default> TextMap<V> {
         found.then_some(value)
     }
 
-    /// A value, and whether it is this text's. Unlike an `Option`, that can be used without a branch.
+    /// Returns a value, and whether that value belongs to this text. Unlike an `Option`, the pair can be used without a
+    /// branch.
     #[inline(always)]
     pub(crate) fn probe(&self, text: &[u8]) -> (V, bool) {
         if text.len() < 8 * SHORT { self.short.probe_text(text) } else { self.probe_longer(text) }
@@ -105,7 +108,7 @@ impl<V: Copy + Default> TextMap<V> {
         self.probe_any(text)
     }
 
-    /// The same with all lengths inlined, for texts that are seldom short.
+    /// [`probe`](Self::probe) with the code for all lengths inlined, for texts that are seldom short.
     #[inline(always)]
     pub(crate) fn probe_any(&self, text: &[u8]) -> (V, bool) {
         match text.len() / 8 {
@@ -122,7 +125,8 @@ impl<V: Copy + Default> TextMap<V> {
         self.long.likeliest(hash, is_wanted).map_or((V::default(), false), |slot| (slot.value, is_wanted(slot)))
     }
 
-    /// Looks up at most `N` texts, in any order. `report` is told each one's number, a value, and whether that is its value.
+    /// Looks up at most `N` texts, in any order. `report` is given each text's number, and what [`probe`](Self::probe)
+    /// would return for it.
     #[inline(always)]
     pub(crate) fn get_each<'a, const N: usize>(
         &self,

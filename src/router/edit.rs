@@ -1,4 +1,8 @@
-//! Changes to a topology that take effect together.
+//! [`Edit`]: changes to a topology that take effect together or not at all.
+//!
+//! Each change is checked against RabbitMQ's [rules], and then applied to a draft snapshot and to the
+//! [ledger](super::ledger). A commit makes the draft current. Dropping the edit without a commit discards the draft and
+//! rolls the ledger back.
 
 use super::editor::{Editor, Event};
 use super::ledger::{Details, Ends, Line};
@@ -18,8 +22,8 @@ type Result<T> = std::result::Result<T, TopologyError>;
 
 /// A topology in the middle of being changed. See [`Router::edit`](crate::Router::edit).
 ///
-/// Each change sees those before it. Nobody else sees any until all are committed. As in RabbitMQ, line breaks in
-/// names are dropped.
+/// Each change sees the changes before it. Other threads see none of them until all are committed. As in RabbitMQ, line
+/// breaks in names are dropped.
 pub struct Edit<'a> {
     editor: &'a mut Editor,
     draft: Arc<Snapshot>,
@@ -143,8 +147,8 @@ impl Edit<'_> {
         Ok(())
     }
 
-    /// Gives an exchange an alternate as a RabbitMQ policy does, or takes that away. This works on the predeclared
-    /// exchanges too. An alternate that the exchange was declared with wins over it.
+    /// Gives an exchange an alternate as a RabbitMQ policy does, or removes that alternate. This works on the
+    /// predeclared exchanges too. An alternate that the exchange was declared with takes precedence.
     pub fn set_policy_alternate(&mut self, exchange: &str, alternate: Option<&str>) -> Result<()> {
         alternate.map_or(Ok(()), limits::check_name)?;
         let exchange = meant(exchange, &self.draft.exchange_names);
@@ -158,8 +162,9 @@ impl Edit<'_> {
         Ok(())
     }
 
-    /// Declares and binds everything in a topology, beside what is already here. Names are taken exactly as they
-    /// are, so that the generated queues of an export load too. Of a predeclared exchange, only the policy counts.
+    /// Declares and binds everything in a topology, in addition to what is already here. Names are taken exactly as
+    /// they are, so that the generated queues of an export load too. For a predeclared exchange, only the policies are
+    /// loaded.
     pub fn load(&mut self, topology: &Topology) -> Result<()> {
         for exchange in &topology.exchanges {
             if !exchange.is_predeclared() {
@@ -250,7 +255,8 @@ impl Edit<'_> {
         };
         match (exchange(link.source), target) {
             (Ok(source), Ok(target)) => Ok((Ends { source: source.slot(), destination: target.slot() }, target)),
-            // Unbinding forgives a missing end, but never the default exchange.
+            // That error takes precedence, because unbinding ignores a missing end but must still refuse the default
+            // exchange.
             (_, Err(error @ TopologyError::DefaultExchange)) | (Err(error), _) | (_, Err(error)) => Err(error),
         }
     }
@@ -282,7 +288,8 @@ impl Edit<'_> {
         Ok(())
     }
 
-    /// Removes a binding. Returns its source if that must now be deleted.
+    /// Removes a binding. Returns its source if that is an auto-delete exchange with no binding left, which must now be
+    /// deleted.
     fn cut(&mut self, line: Line, target: Target) -> Option<ExchangeId> {
         let (key, arguments, _) = self.editor.ledger.remove(line).parts();
         let auto_delete = update_exchange(line.ends.source, &mut self.draft, |source| {
@@ -300,7 +307,7 @@ impl Edit<'_> {
         }
     }
 
-    /// Deletes a queue, unless its id is stale.
+    /// Deletes a queue, unless it has been deleted already.
     pub(crate) fn destroy_queue(&mut self, id: QueueId) {
         let Some(name) = self.draft.queue(id).map(|queue| queue.name.clone()) else { return };
         let mut abandoned = Vec::new();
@@ -313,8 +320,8 @@ impl Edit<'_> {
     }
 
     /// Deletes exchanges, and the auto-delete exchanges upstream that this leaves without a binding.
-    fn destroy_exchanges(&mut self, mut doomed: Vec<ExchangeId>) {
-        while let Some(id) = doomed.pop() {
+    fn destroy_exchanges(&mut self, mut to_delete: Vec<ExchangeId>) {
+        while let Some(id) = to_delete.pop() {
             let draft = Arc::make_mut(&mut self.draft);
             let Some(entry) = draft.exchanges.set(id.index(), None) else { continue };
             draft.exchange_names.set(entry.declared.name.as_bytes(), None);
@@ -323,12 +330,12 @@ impl Edit<'_> {
                 self.editor.ledger.remove(line);
                 draft.binding_count -= 1;
             }
-            self.cut_all_to(id.into(), &mut doomed);
+            self.cut_all_to(id.into(), &mut to_delete);
             self.events.push(Event::ExchangeDeleted(id));
         }
     }
 
-    /// Makes the draft the editor's current snapshot. Returns what came and went, or `None` if nothing changed.
+    /// Makes the draft the editor's current snapshot. Returns the changes as events, or `None` if nothing changed.
     pub(crate) fn commit(mut self) -> Option<Vec<Event>> {
         self.editor.adopt(&mut self.draft).then(|| std::mem::take(&mut self.events))
     }
@@ -339,7 +346,8 @@ fn update_exchange<R>(index: u32, draft: &mut Arc<Snapshot>, change: impl FnOnce
     exchanges.update(index as usize, |entry| Arc::make_mut(entry.as_mut().expect("the exchange exists")).change(change))
 }
 
-/// The name that a call means, among `names`. Only what was loaded can have line breaks in its own.
+/// Drops the line breaks from a name, unless `names` has it exactly as it is. Only a name that was loaded from a
+/// topology can have line breaks.
 fn meant<'n>(name: &'n str, names: &TextMap<Target>) -> Cow<'n, str> {
     without_line_breaks(name).filter(|_| names.get(name.as_bytes()).is_none()).map_or(name.into(), Cow::Owned)
 }

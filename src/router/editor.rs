@@ -1,4 +1,5 @@
-//! The writer's side of a topology: the newest snapshot, and the ledger that goes with it.
+//! The writer's side of a topology: the newest snapshot, and the [`Ledger`] of its bindings. Every
+//! [`Edit`](super::Edit) starts from an [`Editor`] and commits to it.
 
 use super::ledger::Ledger;
 use super::recent::RecentQueues;
@@ -6,14 +7,14 @@ use crate::matching::Target;
 use crate::{Binding, Destination, ExchangeId, ExchangeKind, QueueId, Snapshot, Topology};
 use std::sync::Arc;
 
-/// What a commit made or deleted, in case something else must be kept in step.
+/// One change that a commit has made. The engine uses these to keep its queues and counters in step.
 #[derive(Clone, Copy)]
 pub(crate) enum Event {
     ExchangeDeclared(ExchangeId),
     ExchangeDeleted(ExchangeId),
     QueueDeclared(QueueId),
     QueueDeleted(QueueId),
-    /// A binding from the exchange with this index. Those of a deleted exchange go without an event.
+    /// A binding from the exchange with this index. The bindings from a deleted exchange are removed without an event.
     Bound(u32, Target),
     Unbound(u32, Target),
     AlternateChanged(ExchangeId),
@@ -23,7 +24,7 @@ pub(crate) struct Editor {
     current: Arc<Snapshot>,
     pub(super) ledger: Ledger,
     pub(super) recent_queues: RecentQueues,
-    /// Not rolled back, so that an id from a failed edit never names anything.
+    /// The generation of the newest id. It is not rolled back, so an id from a failed edit never names anything.
     last_generation: u32,
 }
 
@@ -53,7 +54,7 @@ impl Editor {
         self.last_generation
     }
 
-    /// Makes a draft current. Returns whether it differs from what was.
+    /// Makes a draft current. Returns whether the draft has any change.
     pub(super) fn adopt(&mut self, draft: &mut Arc<Snapshot>) -> bool {
         self.ledger.commit();
         if Arc::ptr_eq(draft, &self.current) {

@@ -1,8 +1,8 @@
 //! The writer's record of every binding.
 //!
-//! Matchers keep only what routing needs. The ledger knows whether a binding exists, finds the bindings of a queue
-//! or exchange that is being deleted, and lists them all. No reader sees it, so it is changed in place and keeps a
-//! journal in order to undo a failed edit.
+//! Matchers keep only what routing needs. The ledger knows whether a binding exists, finds the bindings of a queue or
+//! exchange that is being deleted, and lists them all. No reader sees the ledger, so it is changed in place, and keeps
+//! a journal in order to undo a failed edit.
 
 use crate::Headers;
 use crate::hash::hash_any;
@@ -17,7 +17,8 @@ pub(super) struct Ends {
     pub(super) source: u32,
 }
 
-/// A binding's place. Ordering by hash spares a search from following pointers to keys.
+/// A binding's key in the ledger. It has a hash of the binding key and the arguments, so that a search need not follow
+/// pointers to compare those.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Line {
     pub(super) ends: Ends,
@@ -59,14 +60,14 @@ impl Details {
 #[derive(Default)]
 pub(super) struct Ledger {
     lines: BTreeMap<Line, Details>,
-    /// Each source with each of its destinations.
+    /// An index by source: each source exchange, paired with each of its destinations.
     outgoing: BTreeSet<(u32, u32)>,
     /// What the changed lines held before, oldest first.
     journal: Vec<(Line, Option<Details>)>,
 }
 
 impl Ledger {
-    /// The line of a binding, or else a free one for it.
+    /// Returns the line of a binding if it exists, and otherwise a free line for it as the error.
     pub(super) fn find(&self, ends: Ends, key: &str, arguments: &Headers) -> Result<Line, Line> {
         let mut free = Line { ends, hash: hash_any((key, arguments)) as u32, twin: 0 };
         for (&line, details) in self.lines.range(free..).take_while(move |(line, _)| Line { twin: 0, ..**line } == free)

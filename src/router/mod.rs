@@ -1,4 +1,8 @@
-//! A topology that changes while threads route on it.
+//! A topology that can change while threads route on it.
+//!
+//! Writers take turns under a mutex. Each makes an [`Edit`] on a draft of the newest [`Snapshot`], which copies only
+//! the pages that it changes. A commit swaps the draft in atomically, so a [`Reader`] takes no lock. The engine uses
+//! the same [`Editor`] under a lock of its own.
 
 mod edit;
 mod editor;

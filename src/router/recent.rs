@@ -1,13 +1,16 @@
-//! Lets queues that are declared alike share their options and settings.
+//! Lets queues that are declared with equal options share one copy of those options and of the settings that follow
+//! from them. That saves memory and time when a topology has many queues.
 
 use crate::snapshot::QueueEntry;
 use crate::{QueueId, QueueOptions, Snapshot};
 use std::collections::VecDeque;
 
-/// Queues come in runs of a few kinds, such as a work queue with its retry and parking queues.
+/// How many different sets of options are remembered. Declarations usually alternate between a few, such as those of a
+/// work queue, its retry queue and its dead-letter queue.
 const KINDS: usize = 8;
 
-/// A queue of each kind that was declared lately, the newest first. It holds only ids, so it keeps nothing alive.
+/// The last queue that was declared with each set of options, newest first. It holds only ids, so it keeps nothing
+/// alive.
 #[derive(Default)]
 pub(super) struct RecentQueues(VecDeque<QueueId>);
 

@@ -1,8 +1,12 @@
-//! What makes a message fit to route, and the keys that `CC` and `BCC` add.
+//! Checking a message before it is routed, and finding the further routing keys in its `CC` and `BCC` headers.
+//!
+//! Nearly every message is *ordinary*: its key is within the limit, and it has no `CC`, `BCC` or nested header. A quick
+//! test recognises those, and only the other messages are checked in full.
 
 use crate::limits::{self, MAX_HEADERS, MAX_KEY_BYTES};
 use crate::{Header, RouteError, Value, headers};
 
+/// The headers that RabbitMQ reads further routing keys from.
 const KEY_HEADERS: [&str; 2] = ["CC", "BCC"];
 
 /// A message that has been checked.
@@ -29,7 +33,7 @@ pub fn routing_keys<'a>(key: &'a [u8], headers: &'a [Header<'a>]) -> impl Iterat
     std::iter::once(key).chain(members.filter_map(Value::as_str).map(str::as_bytes))
 }
 
-/// Whether a message surely passes [`check_message`] and has no further keys.
+/// Whether a message is certain to pass [`check_message`], and has no further keys.
 #[inline(always)]
 pub(super) fn is_ordinary(key: &[u8], headers: &[Header]) -> bool {
     let is_special = |(name, value): &Header| {
@@ -39,7 +43,8 @@ pub(super) fn is_ordinary(key: &[u8], headers: &[Header]) -> bool {
         && (headers.is_empty() || (headers.len() <= MAX_HEADERS && !headers.iter().any(is_special)))
 }
 
-/// Checks the limits, `CC` and `BCC`. Returns whether the message has either of those.
+/// Checks a message against the limits, and checks that `CC` and `BCC` are arrays. Returns whether the message has
+/// either of those headers.
 #[inline(always)]
 pub(crate) fn check_message(key: &[u8], headers: &[Header]) -> Result<bool, RouteError> {
     if is_ordinary(key, headers) { Ok(false) } else { check_thoroughly(key, headers) }

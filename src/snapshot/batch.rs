@@ -1,8 +1,8 @@
 //! Routing many messages at once.
 //!
-//! Where nothing is to be gained, a batch is a loop over [single](super::single) messages. Otherwise neighbours that
-//! go to one exchange are matched together as a chunk, so that their cache misses overlap. Their hits are then sorted
-//! by message, which for most messages is already the answer. The rest are settled as single ones are.
+//! Consecutive messages to one exchange are matched together as a *chunk*, so that their cache misses overlap. Their
+//! hits are then sorted by message, which for most messages is already the answer. The other messages are finished one
+//! by one. Where chunks would gain nothing, a batch is just a loop over [single](super::single) messages.
 
 use super::admit::is_ordinary;
 use super::routes::Span;
@@ -19,11 +19,11 @@ const LEAST_CHUNK: usize = 4;
 /// One message of a batch.
 #[derive(Clone, Copy, Debug)]
 pub struct Query<'a> {
-    /// The exchange that it is published to.
+    /// The exchange that the message is published to.
     pub exchange: ExchangeId,
-    /// Its routing key.
+    /// The message's routing key.
     pub key: &'a [u8],
-    /// Its headers.
+    /// The message's headers.
     pub headers: &'a [Header<'a>],
 }
 
@@ -35,21 +35,21 @@ impl<'a> Query<'a> {
     }
 }
 
-/// What is known of one message's hits.
+/// A summary of one message's hits, for a counting sort.
 #[derive(Clone, Copy, Default)]
 struct Tally {
-    /// First how many there are, then where the next one goes.
+    /// In the first pass, how many hits there are. In the second pass, where the next hit goes.
     count: usize,
     /// A bit for each queue's index, modulo 32.
     seen: u32,
-    /// Not zero unless the hits are surely distinct queues.
+    /// Zero only if the hits are certain to be distinct queues.
     doubt: u32,
 }
 
 impl Snapshot {
     /// Routes many messages, with the answers that [`route`](Self::route) would give. Never waits.
     ///
-    /// It is fastest with some hundreds of messages, of which neighbours go to the same exchange.
+    /// It is fastest with some hundreds of messages, where consecutive ones go to the same exchange.
     ///
     /// ```
     /// use leveret::{Query, Router, Scratch};
@@ -75,7 +75,7 @@ impl Snapshot {
         let mut queries = queries.into_iter();
         let mut next = queries.next();
         while let Some(Query { exchange, .. }) = next {
-            // Which way is faster may change as the cache learns, so it is asked again for each chunk.
+            // The faster method can change as the cache fills, so it is chosen again for each chunk.
             let neighbours = std::iter::from_fn(|| {
                 let Query { key, headers, .. } = next.filter(|query| query.exchange == exchange)?;
                 next = queries.next();
@@ -137,7 +137,7 @@ impl Snapshot {
                 let hashes = work.recent.prefetch(entry, chunk);
                 return self.route_each(entry, inputs, work, routes, |at, input, work| {
                     work.walk.passed.clear();
-                    self.recall(entry, input.key, Some(hashes[at % CHUNK]), work)
+                    self.look_up_cached(entry, input.key, Some(hashes[at % CHUNK]), work)
                 });
             }
         };
@@ -158,11 +158,12 @@ impl Snapshot {
             work,
             routes,
             #[inline(always)]
-            |_, input, work| self.glance(entry, input.key, input.headers, work),
+            |_, input, work| self.quick_lookup(entry, input.key, input.headers, work),
         );
     }
 
-    /// Routes the messages one by one. `glance` is told each one's number, and does what [`Self::glance`] would.
+    /// Routes the messages one by one. `quick_lookup` is given each message's number, and does what
+    /// [`Self::quick_lookup`] would.
     #[inline(always)]
     fn route_each<'t, 'a>(
         &'t self,
@@ -170,10 +171,10 @@ impl Snapshot {
         inputs: impl Iterator<Item = Input<'a>>,
         work: &mut Work,
         routes: &mut Routes,
-        glance: impl Fn(usize, Input, &mut Work) -> Option<Ready<'t>>,
+        quick_lookup: impl Fn(usize, Input, &mut Work) -> Option<Ready<'t>>,
     ) {
         for (at, input) in inputs.enumerate() {
-            let span = match glance(at, input, work) {
+            let span = match quick_lookup(at, input, work) {
                 Some(answer) => routes.keep_ready(answer, &work.recent),
                 None => self.search_in_batch(entry, input.key, input.headers, work, routes),
             };
@@ -244,7 +245,7 @@ fn sort_hits(messages: usize, hits: &[Hit], has_alternate: bool, routes: &mut Ro
     unfinished
 }
 
-/// As [`sort_hits`], for a direct exchange. With one hit at most, each message has a fixed place.
+/// Like [`sort_hits`], for a direct exchange. Each message has one hit at most, so its position is known in advance.
 #[inline(never)]
 fn look_up_keys(keys: &Direct, chunk: &[Input], has_alternate: bool, routes: &mut Routes) -> u64 {
     let (first, mut unfinished) = (routes.queues.len(), 0);

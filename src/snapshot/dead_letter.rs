@@ -1,4 +1,9 @@
-//! Where a message goes when a queue gives up on it, by RabbitMQ's rules.
+//! Working out where a dead letter goes, and with which key, headers and history, by RabbitMQ's rules.
+//!
+//! In RabbitMQ's terms, a message *dies* in a queue when it is rejected, expires, overflows or reaches the delivery
+//! limit. The queue's dead-letter exchange then routes it like a new message, except that it is kept out of a queue
+//! where that would close a cycle with no rejection in it. Nothing here moves a message, so the engine and the analyses
+//! share this code.
 
 use super::{Hop, Scratch, Snapshot, routing_keys};
 use crate::limits::MAX_HEADERS;
@@ -9,16 +14,16 @@ use std::{borrow::Cow, fmt, sync::Arc};
 const FIRST_DEATH: [&str; 3] = ["x-first-death-reason", "x-first-death-queue", "x-first-death-exchange"];
 const LAST_DEATH: [&str; 3] = ["x-last-death-reason", "x-last-death-queue", "x-last-death-exchange"];
 
-/// Why a queue gave up on a message.
+/// Why a message was dead-lettered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum DeathReason {
-    /// A consumer rejected it.
+    /// A consumer rejected the message.
     Rejected,
-    /// It waited longer than the queue's TTL.
+    /// The message waited longer than its own TTL or the queue's.
     Expired,
     /// The queue was full.
     MaxLength,
-    /// It was put back more often than the delivery limit allows.
+    /// The message was put back more often than the delivery limit allows.
     DeliveryLimit,
 }
 
@@ -43,19 +48,19 @@ impl fmt::Display for DeathReason {
 /// The times that a message died in one queue for one reason: an entry of RabbitMQ's `x-death`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Death {
-    /// The queue.
+    /// The queue that the message died in.
     pub queue: Arc<str>,
-    /// Why.
+    /// Why the message died.
     pub reason: DeathReason,
-    /// How often.
+    /// How many times the message has died in this queue for this reason.
     pub count: u64,
-    /// The exchange that the message had been published to, the first of those times.
+    /// The exchange that the message had been published to, at the first of those times.
     pub exchange: Arc<str>,
-    /// Its routing key and the keys in its `CC` then.
+    /// The message's routing key and the keys in its `CC`, at the first of those times.
     pub routing_keys: Arc<[Box<[u8]>]>,
 }
 
-/// A message as it lies in the queue that gives up on it.
+/// A message that is about to be dead-lettered, as it is in its queue.
 #[derive(Clone, Copy, Debug)]
 pub struct Dying<'a> {
     /// The exchange that it was published to, or last dead-lettered to.
@@ -68,7 +73,7 @@ pub struct Dying<'a> {
     pub deaths: &'a [Death],
 }
 
-/// A message as its queue's dead-letter exchange has routed it. With no [`queues`](Self::queues), it is lost.
+/// A message as its queue's dead-letter exchange has routed it. If it has no [`queues`](Self::queues), it is lost.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DeadLetter<'a> {
@@ -84,7 +89,8 @@ pub struct DeadLetter<'a> {
     pub deaths: Vec<Death>,
     /// The queues that get it.
     pub queues: Vec<QueueId>,
-    /// The queues that it is routed to and does not get into, because it has died there with no rejection since.
+    /// The queues that the message is routed to but kept out of, because it has already died there with no rejection
+    /// since.
     pub cut: Vec<QueueId>,
 }
 
@@ -119,7 +125,8 @@ pub enum DeadLetterError {
 }
 
 impl Snapshot {
-    /// What becomes of a message that `queue` gives up on. Never waits; allocates the new headers and history.
+    /// Works out what becomes of a message that `queue` dead-letters. Never waits, but allocates the new headers and
+    /// history.
     ///
     /// The message keeps its key, `CC` and `BCC`, unless the queue has a dead-letter key, which replaces all three.
     /// An internal exchange takes dead letters, and alternate exchanges apply.
@@ -168,7 +175,8 @@ impl Snapshot {
         Ok(letter)
     }
 
-    /// The exchanges that a dead letter visits, as [`trace`](Self::trace) tells of a publish.
+    /// The exchanges that a dead letter visits, in the form that [`trace`](Self::trace) returns for a published
+    /// message.
     pub fn trace_dead_letter(&self, letter: &DeadLetter) -> Result<Vec<Hop>, RouteError> {
         let entry = self.entry(letter.exchange_id).ok_or(RouteError::StaleExchange)?;
         self.trace_from(entry, letter.key, letter.routed_headers())

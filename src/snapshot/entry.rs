@@ -1,4 +1,5 @@
-//! An exchange as a snapshot holds it.
+//! An exchange as a snapshot holds it: its declaration, its matcher, and a few flags that are worked out at each change
+//! so that routing need not work them out for each message.
 
 use super::hints::ShortName;
 use crate::id::unique_number;
@@ -11,16 +12,19 @@ pub(crate) struct ExchangeEntry {
     pub(crate) id: ExchangeId,
     pub(crate) declared: Arc<Exchange>,
     pub(crate) matcher: Matcher,
-    /// Unique in the process, and new after each change. A cached answer holds for as long as this stays.
+    /// A number that is unique in the process, and new after each change. A cached answer is valid for as long as the
+    /// edition stays the same.
     pub(super) edition: u64,
-    // What routing would otherwise follow a pointer for.
+    // The remaining fields are derived, so that routing need not follow a pointer for them.
     pub(super) short_name: ShortName,
     pub(super) is_internal: bool,
     pub(super) has_alternate: bool,
-    /// It is a delayed exchange with an alternate, which a message may reach although a binding matched.
+    /// Whether this is a delayed exchange with an alternate. A message can then reach the alternate although a binding
+    /// matched.
     pub(super) delays_to_alternate: bool,
+    /// How many cache misses one hit makes up for on this exchange. Zero means that its answers are not cached by key.
     pub(super) cache_worth: u8,
-    /// Its hits alone do not tell where a message goes, so no short cut applies.
+    /// Whether the hits alone do not tell where a message goes, so that every message takes the full walk.
     pub(super) needs_walk: bool,
 }
 

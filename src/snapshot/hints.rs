@@ -28,7 +28,7 @@ impl ShortName {
     }
 }
 
-/// By the hash of a name, the index of the last exchange that was declared with such a one.
+/// For each hash of a name, the index of the last exchange that was declared with a name of that hash.
 #[derive(Clone)]
 pub(crate) struct Hints([u8; 256]);
 

@@ -1,7 +1,11 @@
-//! A whole topology, frozen, and routing on it.
+//! A [`Snapshot`] is one immutable version of a whole topology. This module holds its data, and routes messages on it.
 //!
-//! [`state`] has the data. A message is routed by [`single`] or [`batch`], which ask the exchange's matcher or the
-//! [`cache`], and fall back on a [`walk`] through the graph of exchanges. [`scratch`] and [`routes`] hold the answers.
+//! [`state`] has the data. [`single`] routes one message and [`batch`] routes many. Both ask the exchange's matcher or
+//! the [`cache`] first, and fall back on a [`walk`] through the graph of exchanges. [`scratch`] and [`routes`] hold the
+//! results.
+//!
+//! A matcher returns *hits*. A hit is a queue, an exchange, or a list of them that share one binding key. A message's
+//! *answer* is the set of queues that its hits lead to in the end.
 
 mod admit;
 mod batch;

@@ -1,4 +1,4 @@
-//! Giving each queue one copy, and each exchange one visit.
+//! Removing duplicates, so that each queue gets one copy of a message and each exchange is visited once.
 
 use crate::QueueId;
 
@@ -23,7 +23,7 @@ impl Marks {
         });
     }
 
-    /// Returns whether the mark is new.
+    /// Adds a number to the set. Returns whether it was new.
     #[inline(always)]
     pub(super) fn mark(&mut self, index: usize) -> bool {
         if index >= self.stamps.len() {
@@ -41,10 +41,11 @@ impl Marks {
     }
 }
 
-/// Up to this many queues are compared with each other, which needs no mark for every queue that there is.
+/// Up to this many queues are compared with each other directly, which avoids touching a table that has a stamp for
+/// every queue.
 const FEW: usize = 12;
 
-/// Keeps the first of each queue from `start` on.
+/// Removes the duplicates from `queues[start..]`, keeping each queue's first occurrence.
 #[inline(never)]
 pub(super) fn drop_repeats(queues: &mut Vec<QueueId>, start: usize, marks: &mut Marks) {
     let found = &mut queues[start..];

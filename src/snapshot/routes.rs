@@ -1,4 +1,7 @@
 //! The answers for a batch of messages.
+//!
+//! The queues of all the messages are stored in one vector, and each message has a [`Span`] of it. Long lists and
+//! errors are kept in a second vector, so that they need not be copied.
 
 use super::cache::Cache;
 use super::single::{Found, Ready};
@@ -10,7 +13,7 @@ use std::{fmt, ops::Range};
 /// operations on its reference count.
 pub(super) const COPIED_LIST: usize = 64;
 
-/// A range of [`Routes::queues`], or with an impossible end, a place in [`Routes::aside`].
+/// A range of [`Routes::queues`]. If `end` is `usize::MAX`, then `start` is an index into [`Routes::aside`] instead.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Span {
     pub(super) start: usize,
@@ -25,10 +28,11 @@ pub struct Routes {
     pub(super) spans: Vec<Span>,
     /// The answers that are long lists or refusals.
     aside: Vec<Result<Members, RouteError>>,
-    /// The address of the list that was last an answer, and its span. Neighbours often have the same.
+    /// The address and the span of the last list that was an answer. Consecutive messages often have the same list.
     last_list: (usize, Span),
-    /// Each message that passed further exchanges, in rising order, and where in `passed` they are.
-    travellers: Vec<(usize, Range<usize>)>,
+    /// Each message that passed through further exchanges, in rising order, with the range of those exchanges in
+    /// `passed`.
+    passed_ranges: Vec<(usize, Range<usize>)>,
     passed: Vec<ExchangeId>,
 }
 
@@ -53,7 +57,7 @@ impl Routes {
         self.resolve(self.spans[message])
     }
 
-    /// The same for each message in turn.
+    /// What [`get`](Self::get) returns, for each message in turn.
     #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Result<&[QueueId], &RouteError>> {
         self.spans.iter().map(|&span| self.resolve(span))
@@ -68,14 +72,14 @@ impl Routes {
     }
 
     pub(crate) fn has_passed_any(&self) -> bool {
-        !self.travellers.is_empty()
+        !self.passed_ranges.is_empty()
     }
 
     /// The exchanges that a message visited after the one that it was published to.
     #[inline]
     pub(crate) fn passed(&self, message: usize) -> &[ExchangeId] {
-        match self.travellers.binary_search_by_key(&message, |&(message, _)| message) {
-            Ok(at) => &self.passed[self.travellers[at].1.clone()],
+        match self.passed_ranges.binary_search_by_key(&message, |&(message, _)| message) {
+            Ok(at) => &self.passed[self.passed_ranges[at].1.clone()],
             Err(_) => &[],
         }
     }
@@ -85,11 +89,11 @@ impl Routes {
         self.spans.clear();
         self.aside.clear();
         self.last_list = Default::default();
-        self.travellers.clear();
+        self.passed_ranges.clear();
         self.passed.clear();
     }
 
-    /// Stores an answer that lay ready.
+    /// Stores an answer that a quick lookup has found.
     #[inline(always)]
     pub(super) fn keep_ready(&mut self, answer: Ready, recent: &Cache) -> Span {
         let start = self.queues.len();
@@ -106,7 +110,7 @@ impl Routes {
         }
     }
 
-    /// Stores the answer that `search` gives. It is passed the vector to append to.
+    /// Stores the answer that `search` gives. `search` is passed the vector to append to.
     #[inline(always)]
     pub(super) fn keep_found<'t>(
         &mut self,
@@ -149,7 +153,7 @@ impl Routes {
     #[inline(always)]
     pub(super) fn note_passed(&mut self, message: usize, passed: &[ExchangeId]) {
         if !passed.is_empty() {
-            self.travellers.push((message, self.passed.len()..self.passed.len() + passed.len()));
+            self.passed_ranges.push((message, self.passed.len()..self.passed.len() + passed.len()));
             self.passed.extend_from_slice(passed);
         }
     }

@@ -1,4 +1,7 @@
-//! A thread's working space, and the answer to its last single message.
+//! [`Scratch`], a thread's working space for routing, and the calls that route a single message with it.
+//!
+//! An answer is returned as a slice, which points into the scratch space, the cache or the snapshot. So routing needs
+//! no allocation once the buffers have grown.
 
 use super::routes::COPIED_LIST;
 use super::single::{Found, Ready, Work};
@@ -19,7 +22,7 @@ pub struct Scratch {
     kept: Kept,
 }
 
-/// Where the answer to a single message is kept, unless it lies in the cache or the snapshot.
+/// Holds the answer to a single message, unless that answer is in the cache or the snapshot.
 pub(super) struct Kept {
     one: [QueueId; 1],
     queues: Vec<QueueId>,
@@ -33,7 +36,8 @@ impl Default for Kept {
 }
 
 impl Kept {
-    /// A list's queues, made to outlive its snapshot. That costs nothing if it was also the last list.
+    /// Returns a list's queues in a form that outlives the snapshot, by sharing or copying the list. That costs nothing
+    /// if the same list is already shared.
     #[inline(always)]
     pub(super) fn hold(&mut self, members: &Members) -> &[QueueId] {
         if !self.list.as_ref().is_some_and(|list| list.is(members)) {
@@ -49,7 +53,7 @@ impl Kept {
 }
 
 impl Scratch {
-    /// An empty one.
+    /// An empty scratch space, which has allocated nothing yet.
     pub fn new() -> Self {
         Self::default()
     }
@@ -60,7 +64,8 @@ impl Scratch {
         &self.work.walk.passed
     }
 
-    /// Routes one message. If a list of the snapshot's is the whole answer, `lend` gives its queues.
+    /// Routes one message. If one of the snapshot's lists is the whole answer, `lend` turns that list into the returned
+    /// slice.
     #[inline(always)]
     pub(super) fn route<'s, 't>(
         &'s mut self,
@@ -70,7 +75,7 @@ impl Scratch {
         headers: &[Header],
         lend: impl FnOnce(&'s mut Kept, &'t Members) -> &'s [QueueId],
     ) -> Result<&'s [QueueId], RouteError> {
-        match snapshot.glance(entry, key, headers, &mut self.work) {
+        match snapshot.quick_lookup(entry, key, headers, &mut self.work) {
             Some(Ready::AtMostOne(queue, found)) => {
                 self.kept.one = [queue];
                 Ok(&self.kept.one[..usize::from(found)])
@@ -114,7 +119,7 @@ impl Snapshot {
         self.route_from(entry, key.as_ref(), headers, scratch)
     }
 
-    /// The same from an exchange that [`entrance`](Self::entrance) gave.
+    /// [`route`](Self::route) from an exchange that [`entrance`](Self::entrance) has returned.
     #[inline(always)]
     pub(crate) fn route_from<'s>(
         &self,
@@ -126,7 +131,8 @@ impl Snapshot {
         scratch.route(self, entry, key, headers, Kept::hold)
     }
 
-    /// The same for a caller that holds the snapshot for as long as the answer, which may then lie in either.
+    /// [`route`](Self::route) for a caller that holds the snapshot for as long as it uses the answer. The answer can
+    /// then point into the snapshot.
     #[inline(always)]
     pub(crate) fn route_in_place<'s>(
         &'s self,

@@ -1,8 +1,9 @@
-//! Routing one message, by the shortest way that gives its answer.
+//! Routing one message, by the cheapest method that gives its answer.
 //!
-//! First comes a *glance*, which is small enough to be inlined in the caller: a direct or fanout exchange answers from
-//! its table, and a repeated key from the [cache](super::cache). Other messages take a *search*. They are matched, and
-//! if their hits are a few queues, those are the answer. Only the rest take the full [walk](super::walk).
+//! First comes a *quick lookup*, which is small enough to be inlined in the caller: a direct or fanout exchange answers
+//! from its table, and a repeated key is found in the [cache](super::cache). Other messages need a *search*, which runs
+//! the exchange's matcher. If the hits are only a few queues, those are the answer. Only the remaining messages take
+//! the full [walk](super::walk).
 
 use super::admit::{Subject, is_ordinary};
 use super::cache::{self, Cache, Key};
@@ -13,10 +14,10 @@ use crate::matching::{Direct, Hit, Index, Input, Members, Target};
 use crate::{Header, QueueId, RouteError};
 use std::hint::select_unpredictable;
 
-/// A list of up to so many queues is quicker to merge with others than to look up the result.
+/// A list of up to this many queues is quicker to merge with other hits than to look the merged result up in a cache.
 const SHORT_LIST: usize = 8;
 
-/// An answer that lay ready. Nothing is copied until it is known where the caller wants it.
+/// An answer that was already stored somewhere. Nothing is copied until it is known where the caller wants it.
 #[derive(Clone, Copy)]
 pub(super) enum Ready<'t> {
     /// This queue if the flag is set, and otherwise none.
@@ -26,32 +27,33 @@ pub(super) enum Ready<'t> {
     Cached(cache::Queues),
 }
 
-/// An answer that was worked out.
+/// An answer that a search has worked out.
 #[derive(Clone, Copy)]
 pub(super) enum Found<'t> {
     Listed(&'t Members),
-    /// At the end of the vector that was passed.
+    /// The queues have been appended to the caller's vector.
     Appended,
 }
 
-/// All that routing needs besides the place for its answers.
+/// The buffers and caches that routing needs, apart from the place for its answers.
 #[derive(Default)]
 pub(super) struct Work {
     pub(super) walk: Walk,
-    /// Answers by routing key.
+    /// Cached answers, by routing key.
     pub(super) recent: Cache,
-    /// Answers by hits. Keys that never repeat may still hit the same few long lists, which are slow to merge.
+    /// Cached answers, by their hits. Keys that never repeat may still hit the same few long lists, which are slow to
+    /// merge.
     unions: Cache,
 }
 
 impl ExchangeEntry {
-    /// Whether a message's answer is looked for among the `recent` ones.
+    /// Whether messages to this exchange are looked up in the `recent` cache.
     #[inline(always)]
     pub(super) fn consults(&self, recent: &Cache) -> bool {
-        self.cache_worth > 0 && recent.is_awake(self)
+        self.cache_worth > 0 && recent.is_enabled(self)
     }
 
-    /// A list that is a whole answer: it has queues, and nothing else.
+    /// The list that a hit stands for, if it has only queues and so needs no walk.
     #[inline(always)]
     fn list_of_queues(&self, hit: Target) -> Option<&Members> {
         self.matcher.members(hit).filter(|members| members.are_queues())
@@ -64,11 +66,11 @@ impl ExchangeEntry {
         Some(fanout.members()).filter(|members| members.are_queues())
     }
 
-    /// The answer of a direct exchange, unless the message travels on.
+    /// The answer of a direct exchange, unless the message goes on to another exchange.
     #[inline(always)]
-    fn glance_at_keys(&self, keys: &Direct, key: &[u8]) -> Option<Ready<'_>> {
+    fn look_up_exact_key(&self, keys: &Direct, key: &[u8]) -> Option<Ready<'_>> {
         let (target, found) = keys.probe(key);
-        // No branch tells a hit from a miss, since none could be predicted.
+        // No branch depends on whether the key was found, since that could not be predicted.
         if select_unpredictable(found, target.is_queue(), !self.has_alternate) {
             return Some(Ready::AtMostOne(target.as_queue(), found));
         }
@@ -77,9 +79,10 @@ impl ExchangeEntry {
 }
 
 impl Snapshot {
-    /// The answer for a message that is published to `entry`, if it lies ready. If not, [`search`](Self::search).
+    /// The answer for a message that is published to `entry`, if it is already stored somewhere. Otherwise the caller
+    /// must [`search`](Self::search).
     #[inline(always)]
-    pub(super) fn glance<'t>(
+    pub(super) fn quick_lookup<'t>(
         &'t self,
         entry: &'t ExchangeEntry,
         key: &[u8],
@@ -91,18 +94,18 @@ impl Snapshot {
             None
         } else if let Some(keys) = self.exact_keys(entry) {
             is_ordinary(key, headers).then_some(())?;
-            entry.glance_at_keys(keys, key)
+            entry.look_up_exact_key(keys, key)
         } else if entry.consults(&work.recent) {
             is_ordinary(key, headers).then_some(())?;
-            self.recall(entry, key, None, work)
+            self.look_up_cached(entry, key, None, work)
         } else {
             entry.fanout_queues().filter(|_| is_ordinary(key, headers)).map(Ready::Listed)
         }
     }
 
-    /// The cached answer for an ordinary message. The key's hash may be known.
+    /// The cached answer for an ordinary message. `hash` is the key's hash, if the caller has it already.
     #[inline(always)]
-    pub(super) fn recall<'t>(
+    pub(super) fn look_up_cached<'t>(
         &self,
         entry: &ExchangeEntry,
         key: &[u8],
@@ -112,7 +115,7 @@ impl Snapshot {
         work.recent.get_text(entry, key, hash, self, &mut work.walk.passed).map(Ready::Cached)
     }
 
-    /// The keys that a message published to `entry` must equal, if that is how it routes.
+    /// The table of binding keys, if `entry` is a direct exchange or the default exchange.
     #[inline(always)]
     pub(super) fn exact_keys<'t>(&'t self, entry: &'t ExchangeEntry) -> Option<&'t Direct> {
         match entry.matcher.index() {
@@ -122,7 +125,7 @@ impl Snapshot {
         }
     }
 
-    /// Routes a message that a glance did not answer, and tells the cache.
+    /// Routes a message that the quick lookup did not answer, and reports the miss to the cache.
     #[inline(always)]
     pub(super) fn search<'t>(
         &'t self,
@@ -187,7 +190,8 @@ impl Snapshot {
         self.settle(entry, input, work, queues)
     }
 
-    /// Follows `work.walk.hits`, which are those of an ordinary message on the first exchange.
+    /// Turns `work.walk.hits` into an answer. They must be an ordinary message's hits on the exchange that it was
+    /// published to.
     #[inline(always)]
     pub(super) fn settle<'t>(
         &'t self,
@@ -203,7 +207,7 @@ impl Snapshot {
         Ok(Found::Appended)
     }
 
-    /// The same when the hits are not just a few queues.
+    /// [`settle`](Self::settle) for hits that are more than a few queues.
     #[inline(never)]
     fn settle_wide<'t>(
         &'t self,
@@ -220,7 +224,7 @@ impl Snapshot {
         }
         let message = &Subject { key, headers, has_more_keys: false };
         let ends_here = |hit: &Hit| hit.target.is_queue() || entry.list_of_queues(hit.target).is_some();
-        let union = unions.is_awake(entry).then(|| Key::of_hits(&walk.hits)).flatten();
+        let union = unions.is_enabled(entry).then(|| Key::of_hits(&walk.hits)).flatten();
         if let Some(known) = union.and_then(|union| unions.get(entry, union, None, self, &mut walk.passed)) {
             queues.extend_from_slice(unions.queues(known));
             return Ok(Found::Appended);
@@ -235,11 +239,12 @@ impl Snapshot {
     }
 }
 
-/// Appends the queues of some hits, each once. Fails, and appends nothing, at an exchange or a long list.
+/// Appends the queues of some hits, each once. Returns `false`, and appends nothing, if a hit is an exchange or a long
+/// list.
 #[inline(always)]
 fn gather(entry: &ExchangeEntry, hits: &[Hit], queues: &mut Vec<QueueId>, marks: &mut Marks) -> bool {
     let start = queues.len();
-    // A bit for each queue's index modulo 64 shows, nearly always, that none came twice.
+    // One bit for each queue's index modulo 64 nearly always proves that no queue came twice.
     let (mut seen, mut seen_again) = (0_u64, 0);
     let mut add = |queue: QueueId| {
         let bit = 1 << (queue.index() % 64);

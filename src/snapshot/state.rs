@@ -44,9 +44,10 @@ pub struct Snapshot {
     pub(crate) exchange_names: TextMap<Target>,
     pub(crate) exchange_hints: Hints,
     pub(crate) queues: Slab<Arc<QueueEntry>>,
-    /// Also the bindings of the default exchange.
+    /// The queues by name. This table also serves as the bindings of the default exchange.
     pub(crate) queue_names: TextMap<Target>,
     pub(crate) binding_count: usize,
+    /// How many exchanges have a plugin's type that cannot be routed.
     pub(crate) plugin_count: usize,
 }
 
@@ -66,7 +67,7 @@ impl Snapshot {
         }
     }
 
-    /// RabbitMQ refuses a publish to `"amq.direct\n"`, so a built-in exchange takes one only under its exact name.
+    /// RabbitMQ refuses a publish to `"amq.direct\n"`, so a built-in exchange is found only under its exact name.
     #[inline(never)]
     fn look_up_entrance(&self, name: &str) -> Option<&ExchangeEntry> {
         match self.exchange_names.get(name.as_bytes()) {
@@ -104,7 +105,7 @@ impl Snapshot {
         found.or_else(|| self.queue_id(&without_line_breaks(name)?))
     }
 
-    /// The exchange with this id, unless it is stale.
+    /// The exchange with this id, or `None` if it has been deleted.
     pub fn exchange(&self, id: ExchangeId) -> Option<&Exchange> {
         self.entry(id).map(|entry| &*entry.declared)
     }
@@ -113,17 +114,17 @@ impl Snapshot {
         self.queues.get(id.index()).map(|entry| &**entry).filter(|entry| entry.id == id)
     }
 
-    /// The queue with this id, unless it is stale.
+    /// The queue with this id, or `None` if it has been deleted.
     pub fn queue(&self, id: QueueId) -> Option<&Queue> {
         self.queue_entry(id).map(|entry| &entry.declared)
     }
 
-    /// The settings in force on the queue with this id, unless it is stale.
+    /// The settings in force on the queue with this id, or `None` if the queue has been deleted.
     pub fn queue_settings(&self, id: QueueId) -> Option<&crate::QueueSettings> {
         self.queue_entry(id).map(|entry| &*entry.settings)
     }
 
-    /// The name of the queue with this id, unless it is stale.
+    /// The name of the queue with this id, or `None` if the queue has been deleted.
     pub fn queue_name(&self, id: QueueId) -> Option<&str> {
         self.queue(id).map(|queue| &*queue.name)
     }
@@ -138,7 +139,8 @@ impl Snapshot {
         self.queues.iter().map(|entry| (entry.id, &entry.declared))
     }
 
-    /// The length of an array that every [`QueueId::index`] here fits.
+    /// One more than the highest [`QueueId::index`] in this snapshot: the length of an array with a place for every
+    /// queue.
     pub fn queue_slots(&self) -> usize {
         self.queues.end()
     }

@@ -25,7 +25,7 @@ fn send(router: &Router, exchange: &str, keys: impl IntoIterator<Item = impl AsR
 fn is_cached(router: &Router, exchange: &str, key: &str, scratch: &mut Scratch) -> bool {
     let snapshot = router.snapshot();
     let entry = snapshot.entry_named(exchange).unwrap();
-    matches!(snapshot.glance(entry, key.as_bytes(), &[], &mut scratch.work), Some(Ready::Cached(_)))
+    matches!(snapshot.quick_lookup(entry, key.as_bytes(), &[], &mut scratch.work), Some(Ready::Cached(_)))
 }
 
 #[test]

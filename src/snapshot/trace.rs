@@ -1,4 +1,5 @@
-//! Routing that shows its work.
+//! Tracing: routing a message and recording what happened at each exchange. It runs the same [`Walk`] as ordinary
+//! routing, with an observer attached.
 
 use super::walk::{Observer, Walk, expand};
 use super::{ExchangeEntry, Snapshot, check_message, routing_keys};

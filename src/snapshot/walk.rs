@@ -1,7 +1,7 @@
-//! One message's way through the graph of exchanges, by RabbitMQ's rules.
+//! Following one message through the graph of exchanges, breadth first, by RabbitMQ's rules.
 //!
-//! Each exchange is visited once at most. One where no binding matched passes the message to its alternate,
-//! whatever happened elsewhere. Each queue reached gets one copy.
+//! Each exchange is visited once at most. An exchange where no binding matched passes the message to its alternate,
+//! whatever happened at other exchanges. Each queue that is reached gets one copy.
 
 use super::admit::{Subject, check_message};
 use super::repeats::{Marks, drop_repeats};
@@ -10,7 +10,8 @@ use crate::buffer::Buffer;
 use crate::matching::{Hit, Index, Input, Matcher, Target, Workspace};
 use crate::{ExchangeId, Header, QueueId, RouteError, Value, headers};
 
-/// With more hits than this, repeated ones are dropped before their lists are read.
+/// With more hits than this, duplicates are removed before their lists are read. With fewer, reading a list twice costs
+/// less than looking for duplicates.
 const FEW_HITS: usize = 8;
 
 /// Is told of each exchange that a walk visits.
@@ -23,18 +24,19 @@ impl Observer for () {}
 #[derive(Default)]
 pub(super) struct Walk {
     pub(super) workspace: Workspace,
-    /// Those on the exchange that is being visited.
+    /// The hits on the exchange that is being visited.
     pub(super) hits: Buffer<Hit>,
     /// The exchanges after the first, in the order of their visits. It must be empty when a walk starts.
     pub(super) passed: Vec<ExchangeId>,
-    /// Set when something decides the way that neither the key nor the editions of the passed exchanges cover:
-    /// a header, or that an alternate does not exist.
+    /// Set when the route depends on something besides the key and the editions of the passed exchanges: on a header,
+    /// or on an alternate exchange not existing.
     pub(super) is_uncacheable: bool,
+    /// The exchanges that are already in `passed`.
     is_planned: Marks,
     pub(super) delivered: Marks,
 }
 
-/// Appends the queues that a hit stands for, and passes on the exchanges.
+/// Appends the queues that a hit stands for, and calls `exchange` for each exchange that it stands for.
 #[inline(always)]
 pub(super) fn expand(matcher: &Matcher, hit: Target, queues: &mut Vec<QueueId>, mut exchange: impl FnMut(ExchangeId)) {
     if hit.is_queue() {
@@ -132,7 +134,8 @@ impl Walk {
         Ok(())
     }
 
-    /// Returns how many of the hits gave queues.
+    /// Appends the hits' queues, and adds their exchanges to those that are still to be visited. Returns how many of
+    /// the hits gave queues.
     #[inline(always)]
     fn follow_hits(
         &mut self,

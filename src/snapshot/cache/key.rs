@@ -1,11 +1,13 @@
-//! What a cached answer is filed under, besides its exchange's edition.
+//! The key that a cached answer is stored under, together with its exchange's edition. A key is either a routing key or
+//! a few hits, packed into whole words so that it is hashed and compared a word at a time.
 
 use crate::QueueId;
 use crate::hash::{BLOCK, Seed, for_each_block, pack};
 use crate::matching::Hit;
 
+/// The words of a short key. They hold a routing key of up to 47 bytes, or up to five hits.
 const WORDS: usize = 6;
-// The lowest byte of a key's first cell, where `pack` leaves the length of a short one.
+// These mark the other kinds of key in the lowest byte of the first cell, where a short routing key has its length.
 const LONG: u64 = 0xff;
 const HITS: u64 = 0xfe;
 
@@ -13,7 +15,7 @@ const HITS: u64 = 0xfe;
 #[derive(Clone, Copy)]
 pub(in crate::snapshot) enum Key<'a> {
     Short([u64; WORDS]),
-    /// A block at least.
+    /// A routing key that is too long to be packed.
     Long(&'a [u8]),
 }
 
@@ -32,7 +34,7 @@ impl<'a> Key<'a> {
         Self::Short([last, a, b, c, d, e])
     }
 
-    /// `None` if there are too many.
+    /// Returns `None` if there are too many hits.
     #[inline]
     pub(in crate::snapshot) fn of_hits(hits: &[Hit]) -> Option<Self> {
         let mut words = [(hits.len() as u64) << 8 | HITS; WORDS];
@@ -66,7 +68,7 @@ impl<'a> Key<'a> {
         }
     }
 
-    /// Whether [`write`](Self::write) would give these cells, of which there must be as many as it has.
+    /// Whether [`write`](Self::write) would give these cells. The caller passes exactly [`cells`](Self::cells) of them.
     #[inline(always)]
     pub(super) fn is_in(&self, cells: &[QueueId]) -> bool {
         let text = match *self {

@@ -1,7 +1,9 @@
-//! One thread's recent answers.
+//! One thread's cache of recent answers.
 //!
-//! An answer is filed under the edition of the exchange that it started from, so an edit elsewhere leaves it alone.
-//! One that passed further exchanges notes their editions too, and is checked once on each new snapshot.
+//! An answer is stored under the edition of the exchange that the message was published to, so an edit of another
+//! exchange leaves the answer valid. If the message passed through further exchanges, their editions are stored too,
+//! and are checked once on each new snapshot. Nothing is evicted singly: the whole [`store`] is cleared when it is full
+//! or mostly out of date. A [`gauge`] turns the cache off while keys do not repeat.
 
 mod gauge;
 mod key;
@@ -18,15 +20,19 @@ use crate::hash::Seed;
 use crate::matching::{CHUNK, Input};
 use crate::{ExchangeId, QueueId};
 
-/// Longer answers, and longer walks, would crowd out too many others.
+/// An answer with more queues than this is not cached, since it would take the room of too many others.
 const MAX_QUEUES: usize = 4096;
+/// The same limit for the exchanges that a message has passed through.
 const MAX_PASSED: usize = 256;
-/// Exchanges are judged apart, so that fresh keys on one do not stop the caching of another. Some share a gauge.
+/// Exchanges have separate gauges, so that ever-new keys on one do not stop the caching of another. Exchanges whose
+/// indices are equal modulo this number share a gauge.
 const GAUGES: usize = 8;
-/// Fewer outdated records than this are not worth clearing away.
+/// Up to this many outdated records never cause the store to be cleared. They take too little room to be worth losing
+/// the valid ones for.
 const TOLERATED: usize = 32;
 
-/// The records that were last stored for one edition of one exchange.
+/// Counts the records that were last stored for one edition of one exchange. They all become outdated when that
+/// exchange changes.
 #[derive(Clone, Copy, Default)]
 struct Streak {
     exchange: u64,
@@ -56,11 +62,11 @@ fn has_changed(exchange: ExchangeId, edition: u64, snapshot: &Snapshot) -> bool 
 impl Cache {
     /// Whether messages to this exchange are to be looked up here.
     #[inline(always)]
-    pub(super) fn is_awake(&self, entry: &ExchangeEntry) -> bool {
-        !self.gauges[lane(entry)].is_resting()
+    pub(super) fn is_enabled(&self, entry: &ExchangeEntry) -> bool {
+        !self.gauges[lane(entry)].is_suspended()
     }
 
-    /// Reports so many messages that went past the cache.
+    /// Counts messages that have bypassed the cache, towards the end of its suspension.
     #[inline(always)]
     pub(super) fn skip(&mut self, entry: &ExchangeEntry, messages: usize) {
         self.gauges[lane(entry)].skip(messages as u32);
@@ -71,12 +77,12 @@ impl Cache {
         Address { key, edition: entry.edition, hash: key.hash(entry.edition, &self.seed) }
     }
 
-    /// Whether lookups can expect no cache misses.
+    /// Whether the store is small enough to stay in the processor's caches.
     pub(super) fn is_small(&self) -> bool {
         self.store.is_small()
     }
 
-    /// The hashes of a chunk's keys. Starts loading what will be read for them.
+    /// Returns the hashes of a chunk's keys, and prefetches their slots and records.
     pub(super) fn prefetch(&self, entry: &ExchangeEntry, chunk: &[Input]) -> [u64; CHUNK] {
         let mut hashes = [0; CHUNK];
         for (input, hash) in chunk.iter().zip(&mut hashes) {
@@ -87,8 +93,8 @@ impl Cache {
         hashes
     }
 
-    /// Finds an answer that holds on this snapshot, and fills `passed`, which must be empty, as its walk did.
-    /// The key's hash may be known from [`prefetch`](Self::prefetch).
+    /// Finds an answer that is valid on this snapshot. `passed` must be empty, and is filled with the exchanges that
+    /// the message passes through. `hash` is the key's hash, if [`prefetch`](Self::prefetch) has computed it.
     #[inline(always)]
     pub(super) fn get(
         &mut self,
@@ -120,7 +126,7 @@ impl Cache {
         snapshot: &Snapshot,
         passed: &mut Vec<ExchangeId>,
     ) -> Option<Queues> {
-        // The same lookup twice, so that the one for short keys has nothing in it for long ones.
+        // The lookup is inlined twice, so that the version for short keys has no code for long ones.
         if Key::is_short(text) {
             return self.get(entry, Key::of_text(text), hash, snapshot, passed);
         }
@@ -130,7 +136,9 @@ impl Cache {
         )
     }
 
-    /// The notes are the last snapshot on which the answer held, then each passed exchange and its edition.
+    /// Checks that none of the exchanges that a cached answer passed through has changed, and lists them in `passed`.
+    /// The record's notes are the version of the last snapshot that it was valid on, followed by each of those
+    /// exchanges and its edition.
     #[inline(never)]
     fn retrace(&mut self, first: usize, count: usize, snapshot: &Snapshot, passed: &mut Vec<ExchangeId>) -> bool {
         let mut notes = self.store.notes(first, count);
@@ -153,13 +161,14 @@ impl Cache {
         self.store.queues(queues)
     }
 
-    /// Appends them, and perhaps a few more that mean nothing.
+    /// Appends an answer's queues, perhaps followed by a few cells that the caller must ignore.
     #[inline(always)]
     pub(super) fn append_padded(&self, queues: Queues, to: &mut Vec<QueueId>) {
         self.store.append_padded(queues, to);
     }
 
-    /// Reports a miss, with the answer that routing then gave, unless more than the key decided it.
+    /// Reports a miss, and stores the answer if caching pays. `queues` is `None` if the answer depends on more than the
+    /// key.
     pub(super) fn offer(
         &mut self,
         entry: &ExchangeEntry,
@@ -169,7 +178,7 @@ impl Cache {
         passed: &[ExchangeId],
     ) {
         if !self.gauges[lane(entry)].miss(entry.cache_worth.max(1)) {
-            if self.gauges.iter().all(Gauge::is_resting) {
+            if self.gauges.iter().all(Gauge::is_suspended) {
                 (self.store, self.streaks, self.outdated) = Default::default();
             }
             return;
@@ -184,7 +193,7 @@ impl Cache {
         self.outdated += usize::from(self.store.insert(&self.address(entry, key), queues, notes));
     }
 
-    /// Starts afresh if the store is full, or mostly holds answers that edits have outdated.
+    /// Clears the store if it is full, or mostly holds answers that edits have outdated.
     fn make_room(&mut self, entry: &ExchangeEntry, snapshot: &Snapshot) {
         let streak = &mut self.streaks[lane(entry)];
         if streak.edition != entry.edition {

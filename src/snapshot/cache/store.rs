@@ -1,22 +1,27 @@
-//! The cached answers, one after another in a single array, and a hash index of where each starts.
+//! The cache's storage: the records, one after another in a single array of *cells*, and a hash index of where each
+//! starts.
 //!
-//! A record is a [`HEADER`], the key, the queues, and the notes that came with the answer. So a short key
-//! and its queues are read from one or two cache lines. The array holds [`QueueId`]s, so that the queues can be
-//! lent as they lie; every other cell is a `u64` in that form.
+//! A record is a [`HEADER`], the key, the queues, and the *notes* by which the cache checks that the answer is still
+//! valid. So a short key and its queues are read from one or two cache lines. The cells have the type [`QueueId`], so
+//! that the queues can be returned as a slice without copying. Every other cell is a `u64` in that form.
 
 use super::key::Key;
 use crate::QueueId;
 use crate::cpu::prefetch;
 use std::num::NonZero;
 
+/// The most keys in a cache. It bounds each thread's memory, and a larger cache would seldom stay in the processor's
+/// caches.
 pub(super) const MAX_KEYS: usize = 1 << 16;
-/// 16 MB, which holds the most keys at 200 bytes each.
+/// 16 MB of cells, which holds [`MAX_KEYS`] records of 256 bytes.
 const MAX_CELLS: usize = 1 << 21;
-/// A slot of the index holds this many bits of a record's start, below as many of its hash as fit.
+/// The low bits of an index slot hold the record's start, and this many are enough for any cell. The high bits hold a
+/// tag from the key's hash.
 const START_BITS: u32 = 22;
 const VACANT: u32 = 0;
 
-/// The exchange's edition, and the number of queues below the number of notes.
+/// The cells of a record's header. One has the exchange's edition. The other has the number of queues in its low half,
+/// and the number of notes in its high half.
 const HEADER: usize = 2;
 
 /// A key on one edition of an exchange.
@@ -49,7 +54,8 @@ pub(super) struct Store {
     filed: Vec<(u64, u32)>,
 }
 
-/// So sparse an index makes the first slot nearly always the last. A small one can afford to be sparser.
+/// The size of the index for this many keys. It is so sparse that a lookup nearly always ends at its first slot. A
+/// small index can afford to be sparser still.
 fn slots_for(keys: usize) -> usize {
     (4 * keys).max((32 * keys).min(8192))
 }
@@ -169,8 +175,8 @@ impl Store {
     fn grow(&mut self) {
         self.index = vec![VACANT; (2 * self.index.len()).max(64)];
         for &(hash, start) in &self.filed {
-            // A record that replaced another takes its slot again. Telling them by the hash alone can lose a key,
-            // but only from a cache.
+            // A record that replaced another takes over its slot again. Recognising that by the tag alone can lose a
+            // key, which costs only a cache miss.
             let is_taken = |slot: u32| slot != VACANT && slot >> START_BITS != tag(hash) >> START_BITS;
             let mut at = self.slot(hash);
             while is_taken(self.index[at]) {
@@ -180,7 +186,7 @@ impl Store {
         }
     }
 
-    /// Keeps the memory, but an index no larger than these keys needed.
+    /// Removes all records. Keeps the memory, but shortens the index to what these keys needed.
     pub(super) fn clear(&mut self) {
         self.index.truncate(slots_for(self.len()).next_power_of_two());
         self.index.fill(VACANT);
