@@ -59,7 +59,7 @@ pub(super) fn run<T>(core: &Core<T>, index: usize, on_start: impl FnOnce()) {
         // Dropping a ring drops payloads, and their destructors may panic too.
         rings.into_iter().for_each(|ring| drop(catch_unwind(AssertUnwindSafe(|| ring.abandon()))));
     }
-    core.retire();
+    core.count_down_running();
 }
 
 fn describe(panic: &(dyn Any + Send)) -> String {

@@ -32,7 +32,7 @@ pub(super) fn attach<T>(core: &Core<T>, name: &str, is_sole: bool) -> Result<Arc
 #[cold]
 pub(super) fn expire<T>(core: &Core<T>, queue: &Arc<Queue<T>>, queued: Queued<T>) {
     core.free_room(queue, 1);
-    Dispatcher::run(core, |dispatcher, _| dispatcher.give_up(queue, queued.message, DeathReason::Expired));
+    Dispatcher::run(core, |dispatcher, _| dispatcher.evict(queue, queued.message, DeathReason::Expired));
 }
 
 impl<T> Subscription<T> {

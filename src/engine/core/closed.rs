@@ -32,7 +32,7 @@ impl<T> Core<T> {
         loop {
             let arrivals = self.arrivals();
             let own = queue.backlog();
-            if own.held + own.delayed > 0 || sources.iter().any(|source| may_give_up_on_a_message(source)) {
+            if own.held + own.delayed > 0 || sources.iter().any(|source| may_dead_letter(source)) {
                 return true;
             }
             if self.arrivals() == arrivals {
@@ -68,7 +68,7 @@ impl<T> Core<T> {
 }
 
 /// Whether one of the queue's present messages may still be rejected or expire.
-fn may_give_up_on_a_message<T>(queue: &Queue<T>) -> bool {
+fn may_dead_letter<T>(queue: &Queue<T>) -> bool {
     let backlog = queue.backlog();
     backlog.held > 0 || backlog.may_expire || (backlog.waiting() > 0 && queue.is_shared())
 }

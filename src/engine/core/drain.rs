@@ -132,8 +132,8 @@ impl<T> Core<T> {
         // Pairs with the Release that ends a hold or makes a consumer idle, so that the messages which that consumer
         // has published are seen.
         fence::acquire();
-        let has_full_ring = self.budget.has_lent() && !self.has_ended();
-        (!has_full_ring && self.arrivals() == arrivals)
+        let is_credit_outstanding = self.budget.has_lent() && !self.has_ended();
+        (!is_credit_outstanding && self.arrivals() == arrivals)
             .then_some(Idle { left, lagging: is_lagging.then_some(taken_by_lossy) })
     }
 }

@@ -126,7 +126,7 @@ impl<T> Core<T> {
         // Payloads are dropped last, so that a destructor that panics or waits delays no wake-up.
         let _purged = Vec::from_iter(deleted.iter().map(|queue| {
             let purged = queue.delete(&self.rules);
-            self.write_off(queue, &purged);
+            self.count_as_dropped(queue, &purged);
             self.generated_queues.note_deleted(queue.name(), || queue.stats());
             self.forget_deleted(queue);
             queue.wake_consumers();

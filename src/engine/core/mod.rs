@@ -212,14 +212,14 @@ impl<T> Core<T> {
     /// Drops a queue's messages, and returns how many there were.
     pub(super) fn purge(&self, queue: &Queue<T>) -> u64 {
         let purged = queue.purge(&self.rules);
-        let count = self.write_off(queue, &purged);
+        let count = self.count_as_dropped(queue, &purged);
         queue.wake_consumers();
         self.note_progress(queue);
         count
     }
 
     /// Counts purged messages as dropped, and frees their room. Returns how many there were.
-    pub(super) fn write_off(&self, queue: &Queue<T>, purged: &Purged<T>) -> u64 {
+    pub(super) fn count_as_dropped(&self, queue: &Queue<T>, purged: &Purged<T>) -> u64 {
         let count = purged.iter().map(|item| item.len() as u64).sum();
         if count > 0 {
             self.tallies.add(Count::Dropped, count);
@@ -362,7 +362,7 @@ impl<T> Core<T> {
 
     #[inline]
     pub(super) fn has_ended(&self) -> bool {
-        // Acquire: pairs with each `retire`, so the last pushes are visible in the queues.
+        // Acquire: pairs with each `count_down_running`, so the last pushes are visible in the queues.
         self.running.load(Acquire) == 0
     }
 
@@ -372,14 +372,14 @@ impl<T> Core<T> {
         epoch::synchronize();
         if !self.is_finishing.swap(true, Release) {
             self.shards.iter().for_each(|shard| shard.signal.notify());
-            self.retire();
+            self.count_down_running();
         }
         self.wake_publishers(ExchangeSet::ALL);
     }
 
     /// Counts down `running`, for a worker that exits or for the start of the finishing stage. The last call ends the
     /// engine, and wakes all consumers so that they notice.
-    pub(super) fn retire(&self) {
+    pub(super) fn count_down_running(&self) {
         if self.running.fetch_sub(1, AcqRel) == 1 {
             let view = self.view();
             self.all_consumers().iter().for_each(|consumer| consumer.ready_set.signal.notify());
@@ -389,7 +389,7 @@ impl<T> Core<T> {
     }
 
     /// Records that the last `Engine` handle has been dropped.
-    pub(super) fn disown(&self) {
+    pub(super) fn note_ownerless(&self) {
         self.is_ownerless.store(true, Relaxed);
         self.purge_if_ownerless(self.view().queues.iter());
     }

@@ -52,7 +52,7 @@ impl<T> Dispatcher<'_, T> {
                 } else if allowance > 0 {
                     allowance = allowance.saturating_sub(self.dead_letter(&queue, copy, departure, scratch));
                 } else {
-                    self.lose(&queue, copy, matches!(departure, Departure::Refused));
+                    self.drop_dead_letter(&queue, copy, matches!(departure, Departure::Refused));
                 }
             }
             next += 1;
@@ -73,11 +73,11 @@ impl<T> Dispatcher<'_, T> {
             self.count_passed(scratch.passed());
         }
         let Some(mut letter) = letter.filter(|letter| !letter.queues.is_empty()) else {
-            self.lose(queue, copy, was_refused);
+            self.drop_dead_letter(queue, copy, was_refused);
             return 0;
         };
         if was_refused {
-            self.count_copy(queue, Count::Bounced);
+            self.count_copy(queue, Count::RefusedAndDeadLettered);
         }
         self.count_copy(queue, Count::DeadLettered);
 
@@ -96,7 +96,7 @@ impl<T> Dispatcher<'_, T> {
     }
 
     /// Counts a dead letter that goes to no queue as dropped, or as rejected if its queue had refused it.
-    fn lose(&mut self, queue: &Queue<T>, copy: Sealed<T>, was_refused: bool) {
+    fn drop_dead_letter(&mut self, queue: &Queue<T>, copy: Sealed<T>, was_refused: bool) {
         self.count_copy(queue, if was_refused { Count::Rejected } else { Count::Dropped });
         self.deferred.push(Deferred::Refused(copy));
     }

@@ -23,7 +23,7 @@ impl<T: Send + Sync> TimerHandler for Core<T> {
                 dispatcher.wake_consumers(queue, released);
             }
             dispatcher.deferred.push(Deferred::FreeRoom(Arc::clone(queue), expired.len() as u64));
-            expired.into_iter().for_each(|copy| dispatcher.give_up(queue, copy, DeathReason::Expired));
+            expired.into_iter().for_each(|copy| dispatcher.evict(queue, copy, DeathReason::Expired));
             dispatcher.dead_letter_all(&mut routing.scratch);
         });
     }

@@ -313,16 +313,16 @@ impl<T> Dispatcher<'_, T> {
     pub(super) fn trim(&mut self, queue: &Arc<Queue<T>>, inflow: u64) {
         let mut cursor = Cursor::default();
         while let Some(oldest) = queue.pop_excess(inflow, &mut cursor, &self.core.rules) {
-            self.give_up(queue, oldest, DeathReason::MaxLength);
+            self.evict(queue, oldest, DeathReason::MaxLength);
         }
     }
 
     /// Dead-letters or drops a copy that has left its queue.
-    pub(super) fn give_up(&mut self, queue: &Arc<Queue<T>>, copy: Sealed<T>, reason: DeathReason) {
-        self.depart(queue, copy, Departure::Died(reason));
+    pub(super) fn evict(&mut self, queue: &Arc<Queue<T>>, copy: Sealed<T>, reason: DeathReason) {
+        self.dead_letter_or_drop(queue, copy, Departure::Died(reason));
     }
 
-    fn depart(&mut self, queue: &Arc<Queue<T>>, copy: Sealed<T>, departure: Departure) {
+    fn dead_letter_or_drop(&mut self, queue: &Arc<Queue<T>>, copy: Sealed<T>, departure: Departure) {
         if queue.entry.settings.dead_letter_exchange.is_some() {
             self.deferred.push(Deferred::DeadLetter(Arc::clone(queue), copy, departure));
         } else {
@@ -346,8 +346,8 @@ impl<T> Dispatcher<'_, T> {
 
     /// Counts messages that were published to an exchange.
     pub(super) fn count_published(&self, exchange: ExchangeId, messages: Flushed) {
-        let counts_of = self.view.counts_of(exchange).of(self.thread);
-        messages.counts().for_each(|(count, amount)| counts_of.add(count, amount));
+        let exchange_tally = self.view.counts_of(exchange).of(self.thread);
+        messages.counts().for_each(|(count, amount)| exchange_tally.add(count, amount));
         // The engine's own count of rejected copies has been raised already, one copy at a time.
         Flushed { rejected: 0, ..messages }.counts().for_each(|(count, amount)| self.tally.add(count, amount));
     }
@@ -391,7 +391,7 @@ fn run_deferred<T>(core: &Core<T>, deferred: Vec<Deferred<T>>) {
             Deferred::ReportFull(queue) => queue.report_full(&core.budget),
             Deferred::Sweep(queue) => {
                 let swept = queue.sweep(Vec::new(), &core.rules);
-                core.write_off(queue, &swept);
+                core.count_as_dropped(queue, &swept);
                 purged.push(swept);
             }
             Deferred::DeadLetter(..) | Deferred::Refused(_) | Deferred::Drop(_) | Deferred::Done => {}

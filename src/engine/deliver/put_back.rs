@@ -41,7 +41,9 @@ impl<T> Dispatcher<'_, T> {
         queued.returns = queued.returns.saturating_add(1);
         queued.failures = queued.failures.saturating_add(u32::from(!matches!(answer, Answer::RequeueUncounted)));
         let how = match answer {
-            Answer::Reject(cause) => return self.depart(queue, queued.message, Departure::Rejected(cause)),
+            Answer::Reject(cause) => {
+                return self.dead_letter_or_drop(queue, queued.message, Departure::Rejected(cause));
+            }
             Answer::Requeue | Answer::RequeueUncounted => requeue,
             Answer::RetryAfter(0) => Return::ToBack,
             Answer::RetryAfter(delay) => Return::After(delay),
@@ -51,7 +53,7 @@ impl<T> Dispatcher<'_, T> {
             }
         };
         if settings.delivery_limit.is_some_and(|limit| queued.failures > limit) {
-            return self.give_up(queue, queued.message, DeathReason::DeliveryLimit);
+            return self.evict(queue, queued.message, DeathReason::DeliveryLimit);
         }
         let inflow = queue.put_back(queued, how, &self.core.rules);
         self.tally.add(Count::Requeued, 1);

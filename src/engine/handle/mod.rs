@@ -362,7 +362,7 @@ impl<T> Owner<T> {
 impl<T> Drop for Owner<T> {
     fn drop(&mut self) {
         let _ = self.shutdown();
-        self.core.disown();
+        self.core.note_ownerless();
     }
 }
 

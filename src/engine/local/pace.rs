@@ -143,18 +143,18 @@ impl Pace {
             window.messages += SAMPLE;
         }
         if window.messages >= WINDOW {
-            self.judge();
+            self.close_window();
         }
     }
 
     /// Decides whether the publisher is busy, and opens the next window.
-    fn judge(&mut self) {
+    fn close_window(&mut self) {
         let now = Instant::now();
         let window = std::mem::replace(&mut self.window, Window::open(now));
         self.cost = window.cost.unwrap_or(self.cost);
         let factor = if window.was_held_back { HELD_BACK_FACTOR } else { FACTOR };
-        let is_in_conversation = window.has_waited || window.waits != WAITS.get();
-        self.is_busy = !is_in_conversation && now - window.start < factor * window.messages * self.cost;
+        let has_waited_for_message = window.has_waited || window.waits != WAITS.get();
+        self.is_busy = !has_waited_for_message && now - window.start < factor * window.messages * self.cost;
     }
 
     /// Starts measuring afresh. Unless a path is forced, the publisher delivers its next messages itself.

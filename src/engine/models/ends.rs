@@ -88,9 +88,9 @@ fn queue_is_emptied_by_whichever_goes_last_of_the_engine_and_its_consumer() {
         let engine = without_workers(holding(2));
         publish(&engine, 1).unwrap();
         let consumer = engine.share("q").unwrap();
-        let disowning = spawn(&engine, |engine| engine.core().disown());
+        let dropping_engine = spawn(&engine, |engine| engine.core().note_ownerless());
         drop(consumer);
-        disowning.join().unwrap();
+        dropping_engine.join().unwrap();
         assert_eq!(queue_of(&engine).backlog().ready, 0);
     });
 }

@@ -153,7 +153,8 @@ impl<T> Queue<T> {
         let count = |count| self.extras_if_any().map_or(0, |extras| extras.counts.get(count));
         let Backlog { delayed, held, .. } = self.backlog();
         // A message that `RejectPublishDlx` has dead-lettered counts as enqueued, though it never entered the queue.
-        let enqueued = self.list.tail(&epoch::pin()) + self.inflow.extra.load(Relaxed) + count(Count::Bounced);
+        let enqueued =
+            self.list.tail(&epoch::pin()) + self.inflow.extra.load(Relaxed) + count(Count::RefusedAndDeadLettered);
         let stats = QueueStats {
             consumers: self.consumers().into(),
             capacity: self.limits.capacity(),

@@ -18,7 +18,7 @@ use crate::sync::{Cursor, Item, Mutex, Notes, epoch, fence, lock};
 
 /// With a TTL of zero, RabbitMQ still gives a message to a consumer that is free. Here consumers fetch their messages,
 /// so such a message lives for 250 ms, which is enough for a consumer to wake up on a busy machine.
-const HAND_OVER: Time = 250_000_000;
+const ZERO_TTL_GRACE: Time = 250_000_000;
 /// The most delayed messages that are released, and the most expired ones that are removed, each time that the timer
 /// takes the lock. The limit lets consumers get the lock in between.
 const MOST_DUE: usize = 1024;
@@ -277,7 +277,7 @@ impl<T> Queue<T> {
         let free_consumers = || u64::from(self.consumers()).saturating_sub(self.held());
         let ttl = match ttl(self.entry.settings.message_ttl).min(ttl(message.ttl())) {
             NEVER => return NEVER,
-            0 if rules.clock.is_real() && messages_ahead < free_consumers() => HAND_OVER,
+            0 if rules.clock.is_real() && messages_ahead < free_consumers() => ZERO_TTL_GRACE,
             ttl => ttl,
         };
         rules.clock.after(delay).saturating_add(ttl)

@@ -20,7 +20,7 @@ pub(in crate::engine) enum Count {
     Delivered,
     Rejected,
     /// A copy that a full queue with `RejectPublishDlx` has dead-lettered without taking it.
-    Bounced,
+    RefusedAndDeadLettered,
     Dropped,
     DeadLettered,
     Requeued,

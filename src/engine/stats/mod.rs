@@ -158,7 +158,7 @@ impl EngineStats {
             unroutable,
             refused,
             routed_by_workers: get(Count::RoutedByWorkers),
-            enqueued: get(Count::Enqueued) + get(Count::Bounced),
+            enqueued: get(Count::Enqueued) + get(Count::RefusedAndDeadLettered),
             delivered: get(Count::Delivered),
             dead_lettered: get(Count::DeadLettered),
             dropped: get(Count::Dropped),

@@ -57,7 +57,7 @@ impl<T> View<T> {
     /// The counters of the exchange with an id that came from this view's snapshot.
     #[inline(always)]
     pub(in crate::engine) fn counts_of(&self, id: ExchangeId) -> &Tallies {
-        self.exchange_counts.get(id.index()).expect("the view has a counts_of for each of its snapshot's exchanges")
+        self.exchange_counts.get(id.index()).expect("the view has counters for each of its snapshot's exchanges")
     }
 
     /// Whether any of these queues has no slack, so that a message for them cannot be accepted on credit.
