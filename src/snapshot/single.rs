@@ -1,7 +1,7 @@
 //! Routing one message, by the cheapest method that gives its answer.
 //!
 //! First comes a *quick lookup*, which is small enough to be inlined in the caller: a direct or fanout exchange answers
-//! from its table, and a repeated key is found in the [cache](super::cache). Other messages need a *search*, which runs
+//! from its table, and a repeated key is found in the [cache]. Other messages need a *search*, which runs
 //! the exchange's matcher. If the hits are only a few queues, those are the answer. Only the remaining messages take
 //! the full [walk](super::walk).
 

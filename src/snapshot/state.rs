@@ -38,7 +38,7 @@ pub(crate) struct QueueEntry {
 /// ```
 #[derive(Clone)]
 pub struct Snapshot {
-    /// Unique in the process, so that a [`Scratch`] can tell whether it has checked a cached answer on this snapshot.
+    /// Unique in the process, so that a `Scratch` can tell whether it has checked a cached answer on this snapshot.
     pub(crate) version: u64,
     pub(crate) exchanges: Slab<Arc<ExchangeEntry>>,
     pub(crate) exchange_names: TextMap<Target>,
