@@ -6,6 +6,7 @@ mod command;
 mod lifecycle;
 mod management;
 mod planted;
+mod properties;
 mod real_designs;
 mod released;
 mod repeat;

@@ -81,10 +81,49 @@ fn a_dead_letter_that_no_queue_takes_is_held_only_where_at_least_once_is_in_forc
     }
 }
 
+#[test]
+fn a_quorum_queue_takes_dead_letters_past_its_limit() {
+    for command in ["simulate", "run"] {
+        let words =
+            format!("{command} quorum-dlq-reject-publish.json --messages q.jsonl -C 100 --consumer-count dlq=0");
+        assert_eq!(designs().json(&words, 0)["parked"], 100, "{command}");
+    }
+}
+
+/// A message that always fails blocks the one consumer until its TTL, unless it is requeued behind the others.
+#[test]
+fn a_quorum_queue_with_no_delivery_limit_requeues_to_the_back_before_4_3() {
+    let processed = |shop: &Shop, source: &str| {
+        let load = "-C 100 --consumer-delay q=100ms --reject q=10% --requeue q";
+        number(&shop.json(&format!("simulate {source} {load}"), 0)["processed"])
+    };
+    let unlimited = "quorum-unlimited-requeue.json --messages q.jsonl";
+    assert_eq!(processed(&designs(), &format!("{unlimited} --rabbitmq 4.2")), 90.0);
+    assert!(processed(&designs(), &format!("{unlimited} --rabbitmq 4.3")) < 20.0);
+
+    // In version 3.13, a queue has no limit unless it is given one.
+    let shop = Shop::with_queues(&[("q", json!({"x-queue-type": "quorum", "x-message-ttl": 60_000}))]);
+    assert_eq!(processed(&shop, "SHOP --rabbitmq 3.13"), 90.0);
+}
+
 /// Plays ten messages that are requeued 30 times each, which is more than the default delivery limit.
 fn requeued_30_times(command: &str, file: &str, flags: &str) -> Value {
     let words = format!("{command} {file} -C 10 --reject jobs=100% --reject-times jobs=30 --requeue jobs {flags}");
     designs().json(&words, 0)
+}
+
+#[test]
+fn a_nack_counts_towards_the_delivery_limit_only_before_4_3() {
+    for command in ["simulate", "run"] {
+        let play = |flags| requeued_30_times(command, "43-quorum-nack.json", flags);
+        assert_eq!(counts(&play("--nack jobs"), ["processed", "delivered"]), [10, 310]);
+        assert_eq!(counts(&play("--nack jobs --rabbitmq 4.2"), ["dropped", "delivered"]), [10, 210]);
+        let by_reject = play("");
+        assert_eq!(counts(&by_reject, ["dropped", "delivered"]), [10, 210]);
+        assert_mentions(&by_reject["assumptions"], &["basic.reject", "--nack"]);
+    }
+    let for_ever = designs().json("simulate 43-quorum-nack.json -C 1 --reject jobs=100% --requeue jobs --nack jobs", 1);
+    assert_eq!(for_ever["endless_loop"], "jobs");
 }
 
 #[test]

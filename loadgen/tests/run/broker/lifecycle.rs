@@ -77,6 +77,21 @@ fn no_argument_is_sent_that_some_version_refuses() {
     }
 }
 
+/// The first message goes straight to the consumer. The urgent one escapes its TTL only by overtaking the
+/// second, and the last one expires.
+#[test]
+#[ignore = "needs RabbitMQ: see scripts/broker.sh"]
+fn a_priority_and_an_expiration_are_sent() {
+    let (node, shop) = (Node::take(), Shop::with_queues(&[("work", json!({"x-max-priority": 5}))]));
+    let message =
+        |priority, ttl| json!({"exchange": "", "routing_key": "work", "priority": priority, "expiration": ttl});
+    shop.write_messages([message(0, 60_000), message(0, 60_000), message(5, 3000), message(0, 3000)]);
+    for command in ["simulate".to_owned(), format!("run --uri {} {IMPATIENT}", node.uri)] {
+        let result = shop.json(&format!("{command} SHOP -C 4 -r 10 --consumer-delay work=2s"), 0);
+        assert_eq!(counts(&result, ["processed", "dropped"]), [3, 1], "{result}");
+    }
+}
+
 #[test]
 #[ignore = "needs RabbitMQ: see scripts/broker.sh"]
 fn a_nack_meets_the_delivery_limit_as_simulated() {

@@ -25,7 +25,7 @@ const QUIET: Duration = Duration::from_millis(300);
 const PATIENCE: Duration = Duration::from_secs(20);
 
 /// `LEVERET_SEEDS` asks for more cases.
-fn seeds() -> std::ops::Range<u64> {
+pub(super) fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("LEVERET_SEEDS").map_or(16, |seeds| seeds.parse().unwrap())
 }
 
@@ -87,18 +87,52 @@ fn random_case(seed: u64, max_length: u32) -> (Value, String) {
     (json!({"exchanges": exchanges, "queues": queues, "bindings": bindings}), scenario)
 }
 
+/// Adds priorities to every classic queue of a case, and four queues: `timed`, where messages wait for their own
+/// expiration; `unlimited`, a quorum queue that requeues without a limit; and `full`, a quorum queue that gets the
+/// dead letters of `unwanted` past its length limit. Returns the messages for them all.
+fn add_priorities_and_quorum_rules(seed: u64, definitions: &mut Value, scenario: &mut String) -> Vec<Value> {
+    let mut rng = SmallRng::seed_from_u64(seed);
+    let queues = definitions["queues"].as_array_mut().unwrap();
+    for queue in queues.iter_mut().filter(|queue| queue["arguments"].get("x-queue-type").is_none()) {
+        queue["arguments"]["x-max-priority"] = json!(rng.random_range(1..6));
+    }
+    let added = [
+        ("timed", json!({"x-dead-letter-exchange": "x", "x-dead-letter-routing-key": "a.b"}), "consumers = 0"),
+        (
+            "unlimited",
+            json!({"x-queue-type": "quorum", "x-delivery-limit": -1}),
+            "reject = 0.6\nreject_times = 25\nrequeue = true",
+        ),
+        ("unwanted", crate::dead_letters_to("full", json!({})), "reject = 1.0"),
+        ("full", json!({"x-queue-type": "quorum", "x-max-length": 1, "x-overflow": "reject-publish"}), "consumers = 0"),
+    ];
+    for (name, arguments, behaviour) in added {
+        queues.push(json!({"name": name, "arguments": arguments}));
+        *scenario += &format!("[[queue]]\nname = '{name}'\n{behaviour}\n");
+    }
+    let mut all = messages(&json!({"BCC": ["b"]})).to_vec();
+    for queue in ["unlimited", "unwanted"].repeat(4) {
+        all.push(json!({"exchange": "", "routing_key": queue}));
+    }
+    all.iter_mut().for_each(|message| message["priority"] = json!(rng.random_range(0..8)));
+    for _ in 0..4 {
+        all.push(json!({"exchange": "", "routing_key": "timed", "expiration": rng.random_range(0..60)}));
+    }
+    all
+}
+
 #[test]
 #[ignore = "needs RabbitMQ: see scripts/broker.sh"]
 fn random_cases_end_as_they_do_on_the_engine() {
     let (node, shop) = (Node::take(), Shop::new());
-    shop.write_messages(messages(&json!({"BCC": ["b"]})));
     let mut dead_letters = 0.0;
     for seed in seeds() {
-        let (definitions, scenario) = random_case(seed, 2);
+        let (mut definitions, mut scenario) = random_case(seed, 2);
+        shop.write_messages(add_priorities_and_quorum_rules(seed, &mut definitions, &mut scenario));
         shop.write("shop.json", &definitions.to_string());
         shop.write("case.toml", &scenario);
-        let engine = shop.json("simulate case.toml -C 8 -r 100", 0);
-        let broker = shop.json(&format!("run case.toml -C 8 -r 100 --uri {} {IMPATIENT}", node.uri), 0);
+        let engine = shop.json("simulate case.toml -C 20 -r 100", 0);
+        let broker = shop.json(&format!("run case.toml -C 20 -r 100 --uri {} {IMPATIENT}", node.uri), 0);
         assert_faultless(&broker);
         for (name, queue) in engine["per_queue"].as_object().unwrap() {
             let fields = ["received", "processed", "depth"];
@@ -172,7 +206,7 @@ fn field(value: &Value) -> AMQPValue {
     }
 }
 
-async fn declare(channel: &Channel, definitions: &Value) -> Outcome {
+pub(super) async fn declare(channel: &Channel, definitions: &Value) -> Outcome {
     for exchange in entries(definitions, "exchanges") {
         let (name, kind) = (text(&exchange["name"]).into(), ExchangeKind::Custom(text(&exchange["type"]).into()));
         channel.exchange_declare(name, kind, Default::default(), table(&exchange["arguments"])).await?;
@@ -188,7 +222,7 @@ async fn declare(channel: &Channel, definitions: &Value) -> Outcome {
     Ok(())
 }
 
-async fn delete(channel: &Channel, definitions: &Value) -> Outcome {
+pub(super) async fn delete(channel: &Channel, definitions: &Value) -> Outcome {
     for queue in entries(definitions, "queues") {
         channel.queue_delete(text(&queue["name"]).into(), Default::default()).await?;
     }
