@@ -56,7 +56,7 @@ pub(super) fn owner(name: &str) -> Option<&str> {
 
 /// `orders.retry`, `delay-level-3`.
 pub(crate) fn is_for_delays(name: &str) -> bool {
-    has_any(name, &[&DELAY_WORDS])
+    has_any(name, &[&RETRY_WORDS, &DELAY_WORDS])
 }
 
 /// The words that are left when those of failure are taken out: `orders` for `orders.dlq`.

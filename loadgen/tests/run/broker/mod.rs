@@ -12,7 +12,7 @@ mod failing;
 mod importing;
 mod lifecycle;
 mod random_lifecycle;
-// mod random_order;
+mod random_order;
 mod routing;
 mod safety;
 

@@ -22,7 +22,7 @@ pub use self::sender::Sender;
 use self::sender::Targets;
 use crate::load_test::backend_api::{Backend, Change, Description, Discards, QueueCounts, index_of};
 use crate::load_test::drive::{Outcome, drive};
-use crate::load_test::plan::{Budget, Plan, Settings};
+use crate::load_test::plan::{Budget, Plan, Pool, Settings};
 use crate::support::terminal::quote;
 
 /// If a ring of this many messages would do no harm, its size is left to the engine.
@@ -132,7 +132,7 @@ fn builder(plan: &Plan, settings: &Settings) -> Builder {
 fn counts(stats: QueueStats) -> QueueCounts {
     QueueCounts {
         depth: stats.depth,
-        delayed: Discards::Counted(0),
+        delayed: Discards::Counted(stats.delayed),
         arrived: stats.enqueued,
         passed_through: None,
         dead_lettered: Discards::Counted(stats.dead_lettered),
@@ -185,7 +185,11 @@ impl<'a, P: Payload> Backend for Engines<'a, P> {
         // With a TTL of zero, the engine keeps a message only for a consumer that is free.
         let pool = queue.role.pool().filter(|_| queue.shortest_ttl() == Some(Duration::ZERO));
         let consumer = self.vhosts[queue.vhost].engine.share(&queue.name)?;
-        Ok(Worker { consumers: vec![consumer; pool.map_or(1, |pool| pool.consumers)], queue: queue.name.clone() })
+        Ok(Worker {
+            consumers: vec![consumer; pool.map_or(1, |pool| pool.consumers)],
+            queue: queue.name.clone(),
+            counts_requeues: queue.settings.counts_nacks || !queue.role.pool().is_some_and(Pool::nacks),
+        })
     }
 
     fn change(&self, vhost: usize, change: Change, binding: &Binding) -> Result<()> {

@@ -67,6 +67,8 @@ pub struct Worker<P: Payload> {
     /// The first takes every delivery. The others are there to be counted.
     pub consumers: Vec<SharedConsumer<P>>,
     pub queue: Arc<str>,
+    /// Whether a requeue counts towards the queue's delivery limit. As of RabbitMQ 4.3, one by `basic.nack` does not.
+    pub counts_requeues: bool,
 }
 
 impl<P: Payload> backend_api::Worker for Worker<P> {
@@ -96,7 +98,8 @@ impl<P: Payload> backend_api::Worker for Worker<P> {
         match reply {
             Reply::Ack => held.ack(),
             Reply::Reject => held.reject(),
-            Reply::Requeue => held.requeue(),
+            Reply::Requeue if self.counts_requeues => held.requeue(),
+            Reply::Requeue => held.requeue_uncounted(),
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use leveret::{ExchangeId, Headers, Message, Publisher, Refusal};
 
 use super::payload::Payload;
+use crate::input::traffic::Properties;
 use crate::load_test::backend_api::{self, Obstacle, Sent, Stamp};
 use crate::load_test::plan::Plan;
 
@@ -47,8 +48,13 @@ impl<P: Payload> backend_api::Sender for Sender<'_, P> {
         let offered = positions.len();
         let cycle = plan.traffic.range(positions.clone()).zip(positions);
         let mut messages = cycle.zip(stamps).map(|((message, position), stamp)| {
-            Message::new(target(message.target).1, message.routing_key, P::new(stamp, || plan.size(position)))
-                .headers(Headers::from_static(message.headers))
+            let payload = P::new(stamp, || plan.size(position));
+            let message = Message::new(target(message.target).1, message.routing_key, payload)
+                .headers(Headers::from_static(message.headers));
+            match plan.traffic.properties(position) {
+                Some(properties) => with_properties(message, properties),
+                None => message,
+            }
         });
 
         // The first call does not wait, so that it tells what is in the way. A `try_` call would not use the workers.
@@ -82,6 +88,18 @@ impl<P: Payload> backend_api::Sender for Sender<'_, P> {
     fn flush(&mut self) -> Result<()> {
         Ok(self.publishers.iter_mut().try_for_each(|publisher| publisher.flush().map(drop))?)
     }
+}
+
+/// A delay is not among the properties, because the engine reads `x-delay` from the headers.
+#[inline(never)]
+fn with_properties<P>(mut message: Message<P>, Properties { priority, expiration }: Properties) -> Message<P> {
+    if let Some(priority) = priority {
+        message = message.priority(priority);
+    }
+    if let Some(milliseconds) = expiration {
+        message = message.ttl(Duration::from_millis(milliseconds));
+    }
+    message
 }
 
 fn obstacle(refusal: Refusal) -> Result<Obstacle> {
