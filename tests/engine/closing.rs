@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use leveret::{Builder, Engine, ManualClock, Message, Overflow, RecvError, SharedConsumer};
+use leveret::{Builder, Engine, Held, ManualClock, Message, Overflow, RecvError, SharedConsumer};
 
 use crate::harness::*;
 
@@ -19,6 +19,23 @@ async fn a_loop_that_spawns_a_task_for_each_job_sees_every_retry_after_a_shutdow
         tokio::spawn(async move { if job.returns() == 0 { job.retry_after(MOMENT) } else { job.ack() } });
     }
     assert_eq!(engine.stats().delivered, 100);
+    Ok(())
+}
+
+#[test]
+fn no_consumer_sees_the_end_while_a_job_goes_back_and_forth() -> Outcome {
+    let engine = start(Builder::new(), &[("jobs", roomy())]);
+    engine.publish("", "jobs", 0)?;
+    engine.shutdown()?;
+    thread::scope(|scope| {
+        for mut consumer in [(); 2].map(|()| engine.share("jobs").unwrap()) {
+            scope.spawn(move || {
+                for _ in 0..50_000 {
+                    consumer.try_recv().map_or_else(|error| assert_eq!(error, RecvError::Empty), Held::requeue);
+                }
+            });
+        }
+    });
     Ok(())
 }
 

@@ -32,7 +32,8 @@ impl<T> Core<T> {
         loop {
             let arrivals = self.arrivals();
             let own = queue.backlog();
-            if own.held + own.delayed > 0 || sources.iter().any(|source| may_dead_letter(source)) {
+            // A ready message counts too: another consumer may take it first, and then put it back.
+            if own.held + own.waiting() > 0 || sources.iter().any(|source| may_dead_letter(source)) {
                 return true;
             }
             if self.arrivals() == arrivals {
