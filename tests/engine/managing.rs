@@ -3,7 +3,8 @@
 use std::thread;
 use std::time::Duration;
 
-use leveret::{Builder, Delivery, Message, Overflow, TopologyError};
+use leveret::{Builder, Delivery, Held, Message, Overflow, QueueType, TopologyError};
+use rand::prelude::*;
 
 use crate::harness::*;
 
@@ -27,6 +28,33 @@ fn a_peek_takes_nothing_even_from_the_middle_of_a_batch() {
         assert_eq!(engine.peek("absent", 1).err(), Some(TopologyError::UnknownQueue("absent".into())));
         Ok(())
     });
+}
+
+#[test]
+fn a_peek_shows_what_a_consumer_then_gets() -> Outcome {
+    const STEP: Duration = Duration::from_secs(1);
+    let kinds = [roomy(), roomy().max_priority(3), roomy().queue_type(QueueType::Quorum)];
+    for seed in 0..600 * seeds() {
+        let mut rng = SmallRng::seed_from_u64(seed);
+        let (engine, clock) = start_paused(&[("q", kinds.choose(&mut rng).unwrap().clone())]);
+        let mut consumer = engine.share("q")?;
+        for number in 0..40 {
+            let message = Message::new("", "q", number);
+            match rng.random_range(0..9) {
+                0 => _ = engine.send(message.priority(rng.random_range(0..9)))?,
+                1 => _ = engine.send(message.delay(3 * STEP))?,
+                2 => _ = engine.send(message.ttl(3 * STEP))?,
+                3 => _ = consumer.try_recv().map(Held::requeue),
+                4 => _ = consumer.try_recv().map(|job| job.retry_after(3 * STEP)),
+                5 => clock.advance(2 * STEP),
+                _ => _ = engine.send(message)?,
+            }
+        }
+        let most = rng.random_range(0..30);
+        let peeked = payloads(engine.peek("q", most)?);
+        assert_eq!(peeked, Vec::from_iter(take_all(&mut consumer).into_iter().take(most)), "seed {seed}");
+    }
+    Ok(())
 }
 
 #[test]

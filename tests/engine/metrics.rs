@@ -83,6 +83,14 @@ fn the_oldest_messages_age_is_known_wherever_it_lies() -> Outcome {
         clock.advance(SECOND);
         assert_eq!(engine.oldest_age("q"), Some(SECOND));
     }
+    let (engine, clock) = start_paused(&[("q", roomy().max_priority(3))]);
+    for priority in [2, 1, 3] {
+        engine.send(Message::new("", "q", 0).priority(priority))?;
+        clock.advance(SECOND);
+    }
+    Vec::from_iter(engine.share("q")?.try_iter()).into_iter().for_each(leveret::Held::requeue);
+    assert_eq!(engine.oldest_age("q"), Some(3 * SECOND), "the oldest was put back behind a higher priority");
+
     let engine = start(Builder::new(), &[("q", roomy())]);
     engine.publish("", "q", 0)?;
     wait_until(|| engine.oldest_age("q").is_some_and(|age| (10 * MOMENT..PATIENCE).contains(&age)));

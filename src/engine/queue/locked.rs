@@ -370,7 +370,8 @@ impl<T> Queue<T> {
     pub(in crate::engine) fn peek(&self, most: usize, rules: &Rules<T>) -> Vec<Sealed<T>> {
         self.with_open_run_in_store(rules, |store| {
             self.absorb_for_priorities(store);
-            self.absorb(store, most as u64);
+            // Some of the store's messages may have expired, and the list has to make up for those.
+            self.absorb(store, store.expiring_count.saturating_add(most as u64));
             let unexpired = store.iter(self.raw_outflow()).filter(|queued| !queued.has_expired(rules));
             unexpired.take(most).map(|queued| queued.message.clone()).collect()
         })

@@ -323,7 +323,9 @@ impl<T> Store<T> {
     /// that was put back.
     pub(super) fn oldest_stamps(&self) -> impl Iterator<Item = Stamp> {
         let fronts = self.levels.iter().filter_map(VecDeque::front);
-        self.returned.values().take(1).chain(fronts).map(|queued| queued.joined)
+        let next_rank = |&(&(rank, _), _): &(_, _)| self.returned.range((rank, Place(u64::MAX, u64::MAX))..).next();
+        let returned = std::iter::successors(self.returned.first_key_value(), next_rank);
+        returned.map(|(_, queued)| queued).chain(fronts).map(|queued| queued.joined)
     }
 
     fn count_in(&mut self, queued: &Queued<T>) {
