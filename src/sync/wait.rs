@@ -26,6 +26,9 @@ pub(crate) const COST_OF_PUBLISHING: usize = 8;
 /// How many polls in a row yield once the budget is used up. One would not do, because a `select!` returns to the runtime
 /// only if each of its branches is pending.
 const YIELDING_POLLS: i32 = 4;
+/// One time in this many, one more poll yields. With a fixed number of polls, the same branch of a `join!` could get every
+/// new budget and starve the others. A whole cycle now has 17 polls, and as that is a prime, the budget goes round.
+const RENEWALS_PER_CYCLE: u8 = 4;
 
 /// What threads in blocking calls do while they wait. A worker polls while a publisher is busy, and sleeps otherwise.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -116,6 +119,8 @@ thread_local! {
     static BUDGET_LEFT: Cell<i32> = const { Cell::new(BUDGET) };
     /// Tells the task that has used up the budget from the tasks that run after it.
     static YIELDING_TASK: Cell<usize> = const { Cell::new(0) };
+    /// How often the budget has been renewed in this cycle.
+    static RENEWALS: Cell<u8> = const { Cell::new(0) };
 }
 
 /// Returns `Pending` once the budget is used up, so that a task that never has to wait lets other tasks and timers run.
@@ -127,14 +132,22 @@ pub(crate) fn cooperate(context: &Context<'_>) -> Poll<()> {
 #[cold]
 fn yield_or_renew(waker: &Waker) -> Poll<()> {
     let (left, task) = (BUDGET_LEFT.get(), waker.data().addr());
-    if left <= -YIELDING_POLLS || (left < 0 && YIELDING_TASK.get() != task) {
+    let polls = YIELDING_POLLS + i32::from(RENEWALS.get() == 0);
+    if left <= -polls || (left < 0 && YIELDING_TASK.get() != task) {
         BUDGET_LEFT.set(BUDGET);
+        RENEWALS.set((RENEWALS.get() + 1) % RENEWALS_PER_CYCLE);
         return Poll::Ready(());
     }
     BUDGET_LEFT.set(left - 1);
     YIELDING_TASK.set(task);
     waker.wake_by_ref();
     Poll::Pending
+}
+
+/// Puts this thread's budget back to how it was when the thread began.
+pub(crate) fn reset_budget() {
+    BUDGET_LEFT.set(BUDGET);
+    RENEWALS.set(0);
 }
 
 /// Counts messages against this thread's budget, which [`cooperate`] checks.

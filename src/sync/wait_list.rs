@@ -72,10 +72,16 @@ pub(crate) struct WaitList {
     /// Wake-ups that nobody has carried out yet.
     owed: AtomicU64,
     members: Mutex<Members>,
+    /// Whether any wake-up goes to all the sleepers.
+    wakes_all: bool,
 }
 
 impl WaitList {
-    fn with_watchdog() -> Arc<Self> {
+    fn for_streams(clock: &Clock) -> Arc<Self> {
+        // A watchdog goes by real time, and under a manual clock no outcome may depend on that.
+        if !clock.is_real() {
+            return Arc::new(Self { wakes_all: true, ..Self::default() });
+        }
         Arc::new_cyclic(|list| {
             let watchdog = Some(Arc::new(Watchdog(list.clone())).into());
             Self { members: Mutex::new(Members { watchdog, ..Members::default() }), ..Self::default() }
@@ -133,6 +139,7 @@ impl WaitList {
     #[inline]
     pub(crate) fn wake(&self, count: u64) {
         if self.has_sleepers() {
+            let count = if self.wakes_all { u64::MAX } else { count };
             self.owed.fetch_add(count.min(u32::MAX.into()), Relaxed);
             fence::after_rmw();
             if let Some(members) = try_lock(&self.members) {
@@ -175,8 +182,8 @@ pub(crate) struct Waiters {
 }
 
 impl Waiters {
-    pub(crate) fn list(&self, is_call: bool) -> &WaitList {
-        if is_call { &self.calls } else { self.streams.get_or_init(WaitList::with_watchdog) }
+    pub(crate) fn list(&self, is_call: bool, clock: &Clock) -> &WaitList {
+        if is_call { &self.calls } else { self.streams.get_or_init(|| WaitList::for_streams(clock)) }
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -192,3 +192,56 @@ fn news_for_one_wakes_few_streams_or_sinks_and_the_rest_only_if_those_never_come
     assert_few_and_then_all();
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn under_a_manual_clock_streams_that_are_no_longer_polled_delay_nobody() -> Outcome {
+    let (engine, _clock) = start_paused(&[("jobs", roomy())]);
+    let mut abandoned = [(); 10].map(|()| engine.share("jobs").unwrap());
+    for stream in &mut abandoned {
+        assert!(tokio::time::timeout(MOMENT, stream.next()).await.is_err());
+    }
+    let mut stream = engine.share("jobs")?;
+    let waiting = tokio::spawn(async move { stream.next().await.unwrap().into_payload() });
+    tokio::time::sleep(MOMENT).await;
+    engine.publish("", "jobs", 7)?;
+    assert_eq!(tokio::time::timeout(MOMENT, waiting).await??, 7);
+    Ok(())
+}
+
+#[test]
+fn under_a_manual_clock_tasks_take_the_same_turns_whatever_their_thread_has_run_before() {
+    let play = || {
+        let (engine, _clock) = start_paused(&[("q", roomy())]);
+        let publish = async |task: usize| {
+            for _ in 0..1_700 {
+                engine.publish_async("", "q", task).await.unwrap();
+            }
+        };
+        block_on(futures_lite::future::zip(publish(0), publish(1)));
+        ready(&mut engine.consume("q").unwrap())
+    };
+    let first = play();
+    assert!(!first.is_sorted() && first == play());
+}
+
+#[tokio::test]
+async fn busy_loops_that_are_joined_in_one_task_take_turns() {
+    const EACH: usize = 2_000;
+    let engine = start(Builder::new(), &[("q", roomy())]);
+    let publish = async |branch: usize| {
+        for _ in 0..EACH {
+            engine.publish_async("", "q", branch).await.unwrap();
+        }
+    };
+    let assert_turns = |branches: usize| {
+        let order = ready(&mut engine.consume("q").unwrap());
+        let first_half = &order[..branches * EACH / 2];
+        assert!((0..branches).all(|branch| first_half.contains(&branch)), "one of {branches} branches was starved");
+    };
+    tokio::join!(publish(0), publish(1));
+    assert_turns(2);
+    for branches in 2..=6 {
+        futures_util::future::join_all((0..branches).map(&publish)).await;
+        assert_turns(branches);
+    }
+}

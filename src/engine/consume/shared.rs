@@ -127,7 +127,11 @@ impl<T> SharedConsumer<T> {
 impl<T> Attachment<T> {
     #[inline]
     fn waiting(&self, is_call: bool, ticket: Option<Ticket>) -> Waiting<'_, T> {
-        Waiting { queue: &self.queue, list: self.queue.extras().consumers.list(is_call), ticket }
+        Waiting {
+            queue: &self.queue,
+            list: self.queue.extras().consumers.list(is_call, &self.core.rules.clock),
+            ticket,
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use crate::engine::local::pace::Path;
 use crate::engine::message::{HeapBytes, Sealer};
 use crate::engine::queue::{Rules, Weigher};
 use crate::engine::worker;
-use crate::sync::thread;
+use crate::sync::{thread, wait::reset_budget};
 use crate::{QueueOptions, Wait};
 use std::any::{Any, type_name};
 use std::io::{self, Write};
@@ -185,6 +185,8 @@ impl Builder {
         check(settings)?;
         if clock.is_some() && settings.forced_path.is_none() {
             settings.workers = 0;
+            // Tasks then yield at the same points in every run, whatever this thread has run before.
+            reset_budget();
         }
         let sealer = Sealer::new(plain_payloads.as_deref().map(heap_bytes_of).transpose()?);
         let core = Arc::new_cyclic(|core: &Weak<Core<T>>| {

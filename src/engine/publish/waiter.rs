@@ -93,8 +93,8 @@ impl<T> Obstacle<T> {
     /// The list in which to wait for this obstacle. A ring has one publisher, and so needs no list.
     fn list<'a>(&'a self, waiter: &Waiter<'a, T>) -> Option<&'a WaitList> {
         match self {
-            Self::Queue(queue, _) => Some(queue.extras().publishers.list(!waiter.is_sink)),
-            Self::Engine(false) => Some(waiter.core.budget.waiting.list(!waiter.is_sink)),
+            Self::Queue(queue, _) => Some(queue.extras().publishers.list(!waiter.is_sink, &waiter.core.rules.clock)),
+            Self::Engine(false) => Some(waiter.core.budget.waiting.list(!waiter.is_sink, &waiter.core.rules.clock)),
             Self::Engine(true) => Some(&waiter.core.budget.waiting_with_wide_message),
             Self::Worker(_) => None,
         }
