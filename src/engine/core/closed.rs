@@ -14,7 +14,7 @@ use crate::sync::lock;
 use std::sync::Arc;
 
 impl<T> Core<T> {
-    /// Whether a message may still become ready in the queue. Call this only once the engine has ended.
+    /// Whether the queue has a message, or may still get one. Call this only once the engine has ended.
     ///
     /// After `true`, the queue's consumers are woken when the answer may have changed. After `false`, the caller must
     /// check the queue once more, and will then find every message that will ever come.
