@@ -119,10 +119,12 @@ enum Source {
 
 pub(super) struct Store<T> {
     priorities: Priorities,
-    /// A quorum queue delivers the messages that have been put back before all others. A classic queue goes by priority
-    /// first.
+    /// A quorum queue delivers the messages that have been put back before any other, in the order in which they were
+    /// put back. A classic queue goes by priority first, and then by their old places.
     serves_returns_first: bool,
-    /// Messages that have been put back, sorted by level from the highest down, and then by their old places.
+    /// A quorum queue that puts a returned message at the back also forgets the message's priority.
+    demotes_returns: bool,
+    /// Messages that have been put back ahead of the others of their level, in the order of their delivery.
     returned: BTreeMap<(Reverse<u8>, Place), Queued<T>>,
     /// The other messages that are ready, by level. No level above `highest` has any.
     levels: Vec<VecDeque<Queued<T>>>,
@@ -149,6 +151,7 @@ impl<T> Store<T> {
         Self {
             priorities: settings.priorities,
             serves_returns_first: settings.queue_type == QueueType::Quorum,
+            demotes_returns: settings.requeues_to_back,
             returned: BTreeMap::new(),
             levels: Vec::new(),
             highest: 0,
@@ -182,7 +185,10 @@ impl<T> Store<T> {
     }
 
     /// Adds a message behind the others of its level.
-    pub(super) fn push(&mut self, queued: Queued<T>) {
+    pub(super) fn push(&mut self, mut queued: Queued<T>) {
+        if self.demotes_returns && queued.returns > 0 {
+            queued.level = level(self.priorities, None);
+        }
         self.count_in(&queued);
         self.ready_count += 1;
         let level = usize::from(queued.level);
@@ -193,12 +199,14 @@ impl<T> Store<T> {
         self.levels[level].push_back(queued);
     }
 
-    /// Puts a message that a consumer has had back in its old place.
+    /// Adds a message that a consumer has had, ahead of those that no consumer has had.
     pub(super) fn put_back(&mut self, queued: Queued<T>) {
         self.count_in(&queued);
         self.ready_count += 1;
-        let rank = if self.serves_returns_first { u8::MAX } else { queued.level };
-        self.returned.insert((Reverse(rank), queued.place), queued);
+        self.serial += 1;
+        let (rank, place) =
+            if self.serves_returns_first { (u8::MAX, Place(0, self.serial)) } else { (queued.level, queued.place) };
+        self.returned.insert((Reverse(rank), place), queued);
     }
 
     pub(super) fn delay(&mut self, queued: Queued<T>, due: Time) {
