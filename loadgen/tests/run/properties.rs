@@ -25,15 +25,13 @@ fn a_message_expires_only_at_the_head_of_its_queue() {
     let shop = Shop::with_queues(&[("wait", dead_letters_to("work", json!({}))), ("work", json!({}))]);
     let message = |expiration: Value| json!({"exchange": "", "routing_key": "wait", "expiration": expiration});
     shop.write_messages([message(json!(10)), message(Value::Null), message(json!(10))]);
-    for command in ["simulate", "run"] {
-        let result = shop.json(&format!("{command} SHOP -C 3 --consumer-count wait=0 {}", drain(command)), 0);
-        assert_eq!(counts(&result, ["processed", "parked"]), [1, 2], "{result}");
-    }
-}
+    let simulated = shop.json("simulate SHOP -C 3 --consumer-count wait=0", 0);
+    assert_eq!(counts(&simulated, ["processed", "parked"]), [1, 2], "{simulated}");
 
-/// A run waits this long for a message that cannot leave.
-fn drain(command: &str) -> &str {
-    if command == "run" { "--drain 1s" } else { "" }
+    // A run reads the second message in order to count it, which brings the third to the head.
+    let run = shop.json("run SHOP -C 3 --consumer-count wait=0 --drain 1s", 0);
+    assert_eq!(counts(&run, ["processed", "parked"]), [2, 1], "{run}");
+    assert!(run["assumptions"].to_string().contains("expired behind another"), "{run}");
 }
 
 #[test]
@@ -48,17 +46,19 @@ fn a_burst_that_expires_at_one_instant_is_pointed_out() {
 
 /// Urgent messages take all of the consumer's time for ten seconds, so the first ordinary one waits for all of that.
 #[test]
-fn priorities_starve_a_classic_queue_and_not_a_quorum_queue() {
-    let longest_wait = |arguments: Value| {
+fn only_strict_priorities_starve_an_ordinary_message() {
+    let longest_wait = |arguments: Value, version: &str| {
         let shop = Shop::with_queues(&[("work", arguments)]);
         let message = |priority| json!({"exchange": "", "routing_key": "work", "priority": priority});
         shop.write_messages([9, 9, 9, 9, 9, 9, 9, 9, 9, 0].map(message));
-        let result = shop.json("simulate SHOP -r 120 -z 10s --consumer-delay work=10ms", 0);
+        let result =
+            shop.json(&format!("simulate SHOP -r 120 -z 10s --consumer-delay work=10ms --rabbitmq {version}"), 0);
         result["per_queue"]["work"]["longest_wait_seconds"].clone()
     };
-    assert_close(&longest_wait(json!({"x-max-priority": 9})), 10.7, 2.0);
-    assert_close(&longest_wait(json!({"x-queue-type": "quorum"})), 2.0, 10.0);
-    assert_close(&longest_wait(json!({})), 2.0, 2.0);
+    assert_close(&longest_wait(json!({"x-max-priority": 9}), "4.2"), 10.7, 2.0);
+    assert_close(&longest_wait(json!({"x-queue-type": "quorum"}), "4.3"), 10.7, 2.0);
+    assert_close(&longest_wait(json!({"x-queue-type": "quorum"}), "4.2"), 2.0, 10.0);
+    assert_close(&longest_wait(json!({}), "4.2"), 2.0, 2.0);
 }
 
 #[test]
@@ -103,4 +103,21 @@ fn a_delayed_exchange_holds_each_message_for_its_x_delay() {
 fn what_is_still_delayed_when_a_run_ends_is_not_lost() {
     let result = delayed_exchange(&[3_600_000, 0]).json("run SHOP -C 100 --drain 100ms", 0);
     assert_eq!(counts(&result, ["processed", "delayed", "lost"]), [50, 50, 0]);
+}
+
+/// A message falls due every millisecond, also while the run closes its accounts.
+#[test]
+fn a_run_ends_although_delayed_messages_keep_falling_due() {
+    let shop = delayed_exchange(&Vec::from_iter((1..=20_000).chain([3_600_000])));
+    let result = shop.json("run SHOP -C 20001 --queue-capacity 30000 --drain 100ms", 0);
+    let [processed, delayed] = counts(&result, ["processed", "delayed"]);
+    assert!(delayed > 1 && processed + delayed == 20_001, "{result}");
+    assert_eq!(counts(&result, NO_FAULTS), [0; 4]);
+}
+
+#[test]
+fn no_delayed_message_of_a_warm_up_turns_up_in_the_run() {
+    let result = delayed_exchange(&[200]).json("run SHOP -C 100 -r 1000 --warmup 50ms", 0);
+    assert_eq!((counts(&result, NO_FAULTS), &result["processed"]), ([0; 4], &json!(100)));
+    assert!(result["warnings"].to_string().contains("no warm-up"), "{result}");
 }

@@ -59,7 +59,11 @@ impl Census {
             let counts = since(now, self.baseline[index], queue);
             self.counts[index] = counts;
             if let Some(moment) = moment {
-                self.histories[index].observe(moment, counts.depth, counts.arrived);
+                self.histories[index].observe(
+                    moment,
+                    counts.depth,
+                    counts.arrived.saturating_sub(counts.delayed.known()),
+                );
             }
             self.totals.depth += counts.depth;
             self.totals.deepest = self.totals.deepest.max(counts.depth);

@@ -9,7 +9,7 @@ use super::duty::{Duty, Manner};
 use super::ledger::Published;
 use super::publishing::Record;
 use super::tally::Tally;
-use crate::load_test::backend_api::QueueCounts;
+use crate::load_test::backend_api::{Discards, QueueCounts};
 use crate::load_test::plan::{Plan, Role, Service};
 use crate::load_test::results::latency::Latencies;
 use crate::load_test::results::per_queue::Account;
@@ -68,9 +68,15 @@ pub fn settle<'a>(
     let mut all_copies = vec![Copies::default(); plan.queues.len()];
     let mut accounts: Vec<_> =
         census.histories.into_iter().map(|history| Account { history, ..Account::default() }).collect();
+    let has_delays = plan.has_delays();
     for (duty, tally) in consumers {
         for &queue in &duty.queues {
-            let (copies, service) = settle_queue(plan, queue, &published, (duty, tally), census.counts[queue]);
+            let mut counts = census.counts[queue];
+            if let (true, Discards::Counted(delayed)) = (has_delays, &mut counts.delayed) {
+                // Every queue has been read to its end, so whatever is ready now has fallen due since.
+                *delayed += counts.depth;
+            }
+            let (copies, service) = settle_queue(plan, queue, &published, (duty, tally), counts);
             let account = &mut accounts[queue];
             account.service = service;
             account.dead_lettered = copies.dead_lettered;

@@ -57,6 +57,11 @@ pub fn drive<B: Backend>(backend: &B, plan: &Plan, settings: &Settings) -> Resul
     let mut description = backend.describe();
     let budget = Budget::new(plan, settings);
     description.batch = settings.batch.map_or(budget.batch(description.batch), |asked| asked.min(budget.in_flight()));
+    // A delayed message of the warm-up would turn up in the run, and be taken for a duplicate.
+    let warms_up = !settings.warmup.is_zero() && !plan.has_delays();
+    if !warms_up && !settings.warmup.is_zero() {
+        description.warnings.push("there was no warm-up, because its delayed messages would come in the run".into());
+    }
     let duties = Duty::all(plan, settings.consumers);
     let mut driver = Driver {
         backend,
@@ -67,7 +72,7 @@ pub fn drive<B: Backend>(backend: &B, plan: &Plan, settings: &Settings) -> Resul
         duties: &duties,
     };
     interrupt::defer();
-    if !settings.warmup.is_zero() {
+    if warms_up {
         let warmup = settings.for_warmup();
         let findings = driver.pass(&warmup, Pass::Warmup)?;
         if findings.early_end.is_some() || findings.copies.iter().any(|copies| copies.fault_count() > 0) {
@@ -209,10 +214,13 @@ fn keep_pace(
 fn close(monitor: &mut Monitor<impl Backend>, consumers: &mpsc::Receiver<()>, backend: &Description) {
     monitor.control.hurry();
     monitor.expect_change();
+    let began = Instant::now();
     monitor.watch(consumers, |monitor| {
+        // Delayed messages may keep falling due for hours, so the counts need not come to rest while there are any.
+        let only_delays_remain = monitor.census.totals.delayed > 0 && monitor.census.taken > began + backend.settling;
+        let has_settled = only_delays_remain || monitor.is_quiet_for(backend.settling);
         // A dead letter may yet reach a queue whose consumer has found it empty, so all must be empty at once.
-        let is_empty =
-            !monitor.is_eventful || (monitor.census.totals.depth == 0 && monitor.is_quiet_for(backend.settling));
+        let is_empty = !monitor.is_eventful || (monitor.census.totals.depth == 0 && has_settled);
         let is_stuck =
             matches!(monitor.control.early_end(), Some(EarlyEnd::Failed(_))) || monitor.quiet_time() >= LONG_DRAIN;
         let gives_up = monitor.quiet_time() >= backend.stragglers;

@@ -18,6 +18,8 @@ pub struct Intake {
     priorities: (Option<u8>, Option<u8>),
     pub shortest_expiration: Option<Duration>,
     pub all_expire: bool,
+    /// Some message may expire before one that is ahead of it.
+    pub has_mixed_expirations: bool,
     /// A delayed exchange holds back some of the messages.
     pub some_delayed: bool,
 }
@@ -28,6 +30,7 @@ impl Intake {
             priorities: (priority, priority),
             shortest_expiration: expiration.map(Duration::from_millis),
             all_expire: expiration.is_some(),
+            has_mixed_expirations: false,
             some_delayed: is_delayed,
         }
     }
@@ -38,6 +41,9 @@ impl Intake {
             priorities: (self.priorities.0.min(other.priorities.0), self.priorities.1.max(other.priorities.1)),
             shortest_expiration: self.shortest_expiration.into_iter().chain(other.shortest_expiration).min(),
             all_expire: self.all_expire && other.all_expire,
+            has_mixed_expirations: self.has_mixed_expirations
+                || other.has_mixed_expirations
+                || self.shortest_expiration != other.shortest_expiration,
             some_delayed: self.some_delayed || other.some_delayed,
         });
     }

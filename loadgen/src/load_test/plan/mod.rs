@@ -160,6 +160,11 @@ impl<'a> Plan<'a> {
         self.queues.iter().any(|queue| queue.gets_dead_letters)
     }
 
+    /// Whether a delayed exchange may hold back some of the messages.
+    pub fn has_delays(&self) -> bool {
+        self.queues.iter().any(|queue| queue.gets_delayed)
+    }
+
     /// At least one.
     pub fn mean_size(&self) -> usize {
         (self.sizes().sum::<usize>() / self.cycle_len()).max(1)

@@ -64,6 +64,11 @@ impl Caveats {
                 "priorities or delays explain any order of delivery in",
                 ", so order is not checked",
             );
+            note(
+                &|queue| !queue.role.is_consumed() && queue.intake.is_some_and(|intake| intake.has_mixed_expirations),
+                "a message that has expired behind another moves on when the run counts what is left in",
+                "; `leveret simulate` leaves it there",
+            );
         }
         if on_engine {
             note(
@@ -75,6 +80,11 @@ impl Caveats {
                 &|queue| queue.gets_delayed && queue.is_limited(),
                 "a delayed message takes its room at once in",
                 "; on RabbitMQ it waits in the exchange",
+            );
+            note(
+                &|queue| is_in_overflow_mesh(plan, queue),
+                "a chain reaction of dead letters is cut off, and its rest counted as dropped, if it starts in",
+                "; RabbitMQ would play it to the end",
             );
             note(
                 &|queue| queue.settings.dead_letters_at_least_once,
@@ -95,6 +105,14 @@ impl Caveats {
 fn requeues_by_reject(queue: &Queue) -> bool {
     let failure = queue.role.pool().and_then(|pool| pool.failure);
     queue.settings.delivery_limit.is_some() && failure.is_some_and(|failure| failure.requeue && !failure.nack)
+}
+
+/// Whether each dead letter of this queue may push dead letters out of several others, so that their number explodes.
+fn is_in_overflow_mesh(plan: &Plan, queue: &Queue) -> bool {
+    const FEWEST_QUEUES: usize = 3;
+    let passes_on_overflow = |queue: &&Queue| queue.is_limited() && queue.gets_dead_letters && queue.onward.is_some();
+    let recipients = queue.onward.iter().flat_map(|list| list.iter()).map(|&index| &plan.queues[index as usize]);
+    passes_on_overflow(&queue) && recipients.filter(passes_on_overflow).nth(FEWEST_QUEUES - 1).is_some()
 }
 
 /// The loader's warnings about settings that the engine does not act on, in the vhosts that have traffic.

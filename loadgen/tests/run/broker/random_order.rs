@@ -57,6 +57,7 @@ struct Pair {
     engine: Engine<u8>,
     clock: ManualClock,
     channel: Channel,
+    has_classic_priorities: bool,
     /// The deliveries that await an answer, from each side.
     held: Vec<(Held<u8>, Delivery)>,
     /// The steps so far, for the error message.
@@ -113,12 +114,15 @@ impl Pair {
 
     /// Waits until the broker's queues are as deep as the engine's.
     async fn agree_on_depths(&self) -> Outcome {
+        // An expired message that has come to the front leaves when the queue's timer rings.
+        self.clock.advance(Duration::ZERO);
         let deadline = Instant::now() + PATIENCE;
         for queue in QUEUES {
             let ours = self.engine.queue_stats(queue).ok_or("a queue has gone")?.depth;
             loop {
                 let passive = QueueDeclareOptions::default().passive();
-                let theirs = self.channel.queue_declare(queue.into(), passive, Default::default()).await?.message_count();
+                let theirs =
+                    self.channel.queue_declare(queue.into(), passive, Default::default()).await?.message_count();
                 if u64::from(theirs) == ours {
                     break;
                 }
@@ -131,12 +135,20 @@ impl Pair {
         Ok(())
     }
 
+    /// RabbitMQ sets no timer for a message that overtakes the front of a classic queue, and so notices its expiry only
+    /// at the next delivery. The engine notices on time. Neither delivers the message.
+    fn may_expire_late(&self, priority: Option<u8>) -> Outcome<bool> {
+        let overtakes = self.engine.peek("work", 1)?.first().is_some_and(|front| priority > front.priority());
+        Ok(overtakes && self.has_classic_priorities)
+    }
+
     async fn play(&mut self, uses_ttl: bool, rng: &mut SmallRng) -> Outcome {
         for id in 0..STEPS {
             match rng.random_range(0..10) {
                 0..5 => {
                     let priority = rng.random_bool(0.8).then(|| rng.random_range(0..10));
-                    self.publish(id, priority, uses_ttl && rng.random_bool(0.25)).await?;
+                    let expires = uses_ttl && rng.random_bool(0.3) && !self.may_expire_late(priority)?;
+                    self.publish(id, priority, expires).await?;
                 }
                 5..7 if !self.held.is_empty() => {
                     let requeue = *[None, Some(false), Some(true), Some(true), Some(true)].choose(rng).unwrap();
@@ -175,7 +187,8 @@ fn random_steps_deliver_in_the_order_that_the_engine_does() -> Outcome {
             let channel = connection.create_channel().await?;
             channel.confirm_select(Default::default()).await?;
             declare(&channel, &definitions).await?;
-            let mut pair = Pair { engine, clock, channel, held: Vec::new(), log: Vec::new() };
+            let has_classic_priorities = definitions["queues"][0]["arguments"]["x-max-priority"].is_number();
+            let mut pair = Pair { engine, clock, channel, has_classic_priorities, held: Vec::new(), log: Vec::new() };
             if let Err(error) = pair.play(seed / 4 % 2 == 1, &mut rng).await {
                 disagreements.push(format!("seed {seed}: {definitions}\n{}\nbut {error}", pair.log.join("; ")));
             }

@@ -62,7 +62,7 @@ impl<'a, P: Payload> Engines<'a, P> {
     }
 
     pub fn start_with(plan: &'a Plan<'a>, builder: Builder) -> Result<Self> {
-        // Loading the source has warned of the settings that the engine ignores.
+        // The result names the settings that the engine ignores.
         let builder = builder.on_ignored(|_, _| {});
         let has_byte_limits = plan.queues.iter().any(|queue| queue.settings.max_bytes.is_some());
         let sizes: Option<Arc<[usize]>> = has_byte_limits.then(|| plan.sizes().collect());
