@@ -1,16 +1,10 @@
-//! What a message must carry to match each binding along a path.
+//! Merges the conditions of the bindings along a path, and draws random messages that meet them.
 
-use std::borrow::Cow;
-
-use leveret::explain::{HeaderTests, MatchMode};
-use leveret::{Binding, ExchangeKind, Header, Headers, Value};
+use leveret::{Header, Headers, Value};
 use rand::rngs::SmallRng;
 
-use super::pattern::Pattern;
 use super::random;
-
-const CC: &str = "CC";
-const BCC: &str = "BCC";
+use crate::routing::search::{CC, Condition, Overlap, Test, Word, extra_keys};
 
 /// A path that needs more keys than this is given up, so that long chains cost in proportion to their length.
 const MOST_KEYS: usize = 32;
@@ -32,57 +26,38 @@ impl Licence {
     }
 }
 
-/// One way to match one binding.
-#[derive(Clone, Debug)]
-pub enum Demand<'a> {
-    Nothing,
-    Key(Pattern<'a>),
-    Headers(Vec<&'a Header<'static>>),
-}
-
-impl<'a> Demand<'a> {
-    /// Every way to match `binding` on an exchange of `kind`. There may be none.
-    pub fn of(binding: &'a Binding, kind: &ExchangeKind) -> Vec<Self> {
-        match kind {
-            ExchangeKind::Direct => vec![Self::Key(Pattern::exact(&binding.key))],
-            ExchangeKind::Topic => vec![Self::Key(Pattern::topic(&binding.key))],
-            ExchangeKind::Fanout | ExchangeKind::ConsistentHash | ExchangeKind::ModulusHash => vec![Self::Nothing],
-            ExchangeKind::Headers => match HeaderTests::of(&binding.arguments) {
-                Ok(HeaderTests { mode: MatchMode::All, tests }) => vec![Self::Headers(tests)],
-                Ok(HeaderTests { mode: MatchMode::Any, tests }) => {
-                    tests.into_iter().map(|test| Self::Headers(vec![test])).collect()
-                }
-                Err(_) => vec![],
-            },
-            ExchangeKind::Plugin(_) | ExchangeKind::Mqtt | ExchangeKind::Nats => vec![],
-        }
-    }
-}
-
-/// The demands of a path, merged.
+/// One way to match a binding, or the bindings of a whole path.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Conditions<'a> {
     /// Each must match the routing key or a member of `CC`.
-    keys: Vec<Pattern<'a>>,
-    /// Sorted by name. Without a value, any will do.
-    headers: Vec<(&'a str, Option<&'a Value<'static>>)>,
+    keys: Vec<Overlap<'a>>,
+    /// Sorted by name.
+    tests: Vec<Test<'a>>,
 }
 
 impl<'a> Conditions<'a> {
-    /// These conditions and `demand` together, unless they conflict or take more than `licence`.
-    pub fn and(&self, demand: &Demand<'a>, licence: Licence) -> Option<Self> {
-        let merged = match demand {
-            Demand::Nothing => self.clone(),
-            Demand::Key(pattern) => self.and_key(pattern, licence)?,
-            Demand::Headers(tests) => tests.iter().try_fold(self.clone(), |merged, (name, value)| {
-                merged.and_header(name, Some(value).filter(|value| **value != Value::Void))
-            })?,
-        };
-        (merged.licence() <= licence).then_some(merged)
+    pub fn of(condition: Condition<'a>) -> Self {
+        match condition {
+            Condition::Key(pattern) => Self { keys: vec![Overlap::of(pattern)], tests: Vec::new() },
+            Condition::Headers(tests) => Self { keys: Vec::new(), tests: tests.into() },
+            _ => Self::default(),
+        }
     }
 
-    fn and_key(&self, pattern: &Pattern<'a>, licence: Licence) -> Option<Self> {
-        let shared = self.keys.iter().enumerate().find_map(|(index, key)| Some((index, key.intersect(pattern)?)));
+    /// These conditions and those of one more `binding`, unless they conflict or take more than `licence`.
+    pub fn and(&self, binding: &Self, licence: Licence) -> Option<Self> {
+        let merged = match binding.keys.first() {
+            Some(key) => self.and_key(key, licence)?,
+            None => self.clone().and_tests(&binding.tests)?,
+        };
+        let has_literal_star = || merged.keys.iter().any(|key| key.0.contains(&Word::Literal("*")));
+        let is_licensed = (licence >= Licence::ExtraKeys || merged.keys.len() <= 1)
+            && (licence >= Licence::LiteralStars || !has_literal_star());
+        is_licensed.then_some(merged)
+    }
+
+    fn and_key(&self, wanted: &Overlap<'a>, licence: Licence) -> Option<Self> {
+        let shared = self.keys.iter().enumerate().find_map(|(index, key)| Some((index, key.and(wanted)?)));
         let room = if licence == Licence::OneKey { 1 } else { MOST_KEYS };
         if shared.is_none() && self.keys.len() >= room {
             return None;
@@ -90,75 +65,94 @@ impl<'a> Conditions<'a> {
         let mut merged = self.clone();
         match shared {
             Some((index, shared)) => merged.keys[index] = shared,
-            None => merged.keys.push(pattern.clone()),
+            None => merged.keys.push(wanted.clone()),
         }
         Some(merged)
     }
 
-    /// Also asks for the header `name`, with `value` or with any.
-    pub fn and_header(mut self, name: &'a str, value: Option<&'a Value<'static>>) -> Option<Self> {
-        // Matching never sees BCC, and a CC that is no array is refused.
-        if name == BCC || (name == CC && !matches!(value, None | Some(Value::Array(_)))) {
-            return None;
-        }
-        match self.headers.binary_search_by_key(&name, |&(name, _)| name) {
-            Err(place) => self.headers.insert(place, (name, value)),
-            Ok(place) => match (self.headers[place].1, value) {
-                (Some(held), Some(wanted)) if held != wanted => return None,
-                (held, wanted) => self.headers[place].1 = held.or(wanted),
-            },
-        }
+    pub fn and_tests(mut self, tests: &[Test<'a>]) -> Option<Self> {
+        tests.iter().try_for_each(|test| test.add_to(&mut self.tests))?;
         Some(self)
-    }
-
-    /// The least licence under which these conditions can be met.
-    pub fn licence(&self) -> Licence {
-        if self.keys.iter().any(Pattern::has_literal_star) {
-            Licence::LiteralStars
-        } else if self.keys.len() > 1 {
-            Licence::ExtraKeys
-        } else {
-            Licence::OneKey
-        }
-    }
-
-    /// Whether a demanded key has a `#`.
-    pub fn is_elastic(&self) -> bool {
-        self.keys.iter().any(Pattern::is_elastic)
     }
 
     /// Whether all messages that meet these conditions have keys of the same lengths.
     pub fn is_rigid(&self) -> bool {
-        !self.keys.is_empty() && !self.is_elastic()
+        !self.keys.is_empty() && !self.keys.iter().any(|key| key.0.contains(&Word::Any))
     }
 
     /// A routing key and headers that meet the conditions, with `stretch` words for each `#`.
     /// `free_key` puts all the demanded keys in `CC`, which leaves the routing key to chance.
     pub fn draw(&self, rng: &mut SmallRng, stretch: usize, free_key: bool) -> (String, Headers) {
-        let mut keys = self.keys.iter();
-        let routing_key = match (!free_key).then(|| keys.next()).flatten() {
-            Some(pattern) => pattern.draw(rng, stretch),
-            None => Pattern::topic("#").draw(rng, stretch),
-        };
-        let extra_keys: Box<[_]> = keys.map(|pattern| Value::from(pattern.draw(rng, stretch))).collect();
-        if self.headers.is_empty() && extra_keys.is_empty() {
-            return (routing_key, Headers::default());
-        }
+        let mut patterns = self.keys.iter().map(|key| &key.0[..]);
+        let first = if free_key { None } else { patterns.next() };
+        let routing_key = draw_key(first.unwrap_or(&[Word::Any]), rng, stretch);
+        let is_cc_tested = self.tests.iter().any(|test| test.name == CC);
+        let extra_keys = extra_keys(patterns.map(|pattern| draw_key(pattern, rng, stretch)), is_cc_tested);
+        (routing_key, self.tests.iter().map(|&test| draw_header(test, rng)).chain(extra_keys).collect())
+    }
+}
 
-        let mut headers: Vec<Header> = Vec::with_capacity(self.headers.len() + 1);
-        for &(name, value) in &self.headers {
-            let value = match value {
-                Some(value) => value.clone(),
-                None if name == CC => Value::Array(Box::default()),
-                None => Value::from(random::token(rng).to_string()),
-            };
-            headers.push((Cow::Owned(name.to_owned()), value));
+fn draw_header(Test { name, value }: Test<'_>, rng: &mut SmallRng) -> Header<'static> {
+    let value = match value {
+        Some(value) => value.clone(),
+        None if name == CC => Value::Array(Box::default()),
+        None => Value::from(random::token(rng).to_string()),
+    };
+    (name.to_owned().into(), value)
+}
+
+/// A key that matches `pattern`, with a random word for each `*` and `stretch` of them for each `#`.
+fn draw_key(pattern: &[Word<'_>], rng: &mut SmallRng, stretch: usize) -> String {
+    // Long patterns get short words, to stay within the 255 bytes that AMQP allows.
+    let bytes_of = |word| 6 * stretch.max(1) + if let Word::Literal(text) = word { text.len() } else { 0 };
+    let most_bytes = pattern.iter().copied().map(bytes_of).sum();
+    let letters = if most_bytes <= 255 { 5 } else { 1 };
+
+    let mut key = String::with_capacity(most_bytes);
+    for &word in pattern {
+        if let Word::Literal(text) = word {
+            key.extend([text, "."]);
+            continue;
         }
-        if !extra_keys.is_empty() {
-            // BCC routes as CC does, and leaves alone a CC that some binding tests.
-            let carrier = if headers.iter().any(|(name, _)| name == CC) { BCC } else { CC };
-            headers.push((Cow::Borrowed(carrier), Value::Array(extra_keys)));
+        for _ in 0..if word == Word::One { 1 } else { stretch } {
+            key.extend(random::letters(rng, letters).chain(['.']));
         }
-        (routing_key, headers.into_iter().collect())
+    }
+    // No key consists of one empty word: the empty key has none.
+    if key == "." && pattern.contains(&Word::Any) {
+        return draw_key(pattern, rng, 1);
+    }
+    key.pop();
+    key
+}
+
+#[cfg(test)]
+mod tests {
+    use leveret::{Binding, ExchangeKind};
+    use rand::SeedableRng;
+
+    use super::*;
+    use crate::routing::search::{Pattern, tests::sequences};
+
+    #[test]
+    fn two_patterns_intersect_whenever_a_key_matches_both() {
+        let matches = |pattern: &str, key: &str| {
+            Binding::queue("x", "q", pattern).matches(&ExchangeKind::Topic, key.as_bytes(), &[])
+        };
+        let (patterns, keys) = (sequences(&["a", "", "*", "#"], 3), sequences(&["a", "", "z"], 4));
+        let matched: Vec<Vec<bool>> =
+            patterns.iter().map(|pattern| keys.iter().map(|key| matches(pattern, key)).collect()).collect();
+        let mut rng = SmallRng::seed_from_u64(1);
+        for (left, left_keys) in patterns.iter().zip(&matched) {
+            for (right, right_keys) in patterns.iter().zip(&matched) {
+                match Overlap::of(Pattern::topic(left)).and(&Overlap::of(Pattern::topic(right))) {
+                    Some(shared) => {
+                        let key = draw_key(&shared.0, &mut rng, left.len() % 3);
+                        assert!(matches(left, &key) && matches(right, &key), "{left:?} and {right:?} gave {key:?}");
+                    }
+                    None => assert!(!left_keys.iter().zip(right_keys).any(|(l, r)| l & r), "{left:?} and {right:?}"),
+                }
+            }
+        }
     }
 }

@@ -9,9 +9,8 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 
-use super::conditions::{Conditions, Demand, Licence};
+use super::conditions::{Conditions, Licence};
 use super::paths::{Approach, Exit, Node, Paths};
-use super::pattern::has_literal_star;
 use crate::routing::Publish;
 
 /// A small topology is gone through again with other words for its wildcards, up to about this many messages.
@@ -46,6 +45,11 @@ impl Purpose {
         let suits_amqp = || key.len() <= AMQP_KEY_BYTES && !routing_keys(key, &publish.headers).any(has_star);
         publish.check_limits().is_ok() && (self != Self::Broker || suits_amqp())
     }
+}
+
+/// Whether `key` has a word that is exactly `*`. Each one can double RabbitMQ's work.
+pub fn has_literal_star(key: &str) -> bool {
+    key.split('.').any(|word| word == "*")
 }
 
 /// Messages that hit every reachable binding, published to exchanges that are not internal. If there is no such
@@ -164,7 +168,7 @@ impl<'a> Maker<'_, 'a> {
     }
 
     /// Makes a message that follows the approach and meets one of the `demands`.
-    fn meet(&mut self, index: usize, demands: &[Demand<'a>], licence: Licence) -> bool {
+    fn meet(&mut self, index: usize, demands: &[Conditions<'a>], licence: Licence) -> bool {
         let (paths, approach) = (self.paths, &self.paths.approaches[index]);
         let mut ways = demands.iter().filter_map(|demand| paths.leave(approach, demand, licence));
         ways.any(|conditions| self.make(approach, &conditions))
@@ -205,7 +209,7 @@ impl<'a> Maker<'_, 'a> {
         let patience = if self.round == 0 { hashed.buckets.saturating_mul(32).min(MOST_HASH_DRAWS) } else { to_make };
         for free_key in [false, true] {
             for approach in hashed.approaches.iter().take(APPROACHES_TRIED).map(|&index| &paths.approaches[index]) {
-                let Some(conditions) = paths.leave(approach, &Demand::Nothing, self.purpose.licence()) else {
+                let Some(conditions) = paths.leave(approach, &Conditions::default(), self.purpose.licence()) else {
                     continue;
                 };
                 for attempt in 0..patience {

@@ -7,7 +7,6 @@
 mod conditions;
 mod derive;
 mod paths;
-mod pattern;
 pub(crate) mod random;
 
 use std::borrow::Cow;
@@ -17,8 +16,7 @@ use ahash::{AHashMap, AHashSet};
 use anyhow::{Context, Result};
 use leveret::{Header, Headers, Value};
 
-pub use self::derive::{Purpose, from_bindings};
-pub use self::pattern::has_literal_star;
+pub use self::derive::{Purpose, from_bindings, has_literal_star};
 use crate::routing::Publish;
 
 /// How many messages presets and scenarios make before they repeat: three times what the router's key cache holds.

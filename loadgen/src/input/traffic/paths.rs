@@ -15,8 +15,9 @@ use leveret::{Binding, Destination, Exchange, ExchangeKind, Router, Snapshot, To
 use rand::Rng;
 use rand::rngs::SmallRng;
 
-use super::conditions::{Conditions, Demand, Licence};
+use super::conditions::{Conditions, Licence};
 use crate::routing::Publish;
+use crate::routing::search::{Condition, Pattern, Picker, Test};
 
 /// Merges that the search may spend, shared out among the bindings.
 const MERGE_BUDGET: usize = 4_000_000;
@@ -166,12 +167,12 @@ impl<'a> Paths<'a> {
         let approach = &self.approaches[index];
         let source = &self.nodes[approach.node];
         let (demands, attempts) = match exit {
-            Exit::Alternate(_) => (vec![Demand::Nothing], approach.attempts.or(Some(ATTEMPTS))),
+            Exit::Alternate(_) => (vec![Conditions::default()], approach.attempts.or(Some(ATTEMPTS))),
             Exit::Binding(binding) if source.is_hash() => {
                 let odds = source.buckets.div_ceil(weight(&self.topology.bindings[binding]));
                 let attempts =
                     approach.attempts.unwrap_or(ATTEMPTS).saturating_mul(odds.saturating_mul(6)).min(MOST_ATTEMPTS);
-                (vec![Demand::Nothing], Some(attempts))
+                (vec![Conditions::default()], Some(attempts))
             }
             Exit::Binding(binding) => (self.demands(approach.node, binding), approach.attempts),
         };
@@ -212,15 +213,26 @@ impl<'a> Paths<'a> {
         None
     }
 
-    pub fn demands(&self, node: usize, binding: usize) -> Vec<Demand<'a>> {
-        Demand::of(&self.topology.bindings[binding], &self.nodes[node].exchange.options.kind)
+    /// Every way to match `binding`, which starts at `node`. There is none through a plugin, whose rules are unknown.
+    pub fn demands(&self, node: usize, binding: usize) -> Vec<Conditions<'a>> {
+        let (binding, kind) = (&self.topology.bindings[binding], &self.nodes[node].exchange.options.kind);
+        let mut demands = Vec::with_capacity(1);
+        Condition::each_of(binding, kind, Picker::of(&binding.source, kind), |condition| match condition {
+            Condition::Picked(_) if !kind.is_hash() => {}
+            // A path through a `#` is kept apart from one through a fanout, so that both get traffic.
+            Condition::Always if *kind == ExchangeKind::Topic => {
+                demands.push(Conditions::of(Condition::Key(Pattern::EVERY_KEY)))
+            }
+            condition => demands.push(Conditions::of(condition)),
+        });
+        demands
     }
 
     /// What it takes to follow `approach` and then meet `demand` at its last exchange.
-    pub fn leave(&self, approach: &Approach<'a>, demand: &Demand<'a>, licence: Licence) -> Option<Conditions<'a>> {
+    pub fn leave(&self, approach: &Approach<'a>, demand: &Conditions<'a>, licence: Licence) -> Option<Conditions<'a>> {
         let (node, conditions) = (&self.nodes[approach.node], approach.conditions.and(demand, licence)?);
         match node.exchange.options.arguments.get("hash-header").and_then(|name| name.as_str()) {
-            Some(name) if node.is_hash() => conditions.and_header(name, None),
+            Some(name) if node.is_hash() => conditions.and_tests(&[Test { name, value: None }]),
             _ => Some(conditions),
         }
     }

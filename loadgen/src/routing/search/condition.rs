@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use leveret::explain::{HeaderTests, MatchMode, routing_keys};
 use leveret::{Binding, Destination, ExchangeKind, Header, Headers, Value};
 
-use super::keys::Pattern;
+use super::pattern::Pattern;
 use crate::routing::publish::Publish;
 
 pub const CC: &str = "CC";
@@ -117,6 +117,16 @@ impl<'a> Condition<'a> {
 }
 
 impl<'a> Test<'a> {
+    /// Adds this test to `tests`, which are sorted and have one test for each name. `None` if no message can pass all.
+    pub fn add_to(self, tests: &mut Vec<Self>) -> Option<()> {
+        match tests.binary_search_by_key(&self.name, |test| test.name) {
+            Err(place) => tests.insert(place, self),
+            Ok(place) if tests[place].value.is_some_and(|held| !self.accepts(held)) => return None,
+            Ok(place) => tests[place].value = tests[place].value.or(self.value),
+        }
+        self.can_pass().then_some(())
+    }
+
     fn of((name, value): &'a Header<'static>) -> Self {
         Self { name, value: (*value != Value::Void).then(|| as_compared(value)) }
     }
@@ -129,6 +139,13 @@ impl<'a> Test<'a> {
     pub fn accepts(self, value: &Value<'static>) -> bool {
         self.value.is_none_or(|wanted| wanted == as_compared(value))
     }
+}
+
+/// The header that carries a message's `keys` besides its routing key, if there are any. `BCC` routes as `CC` does, and
+/// no binding can test it, so it takes over where a binding tests `CC`.
+pub fn extra_keys(keys: impl Iterator<Item = String>, is_cc_tested: bool) -> Option<Header<'static>> {
+    let keys: Box<[_]> = keys.map(Value::from).collect();
+    (!keys.is_empty()).then(|| (if is_cc_tested { BCC } else { CC }.into(), Value::Array(keys)))
 }
 
 /// At the top level, RabbitMQ cannot tell an empty table from an empty array.

@@ -3,13 +3,12 @@
 //! It has no header, value or key that the wanted conditions do not call for. So if even it matches an unwanted
 //! condition, every message that matches the wanted ones does.
 
-use std::collections::BTreeMap;
-
-use leveret::{Headers, Value};
+use leveret::{Header, Headers, Value};
 
 use super::budget::{Budget, Undecided};
-use super::condition::{BCC, CC, Condition, DELAY, Pick};
-use super::keys::{self, Pattern, fresh_words};
+use super::condition::{CC, Condition, DELAY, Pick, Test, extra_keys};
+use super::keys::{self, fresh_words};
+use super::pattern::Pattern;
 use crate::routing::publish::Publish;
 
 /// How many keys a message may have.
@@ -54,13 +53,10 @@ impl<'a> Example<'a> {
         };
         let routing_key = keys.remove(0);
         let has_extra_keys = !keys.is_empty();
-        if has_extra_keys {
-            // `BCC` routes as `CC` does, and no binding can test it.
-            let is_tested = wanted.iter().chain(unwanted).flat_map(|it| it.tests()).any(|test| test.name == CC);
-            headers.insert(if is_tested { BCC } else { CC }, Value::Array(keys.into_iter().map(Value::from).collect()));
-        }
-        let headers: Headers = headers.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-        let message = Publish::new("", routing_key).headers(headers);
+        let is_cc_tested = wanted.iter().chain(unwanted).flat_map(|it| it.tests()).any(|test| test.name == CC);
+        headers.extend(extra_keys(keys.into_iter(), is_cc_tested));
+        headers.sort_by(|(left, _), (right, _)| left.cmp(right));
+        let message = Publish::new("", routing_key).headers(Headers::from_iter(headers));
         let is_clear = !unwanted.iter().any(|condition| condition.matches(&message, &picks));
         Ok(is_clear.then_some(Self { message, picks, has_extra_keys }))
     }
@@ -81,28 +77,16 @@ fn picks<'a>(wanted: &[&Condition<'a>]) -> Option<Vec<Pick<'a>>> {
 }
 
 /// `None` if a header would need two values.
-fn headers<'a>(wanted: &[&Condition<'a>], unwanted: &[&Condition<'a>]) -> Option<BTreeMap<&'a str, Value<'static>>> {
-    let mut values = BTreeMap::new();
-    for test in wanted.iter().flat_map(|condition| condition.tests()) {
-        let held: &mut Option<&Value> = values.entry(test.name).or_default();
-        if held.is_some_and(|held| !test.accepts(held)) {
-            return None;
-        }
-        *held = held.or(test.value);
-    }
+fn headers(wanted: &[&Condition<'_>], unwanted: &[&Condition<'_>]) -> Option<Vec<Header<'static>>> {
     let is_delayed = wanted.contains(&&Condition::Delayed);
-    if is_delayed
-        && values
-            .entry(DELAY)
-            .or_default()
-            .is_some_and(|it| !leveret::explain::is_delayed(&[(DELAY.into(), it.clone())]))
-    {
-        return None;
-    }
-    let filled = |(name, value): (_, Option<&Value<'static>>)| {
-        (name, value.map_or_else(|| fresh_value(name, is_delayed, unwanted), Value::clone))
+    let delay = is_delayed.then_some(Test { name: DELAY, value: None });
+    let mut tests = Vec::new();
+    wanted.iter().flat_map(|condition| condition.tests()).chain(&delay).try_for_each(|test| test.add_to(&mut tests))?;
+    let filled = |Test { name, value }| {
+        (name.to_owned().into(), value.map_or_else(|| fresh_value(name, is_delayed, unwanted), Value::clone))
     };
-    Some(values.into_iter().map(filled).collect())
+    let headers: Vec<_> = tests.into_iter().map(filled).collect();
+    (!is_delayed || leveret::explain::is_delayed(&headers)).then_some(headers)
 }
 
 /// A value for the header `name` that no unwanted condition asks for.

@@ -9,7 +9,7 @@ use leveret::{Binding, Destination, Exchange, ExchangeId, QueueId, Snapshot, Top
 
 use super::budget::{Budget, Undecided};
 use super::condition::{Condition, Picker};
-use super::keys::Pattern;
+use super::pattern::Pattern;
 use crate::routing::publish::Publish;
 use crate::routing::vhost::Vhost;
 

@@ -9,85 +9,11 @@ use std::collections::VecDeque;
 use ahash::AHashSet;
 
 use super::budget::{Budget, Undecided};
-
-/// The keys that a direct or topic binding matches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Pattern<'a> {
-    text: &'a str,
-    has_wildcards: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Word<'a> {
-    Literal(&'a str),
-    /// `*`
-    One,
-    /// `#`
-    Any,
-}
-
-/// The empty key has no words. In any other, empty words count.
-fn words(key: &str) -> impl Iterator<Item = &str> + Clone {
-    key.split('.').filter(move |_| !key.is_empty())
-}
+use super::pattern::{Pattern, Word};
 
 /// The stand-ins for a word or value that does not matter: `x`, `x2`, `x3` and so on.
 pub fn fresh_words() -> impl Iterator<Item = String> {
     (1u64..).map(|number| if number == 1 { "x".to_owned() } else { format!("x{number}") })
-}
-
-impl<'a> Pattern<'a> {
-    pub const EVERY_KEY: Self = Self { text: "#", has_wildcards: true };
-
-    pub fn exact(key: &'a str) -> Self {
-        Self { text: key, has_wildcards: false }
-    }
-
-    pub fn topic(text: &'a str) -> Self {
-        Self { text, has_wildcards: words(text).any(|word| matches!(word, "*" | "#")) }
-    }
-
-    pub fn text(self) -> &'a str {
-        self.text
-    }
-
-    pub fn has_wildcards(self) -> bool {
-        self.has_wildcards
-    }
-
-    fn words(self) -> impl Iterator<Item = Word<'a>> + Clone {
-        words(self.text).map(move |word| match word {
-            "*" if self.has_wildcards => Word::One,
-            "#" if self.has_wildcards => Word::Any,
-            _ => Word::Literal(word),
-        })
-    }
-
-    pub fn matches(self, key: &str) -> bool {
-        if !self.has_wildcards {
-            return self.text == key;
-        }
-        let (mut pattern, mut key) = (self.words(), words(key));
-        // What follows the last `#`, and the words that it has not taken yet.
-        let mut retry = None;
-        loop {
-            let expected = pattern.next();
-            if expected == Some(Word::Any) {
-                retry = Some((pattern.clone(), key.clone()));
-                continue;
-            }
-            match (expected, key.next(), &mut retry) {
-                (None, None, _) => return true,
-                (Some(Word::One), Some(_), _) => {}
-                (Some(Word::Literal(literal)), Some(word), _) if literal == word => {}
-                (_, Some(_), Some((after, untaken))) => {
-                    untaken.next();
-                    (pattern, key) = (after.clone(), untaken.clone());
-                }
-                _ => return false,
-            }
-        }
-    }
 }
 
 /// The key of fewest words that matches all of `wanted` and none of `unwanted`.
@@ -209,7 +135,6 @@ impl<'a> Automaton<'a> {
 
 #[cfg(test)]
 mod tests {
-    use leveret::{Binding, ExchangeKind};
     use rand::prelude::*;
 
     use super::*;
@@ -247,17 +172,6 @@ mod tests {
         let levels: Vec<_> = (0..28).map(|level| format!("{}0.#", "*.".repeat(level))).collect();
         let wanted: Vec<_> = levels.iter().map(String::as_str).chain(["#.mail"]).collect();
         assert_eq!(key_for(&wanted, &[]), Some("0.".repeat(28) + "mail"));
-    }
-
-    #[test]
-    fn patterns_match_as_the_router_has_it() {
-        for pattern in sequences(&["a", "", "*", "#"], 4) {
-            let binding = Binding::queue("x", "q", &*pattern);
-            for key in sequences(&["a", "", "*"], 3) {
-                let routed = binding.matches(&ExchangeKind::Topic, key.as_bytes(), &[]);
-                assert_eq!(Pattern::topic(&pattern).matches(&key), routed, "{pattern:?} on {key:?}");
-            }
-        }
     }
 
     #[test]

@@ -31,6 +31,9 @@
 //! it tries each way there, from the far end back, and demands what each edge needs. To avoid one, it follows the
 //! message, and if that arrives, tries each edge that it took for one that can be closed. A binding that none of these
 //! messages matches costs nothing, which is why large topologies are cheap.
+//!
+//! Traffic that is made from the bindings needs many random messages for every binding, and no proof. It merges the
+//! same [`Condition`]s along each path, and fills in the wildcards of their [`Overlap`] at random.
 
 mod budget;
 mod condition;
@@ -38,16 +41,18 @@ mod entry;
 mod example;
 mod graph;
 mod keys;
+mod pattern;
 mod question;
 #[cfg(test)]
 pub(crate) mod tests;
 mod variants;
 
 pub use self::budget::{Budget, Undecided};
-pub use self::condition::{Condition, Picker};
+pub use self::condition::{CC, Condition, Picker, Test, extra_keys};
 pub use self::entry::{Entry, Target};
 pub use self::example::{Example, Keys};
 pub use self::graph::{Edge, Graph, Node, Table};
 pub use self::keys::fresh_words;
+pub use self::pattern::{Overlap, Pattern, Word};
 pub use self::question::{Demand, Question};
 pub use self::variants::{hashed_headers, variants};
