@@ -80,10 +80,10 @@ pub use id::{ExchangeId, ExchangeRef, QueueId};
 pub use limits::LimitError;
 pub use queue_map::QueueMap;
 pub use router::{Edit, Reader, Router};
-pub use settings::{Overflow, QueueOptions, QueueSettings, QueueType};
+pub use settings::{Overflow, Queue, QueueOptions, QueueSettings, QueueType};
 pub use snapshot::{BindingId, Death, DeathReason, Query, Routes, Scratch, Snapshot};
 pub use sync::Wait;
-pub use topology::{Binding, Destination, Exchange, ExchangeKind, ExchangeOptions, Queue, Topology};
+pub use topology::{Binding, Destination, Exchange, ExchangeKind, ExchangeOptions, Topology};
 pub use value::{Header, Value};
 
 // Some unit tests share their code with the integration tests, which know the crate by this name.

@@ -1,7 +1,7 @@
 //! Exchanges, queues and bindings as plain data.
 
-use crate::settings::{ApplyTo, Origin, Policies, Policy, Setting, Standing};
-use crate::{Headers, QueueOptions};
+use crate::Headers;
+use crate::settings::{ApplyTo, Origin, Policies, Policy, Queue, Setting, Standing};
 use std::{fmt, sync::Arc};
 
 /// The exchanges that every topology has. The first is the default exchange.
@@ -224,15 +224,6 @@ impl Exchange {
     pub fn is_predeclared(&self) -> bool {
         PREDECLARED.iter().any(|(name, _)| **name == *self.name)
     }
-}
-
-/// A declared queue.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Queue {
-    /// Its name.
-    pub name: Arc<str>,
-    /// What it was declared with.
-    pub options: QueueOptions,
 }
 
 /// Where a binding leads. A queue and an exchange may share a name.

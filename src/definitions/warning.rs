@@ -113,13 +113,6 @@ rules! {
     IgnoredSetting = "ignored-setting", "Test what depends on this setting on a broker.";
 }
 
-impl WarningRule {
-    /// Whether the file is at fault. The other rules tell where Leveret and the broker differ.
-    pub fn is_mistake(self) -> bool {
-        !matches!(self, Self::UnsupportedType | Self::DifferentHash | Self::IgnoredSetting)
-    }
-}
-
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.text)

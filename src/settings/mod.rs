@@ -8,15 +8,15 @@ mod arguments;
 pub(crate) mod keys;
 mod options;
 mod policy;
+mod queue_type;
 mod resolve;
 mod version;
 
 pub(crate) use options::Extras;
-pub use options::{Overflow, QueueOptions, QueueType};
-pub(crate) use policy::Policies;
-#[cfg(feature = "definitions")]
-pub(crate) use policy::Target;
+pub use options::{Overflow, Queue, QueueOptions};
 pub use policy::{ApplyTo, Policy, Standing};
+pub(crate) use policy::{Policies, Target};
+pub use queue_type::QueueType;
 pub use resolve::{Origin, Priorities, QueueSettings, Setting};
 pub(crate) use version::Feature;
 #[cfg(feature = "definitions")]

@@ -1,6 +1,6 @@
 //! Policies, and which of those that match an exchange or a queue counts.
 
-use super::{Feature, QueueOptions, QueueType, Version};
+use super::{Feature, QueueType, Version};
 use crate::Headers;
 use std::{cmp::Reverse, sync::Arc};
 
@@ -63,19 +63,13 @@ impl ApplyTo {
 #[derive(Clone, Copy)]
 pub(crate) struct Target {
     pub(crate) kind: ApplyTo,
-    version: Version,
+    pub(super) version: Version,
 }
 
 /// For an exchange, which takes every policy on every version.
 impl From<ApplyTo> for Target {
     fn from(kind: ApplyTo) -> Self {
         Self { kind, version: Version::default() }
-    }
-}
-
-impl From<&QueueOptions> for Target {
-    fn from(options: &QueueOptions) -> Self {
-        Self { kind: options.type_in_force().into(), version: options.version }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Works out the value of each setting, and where it came from.
 
 use super::keys::{self, KEYS, Key, Precedence};
-use super::{Feature, Overflow, Policy, QueueOptions, QueueType, Standing};
+use super::{Feature, Overflow, Policy, QueueOptions, QueueType, Standing, Target};
 use crate::{Queue, Value};
 use std::{sync::Arc, time::Duration};
 
@@ -172,6 +172,12 @@ impl Queue {
         names.sort_unstable();
         names.dedup();
         names
+    }
+}
+
+impl From<&QueueOptions> for Target {
+    fn from(options: &QueueOptions) -> Self {
+        Self { kind: options.type_in_force().into(), version: options.version }
     }
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use leveret::Headers;
-use leveret::definitions::Definitions;
+use leveret::definitions::{Definitions, WarningRule};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -87,7 +87,9 @@ fn reads_files_as_people_write_them() {
     for case in cases {
         let definitions = read(&case);
         check(&case, &definitions);
-        let mistakes = definitions.warnings.iter().filter(|warning| warning.rule.is_mistake());
+        // These rules tell where Leveret and the broker differ. Any other means that the file is at fault.
+        let differences = [WarningRule::UnsupportedType, WarningRule::DifferentHash, WarningRule::IgnoredSetting];
+        let mistakes = definitions.warnings.iter().filter(|warning| !differences.contains(&warning.rule));
         assert_eq!(mistakes.count(), usize::from(case.ends_with("export-absent-queue")), "{case:?}");
     }
 }

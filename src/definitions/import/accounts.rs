@@ -2,15 +2,12 @@
 //!
 //! A fault here names a field and never quotes a value, because any value could be a password in the wrong place.
 
-use super::survey::Survey;
+use super::survey::{DEFAULT_USER, Survey};
 use super::{Fault, Version};
 use crate::definitions::pattern;
 use crate::headers::find;
 use crate::settings::Feature;
 use crate::{Header, Value};
-
-/// The user that a new broker makes for itself, unless it loads definitions at boot.
-pub(super) const DEFAULT_USER: &str = "guest";
 
 /// The sections that hold accounts, each with the words for one of its entries.
 pub(super) const SECTIONS: [(&str, &str); 3] =

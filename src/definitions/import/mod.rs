@@ -20,79 +20,15 @@ mod entries;
 mod rules;
 mod settings;
 mod survey;
-
-use std::fmt;
-use std::sync::Arc;
+mod verdict;
 
 use super::document::{self, Syntax};
-use super::{Error, Object, Warning, read_text};
+use super::{Error, read_text};
 pub use crate::settings::{UnknownVersion, Version};
 use entries::Judge;
 use survey::Survey;
-
-/// What a version of RabbitMQ would make of a file.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Verdict {
-    /// The version that it was judged for.
-    pub version: Version,
-    /// One for each thing that it would refuse, in file order. With none, the file imports.
-    pub refusals: Vec<Refusal>,
-    /// What imports into a running broker, but fails if a broker loads the file at boot.
-    pub warnings: Vec<Warning>,
-}
-
-/// One thing that RabbitMQ would refuse. Names in its texts are quoted, with control characters spelt out.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Refusal {
-    /// What is refused, such as `queue "orders"`.
-    pub what: String,
-    /// Where that is in the file, such as `queues[3]` or `line 9, column 2`.
-    pub place: String,
-    /// Why.
-    pub why: String,
-    /// What to do about it, in whole sentences.
-    pub remedy: String,
-    /// The vhost that it concerns, if only one.
-    pub vhost: Option<Arc<str>>,
-    /// What it concerns. For a binding, that is the end that is missing, or else its destination.
-    pub object: Option<Object>,
-}
-
-impl Refusal {
-    /// The [`what`](Self::what) of a refusal that concerns the file as a whole.
-    pub const WHOLE_FILE: &str = "the file";
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({}): {}", self.what, self.place, self.why)
-    }
-}
-
-/// One reason to refuse an entry.
-struct Fault {
-    why: String,
-    remedy: String,
-}
-
-impl Fault {
-    fn new(why: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { why: why.into(), remedy: remedy.into() }
-    }
-
-    fn of_file(self, place: String) -> Refusal {
-        Refusal {
-            what: Refusal::WHOLE_FILE.to_owned(),
-            place,
-            why: self.why,
-            remedy: self.remedy,
-            vhost: None,
-            object: None,
-        }
-    }
-}
+use verdict::Fault;
+pub use verdict::{Refusal, Verdict};
 
 /// Lists what RabbitMQ would refuse in a file's contents, in time linear in their size.
 ///

@@ -3,7 +3,6 @@
 use ahash::{AHashMap, AHashSet};
 
 use super::Version;
-use super::accounts::DEFAULT_USER;
 use crate::definitions::DEFAULT_VHOST;
 use crate::definitions::document::{LAVINMQ_VERSION, Reader, stated_version};
 use crate::definitions::entry::Entry;
@@ -13,6 +12,9 @@ use crate::definitions::vhost::predeclared;
 use crate::definitions::warning::{Warning, WarningRule, Warnings};
 use crate::topology::{DELAYED, OPTIONAL_EXCHANGES, RESERVED_PREFIX};
 use crate::{QueueType, Value, headers};
+
+/// The user that a new broker makes for itself, unless it loads definitions at boot.
+pub(super) const DEFAULT_USER: &str = "guest";
 
 #[derive(Default)]
 pub(super) struct Survey {
