@@ -83,6 +83,23 @@ fn last_acknowledgement_ends_a_consumer_that_waits_after_a_shutdown() {
 }
 
 #[test]
+fn consumer_sees_no_end_while_another_requeues_a_message_and_takes_it_again() {
+    explore(3, || {
+        let engine = without_workers(holding(2));
+        publish(&engine, 1).unwrap();
+        let [mut working, mut idle] = [(); 2].map(|()| engine.share("q").unwrap());
+        let job = working.try_recv().unwrap();
+        engine.shutdown().unwrap();
+        let requeueing = spawn(&engine, move |_| {
+            job.requeue();
+            working.try_recv()
+        });
+        let outcomes = [idle.try_recv(), requeueing.join().unwrap()];
+        assert!(outcomes.iter().all(|outcome| !matches!(outcome, Err(RecvError::Closed))));
+    });
+}
+
+#[test]
 fn queue_is_emptied_by_whichever_goes_last_of_the_engine_and_its_consumer() {
     explore(2, || {
         let engine = without_workers(holding(2));
