@@ -139,7 +139,7 @@ fn a_silent_closed_or_endless_broker_is_given_up_on() {
     assert_refused(&format!("check {} --broker-timeout 2m", endless.url), "limit of 256 MB");
 }
 
-/// A broker with three pages of queues. Only the last one has traffic, and its name needs escaping everywhere.
+/// A broker with four pages of queues. Only the last one has traffic, and its name needs escaping everywhere.
 fn paged_broker(busy: &'static str, page_count: u64) -> Server {
     let start = Instant::now();
     Server::start(move |target, stream| {
@@ -155,6 +155,7 @@ fn paged_broker(busy: &'static str, page_count: u64) -> Server {
             ("exchanges/%2F", _) => return reply(stream, "400 Bad Request", r#"{"error": "page_out_of_range"}"#),
             ("queues/%2F", "page=1") => page(queue("idle")),
             ("queues/%2F", "page=2") => page(queue("amq.gen-1")),
+            ("queues/%2F", "page=3") => page(queue("leveret-0123456789abcdef-trace")),
             ("queues/%2F", _) => {
                 let mut item = queue(busy);
                 item["consumers"] = 0.into();
@@ -170,9 +171,10 @@ fn paged_broker(busy: &'static str, page_count: u64) -> Server {
 #[test]
 fn a_capture_reads_every_page_and_changes_nothing() {
     const BUSY: &str = "a\"{b}*\\\n\u{7f}é";
-    let (shop, server) = (Shop::new(), paged_broker(BUSY, 3));
+    let (shop, server) = (Shop::new(), paged_broker(BUSY, 4));
     let capture = shop.json(&format!("capture {} -o out -z 10s", server.url), 0);
     assert_close(&capture["queues"][BUSY]["publish_rate"], 100.0, 10.0);
+    assert!(capture["queues"].as_object().unwrap().keys().eq([BUSY, "idle"]), "{capture}");
     assert!(capture["warnings"].to_string().contains("1 exclusive or server-named queue"), "{capture}");
     assert!(server.requests.lock().unwrap().iter().all(|head| head.starts_with("GET ")));
     assert_no_credentials(

@@ -7,6 +7,7 @@ use leveret::{QueueType, Value};
 use serde::Serialize;
 
 use super::readings::{Counters, REFRESH, Reading, Series};
+use crate::input::scenario::limits::MAX_REJECT_TIMES;
 
 /// The seconds that a backlog must last to give a speed: two refreshes, less the jitter of the readings.
 const SHORTEST_BACKLOG: f64 = 2.0 * REFRESH - 0.5;
@@ -19,20 +20,21 @@ pub struct QueueActivity {
     pub publish_rate: f64,
     /// Deliveries that its consumers finished with, each second.
     pub consume_rate: f64,
-    /// The median over the readings.
+    /// The median number of consumers over the readings.
     pub consumers: u64,
-    /// Messages that waited at the last reading.
-    pub depth: u64,
+    /// What the queue held at the last reading. Unacknowledged messages count, because consumers without a prefetch limit
+    /// hold the whole backlog. A stream has no figure, because it keeps messages that have been read.
+    pub messages: Option<u64>,
     pub speed: Speed,
     pub rejects: Option<Rejects>,
     /// The mean size of the messages that it held, if it held any.
     pub message_bytes: Option<f64>,
-    /// The consumers that a scenario gives it.
+    /// How many consumers compete for the messages, which is the number that a scenario needs.
     #[serde(skip)]
     pub working: u64,
-    /// How many more messages it held with each second.
+    /// Whether the queue got messages although none was published to it: dead letters, or messages from a plugin.
     #[serde(skip)]
-    growth: f64,
+    pub has_only_other_sources: bool,
 }
 
 /// What is known about the time that one consumer spends on one message.
@@ -65,8 +67,10 @@ impl Speed {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Rejects {
-    /// The share of the messages that failed, if each failed once.
+    /// The share of the messages that failed, if each of them failed `times` times.
     pub share: f64,
+    /// The broker does not show this. It is the smallest number that explains the rate of rejections.
+    pub times: u64,
     pub requeue: bool,
 }
 
@@ -92,26 +96,26 @@ impl QueueActivity {
         } else {
             speed(series, usually_working, working)
         };
-        let mean_held = series.mean(held);
+        let (mean_held, publish_rate) = (series.mean(held), series.rate(|it| it.publish));
         Self {
-            publish_rate: series.rate(|it| it.publish),
+            publish_rate,
             consume_rate,
             consumers: consumers as u64,
-            depth: series.values(|it| it.messages_ready).last().unwrap_or(0.0) as u64,
+            messages: (!is_stream).then(|| series.values(held).last().unwrap_or(0.0) as u64),
             speed,
             rejects: rejects(series).filter(|_| !is_stream),
             message_bytes: (mean_held > 0.0 && !is_stream).then(|| series.mean(|it| it.message_bytes) / mean_held),
             working: usually_working as u64,
-            growth: series.growth(held),
+            has_only_other_sources: !is_stream
+                && publish_rate == 0.0
+                && other_arrival_rate(series) > consume_rate / 2.0,
         }
     }
+}
 
-    /// Whether it got messages although none was published to it: dead letters, or those of a plugin.
-    pub fn has_other_sources(&self) -> bool {
-        // A queue that only works off a backlog shrinks about as fast as it is consumed.
-        let is_fed = self.consume_rate + self.growth > self.consume_rate / 2.0;
-        self.publish_rate == 0.0 && is_fed && self.speed != Speed::Stream
-    }
+/// The messages a second that entered the queue without being published to it, such as dead letters.
+fn other_arrival_rate(series: &Series) -> f64 {
+    finish_rate(series) + series.growth(held) - series.rate(|it| it.publish)
 }
 
 fn held(reading: &Reading) -> Option<f64> {
@@ -151,8 +155,9 @@ fn longest_backlog(series: &Series, threshold: f64) -> Series {
 
 /// The greatest share of their time that the consumers can plausibly have been busy.
 ///
-/// A consumer that holds no message is idle, and each refresh is one look at how many they hold. A few looks can miss
-/// much, so this adds two standard deviations, and the three events by which a count of zero may fall short.
+/// A consumer that holds no message is idle, and each refresh is one sample of how many messages the consumers hold.
+/// A few samples can miss much of the work, so the count of busy samples is raised by two standard deviations. It is
+/// raised by three more, which is the 95% upper limit for a count of zero.
 fn greatest_utilisation(series: &Series, consumers: f64) -> f64 {
     let busy = |reading: &Reading| Some((reading.messages_unacknowledged? / consumers).min(1.0));
     let looks = (series.seconds() / REFRESH).min(series.values(busy).count() as f64);
@@ -185,8 +190,12 @@ fn reject_rate(series: &Series) -> f64 {
 fn rejects(series: &Series) -> Option<Rejects> {
     let (rejected, finished) = (reject_rate(series), finish_rate(series));
     let requeue = series.rate(|it| it.redeliver) > rejected / 2.0;
-    let messages = if requeue { finished - rejected } else { finished };
-    (rejected > 0.0).then(|| Rejects { share: (rejected / messages).min(1.0), requeue })
+    let is_retried = series.rate(|it| it.publish) > 0.0 && other_arrival_rate(series) > rejected / 2.0;
+    // A message that comes back, at once or through a retry queue, is delivered several times but counts once.
+    let messages = if requeue || is_retried { finished - rejected } else { finished };
+    let per_message = (rejected / messages).min(MAX_REJECT_TIMES as f64);
+    let times = per_message.ceil();
+    (rejected > 0.0).then(|| Rejects { share: per_message / times, times: times as u64, requeue })
 }
 
 #[cfg(test)]
@@ -238,12 +247,34 @@ mod tests {
 
     #[test]
     fn deliveries_that_are_never_acknowledged_were_rejected() {
-        let rejects = |redelivered: f64| {
-            let counters =
-                |at| Counters { deliver_get: Some(100.0 * at), redeliver: Some(redelivered * at), ..acked(80.0 * at) };
-            activity(|_| (0.0, 4.0), counters).rejects
-        };
-        assert_eq!(rejects(0.0), Some(Rejects { share: 0.2, requeue: false }));
-        assert_eq!(rejects(20.0), Some(Rejects { share: 0.25, requeue: true }));
+        // The rates are those of a queue that makes 100 deliveries a second.
+        for (published, accepted, redelivered, share, times) in [
+            (100.0, 80.0, 0.0, 0.2, 1),
+            (100.0, 0.0, 0.0, 1.0, 1),
+            (0.0, 80.0, 0.0, 0.2, 1),
+            (80.0, 80.0, 20.0, 0.25, 1),
+            (80.0, 80.0, 0.0, 0.25, 1),
+            (40.0, 40.0, 0.0, 0.75, 2),
+            (0.0, 0.0, 100.0, 1.0, MAX_REJECT_TIMES),
+        ] {
+            let counters = |at: f64| Counters {
+                publish: Some(published * at),
+                deliver_get: Some(100.0 * at),
+                redeliver: Some(redelivered * at),
+                ..acked(accepted * at)
+            };
+            let expected = Rejects { share, times, requeue: redelivered > 0.0 };
+            assert_eq!(activity(|_| (0.0, 4.0), counters).rejects, Some(expected));
+        }
+    }
+
+    #[test]
+    fn a_backlog_that_the_consumers_have_prefetched_is_shown_and_bounds_their_speed() {
+        let counters = |at: f64| Counters { deliver_get: Some(30.0 * at), ..acked(10.0 * at) };
+        let found = activity(|at| (0.0, 4.0 + 20.0 * at), counters);
+        assert_eq!(
+            (found.messages, found.speed, found.rejects),
+            (Some(2404), Speed::Bound { delay_seconds: 0.4 }, None)
+        );
     }
 }

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::trace::is_trace_queue;
 use crate::input::management::{Client, escaped};
 use crate::routing::describe;
 use crate::support::terminal::quote;
@@ -59,7 +60,8 @@ pub fn read(client: &Client, vhost: &Vhost, version: &str) -> Result<Export> {
     let mut exchanges: Vec<Value> = client.list(&path("exchanges"), &EXCHANGE_FIELDS)?;
     exchanges.retain(|exchange| !is_brokers_own(exchange) && exchange["name"] != "");
 
-    let listed: Vec<Value> = client.list(&path("queues"), &QUEUE_FIELDS)?;
+    let mut listed: Vec<Value> = client.list(&path("queues"), &QUEUE_FIELDS)?;
+    listed.retain(|queue| !is_trace_queue(&text(queue, "name")));
     let (private, queues): (Vec<_>, Vec<_>) =
         listed.into_iter().partition(|queue| is_brokers_own(queue) || queue["exclusive"] == true);
     let queue_names: AHashSet<_> = queues.iter().map(|queue| text(queue, "name")).collect();

@@ -53,8 +53,8 @@ pub const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
 /// A longer capture spaces its readings out, so that neither the broker's work nor the memory here grows with it.
 const MOST_READINGS: u32 = 240;
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
-/// How soon Ctrl-C is noticed.
-const NAP: Duration = Duration::from_millis(50);
+/// The longest sleep, which decides how soon Ctrl-C is noticed.
+const LONGEST_SLEEP: Duration = Duration::from_millis(50);
 const QUEUES_NAMED: usize = 5;
 
 /// What a capture found. It serializes as the output of `capture --json`.
@@ -176,7 +176,7 @@ impl<'a> Target<'a> {
             bar.set_position((1000.0 * began.div_duration_f64(duration)) as u64);
             bar.set_message(format!("{} left", seconds(duration.saturating_sub(began).as_secs() as f64)));
             if began < due {
-                thread::sleep(NAP.min(due - began));
+                thread::sleep(LONGEST_SLEEP.min(due - began));
                 continue;
             }
             readings.take(self.client, &self.vhost, start)?;
@@ -228,15 +228,15 @@ impl<'a> Target<'a> {
         let stand_ins = streams.iter().filter(|stream| stream.origin == Origin::StandIn);
         let stand_ins = listed(stand_ins.flat_map(|stream| &stream.queues).collect());
         let unknown = those(|queue| queue.speed.is_unknown() && queue.publish_rate > 0.0);
-        let unexplained = those(QueueActivity::has_other_sources);
+        let unexplained = those(|queue| queue.has_only_other_sources);
         let private =
             (self.private_queues > 0).then(|| counted(self.private_queues, "exclusive or server-named queue"));
         [
             private.map(|count| format!("the definitions of vhost {} leave out {count}", quote(&self.vhost))),
-            stand_ins.map(|names| format!("some of the way to {names} was not found, so the scenario publishes straight there")),
-            unknown.map(|names| format!("the broker does not show the speed of the consumers of {names}, so they take no time")),
+            stand_ins.map(|names| format!("the route of some messages to {names} was not found, so the scenario publishes them straight there")),
+            unknown.map(|names| format!("the broker does not show the speed of the consumers of {names}, so in the scenario they take no time")),
             unexplained.map(|names| {
-                format!("messages reached {names} without being published there; the scenario sends only its own dead letters")
+                format!("messages reached {names} without being published; in the scenario, only dead letters arrive there")
             }),
         ]
         .into_iter()

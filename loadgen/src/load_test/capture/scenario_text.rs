@@ -9,14 +9,14 @@ use super::mix::{Origin, Stream};
 use super::{Capture, DEFINITIONS_FILE};
 use crate::input::scenario::limits::{MAX_CONSUMERS, MAX_PAYLOAD_BYTES, RATES};
 use crate::routing::{Publish, describe};
-use crate::support::terminal::{self, thousands};
+use crate::support::terminal::{self, counted};
 use crate::support::units::{seconds, short};
 
 const QUEUES_NAMED: usize = 6;
 
 const KEY: &str = "\
 #   measured  The broker counted it.
-#   bound     The true figure is better than this one, which is the worst that the readings allow.
+#   bound     The worst figure that the counters make plausible. The real one may be much better.
 #   guess     The broker does not show it. Put in the real figure if you know it.";
 
 /// Whether a scenario can express the message. TOML has no null, and no bytes.
@@ -44,7 +44,7 @@ impl Display for ScenarioText<'_> {
         if !capture.streams.is_empty() {
             writeln!(
                 f,
-                "\n# Each weight is a number of messages a second. They add up to each queue's measured rate."
+                "\n# Each weight is a number of messages a second. Together the streams give each queue its measured rate."
             )?;
         }
         capture.streams.iter().try_for_each(|stream| self.stream(f, stream))?;
@@ -64,7 +64,7 @@ impl ScenarioText<'_> {
             Origin::Traced => ("measured", "measured"),
             Origin::Guessed => ("guess: made from the bindings", "guess: fitted to the measured rates"),
             Origin::StandIn => {
-                ("guess: stands in for messages whose way was not found", "measured: what the queue lacked")
+                ("guess: stands in for messages whose route was not found", "measured: what the queue lacked")
             }
         };
         writeln!(f, "exchange = {}", string(&message.exchange))?;
@@ -91,13 +91,13 @@ impl ScenarioText<'_> {
 fn queue(f: &mut Formatter<'_>, name: &str, activity: &QueueActivity) -> fmt::Result {
     let QueueActivity { consumers, working, .. } = *activity;
     if activity.publish_rate == 0.0 && activity.speed == Speed::Idle && working == 1 {
-        // A scenario assumes just that of any queue.
+        // One consumer that takes no time is the default for a queue that the scenario leaves out.
         return Ok(());
     }
     let (incoming, outgoing) = (short(activity.publish_rate), short(activity.consume_rate));
     writeln!(f, "\n[[queue]]\n# Measured: {incoming}/s published to it, and {outgoing}/s consumed.")?;
-    if activity.depth > 0 {
-        writeln!(f, "# {} were waiting, but a scenario starts with empty queues.", thousands(activity.depth))?;
+    if let Some(held) = activity.messages.filter(|&held| held > consumers) {
+        writeln!(f, "# It held {}, but a scenario starts with empty queues.", counted(held as usize, "message"))?;
     }
     writeln!(f, "name = {}", string(name))?;
     let basis = match consumers {
@@ -105,11 +105,11 @@ fn queue(f: &mut Formatter<'_>, name: &str, activity: &QueueActivity) -> fmt::Re
         0 => "guess: it is read with basic.get, or by consumers that come and go".into(),
         _ => format!("measured: {consumers}, which do not compete"),
     };
-    // Unless one consumer of unknown speed is left to the default, `simulate` does not list it among its assumptions.
+    // `simulate` lists a queue among its assumptions only if nothing is said about its consumers.
     let is_default = working == 1 && activity.speed.is_unknown();
     field(f, if is_default { "# consumers" } else { "consumers" }, working.min(MAX_CONSUMERS), &basis)?;
 
-    let no_delay = |f: &mut Formatter<'_>, reason| writeln!(f, "# Guess: they take no time. {reason}");
+    let no_delay = |f: &mut Formatter<'_>, reason| writeln!(f, "# Guess: the consumers take no time. {reason}");
     match activity.speed {
         Speed::Measured { delay_seconds, backlog_seconds } => {
             field(f, "delay", time(delay_seconds), &format!("measured: over {} of backlog", seconds(backlog_seconds)))?;
@@ -123,9 +123,9 @@ fn queue(f: &mut Formatter<'_>, name: &str, activity: &QueueActivity) -> fmt::Re
         Speed::Idle => no_delay(f, "They got no message.")?,
         Speed::NoConsumers => {}
     }
-    if let Some(Rejects { share, requeue }) = activity.rejects {
+    if let Some(Rejects { share, times, requeue }) = activity.rejects {
         field(f, "reject", rounded(share), "measured: deliveries that were never acknowledged")?;
-        field(f, "reject_times", 1, "guess")?;
+        field(f, "reject_times", times, "guess: the fewest that explain the rejections")?;
         field(f, "requeue", requeue, "measured: from the redeliveries")?;
     }
     Ok(())

@@ -32,20 +32,20 @@ impl Display for Summary<'_> {
 
         let mut queues =
             Vec::from_iter(capture.queues.iter().filter(|(_, it)| it.publish_rate + it.consume_rate > 0.0));
-        queues.sort_by(|(_, a), (_, b)| b.depth.cmp(&a.depth).then(b.publish_rate.total_cmp(&a.publish_rate)));
+        queues.sort_by(|(_, a), (_, b)| b.messages.cmp(&a.messages).then(b.publish_rate.total_cmp(&a.publish_rate)));
         let shown = Vec::from_iter(queues.iter().take(QUEUES_SHOWN).map(|(name, it)| (clip(name, NAME_WIDTH), it)));
         let Some(width) = shown.iter().map(|(name, _)| name.chars().count().max("Queue".len())).max() else {
             return Ok(());
         };
-        let line = |name: &str, [published, consumed, waiting, consumers, delay]: [&str; 5]| {
-            format!("  {name:<width$}  {published:>11}  {consumed:>10}  {waiting:>9}  {consumers:>9}  {delay}")
+        let line = |name: &str, [published, consumed, held, consumers, delay]: [&str; 5]| {
+            format!("  {name:<width$}  {published:>11}  {consumed:>10}  {held:>9}  {consumers:>9}  {delay}")
         };
-        let heading = line("Queue", ["Published/s", "Consumed/s", "Waiting", "Consumers", "Time for a message"]);
+        let heading = line("Queue", ["Published/s", "Consumed/s", "Messages", "Consumers", "Time for a message"]);
         writeln!(f, "\n{}", self.palette.paint(Tone::Faint, heading))?;
         for (name, queue) in &shown {
             let (published, consumed) = (short(queue.publish_rate), short(queue.consume_rate));
-            let (waiting, consumers) = (thousands(queue.depth), thousands(queue.consumers));
-            writeln!(f, "{}", line(name, [&published, &consumed, &waiting, &consumers, &delay(queue)]))?;
+            let (held, consumers) = (queue.messages.map_or("-".into(), thousands), thousands(queue.consumers));
+            writeln!(f, "{}", line(name, [&published, &consumed, &held, &consumers, &delay(queue)]))?;
         }
         match queues.len() - shown.len() {
             0 => Ok(()),

@@ -20,6 +20,14 @@ const QUEUE_BYTES: usize = 32_000_000;
 /// How long the queue outlasts a capture that is killed. Each read renews it.
 const QUEUE_EXPIRY_MILLISECONDS: u64 = 600_000;
 
+const QUEUE_PREFIX: &str = "leveret-";
+const QUEUE_SUFFIX: &str = "-trace";
+
+/// Whether a queue belongs to a capture, which may be another one that is running or was killed.
+pub fn is_trace_queue(name: &str) -> bool {
+    name.starts_with(QUEUE_PREFIX) && name.ends_with(QUEUE_SUFFIX)
+}
+
 /// How often each distinct message was seen.
 pub type Sample = AHashMap<Publish, Seen>;
 
@@ -50,10 +58,11 @@ impl<'a> Firehose<'a> {
         let is_administrator = user["tags"].to_string().contains("administrator");
         ensure!(is_administrator, "--trace needs a user with the tag \"administrator\"");
         let settings: Value = client.get(&format!("vhosts/{}", escaped(vhost)))?;
+        let id = ahash::RandomState::new().hash_one(std::process::id());
         Ok(Self {
             client,
             vhost,
-            queue: format!("leveret-{:016x}-trace", ahash::RandomState::new().hash_one(std::process::id())),
+            queue: format!("{QUEUE_PREFIX}{id:016x}{QUEUE_SUFFIX}"),
             node: node(client)?,
             was_tracing: settings["tracing"] == true,
             routing_headers: routing_headers(topology),
@@ -75,7 +84,7 @@ impl<'a> Firehose<'a> {
         });
         self.client
             .put(&self.queue_path(), &json!({"durable": true, "arguments": arguments}))
-            .context("--trace needs a queue of its own, whose name starts with leveret-")?;
+            .with_context(|| format!("--trace needs a queue of its own, whose name starts with {QUEUE_PREFIX}"))?;
         let binding = format!("bindings/{}/e/amq.rabbitmq.trace/q/{}", escaped(self.vhost), self.queue);
         self.client.post(&binding, &json!({"routing_key": "publish.#"}))?;
         if self.was_tracing {
