@@ -13,19 +13,22 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{AlertDescription, CertificateError, ClientConfig, RootCertStore};
 
+/// Each flag names this heading itself, because a heading for the whole group would also cover the flags after it.
+pub const HELP_HEADING: &str = "Reaching a broker";
+
 /// PEM files.
 #[derive(clap::Args, Clone, Debug, Default, PartialEq)]
 pub struct TlsFiles {
     /// Also trust the certificate authorities in this PEM file, for https:// and amqps://
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help_heading = HELP_HEADING)]
     pub ca_file: Option<PathBuf>,
 
     /// Show the broker this PEM certificate; ?auth_mechanism=external in an amqps:// URI logs in with it
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help_heading = HELP_HEADING)]
     pub cert_file: Option<PathBuf>,
 
     /// The certificate's private key, unencrypted [default: in --cert-file]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help_heading = HELP_HEADING)]
     pub key_file: Option<PathBuf>,
 }
 

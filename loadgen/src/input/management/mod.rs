@@ -11,20 +11,19 @@ use std::time::Duration;
 
 pub use self::client::Client;
 pub use self::url::{escaped, is_encrypted_url, is_url};
-use crate::support::tls::TlsFiles;
+use crate::support::tls::{HELP_HEADING, TlsFiles};
 use crate::support::units::parse_wait;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How to reach a broker, whatever the protocol.
 #[derive(clap::Args, Clone, Debug, Default)]
-#[command(next_help_heading = "Reaching a broker")]
 pub struct Access {
     #[command(flatten)]
     pub tls: TlsFiles,
 
     /// Give up when the broker has not answered for this long [default: 10s]
-    #[arg(long, value_name = "TIME", value_parser = parse_wait)]
+    #[arg(long, value_name = "TIME", value_parser = parse_wait, help_heading = HELP_HEADING)]
     broker_timeout: Option<Duration>,
 }
 
