@@ -10,7 +10,6 @@ use super::load_flags::LoadArgs;
 use super::output::OutputArgs;
 use super::repeat_flags::RepeatArgs;
 use super::report;
-use crate::input::traffic::Purpose;
 use crate::load_test::plan::{Plan, Settings};
 use crate::load_test::repeat::{deciding_figure, take_turns};
 use crate::load_test::results::{Summary, latency};
@@ -65,9 +64,6 @@ pub fn execute(args: Args) -> Result<ExitCode> {
 fn run_once(args: &Args, hgrm: Option<OutputFile>, html: Option<OutputFile>) -> Result<ExitCode> {
     let source = args.sources.source.load()?;
     let backend = args.load.backend(&args.sources.source)?;
-    if backend.purpose() == Purpose::Engine {
-        source.warn_of_ignored_settings();
-    }
     let settings = args.load.settings(source.scenario.as_ref(), &backend, &Settings::default())?;
     let traffic = source.traffic(settings.purpose)?;
     let plan = Plan::new(&source, &traffic, &settings)?;

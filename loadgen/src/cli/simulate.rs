@@ -39,7 +39,6 @@ pub struct Args {
 pub fn execute(args: Args) -> Result<ExitCode> {
     let [html] = OutputFile::check_all([&args.output.html], args.source.files())?;
     let source = args.source.load()?;
-    source.warn_of_ignored_settings();
     let defaults = Settings { duration: Some(Duration::from_secs(60)), rate: Some(1000.0), ..Settings::default() };
     let settings = Settings { progress: true, ..args.scenario.settings(source.scenario.as_ref(), &defaults)? };
     let traffic = source.traffic(settings.purpose)?;

@@ -10,7 +10,6 @@ use super::output::OutputArgs;
 use super::report;
 use crate::input::SourceArgs;
 use crate::input::scenario::Allowance;
-use crate::input::traffic::Purpose;
 use crate::load_test::plan::Settings;
 use crate::load_test::sweep::{Sweep, Table, Vary};
 use crate::support::output_file::OutputFile;
@@ -54,9 +53,6 @@ pub fn execute(args: Args) -> Result<ExitCode> {
     let [html] = OutputFile::check_all([&args.output.html], args.source.files())?;
     let source = args.source.load()?;
     let backend = args.load.backend(&args.source)?;
-    if backend.purpose() == Purpose::Engine {
-        source.warn_of_ignored_settings();
-    }
     let defaults = Settings {
         duration: Some(Duration::from_secs(1)),
         warmup: Duration::from_millis(100),

@@ -74,10 +74,7 @@ impl SourceArgs {
             _ if is_scenario(name) => self.load_scenario(name)?,
             _ => self.load_topology(name, Path::new(""))?,
         };
-        // Ignored settings matter only to a command that plays the topology, which asks for them itself.
-        for warning in source.definitions.warnings.iter().filter(|it| it.rule != WarningRule::IgnoredSetting) {
-            terminal::warn(warning);
-        }
+        source.warnings().for_each(terminal::warn);
         Ok(source)
     }
 
@@ -282,14 +279,9 @@ impl Source {
         Ok(())
     }
 
-    /// A warning for each setting that the engine does not act on, so that playing the topology leaves its effect out.
-    pub fn ignored_settings(&self) -> impl Iterator<Item = &Warning> {
-        self.definitions.warnings.iter().filter(|warning| warning.rule == WarningRule::IgnoredSetting)
-    }
-
-    /// Prints those warnings, for a command that is about to play the topology without a broker.
-    pub fn warn_of_ignored_settings(&self) {
-        self.ignored_settings().for_each(terminal::warn);
+    /// The warnings about the file. Ignored settings are left out, because each command names those that matter to it.
+    pub fn warnings(&self) -> impl Iterator<Item = &Warning> {
+        self.definitions.warnings.iter().filter(|warning| warning.rule != WarningRule::IgnoredSetting)
     }
 
     /// The topology of [`vhost`](Self::vhost).

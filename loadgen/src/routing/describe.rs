@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 use std::time::Duration;
 
+use leveret::definitions::Definitions;
 use leveret::policy::{Origin, Policy};
 use leveret::{Binding, DeathReason, Destination, ExchangeKind};
 use serde::Serialize;
@@ -92,4 +93,22 @@ pub fn names(names: &[impl AsRef<str>], most: usize) -> impl Display {
         }
         if names.len() > most { write!(f, " and {} more", thousands((names.len() - most) as u64)) } else { Ok(()) }
     })
+}
+
+/// `queue "a"` or `queues "a", "b"`.
+pub fn listed(noun: &str, all: &[impl AsRef<str>], most: usize) -> String {
+    format!("{noun}{} {}", if all.len() == 1 { "" } else { "s" }, names(all, most))
+}
+
+/// `shovels "a", "b"`, if there are any. Those of every vhost count, because a shovel's URIs may name any vhost.
+pub fn shovels(definitions: &Definitions) -> Option<String> {
+    let shovels = definitions.parameters.iter().filter(|parameter| parameter.component == "shovel");
+    let all = Vec::from_iter(shovels.map(|shovel| &shovel.name));
+    (!all.is_empty()).then(|| listed("shovel", &all, 5))
+}
+
+/// Says which version's rules apply, if nobody has chosen one.
+pub fn assumed_version(definitions: &Definitions) -> Option<String> {
+    let version = definitions.version();
+    definitions.stated_version.is_none().then(|| format!("RabbitMQ {version}, as the source names no version"))
 }

@@ -1,6 +1,8 @@
 //! What every command does with a file's version, with its accounts and with the export of one vhost.
 
-use crate::{data, leveret};
+use serde_json::json;
+
+use crate::{data, leveret, sketch};
 
 #[test]
 fn every_command_that_reads_a_topology_takes_a_version() {
@@ -32,6 +34,31 @@ fn every_command_that_plays_a_topology_warns_of_a_setting_that_is_not_modelled()
         let text = format!("{}{}", ran.stdout, ran.stderr);
         assert_eq!(text.matches(r#""x-delayed-retry-type""#).count(), 1, "{command:?}: {text}");
     }
+}
+
+#[test]
+fn every_answer_about_a_quorum_queue_names_a_version_that_was_assumed() {
+    let file = sketch().queue("q", json!({"x-queue-type": "quorum"})).file();
+    for command in [&["check"][..], &["route", "-e=", "-k=q", "--explain"], &["route", "--queue=q"], &["diff", &file]] {
+        for format in [&[][..], &["--json"]] {
+            let says_so = |flags: &[&str]| {
+                let ran = leveret(&[command, &[&file], format, flags].concat());
+                ran.stdout.contains("RabbitMQ 4.3, as the source names no version")
+            };
+            assert!(says_so(&[]) && !says_so(&["--rabbitmq=4.3"]), "{command:?} {format:?}");
+        }
+    }
+}
+
+#[test]
+fn route_and_graph_say_that_they_leave_shovels_out() {
+    let file = data("mistakes/diff/shovel-added.json");
+    for question in [&["-e=events", "-k=order.placed", "--explain"][..], &["--queue=audit"]] {
+        for format in [&[][..], &["--json"]] {
+            leveret(&[&["route", &file], question, format].concat()).assert_prints(0, &["the effect of shovel"]);
+        }
+    }
+    assert!(leveret(&["graph", &file]).stderr.contains(r#"leaves out shovel "s""#));
 }
 
 #[test]

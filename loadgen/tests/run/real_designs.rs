@@ -140,7 +140,7 @@ fn an_export_of_3_13_is_played_by_its_rules() {
 #[test]
 fn a_setting_that_is_not_modelled_is_named_everywhere_and_nothing_is_green() {
     let shop = designs();
-    for command in ["simulate", "run", "sweep --values 100 --warmup 0s"] {
+    for command in ["simulate", "run", "run --repeat 2", "sweep --values 100 --warmup 0s"] {
         let words = format!("{command} 43-delayed-retry.json -C 5 --consumer-delay q=1us");
         let (out, err) = shop.text(&words, 0);
         assert_eq!((out + &err).matches("x-delayed-retry-type").count(), 1, "{command}");
@@ -148,6 +148,55 @@ fn a_setting_that_is_not_modelled_is_named_everywhere_and_nothing_is_green() {
         let page = shop.page(&words, 0);
         assert!(page.contains("x-delayed-retry-type") && !page.contains(GREEN), "{page}");
     }
+}
+
+#[test]
+fn whatever_else_makes_a_play_differ_from_rabbitmq_is_named_and_not_green() {
+    let policy = |name, limit| json!({"name": name, "pattern": "^q$", "definition": {"max-length": limit}});
+    let hash = json!({"name": "h", "type": "x-consistent-hash", "arguments": {"hash-property": "message_id"}});
+    let federated = json!({"name": "p", "pattern": "^amq.topic$", "definition": {"federation-upstream-set": "all"}});
+    let stream = json!({"name": "q", "arguments": {"x-queue-type": "stream"}});
+    for (section, entries, field, phrase) in [
+        ("parameters", json!([{"component": "shovel", "name": "s", "value": {}}]), "not_modelled", "effect of shovel"),
+        ("policies", json!([federated]), "not_modelled", "federation-upstream-set"),
+        ("queues", json!([stream]), "not_modelled", "x-queue-type"),
+        ("policies", json!([policy("a", 50), policy("b", 60)]), "source_warnings", "RabbitMQ may pick either"),
+        ("exchanges", json!([hash]), "source_warnings", "hash-property"),
+    ] {
+        let shop = Shop::with_queues(&[("q", json!({}))]);
+        let mut definitions = json!({"queues": [{"name": "q"}], "exchanges": [{"name": "amq.topic", "type": "topic"}]});
+        definitions[section] = entries;
+        shop.write("shop.json", &definitions.to_string());
+        for command in ["simulate", "run"] {
+            let words = format!("{command} SHOP -C 5 --consumer-delay q=1us");
+            let (out, err) = shop.text(&format!("{words} --html report.html"), 0);
+            assert_eq!((out + &err).matches(phrase).count(), 1, "{command}: {phrase}");
+            let (page, result) = (shop.read("report.html"), shop.json(&words, 0));
+            assert!(page.contains(phrase) && !page.contains(GREEN), "{command}: {phrase}");
+            assert_mentions(&result[field], &[phrase]);
+            assert_eq!(result["assumptions"].to_string().contains("a hash picks other"), section == "exchanges");
+        }
+    }
+}
+
+#[test]
+fn a_setting_that_is_allowed_for_or_that_no_message_meets_leaves_the_page_green() {
+    let played = json!({
+        "x-queue-type": "quorum", "x-single-active-consumer": true,
+        "x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish",
+    });
+    let shop = Shop::with_queues(&[("q", dead_letters_to("idle", played)), ("idle", json!({"x-expires": 9000}))]);
+    let page = shop.page("simulate SHOP -C 5 --consumer-delay q=1us", 0);
+    assert_mentions(page, &[GREEN, "Every queue that got messages keeps up"]);
+}
+
+#[test]
+fn rounds_name_what_they_assume() {
+    let (shop, words) = (designs(), "run five-queues.json --repeat 2 -C 5");
+    let phrase = "five-queues.json: a consumer that takes no time";
+    assert_mentions(shop.text(&format!("{words} --html report.html"), 0).0, &[phrase]);
+    assert_mentions(shop.read("report.html"), &[phrase]);
+    assert_mentions(&shop.json(words, 0)["assumptions"], &[phrase]);
 }
 
 #[test]

@@ -45,7 +45,7 @@ pub(super) fn inspect(scope: Scope<'_>, findings: &mut Vec<Finding>) {
         scope,
         |id, queue| asks_for_at_least_once(queue) && !scope.settings(id).dead_letters_at_least_once,
         "the dead-letter strategy at-least-once has no effect on QUEUES, so a dead letter can be lost on its way",
-        "give each the overflow reject-publish and a dead-letter exchange, which the strategy needs",
+        "the strategy needs both the overflow reject-publish and a dead-letter exchange: set what is missing",
     ));
 
     let mut spelling = Spelling { known: EXCHANGE_ARGUMENTS, meant: AHashMap::new() };

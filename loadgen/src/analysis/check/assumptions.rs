@@ -13,7 +13,6 @@ use crate::support::terminal::counted;
 #[derive(Default)]
 pub(super) struct Assumptions {
     has_dead_letters: bool,
-
     unmodelled_settings: BTreeSet<String>,
 }
 
@@ -44,10 +43,7 @@ impl Assumptions {
             let settings = Vec::from_iter(&self.unmodelled_settings);
             sentences.push(format!("Not checked: the effect of {}.", describe::names(&settings, 4 * NAMED)));
         }
-        if definitions.stated_version.is_none() {
-            let version = definitions.version();
-            sentences.push(format!("Assumed: RabbitMQ {version}, as the source names no version. Pass --rabbitmq."));
-        }
+        sentences.extend(describe::assumed_version(definitions).map(|it| format!("Assumed: {it}. Pass --rabbitmq.")));
         if self.has_dead_letters {
             let sentence = "Assumed for dead letters: the bindings show where applications publish, a message has one \
                             key and no TTL of its own, and publishers give a delay queue only keys that lead on.";

@@ -41,7 +41,6 @@ pub(super) fn inspect(scope: Scope<'_>, unpublished: &AHashSet<QueueId>, finding
 fn delivery_limits(scope: Scope<'_>, queues: &[QueueId]) -> Option<Finding> {
     let is_limited = |&id: &QueueId| {
         let settings = scope.settings(id);
-
         settings.queue_type == QueueType::Quorum && settings.delivery_limit.is_some()
     };
     let limited: Vec<_> = queues.iter().copied().filter(is_limited).collect();

@@ -73,7 +73,7 @@ pub(super) fn grouped<C: Hash + Eq, T>(
 
 /// `queue "a"`, or `queues "a", "b"`.
 pub(super) fn listed(noun: &str, names: &[impl AsRef<str>]) -> String {
-    format!("{noun}{} {}", if names.len() == 1 { "" } else { "s" }, describe::names(names, NAMED))
+    describe::listed(noun, names, NAMED)
 }
 
 /// What becomes of those dead letters of `queues` that reach no queue, to follow "the dead letters are".

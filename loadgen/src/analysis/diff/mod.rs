@@ -28,6 +28,7 @@ use std::process::ExitCode;
 use ahash::{AHashSet, RandomState};
 use anyhow::{Result, bail, ensure};
 use indexmap::IndexSet;
+use leveret::QueueType;
 use leveret::definitions::Version;
 
 use self::causes::Edits;
@@ -40,8 +41,8 @@ use super::ignore::Ignore;
 use crate::input::management::Access;
 use crate::input::messages::{self, STANDARD_INPUT};
 use crate::input::{Source, SourceArgs};
-use crate::routing::Publish;
 use crate::routing::search::{Budget, Graph};
+use crate::routing::{Publish, describe};
 use crate::support::terminal::{self, quote};
 
 const EXAMPLES: &str = "\
@@ -179,6 +180,12 @@ fn not_examined(sources: [&Source; 2], chosen_vhost: Option<&str>) -> Vec<String
     }
     if chosen_vhost.is_some_and(|chosen| old.vhosts.keys().chain(new.vhosts.keys()).any(|name| name != chosen)) {
         parts.push("the other vhosts".into());
+    }
+    let mut queues = old.vhosts.values().chain(new.vhosts.values()).flat_map(|topology| &topology.queues);
+    if let Some(version) = describe::assumed_version(new)
+        && queues.any(|queue| queue.settings().queue_type == QueueType::Quorum)
+    {
+        parts.push(format!("quorum queues on any version but {version}"));
     }
     if old.version() != new.version() {
         parts.push(format!("how RabbitMQ {} and {} differ beyond these settings", old.version(), new.version()));

@@ -8,6 +8,7 @@ use leveret::{Exchange, Header, Queue, Snapshot, Value};
 
 use super::report::{SettingChange, SettingEdit};
 use super::side::Side;
+use crate::routing::follow;
 use crate::support::terminal::quote;
 
 const ARGUMENT: &str = "argument";
@@ -171,6 +172,9 @@ impl Sheet {
     fn of_queue(queue: &Queue) -> Self {
         let mut sheet = Self::default();
         queue.all_settings().for_each(|setting| sheet.set(setting));
+        if let Some((_, origin)) = sheet.in_force.get_mut("overflow").filter(|_| follow::has_replaced_overflow(queue)) {
+            *origin = format!("a quorum queue has no reject-publish-dlx, which the {origin} asks for");
+        }
         sheet.declare_field("durable", queue.options.durable);
         sheet.declare_field("auto_delete", queue.options.auto_delete);
         // Whether an export spells the type out depends on the broker's version, so the type in force counts.

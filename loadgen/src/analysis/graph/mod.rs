@@ -23,6 +23,7 @@ pub use self::diagram::{AtExchange, Diagram, Flow, Target};
 use self::focus::Focus;
 use crate::input::SourceArgs;
 use crate::input::management::Access;
+use crate::routing::describe;
 use crate::routing::vhost::{self, Vhost};
 use crate::support::terminal::{self, quote};
 
@@ -99,6 +100,9 @@ pub fn execute(args: Args) -> Result<ExitCode> {
     };
     if diagram.abridged {
         terminal::note("some exchanges or queues are drawn as groups; use --focus for a part, or --all for everything");
+    }
+    if let Some(shovels) = describe::shovels(&source.definitions) {
+        terminal::note(format_args!("the drawing leaves out {shovels}"));
     }
     match args.format {
         Format::Mermaid => terminal::print(mermaid::write(&diagram))?,

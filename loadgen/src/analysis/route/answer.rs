@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use leveret::QueueType;
+use leveret::definitions::Definitions;
 use leveret::explain::Step;
 
 use super::fate::{Fates, Journey};
@@ -28,7 +30,7 @@ pub(super) struct Routed<'a> {
 
 impl Routed<'_> {
     /// What this answer for `message` assumes or leaves out, as clauses.
-    pub(super) fn caveats(&self, message: &Publish) -> Vec<String> {
+    pub(super) fn caveats(&self, message: &Publish, definitions: &Definitions) -> Vec<String> {
         let why = "a consistent hash goes by bind order, which an export does not keep";
         let about_ring = |ring: &&str| format!("the pick of {} is one of the possible ones: {why}", quote(ring));
         let mut caveats: Vec<_> = self.rings.iter().map(about_ring).collect();
@@ -41,13 +43,21 @@ impl Routed<'_> {
 
         let stops = self.journey.iter().flat_map(|journey| &journey.stops).map(|stop| stop.queue);
         let queues: Vec<_> = self.fates.iter().flatten().map(|fates| fates.queue).chain(stops).collect();
-        let settings: BTreeSet<_> = queues.iter().flat_map(|queue| follow::unmodelled_settings(queue)).collect();
+        let mut settings: BTreeSet<_> = queues.iter().flat_map(|queue| follow::unmodelled_settings(queue)).collect();
+        settings.extend(self.steps.iter().flatten().flat_map(|step| step.exchange.ignored_settings()));
         if !settings.is_empty() {
             let settings = Vec::from_iter(settings);
             caveats.push(format!("the effect of {} is not followed", describe::names(&settings, usize::MAX)));
         }
-        if message.expiration.is_some() && !queues.is_empty() {
+        if queues.is_empty() {
+            return caveats;
+        }
+        if message.expiration.is_some() {
             caveats.push("the message's own expiration is not followed".into());
+        }
+        caveats.extend(describe::shovels(definitions).map(|it| format!("the effect of {it} is not followed")));
+        if queues.iter().any(|queue| queue.settings().queue_type == QueueType::Quorum) {
+            caveats.extend(describe::assumed_version(definitions).map(|it| format!("quorum queues follow {it}")));
         }
         caveats
     }

@@ -109,12 +109,15 @@ pub fn execute(args: Args) -> Result<ExitCode> {
         };
         let comparison = expectation.as_ref().map(|expectation| Comparison::of(expectation, &answer));
         comparison.iter().for_each(|comparison| tally.add(comparison));
+        let caveats = match &answer {
+            Answer::Routed(routed) => routed.caveats(message, &source.definitions),
+            Answer::Refused { .. } => Vec::new(),
+        };
         if args.json {
-            let caveats = if let Answer::Routed(routed) = &answer { routed.caveats(message) } else { Vec::new() };
             json::write(&mut out, &answer, &caveats, comparison.as_ref(), args.explain)?;
             caveats.into_iter().filter(|caveat| noted.insert(caveat.clone())).for_each(terminal::note);
         } else {
-            text::write(&mut out, palette, message, &answer)?;
+            text::write(&mut out, palette, message, &answer, &caveats)?;
             comparison.iter().try_for_each(|comparison| comparison.write(&mut out, palette))?;
         }
         // The exit status depends on every expectation, whether or not anyone still reads the output.

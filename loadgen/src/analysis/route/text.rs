@@ -11,9 +11,15 @@ use super::fate::text::{write_fates, write_journey};
 use crate::routing::{Publish, describe};
 use crate::support::terminal::{Palette, Tone, counted, escape, quote};
 
-pub(super) fn write(out: &mut impl Write, palette: Palette, message: &Publish, answer: &Answer<'_>) -> io::Result<()> {
+pub(super) fn write(
+    out: &mut impl Write,
+    palette: Palette,
+    message: &Publish,
+    answer: &Answer<'_>,
+    caveats: &[String],
+) -> io::Result<()> {
     write!(out, "{}", palette.paint(Tone::Strong, describe::message(message)))?;
-    let routed @ Routed { queues, steps, fates, journey, .. } = match answer {
+    let Routed { queues, steps, fates, journey, .. } = match answer {
         Answer::Routed(routed) => routed,
         Answer::Refused { code, reason } => {
             return writeln!(out, ": {} ({code}): {}", palette.paint(Tone::Bad, "refused"), escape(reason));
@@ -35,7 +41,7 @@ pub(super) fn write(out: &mut impl Write, palette: Palette, message: &Publish, a
         let count = palette.paint(Tone::Good, counted(queues.len(), "queue"));
         writeln!(out, "{count}: {}", describe::names(queues, usize::MAX))?;
     }
-    routed.caveats(message).iter().try_for_each(|caveat| writeln!(out, "  {caveat}"))?;
+    caveats.iter().try_for_each(|caveat| writeln!(out, "  {caveat}"))?;
     fates.iter().flatten().try_for_each(|fates| write_fates(out, palette, fates))?;
     journey.iter().try_for_each(|journey| write_journey(out, palette, journey))
 }

@@ -19,10 +19,13 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    /// Good news is in doubt if the topology has settings that were not modelled.
+    /// Good news is in doubt if what was played differs from what RabbitMQ would make of the source.
     pub fn given(self, caveats: &Caveats) -> Self {
         match (self, caveats.not_modelled.len()) {
             (Self::Good(_), ignored @ 1..) => Self::Doubtful(format!("{} not modelled", counted(ignored, "setting"))),
+            (Self::Good(_), _) if !caveats.source_warnings.is_empty() => {
+                Self::Doubtful("Read the warnings first".into())
+            }
             (verdict, _) => verdict,
         }
     }
@@ -92,7 +95,7 @@ pub fn document(subject: &Subject, verdict: &Verdict, body: Markup) -> String {
 pub fn notices(failures: &[String], warnings: &[String], caveats: &Caveats) -> Markup {
     html! {
         @for failure in failures { p.notice.error { (escape(failure)) } }
-        @for warning in warnings { p.notice.warning { (escape(warning)) } }
+        @for warning in caveats.source_warnings.iter().chain(warnings) { p.notice.warning { (escape(warning)) } }
         @for setting in &caveats.not_modelled { p.notice.warning { "Not modelled: " (escape(setting)) } }
         @for assumption in &caveats.assumptions { p.notice.assumed { "Assumed: " (escape(assumption)) } }
     }

@@ -5,7 +5,6 @@ use maud::{Markup, html};
 use super::chart::{Axis, Chart, Series, Shape};
 use super::page::{self, LONGEST_NAME, Subject, Verdict, cell, table, tile};
 use crate::load_test::repeat::{Contender, Measurement, Repeated, about_intervals, rows};
-use crate::load_test::results::Caveats;
 use crate::support::terminal::{clip, counted, escape};
 use crate::support::units::short;
 
@@ -14,7 +13,7 @@ pub fn rounds_page<M: Measurement>(kind: &str, result: &Repeated<M>) -> String {
     let headings = rows.next().unwrap_or_default();
     let title = format!("Medians of {}", counted(result.rounds, "round"));
     let body = html! {
-        (page::notices(&result.failures, &result.warnings, &Caveats::default()))
+        (page::notices(&result.failures, &result.warnings, &result.caveats))
         @if result.results.len() > 1 {
             section.card.answer { h2 { (escape(&result.verdict)) } p { (about_intervals(result)) } }
         }
@@ -35,7 +34,7 @@ pub fn rounds_page<M: Measurement>(kind: &str, result: &Repeated<M>) -> String {
         seed: first.map_or(0, M::seed),
         provenance: &result.provenance,
     };
-    page::document(&subject, &verdict(result), body)
+    page::document(&subject, &verdict(result).given(&result.caveats), body)
 }
 
 /// A row of the table. Its first cell holds a name, which is kept from breaking into slivers in a narrow window.

@@ -45,6 +45,9 @@ fn verdict(result: &Simulation) -> Verdict {
         Some(trouble) => trouble,
         None => match doubts.into_iter().find(|&(queues, _)| queues > 0) {
             Some((queues, doubt)) => Verdict::Doubtful(format!("{} {doubt}", counted(queues, "queue"))),
+            None if count(|queue| queue.reading == Reading::Consumed && queue.received == 0) > 0 => {
+                Verdict::Good("Every queue that got messages keeps up".into())
+            }
             None => Verdict::Good("Every queue keeps up".into()),
         },
     }

@@ -36,6 +36,8 @@ pub struct Queue {
     pub intake: Option<Intake>,
     /// A delayed exchange may hold back some of its messages or dead letters.
     pub gets_delayed: bool,
+    /// The arguments and policy keys whose effect is left out when the engine plays the queue.
+    pub unmodelled_settings: Box<[Box<str>]>,
     has_single_active_consumer: bool,
 }
 
@@ -67,6 +69,9 @@ impl Role {
 impl Queue {
     pub fn new(vhost: usize, queue: &leveret::Queue, is_for_churn: bool) -> Self {
         let single_active = queue.setting("single-active-consumer");
+        // The engine ignores these two, but `take_role` and `take_held_dead_letters` allow for them.
+        let is_allowed_for = |name: &str| name == "x-single-active-consumer" || name.ends_with("dead-letter-strategy");
+        let unmodelled = queue.ignored_settings().into_iter().filter(|name| !is_allowed_for(name));
         Self {
             vhost,
             name: queue.name.clone(),
@@ -80,6 +85,7 @@ impl Queue {
             senders_keep_refused: false,
             intake: None,
             gets_delayed: false,
+            unmodelled_settings: unmodelled.map(Into::into).collect(),
             has_single_active_consumer: single_active.is_some_and(|setting| setting.value == Value::Bool(true)),
         }
     }

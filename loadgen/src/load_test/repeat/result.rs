@@ -6,12 +6,16 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::ranking::Ranking;
+use crate::load_test::results::Caveats;
 use crate::load_test::statistics::{CONFIDENCE, Ratio, Spread};
 use crate::support::provenance::Provenance;
 use crate::support::terminal::counted;
 
 /// Sources whose messages reach more than this many times as many queues as another's do different work.
 const UNLIKE_FAN_OUT: f64 = 1.05;
+
+/// Picks one of the lists in [`Caveats`].
+type CaveatList = fn(&Caveats) -> &Vec<String>;
 
 /// The result of one source's turn in one round.
 pub trait Measurement: Serialize + Sized + 'static {
@@ -38,6 +42,11 @@ pub trait Measurement: Serialize + Sized + 'static {
     fn fan_out(&self) -> f64;
 
     fn warnings(&self) -> Vec<String>;
+
+    /// What was assumed or not modelled, if the measurement played the topology.
+    fn caveats(&self) -> Option<&Caveats> {
+        None
+    }
 
     /// The checks and limits that failed.
     fn failures(&self) -> &[String];
@@ -101,6 +110,8 @@ pub struct Repeated<M> {
     pub fastest: Option<usize>,
     pub confidence: f64,
     pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub caveats: Caveats,
     /// Any entry makes the exit status 1.
     pub failures: Vec<String>,
     /// In the order of the command line.
@@ -168,6 +179,7 @@ impl<M: Measurement> Rounds<M> {
         let cause = if self.failure.is_some() { "ended early" } else { "interrupted" };
         let ending = self.partial.then(|| format!("{cause}: these figures cover {}", counted(rounds, "whole round")));
         let doubts = ending.into_iter().chain(unlike_work(&results));
+        let gather = |list: CaveatList| results.iter().flat_map(|contender| contender.caveats(list)).collect();
         Repeated {
             provenance: results[0].runs.first().map_or_else(Provenance::current, |run| run.provenance().clone()),
             figure,
@@ -177,6 +189,11 @@ impl<M: Measurement> Rounds<M> {
             fastest: ranking.fastest(),
             confidence: CONFIDENCE,
             warnings: doubts.chain(results.iter().flat_map(Contender::warnings)).collect(),
+            caveats: Caveats {
+                assumptions: gather(|caveats| &caveats.assumptions),
+                not_modelled: gather(|caveats| &caveats.not_modelled),
+                source_warnings: gather(|caveats| &caveats.source_warnings),
+            },
             failures: self.failure.into_iter().chain(results.iter().flat_map(Contender::failures)).collect(),
             results,
         }
@@ -203,6 +220,10 @@ impl<M: Measurement> Contender<M> {
 
     fn warnings(&self) -> Vec<String> {
         self.remarks(M::warnings)
+    }
+
+    fn caveats(&self, list: CaveatList) -> Vec<String> {
+        self.remarks(|run| run.caveats().map(list).cloned().unwrap_or_default())
     }
 
     fn failures(&self) -> Vec<String> {

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 
 use super::result::{Column, EndedEarly, Figure, Measurement};
 use crate::load_test::plan::Settings;
-use crate::load_test::results::{IN_PROCESS, RunResult};
+use crate::load_test::results::{Caveats, IN_PROCESS, RunResult};
 use crate::support::provenance::Provenance;
 use crate::support::units::{nanoseconds, short};
 
@@ -62,7 +62,11 @@ impl Measurement for RunResult {
     }
 
     fn warnings(&self) -> Vec<String> {
-        [&self.warnings[..], &self.caveats.not_modelled].concat()
+        self.warnings.clone()
+    }
+
+    fn caveats(&self) -> Option<&Caveats> {
+        Some(&self.caveats)
     }
 
     fn failures(&self) -> &[String] {

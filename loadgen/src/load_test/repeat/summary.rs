@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::ranking::LEAST_RATIO;
 use super::result::{Contender, Measurement, Repeated};
-use crate::load_test::results::{write_failures, write_provenance, write_table, write_warnings};
+use crate::load_test::results::{write_caveats, write_failures, write_provenance, write_table, write_warnings};
 use crate::load_test::statistics::{Ratio, Spread};
 use crate::support::terminal::{Palette, Tone, clip, counted, escape};
 
@@ -67,6 +67,7 @@ impl<M: Measurement> Display for Summary<'_, M> {
             writeln!(f, "{}", palette.paint(tone, escape(&result.verdict)))?;
             writeln!(f, "{}\n", palette.paint(Tone::Faint, about_intervals(result)))?;
         }
+        write_caveats(f, palette, &result.caveats)?;
         write_failures(f, palette, &result.failures)?;
         let caveat = result.results[0].runs.first().and_then(M::caveat);
         write_provenance(f, palette, &result.provenance, caveat)

@@ -1,12 +1,14 @@
 //! What a run or a simulation has to assume, and what it does not model.
 
-use leveret::QueueType;
+use std::collections::BTreeMap;
+
+use leveret::{ExchangeKind, QueueType};
 use serde::{Deserialize, Serialize};
 
 use crate::input::traffic::Purpose;
 use crate::load_test::plan::{Plan, Queue, Role};
 use crate::routing::describe;
-use crate::support::terminal::clip;
+use crate::support::terminal::{clip, quote};
 
 /// How many queues one sentence names.
 const NAMED: usize = 10;
@@ -16,8 +18,10 @@ const NAMED: usize = 10;
 pub struct Caveats {
     /// What the figures rest on, although the user has not said it.
     pub assumptions: Vec<String>,
-    /// The topology's settings that had no effect, and would have one on RabbitMQ.
+    /// The settings and shovels that had no effect, and would have one on RabbitMQ.
     pub not_modelled: Vec<String>,
+    /// What loading the source left out, added or had to choose. Loading has printed these already.
+    pub source_warnings: Vec<String>,
 }
 
 /// How a plan was played.
@@ -32,8 +36,8 @@ impl Caveats {
         let on_engine = play != Play::Run(Purpose::Broker);
         let mut assumptions = Vec::new();
         let mut note = |applies: &dyn Fn(&Queue) -> bool, before: &str, after: &str| {
-            let reached = plan.queues.iter().filter(|queue| queue.intake.is_some() || queue.gets_dead_letters);
-            let names: Vec<_> = reached.filter(|queue| applies(queue)).map(|queue| clip(&queue.name, 80)).collect();
+            let names: Vec<_> =
+                reached(plan).filter(|queue| applies(queue)).map(|queue| clip(&queue.name, 80)).collect();
             if !names.is_empty() {
                 assumptions.push(format!("{before} {}{after}", describe::names(&names, NAMED)));
             }
@@ -98,8 +102,30 @@ impl Caveats {
                 "; AMQP cannot tell such a copy from a lost one",
             );
         }
-        Self { assumptions, not_modelled: if on_engine { ignored_settings(plan) } else { Vec::new() } }
+        assumptions.extend(hash_order(plan));
+
+        let mut not_modelled = if on_engine { ignored_settings(plan) } else { Vec::new() };
+        not_modelled.extend(describe::shovels(&plan.source.definitions).map(|it| format!("the effect of {it}")));
+        let is_played = |name: &str| plan.vhosts.iter().any(|vhost| vhost.name == name);
+        let warnings = plan.source.warnings().filter(|warning| warning.vhost.as_deref().is_none_or(is_played));
+        Self { assumptions, not_modelled, source_warnings: warnings.map(ToString::to_string).collect() }
     }
+}
+
+/// The queues that a published message or a dead letter may get to.
+fn reached<'a>(plan: &'a Plan) -> impl Iterator<Item = &'a Queue> {
+    plan.queues.iter().filter(|queue| queue.intake.is_some() || queue.gets_dead_letters)
+}
+
+/// A preset has no broker behind it whose bind order could differ.
+fn hash_order(plan: &Plan) -> Option<String> {
+    let exchanges = plan.vhosts.iter().flat_map(|vhost| &vhost.topology.exchanges);
+    let hashes = exchanges.filter(|exchange| exchange.options.kind == ExchangeKind::ConsistentHash);
+    let names = Vec::from_iter(hashes.map(|exchange| clip(&exchange.name, 80)));
+    (!names.is_empty() && plan.source.preset.is_none()).then(|| {
+        let names = describe::names(&names, NAMED);
+        format!("the bindings of {names} were made in the file's order; in another order, a hash picks other queues")
+    })
 }
 
 fn requeues_by_reject(queue: &Queue) -> bool {
@@ -115,9 +141,23 @@ fn is_in_overflow_mesh(plan: &Plan, queue: &Queue) -> bool {
     passes_on_overflow(&queue) && recipients.filter(passes_on_overflow).nth(FEWEST_QUEUES - 1).is_some()
 }
 
-/// The loader's warnings about settings that the engine does not act on, in the vhosts that have traffic.
+/// A phrase for each setting that has no effect here, on a queue that gets messages or on any exchange.
 fn ignored_settings(plan: &Plan) -> Vec<String> {
-    let is_played = |name: &str| plan.vhosts.iter().any(|vhost| vhost.name == name);
-    let ignored = plan.source.ignored_settings().filter(|it| it.vhost.as_deref().is_none_or(is_played));
-    ignored.map(ToString::to_string).collect()
+    let mut holders = BTreeMap::<_, Vec<_>>::new();
+    for queue in reached(plan) {
+        for setting in &queue.unmodelled_settings {
+            holders.entry((&**setting, "queue")).or_default().push(clip(&queue.name, 80));
+        }
+    }
+    for exchange in plan.vhosts.iter().flat_map(|vhost| &vhost.topology.exchanges) {
+        for setting in exchange.ignored_settings() {
+            holders.entry((setting, "exchange")).or_default().push(clip(&exchange.name, 80));
+        }
+    }
+    let phrase = |((setting, kind), names): ((&str, _), Vec<_>)| {
+        // A stream is the one type of queue that the engine lacks.
+        let value = if setting == "x-queue-type" { r#": "stream""# } else { "" };
+        format!("the effect of {}{value} on {}", quote(&clip(setting, 80)), describe::listed(kind, &names, NAMED))
+    };
+    holders.into_iter().map(phrase).collect()
 }

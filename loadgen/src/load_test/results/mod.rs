@@ -21,6 +21,6 @@ pub use self::run_result::{
     RunResult, Shortfall, UnroutableKey, list_counts,
 };
 pub use self::summary::{
-    ABOUT_COPIES, IN_PROCESS, Summary, write_assumptions, write_ending, write_failures, write_provenance, write_rows,
+    ABOUT_COPIES, IN_PROCESS, Summary, write_caveats, write_ending, write_failures, write_provenance, write_rows,
     write_warnings,
 };

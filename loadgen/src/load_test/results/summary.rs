@@ -44,16 +44,17 @@ pub fn write_failures(f: &mut Formatter, palette: Palette, failures: &[String]) 
     failures.iter().try_for_each(|text| writeln!(f, "{} {}", palette.paint(Tone::Bad, "failed:"), escape(text)))
 }
 
-/// The settings that are not modelled are left out, because loading the source has warned of them.
-pub fn write_assumptions(f: &mut Formatter, palette: Palette, caveats: &Caveats) -> fmt::Result {
+/// The source's warnings are left out, because loading the source has printed them.
+pub fn write_caveats(f: &mut Formatter, palette: Palette, caveats: &Caveats) -> fmt::Result {
+    write_warnings(f, palette, &Vec::from_iter(caveats.not_modelled.iter().map(|it| format!("not modelled: {it}"))))?;
     let label = palette.paint(Tone::Strong, "assumed:");
     caveats.assumptions.iter().try_for_each(|text| writeln!(f, "{label} {}", escape(text)))
 }
 
-/// The assumptions, the failures, when and where the figures were measured, and for the in-process engine a word on
+/// The caveats, the failures, when and where the figures were measured, and for the in-process engine a word on
 /// what they are not.
 pub fn write_ending(f: &mut Formatter, palette: Palette, failures: &[String], result: &RunResult) -> fmt::Result {
-    write_assumptions(f, palette, &result.caveats)?;
+    write_caveats(f, palette, &result.caveats)?;
     write_failures(f, palette, failures)?;
     write_provenance(f, palette, &result.provenance, result.workers.map(|_| IN_PROCESS))
 }

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use super::result::{CAVEAT, Simulation};
 use crate::load_test::results::per_queue::notable;
 use crate::load_test::results::{
-    ABOUT_COPIES, DepthLines, QueueTable, list_counts, write_assumptions, write_failures, write_rows, write_warnings,
+    ABOUT_COPIES, DepthLines, QueueTable, list_counts, write_caveats, write_failures, write_rows, write_warnings,
 };
 use crate::support::terminal::{Palette, Tone, counted, escape, thousands};
 use crate::support::units::{seconds, short};
@@ -44,7 +44,7 @@ impl Display for Summary<'_> {
         }
         write!(f, "{}", QueueTable { queues, rows: QUEUES_SHOWN, palette })?;
         writeln!(f, "{}", DepthLines { queues, rows: QUEUES_SHOWN })?;
-        write_assumptions(f, palette, &result.caveats)?;
+        write_caveats(f, palette, &result.caveats)?;
         write_failures(f, palette, &result.failures)?;
         writeln!(f, "{}", palette.paint(Tone::Faint, CAVEAT))
     }

@@ -136,9 +136,14 @@ fn an_at_least_once_dead_letter_is_held_and_not_lost() {
 }
 
 #[test]
-fn route_says_that_a_quorum_queue_replaces_reject_publish_dlx() {
+fn route_and_diff_say_that_a_quorum_queue_replaces_reject_publish_dlx() {
     let route = ["route", &reported("quorum-reject-publish-dlx.json"), "-e", "in", "-k", "w", "--explain"];
     leveret(&route).assert_prints(0, &["by drop-head, as a quorum queue has no reject-publish-dlx (argument)"]);
     let overflow = leveret(&[&route[..], &["--json"]].concat()).json()["fates"][0]["settings"]["overflow"].take();
     assert_eq!(overflow, json!({"value": "drop-head", "origin": "default", "instead_of": "reject-publish-dlx"}));
+
+    let [old, new] = ["reject-publish", "reject-publish-dlx"]
+        .map(|overflow| work("a", json!({"x-queue-type": "quorum", "x-max-length": 5, "x-overflow": overflow})).file());
+    let replaced = r#""drop-head" (a quorum queue has no reject-publish-dlx, which the argument asks for)"#;
+    leveret(&["diff", &old, &new]).assert_prints(1, &[replaced]);
 }

@@ -23,8 +23,8 @@ use std::process::ExitCode;
 use ahash::RandomState;
 use anyhow::{Result, bail};
 use indexmap::IndexMap;
-use leveret::Scratch;
-use leveret::definitions::Object;
+use leveret::definitions::{Definitions, Object};
+use leveret::{QueueType, Scratch};
 use serde::Serialize;
 
 use self::examples::Examples;
@@ -107,7 +107,7 @@ pub(super) fn execute(name: &str, source: &Source, is_vhost_chosen: bool, json: 
         duplicates,
         fate: fate::json::Fates::of(&fates),
         findings,
-        caveats: caveats(&examples, arriving.len().max(missing.len())),
+        caveats: caveats(&examples, &source.definitions, arriving.len().max(missing.len())),
     };
     if json {
         terminal::print_json(&report)?
@@ -129,11 +129,15 @@ fn vhost_of<'a>(queue: &str, source: &'a Source, is_chosen: bool) -> Result<&'a 
 }
 
 /// What the report leaves out, as sentences.
-fn caveats(examples: &Examples<'_>, different_messages: usize) -> Vec<String> {
+fn caveats(examples: &Examples<'_>, definitions: &Definitions, different_messages: usize) -> Vec<String> {
     let mut caveats = Vec::new();
     let settings = Vec::from_iter(follow::unmodelled_settings(examples.queue).filter(|it| !it.ends_with("expires")));
     if !settings.is_empty() {
         caveats.push(format!("Not followed: the effect of {}.", describe::names(&settings, usize::MAX)));
+    }
+    caveats.extend(describe::shovels(definitions).map(|it| format!("Not followed: the effect of {it}.")));
+    if examples.queue.settings().queue_type == QueueType::Quorum {
+        caveats.extend(describe::assumed_version(definitions).map(|it| format!("Assumed: {it}. Pass --rabbitmq.")));
     }
     if examples.queue.settings().dead_letters_at_least_once {
         caveats.push("Not counted as lost: dead letters that the at-least-once strategy holds in the queue.".into());

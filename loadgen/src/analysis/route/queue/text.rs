@@ -41,7 +41,7 @@ pub(super) fn print(report: &Report<'_>, fates: &Fates<'_>, message: &Publish) -
     let findings = report.findings.iter();
     let findings =
         findings.map(|it| format!("{}[{}]: {}\n    fix: {}", it.severity.name(), it.rule, it.message, it.remedy));
-    page.list("What `check` says about it", findings, "Nothing.")?;
+    page.list("What `check` says about it", findings, "No error or warning.")?;
     report.caveats.iter().try_for_each(|caveat| writeln!(page.out, "{caveat}"))?;
     page.out.flush()
 }
