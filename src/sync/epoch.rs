@@ -1,7 +1,7 @@
 //! Freeing memory that other threads may still be reading, with crossbeam's epoch-based reclamation.
 //!
-//! A reader holds a [`Guard`] while it follows shared pointers. A writer that unlinks a value retires the value, and the
-//! collector frees it once every guard that existed at that time has been dropped.
+//! A reader holds a [`Guard`] while it follows shared pointers. A writer that unlinks a value retires the value, and
+//! the collector frees it once every guard that existed at that time has been dropped.
 //!
 //! The library has a collector of its own, so that a guard held by other code in the process cannot delay
 //! [`synchronize`]. For the same reason, the engine runs no waker and no payload's destructor while it holds a guard.
@@ -40,8 +40,8 @@ mod collector {
         (0..3).for_each(|_| pin().flush());
     }
 
-    /// Yields until every guard that exists now has been dropped. A thread that takes a guard afterwards sees everything
-    /// that this thread did before the call.
+    /// Yields until every guard that exists now has been dropped. A thread that takes a guard afterwards sees
+    /// everything that this thread did before the call.
     pub(crate) fn synchronize() {
         let has_run = Arc::new(AtomicBool::new(false));
         let flag = Arc::clone(&has_run);

@@ -13,8 +13,8 @@ const LINE: usize = 64;
 const MOST_LINES: usize = 6;
 /// How many of a payload's words are searched. The limit keeps the search cheap for a large payload.
 const MOST_WORDS: usize = 8;
-/// Where 64-bit systems put a program's heap. Lengths, counters and times in milliseconds lie below this range, and most
-/// text, read as a number, lies above it.
+/// Where 64-bit systems put a program's heap. Lengths, counters and times in milliseconds lie below this range, and
+/// most text, read as a number, lies above it.
 const ADDRESSES: std::ops::Range<u64> = 1 << 41..1 << 47;
 
 /// The address of a cache line, with the number of lines to prefetch in its low bits. The default prefetches nothing.
@@ -22,8 +22,8 @@ const ADDRESSES: std::ops::Range<u64> = 1 << 41..1 << 47;
 pub(crate) struct HeapHint(pub(crate) usize);
 
 impl HeapHint {
-    /// Takes the first word that could be an address. The standard library's strings, vectors and boxed slices keep their
-    /// length in the word after the address.
+    /// Takes the first word that could be an address. The standard library's strings, vectors and boxed slices keep
+    /// their length in the word after the address.
     #[inline(always)]
     pub(crate) fn of<T>(payload: &T) -> Self {
         if !std::mem::needs_drop::<T>() || !Speedup::Prefetch.is_on() {

@@ -1,12 +1,15 @@
 //! An unbounded lock-free queue of messages, for any number of threads at either end.
 //!
-//! It is a linked list of arrays, after Ramalhete and Correia's lazy-index array queue. Every item has a position, and
-//! each position has a slot that is written once. A push is one compare-and-swap on the first empty slot, so a paused
-//! producer leaves no gap. A pop is one compare-and-swap on the head's position. The two ends share only the slots.
+//! It is a linked list of arrays, called *segments*, after Ramalhete and Correia's lazy-index array queue. An item is
+//! one message or a [`Run`] of messages. Every item has a position, and each position has a slot that is written once.
+//! A push is one compare-and-swap on the first empty slot, so a producer that is pre-empted never leaves a reserved but
+//! empty slot for consumers to wait at. A pop is one compare-and-swap on the head's position. The two ends share only
+//! the slots.
 //!
 //! A producer leaves [`Notes`] beside its item, which anyone may read without taking the item.
 //!
-//! A segment is retired through an [epoch](super::epoch) once both ends have left it.
+//! Once both ends have left a segment, the segment is *retired*: the list releases it when no thread with an
+//! [epoch](super::epoch) guard can still be reading it.
 
 #![allow(unsafe_code)]
 
@@ -19,7 +22,8 @@ use std::mem::offset_of;
 use std::ptr::{self, NonNull};
 use std::{marker::PhantomData, sync::Arc};
 
-/// A power of two, so that a slot's address follows from its position without a look at its segment.
+/// The number of slots in a segment. It is a power of two, so that a slot's address follows from its position without a
+/// look at its segment.
 const SLOTS: u64 = if cfg!(leveret_loom) { 2 } else { 64 };
 /// The bit of a slot that tells a run from a single message.
 const IS_RUN: usize = 1;
@@ -52,15 +56,17 @@ struct Slot {
     hint: std::sync::atomic::AtomicUsize,
 }
 
-/// The list owns one count of each segment's `Arc`, and cursors own the others.
+/// One array of slots. It lives in an `Arc`, of which the list holds one reference and each [`Cursor`] on the segment
+/// holds another.
 #[repr(C)]
 struct Segment {
+    /// The id of the list, by which a cursor from another list is recognised.
     list: u64,
     /// The position of the first slot.
     start: u64,
     next: AtomicPtr<Segment>,
     slots: [Slot; SLOTS as usize],
-    /// Apart from the slots, because most consumers never read the times.
+    /// The [`Notes::time`] of each slot. The times are kept outside the slots, because most consumers never read them.
     times: [std::sync::atomic::AtomicU32; SLOTS as usize],
 }
 
@@ -71,18 +77,19 @@ struct End {
     position: AtomicU64,
 }
 
-/// The tail comes first and takes [`TAIL_BYTES`](Self::TAIL_BYTES), so that its owner can put a cache line's boundary
-/// between the ends.
+/// The tail comes first and takes [`TAIL_BYTES`](Self::TAIL_BYTES), so that a struct which contains the list can place
+/// the tail and the head on different cache lines.
 #[repr(C)]
 pub(crate) struct List<T> {
-    /// Its position is only a hint, which can lag behind the first empty slot and is never ahead of it.
+    /// The tail's position is only a hint, which can lag behind the first empty slot and is never ahead of it.
     tail: End,
     head: End,
     id: u64,
     owns: PhantomData<Item<T>>,
 }
 
-/// Keeps the head's segment at hand, so that a pop needs no guard.
+/// A consumer's own reference to the segment that it last popped from. The reference keeps the segment alive, so a pop
+/// needs an epoch guard only when the head has moved to another segment.
 #[derive(Default)]
 pub(crate) struct Cursor(Option<Arc<Segment>>);
 
@@ -139,14 +146,16 @@ impl Segment {
     }
 }
 
-/// The segment that `link` leads to. Every link is read through this, with the list that it belongs to borrowed.
+/// The segment that `link` leads to. The result borrows both the link and the guard, so it can outlive neither the list
+/// nor the guard.
 #[inline(always)]
 fn follow<'a>(link: &'a AtomicPtr<Segment>, _: &'a Guard) -> Option<Linked<'a>> {
     // Acquire: pairs with the compare-and-swap that set the link.
     NonNull::new(link.load(Acquire)).map(|pointer| Linked(pointer, PhantomData))
 }
 
-/// A segment that was not yet retired when a guard was made, or comes after such a one.
+/// A segment that stays allocated for as long as a guard lasts. Either this segment or an earlier one in the list had
+/// not been retired when the guard was made.
 #[derive(Clone, Copy)]
 struct Linked<'a>(NonNull<Segment>, PhantomData<&'a Guard>);
 
@@ -166,7 +175,7 @@ impl<'a> Linked<'a> {
     }
 }
 
-/// The list's count of a segment, on its way to whichever thread gives it up.
+/// The list's reference to a segment that has been unlinked. Dropping this, on any thread, releases the reference.
 struct Retired(NonNull<Segment>);
 
 // SAFETY: it stands for an `Arc<Segment>`.
@@ -179,7 +188,7 @@ impl Drop for Retired {
     }
 }
 
-/// Moves an end on from one segment to the next, unless another thread has.
+/// Moves the head or the tail from one segment to the next. Returns `false` if another thread has already moved it.
 fn step(end: &End, from: Option<Linked>, to: Linked) -> bool {
     let from = from.map_or(ptr::null_mut(), |from| from.0.as_ptr());
     // Release: pairs with the Acquire in `follow`. Nothing is read through the old value.
@@ -208,7 +217,8 @@ impl<T> List<T> {
         self.tail.position.load(Acquire)
     }
 
-    /// [`tail`](Self::tail) for a caller that is about to push. It starts taking the cache lines that the push writes.
+    /// [`tail`](Self::tail) for a caller that is about to push. It also prefetches the cache lines that the push will
+    /// write.
     #[inline(always)]
     pub(crate) fn tail_before_push(&self, guard: &Guard) -> u64 {
         prefetch_for_write(&raw const self.tail);
@@ -298,8 +308,9 @@ impl<T> List<T> {
         }
         slot.hint.store(notes.hint, Relaxed);
         segment.times[index].store(notes.time, Relaxed);
-        // Release: pairs with the Acquire in `front`. Relaxed: we never look at another's item, and whoever acquires
-        // our slot or the tail's hint cannot find a slot empty that we have found full.
+        // Release: pairs with the Acquire in `front`. Relaxed is enough for a slot that is found full, because this
+        // thread never reads another producer's item. And a thread that acquires this slot or the tail's position sees
+        // as full every slot that this thread has seen as full.
         let is_filled = slot.item.compare_exchange(ptr::null_mut(), raw, Release, Relaxed).is_ok();
         if is_filled {
             self.tail.position.store(position + 1, Release);
@@ -307,7 +318,8 @@ impl<T> List<T> {
         is_filled
     }
 
-    /// The segment after a full one, or the first. Makes it if need be, and moves the tail there.
+    /// Returns the segment after `full`, or the first segment if `full` is `None`. Allocates the segment if need be,
+    /// and moves the tail there.
     #[cold]
     fn extend<'a>(&'a self, full: Option<Linked<'a>>, guard: &'a Guard) -> Linked<'a> {
         let (link, start) = full.map_or((&self.head.segment, 0), |full| (&full.get().next, full.get().start + SLOTS));
@@ -333,7 +345,8 @@ impl<T> List<T> {
 
     /// Takes the oldest item if `may_take` allows its position. Returns the position too.
     ///
-    /// `may_take` is asked after the head has been read, so it sees whatever another thread did before an earlier pop.
+    /// `may_take` is called after the head has been read. So if another thread has set a flag and then popped an
+    /// earlier item, `may_take` sees the flag.
     #[inline(always)]
     pub(crate) fn pop_if(&self, cursor: &mut Cursor, may_take: impl Fn(u64) -> bool) -> Option<(u64, Item<T>)> {
         loop {
@@ -364,7 +377,8 @@ impl<T> List<T> {
         }
     }
 
-    /// Takes up to `most` single messages in one step, stopping before a run. Returns the position of the first.
+    /// Takes up to `most` single messages in one step, stopping before a run or at the segment's end. Returns the
+    /// position of the first.
     #[inline]
     pub(crate) fn pop_singles(
         &self,

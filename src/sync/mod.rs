@@ -1,7 +1,18 @@
 //! The lock-free building blocks of the engine.
 //!
 //! The engine takes its atomics, cells, rings and threads from this module. Under `--cfg leveret_loom` they are loom's,
-//! so the models check the code that ships.
+//! so the *models*, which are the tests that run under loom, check the code that ships.
+//!
+//! | Modules | Provide |
+//! | --- | --- |
+//! | [`list`], [`inbox`] | lock-free queues, for messages and for other values |
+//! | [`shared`], [`run`] | reference-counted messages, singly and in groups |
+//! | [`pool`], [`heap_hint`] | memory for messages, and addresses to prefetch |
+//! | [`signal`], [`wait_list`] | waking one waiter, or some of many |
+//! | [`ready`] | telling a consumer which of its queues have messages |
+//! | [`wait`] | spinning, sleeping, and yielding to an async runtime |
+//! | [`epoch`] | freeing memory that other threads may still be reading |
+//! | [`per_thread`], [`mod@try_lock`], [`fence`] | a value for each thread, a cheap lock, and memory fences |
 //!
 //! Every wake-up follows one pattern. The notifier makes its change, such as a push, then [fences](fence), then reads
 //! whether a waiter is registered. The waiter registers, then fences, then looks for the change. The side whose fence

@@ -10,8 +10,8 @@
 //! Every other token has a bit in a page, and every page but the first has a bit in the shared summary word.
 //!
 //! A producer reads each bit before it sets the bit, so a cache line is written only when a queue turns from idle to
-//! ready. A producer checks the page, the summary and the signal in turn, even if it finds the first bit already set. So
-//! a producer that is pre-empted between two of those steps cannot hide another producer's message.
+//! ready. A producer checks the page, the summary and the signal in turn, even if it finds the first bit already set.
+//! So a producer that is pre-empted between two of those steps cannot hide another producer's message.
 
 use super::atomic::{AtomicU64, Ordering::Relaxed};
 use super::epoch::{Guard, Swap};
@@ -99,7 +99,8 @@ fn take_bits(word: &AtomicU64) -> impl Iterator<Item = usize> + use<> {
     let mut bits = 0;
     if word.load(Relaxed) != 0 {
         bits = word.swap(0, Relaxed);
-        // Pairs with the fence before `Notifier::notify`: if a producer still saw the bit set, this thread sees its push.
+        // Pairs with the fence before `Notifier::notify`: if a producer still saw the bit set, this thread sees its
+        // push.
         fence::after_rmw();
     }
     ones(bits)
@@ -138,8 +139,8 @@ impl ReadySet {
         }
     }
 
-    /// Appends the tokens whose queues may have messages, and clears their bits. The consumer must then empty each of those
-    /// queues, or [put its token back](Self::put_back).
+    /// Appends the tokens whose queues may have messages, and clears their bits. The consumer must then empty each of
+    /// those queues, or [put its token back](Self::put_back).
     #[inline]
     pub(crate) fn take_into(&self, tokens: &mut Vec<usize>) {
         tokens.extend(0..self.token_count.min(ALWAYS_POLLED));

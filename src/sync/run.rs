@@ -3,9 +3,9 @@
 //! Each queue that gets the run is a *holder*, and each message's reference count includes one copy for every holder. A
 //! holder either opens the run and takes its copies one by one, or drops the whole run.
 //!
-//! Dropping a run does not touch its messages. The run only counts the holders that have dropped it, and the last holder
-//! releases all their copies, with one decrement for each message. This delays no destructor, because until then the
-//! last holder has a copy of every message anyway.
+//! Dropping a run does not touch its messages. The run only counts the holders that have dropped it, and the last
+//! holder releases all their copies, with one decrement for each message. This delays no destructor, because until then
+//! the last holder has a copy of every message anyway.
 
 #![allow(unsafe_code)]
 

@@ -30,7 +30,8 @@ struct Inner<T> {
     value: UnsafeCell<T>,
 }
 
-/// A value that owns both plain memory, which can be freed late, and something that must be dropped with its last copy.
+/// A value that is dropped in two steps. Its *plain memory*, whose destructor does nothing but free it, can be dropped
+/// late. The program could observe the destructor of the other part, so that part must be dropped with the last copy.
 pub(crate) trait DropInSteps {
     /// Drops everything but the plain memory.
     fn drop_observable_part(&mut self);
@@ -130,8 +131,8 @@ impl<T> Unique<T> {
         self.leftover().heap = hint;
     }
 
-    /// Leaves the value in its block when its last copy goes, to be dropped by the thread that reuses the block. `bytes` is
-    /// how much plain memory the value owns.
+    /// Leaves the value in its block when its last copy goes, to be dropped by the thread that reuses the block.
+    /// `bytes` is how much plain memory the value owns.
     #[inline(always)]
     pub(crate) fn drop_late(&mut self, how: &LateDrop<T>, bytes: u32) {
         let leftover = self.leftover();
@@ -309,7 +310,8 @@ impl<T> Shared<T> {
     /// No copy may be left.
     #[inline]
     unsafe fn destroy(inner: NonNull<Inner<T>>) {
-        // SAFETY: no other thread has the block. `drop_late` has set the steps for a `T`, which any thread may drop at any time.
+        // SAFETY: no other thread has the block. `drop_late` has set the steps for a `T`, which any thread may drop at
+        // any time.
         unsafe {
             if { inner.as_ref().leftover.steps }.is_none() || !pool::free_with_leftover(inner) {
                 let _block = FreeOnDrop(inner);

@@ -1,7 +1,8 @@
 //! Waking one waiting thread or task.
 //!
-//! The waiter stores its waker in a [`Signal`] and arms the signal. The first notifier that finds the signal armed disarms
-//! it and gets a [`Wakeup`]. The [parent module](super) explains the fences that keep a wake-up from being lost.
+//! The waiter stores its waker in a [`Signal`] and arms the signal. The first notifier that finds the signal armed
+//! disarms it and gets a [`Wakeup`]. The [parent module](super) explains the fences that keep a wake-up from being
+//! lost.
 
 use super::atomic::AtomicBool;
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -34,8 +35,8 @@ pub(crate) struct Signal {
 }
 
 impl Signal {
-    /// Calls `look` to check the waiter's condition. If that is pending and there is a waker, the next notification wakes
-    /// the waker.
+    /// Calls `look` to check the waiter's condition. If that is pending and there is a waker, the next notification
+    /// wakes the waker.
     #[inline(always)]
     pub(crate) fn poll<R>(&self, waker: Option<&Waker>, mut look: impl FnMut() -> Poll<R>) -> Poll<R> {
         let outcome = look();

@@ -12,7 +12,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
-/// How often a thread polls before it first yields. That takes about a microsecond, which covers a reply from another core.
+/// How often a thread polls before it first yields. That takes about a microsecond, which covers a reply from another
+/// core.
 const SPINS: u32 = if cfg!(leveret_loom) { 0 } else { 32 };
 /// How often a thread yields before it sleeps. Yielding lets the awaited thread run if the two share a core. The yields
 /// also take longer than waking a thread does, or else two threads that answer each other would both sleep every time.
@@ -20,23 +21,27 @@ const YIELDS: u32 = if cfg!(leveret_loom) { 0 } else { 24 };
 
 /// How many messages a thread's tasks may receive before one of them yields to the runtime.
 const BUDGET: i32 = 1024;
-/// How much of the budget a message uses when its publisher delivers it. Publishing tasks therefore yield sooner than
-/// consumers. Each consumer keeps up with several publishers, and receives messages while they are still in a cache.
+/// How much of the budget a message uses when its publisher delivers it without a worker. Receiving a message uses only
+/// one, so publishing tasks yield sooner than consuming tasks. That lets one consumer keep up with several publishers,
+/// and receive their messages while those are still in a cache.
 pub(crate) const COST_OF_PUBLISHING: usize = 8;
-/// How many polls in a row yield once the budget is used up. One would not do, because a `select!` returns to the runtime
-/// only if each of its branches is pending.
+/// How many polls in a row yield once the budget is used up. One would not do, because a `select!` returns to the
+/// runtime only if each of its branches is pending.
 const YIELDING_POLLS: i32 = 4;
-/// One time in this many, one more poll yields. With a fixed number of polls, the same branch of a `join!` could get every
-/// new budget and starve the others. A whole cycle now has 17 polls, and as that is a prime, the budget goes round.
+/// Once in this many renewals of the budget, one extra poll yields. If the same number of polls always yielded, the
+/// same branch of a `join!` could get every new budget and starve the other branches. With the extra poll, 17 polls
+/// yield in each cycle of renewals. That number is a prime, so the new budget goes to each branch in turn.
 const RENEWALS_PER_CYCLE: u8 = 4;
 
-/// What threads in blocking calls do while they wait. A worker polls while a publisher is busy, and sleeps otherwise.
+/// What threads in blocking calls do while they wait. The setting does not apply to the engine's worker threads, which
+/// poll while a publisher is busy and sleep otherwise.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Wait {
     /// Spin for some microseconds, then sleep until woken. An idle engine uses no CPU.
     #[default]
     Sleep,
-    /// Never sleep. This has the lowest latency if every waiting thread has a core of its own, and burns that core.
+    /// Never sleep. This has the lowest latency if every waiting thread has a core of its own, but keeps that core
+    /// fully busy.
     BusyPoll,
 }
 
@@ -117,7 +122,8 @@ pub(crate) fn deadline_after(timeout: Duration) -> Option<Instant> {
 thread_local! {
     /// The rest of this thread's budget. Below zero, it counts the polls that have yielded.
     static BUDGET_LEFT: Cell<i32> = const { Cell::new(BUDGET) };
-    /// Tells the task that has used up the budget from the tasks that run after it.
+    /// The address in the waker of the task that has used up the budget. Only that task has to yield: a poll by any
+    /// other task renews the budget.
     static YIELDING_TASK: Cell<usize> = const { Cell::new(0) };
     /// How often the budget has been renewed in this cycle.
     static RENEWALS: Cell<u8> = const { Cell::new(0) };
@@ -159,7 +165,8 @@ pub(crate) fn spend(messages: usize) {
     }
 }
 
-/// A number above zero that identifies the calling thread. A thread's async calls get another number than its blocking ones.
+/// A number above zero that identifies the calling thread. A thread's async calls get another number than its blocking
+/// ones.
 #[inline(always)]
 pub(crate) fn caller(is_async: bool) -> usize {
     BUDGET_LEFT.with(|budget| std::ptr::from_ref(budget).addr()) + usize::from(is_async)

@@ -1,14 +1,16 @@
-//! Threads and tasks that wait for the same thing.
+//! A list of threads and tasks that wait for the same thing, such as room in a queue.
 //!
-//! They stand in order of arrival, except that one who has had many turns at once sits out as many rounds. This is
+//! Waiters are woken in the order of their [`Ticket`]s: by *round* first, and then by arrival. A new waiter normally
+//! joins the round after the current one. But a waiter that has already had `n` *turns* at the expense of the others,
+//! such as a publisher that has sent `n` messages while others waited, joins `n` rounds after the current one. This is
 //! start-time fair queueing.
 //!
-//! Unlike an event listener, a waiter that is woken in vain keeps its place, and waking takes no lock: if the lock is
-//! busy, its holder is left to do it.
+//! A waiter that is woken and still cannot go on keeps its place in the list. Waking never waits for the list's lock:
+//! if another thread holds the lock, that thread carries out the wake-up when it unlocks.
 //!
-//! Streams and sinks stand in a line of their own. Nothing tells us when a program stops polling one, so a wake-up may be
-//! wasted on it. That line therefore wakes a few more than it needs, and has a [`Watchdog`] that wakes all the others
-//! if one of those never comes back.
+//! Streams and sinks have a list of their own. A program can stop polling one without dropping it, and a wake-up that
+//! goes to such a stream or sink is lost. So their list wakes a few more waiters than can go on. It also has a
+//! [`Watchdog`], which wakes all the sleepers if a waiter that was woken is not polled in time.
 
 use super::atomic::Ordering::Relaxed;
 use super::atomic::{AtomicU64, AtomicUsize};
@@ -22,32 +24,36 @@ use std::time::Duration;
 
 /// How many more streams or sinks are woken than can go on, so that a few abandoned ones delay nobody.
 const SPARE_WAKEUPS: u64 = 2;
-/// How long a stream or a sink that has been woken has to come back. It is far longer than a runtime takes to poll a
-/// task, and short enough to pass for a hiccup.
+/// How long the [`Watchdog`] waits for a woken stream or sink to be polled. This is far longer than a runtime takes to
+/// poll a task, yet delays the other waiters only briefly.
 const WATCHDOG_TIMEOUT: Duration = Duration::from_millis(50);
 
-/// A place in line. Its holder must [leave](WaitList::leave).
+/// A waiter's place in a list. The waiter must hand the ticket back with [`leave`](WaitList::leave).
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket {
     round: u64,
     serial: u64,
 }
 
+/// The value of [`WaitList::first`] for an empty list. Serial numbers start at one.
 const NOBODY: u64 = 0;
 
 #[derive(Default)]
 struct Members {
+    /// How many tickets have been issued, which is the serial number of the newest.
     issued: u64,
-    /// That of the last waiter to leave from the front.
+    /// The current round: the highest round of any waiter that has left from the front of the list.
     round: u64,
+    /// Every waiter, whether it is asleep or has been woken.
     all: BTreeSet<Ticket>,
     asleep: BTreeMap<Ticket, Waker>,
-    /// Absent in a line whose members always answer a wake-up.
+    /// `None` in a list that needs no watchdog, because its waiters always respond to a wake-up or are all woken
+    /// together.
     watchdog: Option<Waker>,
     watchdog_timer: Option<Timer>,
 }
 
-/// Wakes the rest of a line if a member that was woken has neither left nor gone back to sleep.
+/// Wakes all the sleepers of a list if a waiter that was woken has neither left nor gone back to sleep.
 struct Watchdog(Weak<WaitList>);
 
 impl Wake for Watchdog {
@@ -56,7 +62,7 @@ impl Wake for Watchdog {
         let mut members = lock(&list.members);
         members.watchdog_timer = None;
         if members.all.len() > members.asleep.len() {
-            // A member that does come back rejoins with its ticket.
+            // Remove the waiters that have not responded. One that is polled later rejoins with its old ticket.
             members.all = members.asleep.keys().copied().collect();
             list.owed.fetch_add(members.asleep.len() as u64, Relaxed);
         }
@@ -66,13 +72,14 @@ impl Wake for Watchdog {
 
 #[derive(Default)]
 pub(crate) struct WaitList {
-    /// These two follow the members, for reading without the lock.
+    /// The number of sleepers, copied from `members` so that it can be read without the lock.
     asleep: AtomicUsize,
+    /// The serial number of the first waiter's ticket, or [`NOBODY`]. It is copied from `members` too.
     first: AtomicU64,
     /// Wake-ups that nobody has carried out yet.
     owed: AtomicU64,
     members: Mutex<Members>,
-    /// Whether any wake-up goes to all the sleepers.
+    /// Whether every call of [`wake`](Self::wake) wakes all the sleepers, whatever its count.
     wakes_all: bool,
 }
 
@@ -88,8 +95,9 @@ impl WaitList {
         })
     }
 
-    /// Joins the line after having had so many turns, or with a ticket goes back to sleep in its place. The caller must
-    /// then look once more for what it waits for.
+    /// Registers a waker, and returns the waiter's ticket. A waiter that has a ticket already keeps its place. A new
+    /// waiter is placed `turns_had` rounds after the current round, and at least one. The caller must then check its
+    /// condition once more.
     pub(crate) fn wait(&self, ticket: Option<Ticket>, turns_had: u64, waker: &Waker) -> Ticket {
         let waker = waker.clone();
         let mut members = lock(&self.members);
@@ -103,8 +111,11 @@ impl WaitList {
         ticket
     }
 
-    /// A wake-up may have been spent on the leaver. So another is woken if `available`, the number who could go on now,
-    /// is more than are awake. Returns how many rounds before its turn it leaves.
+    /// Removes a waiter, and returns by how many rounds its ticket was later than the current round. A publisher counts
+    /// those rounds as turns that it has had, the next time that it waits.
+    ///
+    /// The waiter may have been given a wake-up that it has not used. So one more waiter is woken if `available`, the
+    /// number of waiters that could go on now, is more than the number that are awake.
     pub(crate) fn leave(&self, ticket: Ticket, available: impl FnOnce() -> u64) -> u64 {
         let mut members = lock(&self.members);
         if members.all.first() == Some(&ticket) {
@@ -129,13 +140,14 @@ impl WaitList {
         self.first.load(Relaxed) == ticket.serial
     }
 
-    /// The caller has fenced since writing its news.
+    /// Whether any waiter is asleep. The caller must have fenced since the change that it would announce.
     #[inline(always)]
     pub(crate) fn has_sleepers(&self) -> bool {
         self.asleep.load(Relaxed) > 0
     }
 
-    /// Wakes so many of those who sleep, from the front. The caller has fenced since writing its news. Never waits.
+    /// Wakes up to `count` sleepers, from the front of the list. The caller must have fenced since the change that it
+    /// is announcing. Never waits.
     #[inline]
     pub(crate) fn wake(&self, count: u64) {
         if self.has_sleepers() {
@@ -161,7 +173,8 @@ impl WaitList {
             self.asleep.store(members.asleep.len(), Relaxed);
             self.first.store(members.all.first().map_or(NOBODY, |ticket| ticket.serial), Relaxed);
             drop(members);
-            // Pairs with the fence in `wake`: either that gets the lock, or we see what it left owing.
+            // Pairs with the fence in `wake`: either that call gets the lock, or this thread sees the wake-ups that the
+            // call has added to `owed`.
             fence::full();
             let again = if self.owed.load(Relaxed) > 0 { try_lock(&self.members) } else { None };
             match again {
@@ -172,12 +185,12 @@ impl WaitList {
     }
 }
 
-/// Everyone who waits for one thing.
+/// All the waiters for one thing, in two lists.
 #[derive(Default)]
 pub(crate) struct Waiters {
-    /// Threads and futures, which leave the line when they stop waiting.
+    /// Threads and futures, which leave the list when they stop waiting.
     pub(crate) calls: WaitList,
-    /// Streams and sinks, which may stay in the line without ever being polled again.
+    /// Streams and sinks, which may stay in the list without ever being polled again.
     streams: OnceLock<Arc<WaitList>>,
 }
 
@@ -190,13 +203,14 @@ impl Waiters {
         self.calls.is_empty() && self.streams.get().is_none_or(|list| list.is_empty())
     }
 
-    /// The caller has fenced since writing its news.
+    /// Whether any waiter is asleep. The caller must have fenced since the change that it would announce.
     #[inline(always)]
     pub(crate) fn has_sleepers(&self) -> bool {
         self.calls.has_sleepers() || self.streams.get().is_some_and(|list| list.has_sleepers())
     }
 
-    /// For news that lets so many go on. The caller has fenced since writing it. Never waits for a waiter.
+    /// Announces a change that lets `count` waiters go on, by waking that many in each list and some spare streams or
+    /// sinks. The caller must have fenced since the change. Never waits for a waiter.
     pub(crate) fn wake(&self, count: u64) {
         self.calls.wake(count);
         if let Some(list) = self.streams.get() {

@@ -18,7 +18,8 @@ const KEPT_CAPACITY: usize = 4096;
 
 /// Where a consumer keeps the messages of its current batch.
 pub(super) struct BatchBuffer<T> {
-    /// Each chunk, with its queue's token and the number of messages that were missed before the chunk.
+    /// Each chunk, with its queue's token (the queue's index in the [`RoundRobin`]) and the number of messages that
+    /// were missed before the chunk.
     chunks: Vec<(usize, Chunk<T>, u64)>,
     /// The messages of all the [`Chunk::Singles`], in order.
     singles: Vec<Sealed<T>>,

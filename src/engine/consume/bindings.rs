@@ -1,8 +1,11 @@
 //! A subscriber's patterns, which it can change while it receives.
 //!
 //! All of a consumer's patterns are bindings to one queue, so a message arrives once and in order however many of them
-//! match. The topology routes by those bindings as by any others. The consumer also keeps
-//! [a record of its own](SubscriberBindings), which gives each binding an id and tells which ids a delivery matches.
+//! match. The topology routes by those bindings as by any others. The consumer also keeps [a record of its
+//! own](SubscriberBindings), which gives each binding an id and tells which ids a delivery matches.
+//!
+//! In the public docs below, a *subscription* is one such pattern with its id. It has nothing to do with the
+//! `Subscription` type, which stands for one of the consumer's queues.
 
 use super::consumer::Consumer;
 use crate::engine::message::Delivery;

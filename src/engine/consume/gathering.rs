@@ -1,4 +1,5 @@
-//! Letting messages gather before a consumer's next round.
+//! Letting messages gather before a consumer's next *round*, which is one pass over those of its queues that have
+//! messages.
 //!
 //! A consumer that keeps up with a fast publisher reads each cache line just as the publisher writes it, so the line
 //! changes cores for every message and both threads slow down. If the consumer stays away for a few microseconds, each
@@ -16,12 +17,14 @@ use std::time::Duration;
 const LONGEST_PAUSE: Duration = Duration::from_micros(25);
 /// The pause starts between its two bounds, and then adapts.
 const FIRST_PAUSE: Duration = Duration::from_micros(8);
-/// The pause shrinks to this at most. A shorter one would be judged by fewer than two messages.
+/// The pause never gets shorter than this. A shorter pause would count as a success with fewer than two messages, which
+/// is too few to judge by.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(1);
 /// A pause has paid off if messages came at least this often during it. A slower publisher hardly contends with its
 /// consumer.
 const NANOSECONDS_PER_MESSAGE: u128 = 500;
-/// A round of this many messages has shared its cache misses well enough without a pause.
+/// No pause follows a round of this many messages. In such a round, each cache line has already changed cores once for
+/// many messages.
 pub(super) const LARGE_ROUND: usize = 2048;
 /// How many rounds come before the first try of a pause. Each try that fails doubles the number.
 const FIRST_STREAK: u32 = 16;
@@ -36,7 +39,8 @@ pub(super) struct Gathering {
     streak: u32,
     /// The length of the next pause.
     length: Duration,
-    /// If there was a pause before this round: how many copies this thread had published by then.
+    /// If there was a pause before this round: how many copies this thread had published by then. A message makes one
+    /// copy for each queue that it enters.
     published_before: Option<u64>,
 }
 
@@ -64,7 +68,8 @@ impl Gathering {
                 return;
             }
             self.streak = FIRST_STREAK;
-            // A publisher that fills a queue during the pause has to wait.
+            // Shorten the pause if a queue was half full, because a publisher that fills the queue during the pause has
+            // to wait. Otherwise lengthen the pause.
             self.length = if was_crowded { self.length * 3 / 4 } else { self.length * 9 / 8 };
             self.length = self.length.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         }

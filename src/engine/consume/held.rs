@@ -1,7 +1,8 @@
-//! A message that a shared consumer has received, and has not yet settled.
+//! A message that a shared consumer has received, and has not yet *settled*: acknowledged, rejected or put back.
 //!
-//! The queue counts the message as held until it is acknowledged, rejected or put back. That count keeps a drain
-//! waiting, and keeps the queue's other consumers from seeing the end while the message may still return.
+//! The queue counts the message as held until it is settled. That count keeps [`Engine::drain`](crate::Engine::drain)
+//! waiting. After a shutdown, the count also keeps the queue's other consumers from getting `Closed` while the message
+//! may still return.
 
 use crate::QueueId;
 use crate::clock::nanoseconds;
@@ -47,12 +48,13 @@ impl<T> Drop for Hold<T> {
 
 /// A message from a [`SharedConsumer`](crate::SharedConsumer). It dereferences to the [`Envelope`].
 ///
-/// The message belongs to its queue until it is acknowledged or rejected. None of these calls waits for room in any
+/// The message belongs to its queue until it is acknowledged or rejected. No method of a `Held` waits for room in any
 /// queue.
 ///
 /// **Dropping a `Held` puts the message back**, also after a `?`, in a panic or when a task is cancelled. The first two
 /// times, the message is [requeued](Self::requeue). After that it is delayed so that other messages get their turn: it
-/// is [retried](Self::retry_after) after 10 ms, and then after twice as long each time, up to 30 s.
+/// is [retried](Self::retry_after) after 10 ms, and then after twice as long each time, up to 30 s. Each of these
+/// returns counts towards the queue's delivery limit.
 #[must_use = "dropping it puts the message back; call `ack` when it has been dealt with"]
 pub struct Held<T> {
     /// `None` only once the message has been settled.
@@ -68,7 +70,8 @@ impl<T> Held<T> {
         self.queued = None;
     }
 
-    /// Acknowledges the message and returns the payload, which is moved if no other copy is left and cloned otherwise.
+    /// Acknowledges the message and returns the payload, which is moved if nothing else shares it, and cloned
+    /// otherwise.
     pub fn into_payload(self) -> T
     where
         T: Clone,
@@ -81,8 +84,11 @@ impl<T> Held<T> {
         })
     }
 
-    /// Acknowledges the message and returns the payload, if no other copy is left. That is always so for a message that
-    /// was routed to one queue. Otherwise the error hands the message back, still held.
+    /// Acknowledges the message and returns the payload, if nothing else shares the payload. Otherwise the error hands
+    /// the message back, still held.
+    ///
+    /// A payload can be shared with the message's copies in other queues, with their dead letters, and with deliveries
+    /// from [`peek`](crate::Engine::peek).
     pub fn try_into_payload(mut self) -> Result<T, Self> {
         match self.take().try_into_payload() {
             Ok(payload) => {
@@ -108,7 +114,7 @@ impl<T> Held<T> {
         self.settle(Answer::Reject(Some(cause.to_string().into())));
     }
 
-    /// Sends a dead letter back to the queue where it last died, and acknowledges it here.
+    /// Sends a dead letter back to the queue that last dead-lettered it, and acknowledges it here.
     ///
     /// The message joins the back of that queue, and of no other. It has the exchange and the routing key that it had
     /// there, and keeps its [`deaths`](Envelope::deaths). The error hands the message back, still held:

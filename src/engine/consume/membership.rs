@@ -30,7 +30,8 @@ impl<T> Mailbox<T> {
         Self { requests: Inbox::new(), ready_set, memberships: AtomicUsize::new(0), is_closed: AtomicBool::new(false) }
     }
 
-    /// Whether a [`Membership`] exists, so that a request may yet come. If not, every request that was made is visible.
+    /// Whether a [`Membership`] exists, so that a request may yet come. If none exists, the caller will find in
+    /// `requests` every request that has been made and not yet handled.
     pub(super) fn has_memberships(&self) -> bool {
         // Acquire: pairs with the Release in `Membership::drop`.
         self.memberships.load(Acquire) > 0

@@ -162,8 +162,8 @@ impl<T> RoundRobin<T> {
         }
     }
 
-    /// The next message of the queue whose turn it is, if nothing else needs attention. Nearly all the messages of a busy
-    /// consumer come this way.
+    /// The next message of the queue whose turn it is, if nothing else needs attention. Nearly all the messages of a
+    /// busy consumer come this way.
     #[inline(always)]
     pub(super) fn continue_turn(&mut self, caller: usize) -> Option<Delivery<T>> {
         if !(1..QUANTUM - 1).contains(&self.taken_in_turn) || self.mailbox.requests.has_any(&mut self.requests) {
@@ -177,7 +177,8 @@ impl<T> RoundRobin<T> {
     }
 
     /// Polls `take`, which calls [`serve`](Self::serve). If the result is pending and there is a waker, the next
-    /// message or other change wakes the waker. `caller` identifies the calling thread to a drain.
+    /// message or other change wakes the waker. `caller` identifies the calling thread, and is recorded in
+    /// [`ConsumerStatus::busy_with`].
     #[inline(always)]
     pub(super) fn poll<R>(
         &mut self,
@@ -256,7 +257,7 @@ impl<T> RoundRobin<T> {
             if let Some(subscription) = &mut self.subscriptions[token] {
                 if !self.is_busy && !subscription.queue.has_nothing_for(&mut subscription.reader) {
                     // Become busy before the message leaves its queue, so that a drain sees either the message or a
-                    // busy consumer.
+                    // busy consumer. `usize::MAX` matches no thread, and `poll` replaces it with the real caller.
                     self.is_busy = true;
                     self.status.busy_with.store(usize::MAX, Relaxed);
                     fence::release();
@@ -296,7 +297,8 @@ impl<T> RoundRobin<T> {
         self.round.clear();
         self.turn = 0;
         self.ready.take_into(&mut self.round);
-        // The first queues of a round have no earlier turns to be prefetched in.
+        // `end_turn` prefetches each queue some turns ahead. No turns come before a round's first queues, so those are
+        // prefetched here.
         if self.is_busy {
             let first = |count: usize| self.round.iter().take(count).filter_map(|&token| self.get(token));
             first(3 * PREFETCH_STEP).skip(1).for_each(|later| later.queue.prefetch_head());

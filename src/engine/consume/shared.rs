@@ -125,6 +125,8 @@ impl<T> SharedConsumer<T> {
 }
 
 impl<T> Attachment<T> {
+    /// `is_call` is true for a blocking call or a future, and false for a stream. Streams have a wait list of their
+    /// own.
     #[inline]
     fn waiting(&self, is_call: bool, ticket: Option<Ticket>) -> Waiting<'_, T> {
         Waiting {

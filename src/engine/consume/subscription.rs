@@ -50,8 +50,8 @@ impl<T> Subscription<T> {
         Some(message)
     }
 
-    /// Takes the next message. Only its pointer is passed up through the calls, and [`deliver`](Self::deliver) adds the
-    /// rest.
+    /// Takes the next message. Only a pointer is returned, since that is cheaper to pass up through the callers than a
+    /// whole [`Delivery`]. [`deliver`](Self::deliver) makes the delivery at the end.
     #[inline(always)]
     pub(super) fn take(&mut self, core: &Core<T>) -> Option<Sealed<T>> {
         self.take_unlocked(core).or_else(|| if self.queue.has_used_store() { self.take_any(core) } else { None })

@@ -1,5 +1,5 @@
-//! Telling whether a queue can still get a message after the engine has ended. Its consumers get `Closed` only when it
-//! cannot.
+//! Telling whether a queue can still get a message after the engine has ended. The queue's consumers get the error
+//! `RecvError::Closed` only when it cannot.
 //!
 //! Nothing is published any more by then. But the queue's own held or delayed messages can still become ready. And a
 //! message in another queue can still be rejected or expire, and arrive as a dead letter. The [`DeadLetterGraph`] tells

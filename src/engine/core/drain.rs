@@ -1,4 +1,5 @@
-//! Draining: waiting until an engine has no work left.
+//! Draining: waiting until an engine has no work left. [`Engine::drain`](crate::Engine::drain) lists what counts as
+//! work.
 //!
 //! A drain polls all queues and consumers, with growing pauses in between, so that publishing and consuming need not
 //! report to it. An async drain is also woken whenever a queue or a consumer becomes idle. It therefore needs no real
@@ -98,12 +99,16 @@ impl<T> Core<T> {
         .await
     }
 
-    /// Checks once whether any work is left, and returns `None` if so. `callers` identify the thread that drains. That
-    /// thread cannot be forwarding a message, so the consumers that it has received from count as idle.
+    /// Checks once whether any work is left, and returns `None` if so. `callers` identify the thread that drains. A
+    /// consumer normally counts as busy after it has received a message, because the program may still publish
+    /// something in response. The thread that drains is not doing so, and so the consumers that this thread has
+    /// received from count as idle.
     ///
-    /// The check takes no lock on the whole engine, so messages move while it runs. It misses none for two reasons. A
-    /// consumer becomes busy, or begins a hold, before the message leaves its queue, and queues are read before holds
-    /// and consumers. And a message that enters a queue which has been read already changes the count of arrivals.
+    /// The check takes no lock on the whole engine, so messages move while it runs. It misses none, for two reasons:
+    ///
+    /// - A consumer becomes busy, or begins to hold a message, before the message leaves its queue. The check reads the
+    ///   queues first, and the holds and consumers afterwards.
+    /// - If a message enters a queue that has been read already, the count of [arrivals](Self::arrivals) changes.
     pub(in crate::engine) fn check_idle(&self, callers: &[usize]) -> Option<Idle> {
         let (arrivals, view) = (self.arrivals(), self.view());
         let (mut left, mut is_lagging, mut taken_by_lossy) = (0, false, 0);

@@ -36,8 +36,8 @@ impl<T> Core<T> {
         self.lock_writer().editor.topology()
     }
 
-    /// Changes a queue's capacity, and wakes publishers if that has made room. If the queue now has to drop messages,
-    /// the caller must trim it.
+    /// Changes a queue's capacity, and wakes publishers if that has made room. If a queue that drops its oldest
+    /// messages is now over its capacity, the caller must remove the excess.
     pub(in crate::engine) fn resize(&self, name: &str, capacity: usize) -> Result<Arc<Queue<T>>, TopologyError> {
         let _delete_abandoned = DeleteAbandonedOnDrop(self);
         let mut writer = self.lock_writer();
@@ -72,7 +72,8 @@ impl<T> Core<T> {
         fence::after_rmw();
         if queue.is_deleted() {
             self.forget_deleted(queue);
-            // The consumer may have opened a run that the deletion did not see.
+            // The consumer may have begun to take a run of messages just as the queue was deleted. The rest of that run
+            // is then still in the queue.
             self.purge(queue);
         } else if is_abandoned {
             self.abandoned_queues.push(queue.id());

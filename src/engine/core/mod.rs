@@ -1,14 +1,19 @@
 //! The state that all of an engine's handles and workers share, and the operations on the engine as a whole.
 //!
-//! [`Core`] holds the current view of the topology, the budget, the counters and the workers' shards. Every publisher,
-//! consumer and worker keeps it alive through an `Arc`.
+//! Every publisher, consumer and worker keeps the [`Core`] alive through an `Arc`. Besides the counters, the core
+//! holds:
+//!
+//! - the newest [`View`], which is an immutable version of the topology together with its queues;
+//! - the [`Budget`], which limits the number of queued messages;
+//! - a [`Shard`] for each worker, through which a busy publisher hands the worker a *ring*: a channel of messages for
+//!   the worker to route.
 //!
 //! | Module | Does |
 //! | --- | --- |
 //! | [`edit`] | commits changes to the topology |
 //! | [`drain`] | waits until no work is left |
 //! | [`closed`], [`dead_letter_graph`] | tell whether a queue can still get a message after a shutdown |
-//! | [`watchers`] | wakes the drains and consumers that wait for those answers |
+//! | [`watchers`] | wakes the drains and consumers that wait for work to finish |
 //!
 //! An engine shuts down in three stages:
 //!
@@ -117,7 +122,7 @@ pub(super) struct Core<T> {
     _caches: Caches,
 }
 
-/// When an engine is dropped, this frees the memory that was kept only for speed: this thread's workspace, the pool's
+/// When an engine is dropped, this frees the memory that was kept only for speed: this thread's buffers, the pool's
 /// spare envelopes, and whatever waits for an epoch to pass.
 struct Caches;
 
@@ -347,16 +352,17 @@ impl<T> Core<T> {
         self.budget.wake_publishers();
     }
 
-    /// Whether publishes are refused. A caller that will accept a message if this is `false` must hold an epoch's guard
-    /// from before the call until the message is delivered or a worker has its ring, because [`close`](Self::close)
-    /// waits only for guards.
+    /// Whether publishes are refused. [`close`](Self::close) waits only for epoch guards. So a caller that goes on to
+    /// accept a message must take a guard before this call. It must keep the guard until it has delivered the message,
+    /// or has handed a worker the ring that will carry the message.
     #[inline(always)]
     pub(super) fn is_closed(&self) -> bool {
         self.version.load(Relaxed) == CLOSED
     }
 
     pub(super) fn is_finishing(&self) -> bool {
-        // Acquire: pairs with the Release in `close`, so the last rings are visible in the inboxes.
+        // Acquire: pairs with the Release in `close`, so a worker that sees the flag also finds in its shard every ring
+        // that publishers have opened.
         self.is_finishing.load(Acquire)
     }
 

@@ -85,8 +85,8 @@ impl<T> Queue<T> {
         if self.is_too_heavy() { 0 } else { (self.room_in_all() + outflow).saturating_sub(inflow) }
     }
 
-    /// Counts a message as held. Call this before the message leaves the queue, so that a drain sees either the queued
-    /// message or the hold.
+    /// Counts a message as held. Call this before the message leaves the queue, so that a drain (a call that waits
+    /// until no work is left) sees either the queued message or the hold.
     #[inline]
     pub(in crate::engine) fn begin_hold(&self) {
         self.extras().holds_begun.fetch_add(1, Relaxed);
@@ -188,8 +188,8 @@ impl<T> Queue<T> {
         self.extras_if_any().map_or(0, |extras| extras.refusals.load(Relaxed))
     }
 
-    /// Makes the sole consumer look for gaps from now on. Call this before taking out a message that may not be
-    /// delivered.
+    /// Makes the sole consumer count the messages that it misses from now on. Call this before taking out a message
+    /// that may not be delivered.
     pub(super) fn note_possible_loss(&self) {
         if !self.may_lose.load(Relaxed) {
             self.may_lose.store(true, Relaxed);
@@ -198,7 +198,7 @@ impl<T> Queue<T> {
     }
 
     /// Whether there are refusals that no consumer has been told of. The sole consumer must then take messages one by
-    /// one, to find out where the gap is.
+    /// one, to find out which message was the first to be pushed after a refusal.
     #[inline(always)]
     pub(in crate::engine) fn has_unreported_refusals(&self) -> bool {
         self.limits.refuses() && self.refusals() > self.extras().reported_refusals.load(Relaxed)

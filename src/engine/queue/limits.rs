@@ -11,13 +11,15 @@ use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-/// A queue of up to this capacity takes no message on credit, so credit never overfills it. Such a capacity is usually
-/// meant exactly, and a third of it would be too little credit to gain much.
+/// A queue of up to this capacity has no [slack](Limits::slack): every message is checked for room before it is
+/// accepted, so credit never overfills the queue. A program that sets such a small capacity usually means it exactly,
+/// and the slack would be too small to gain much speed.
 const EXACT_CAPACITY: u64 = if cfg!(leveret_loom) { 2 } else { 1024 };
 
 /// How many delayed messages a blocking queue with the built-in capacity holds in addition to that capacity. The
 /// program has not sized such a queue, so a burst of retries or scheduled messages should not stop its publishers while
-/// its consumers are idle. With this allowance, it takes sixteen full queues to reach the engine's default limit.
+/// its consumers are idle. Such a queue then holds four times the built-in capacity at most, which is a sixteenth of
+/// the engine's default limit on messages.
 const DELAY_ALLOWANCE: u64 = 3 * QueueOptions::DEFAULT_CAPACITY as u64;
 
 /// The program's function that tells a payload's size in bytes.
@@ -109,7 +111,8 @@ impl Limits {
         self.capacity.load(Relaxed)
     }
 
-    /// The caller must hold the topology writer's lock, since the writer counts queues by their [slack](Self::slack).
+    /// The caller must hold the topology writer's lock, since the capacity decides the [slack](Self::slack), and the
+    /// writer keeps count of how many queues have each slack.
     pub(in crate::engine) fn set_capacity(&self, capacity: usize) {
         self.capacity.store(countable(capacity), Relaxed);
         self.has_delay_allowance.store(false, Relaxed);
@@ -136,9 +139,10 @@ impl Limits {
         matches!(self.overflow, Overflow::RejectPublish | Overflow::RejectPublishDlx)
     }
 
-    /// The queue's *slack*: how many messages may be on their way to it on credit, without a check for room. They can
-    /// overfill a blocking queue by that many. A queue that drops messages can get that many in one burst, which a
-    /// third of its capacity absorbs if its consumer keeps up.
+    /// The queue's *slack*: how many messages may be on their way to the queue on credit, which means without a check
+    /// for room. Those messages can overfill a blocking queue by that many, and can reach any other queue in one burst.
+    /// The slack is a third of the capacity, so such a burst fits as long as the consumer keeps up. A small queue, or
+    /// one with a limit in bytes, has no slack.
     #[inline(always)]
     pub(in crate::engine) fn slack(&self) -> u64 {
         let capacity = self.capacity();

@@ -186,7 +186,8 @@ impl<T> Queue<T> {
         self.extras_if_any().is_some_and(|extras| extras.locked.has_ready.load(Acquire))
     }
 
-    /// Whether the store has a message ready, or may have kept a consumer from the list a moment ago.
+    /// Whether the store has a message ready, or has ever taken a new or absorbed one. If so, a consumer that got
+    /// nothing from the list must check again, because the messages may just have moved to the store.
     #[inline(always)]
     pub(in crate::engine) fn has_used_store(&self) -> bool {
         self.has_locked() || self.phase() != 0

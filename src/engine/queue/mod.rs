@@ -3,12 +3,22 @@
 //! Ordinary messages are kept in a lock-free [`List`]. Messages that need more than first-in, first-out order are kept
 //! in a [`store`] under a mutex. Those are:
 //!
-//! - all the messages of a queue that was declared with a TTL, priorities or a limit in bytes;
-//! - in any queue, the messages that have a TTL, a priority or a delay of their own, or that a consumer has put back.
+//! - all the messages of a queue that has a TTL or a limit in bytes, and of a classic queue that has priorities;
+//! - in any queue, the messages that have a TTL or a delay of their own, that the queue ranks above or below its
+//!   default priority, or that a consumer has put back.
 //!
 //! A queue keeps no count of its depth, since both producers and consumers would have to write that count. Instead the
 //! *inflow* counts the messages that have ever come in, the *outflow* counts those that have left, and the depth is
 //! their difference.
+//!
+//! The comments in these modules use the following terms:
+//!
+//! - A *blocking* queue makes publishers wait when it is full. Other queues drop or refuse messages.
+//! - A *sole* consumer has the queue to itself. *Shared* consumers compete for the queue's messages.
+//! - An *item* is what one slot of the list holds: either one message, or a *run* of consecutive messages that were
+//!   pushed together. Each item has a *position*, which counts the items that were pushed before it.
+//! - The engine's [`Budget`] limits the number of messages in all blocking queues. It also lends publishers *credit*:
+//!   permission to send a number of messages without checking their queues for room.
 //!
 //! | Module | Holds |
 //! | --- | --- |
@@ -44,8 +54,8 @@ use std::sync::{Arc, OnceLock};
 /// The value of [`Queue::consumers`] while one consumer has the queue to itself. No real count gets this high.
 const SOLE: u32 = u32::MAX;
 
-/// The fields are ordered to fill three cache lines: one that producers write, one that consumers write, and one that
-/// both mostly read.
+/// A queue. The fields are ordered to fill three cache lines: one that producers write, one that consumers write, and
+/// one that both mostly read.
 #[repr(C, align(64))]
 pub(super) struct Queue<T> {
     inflow: Inflow,
@@ -59,7 +69,8 @@ pub(super) struct Queue<T> {
     /// The number of shared consumers, or [`SOLE`].
     consumers: AtomicU32,
     is_deleted: AtomicBool,
-    /// Whether a message may ever have left without being delivered. If not, the consumer need not look for gaps.
+    /// Whether a message may ever have left without being delivered. If not, the sole consumer need not work out how
+    /// many messages it has missed.
     may_lose: AtomicBool,
     extras: OnceLock<Box<Extras<T>>>,
 }
@@ -102,15 +113,16 @@ pub(super) struct Extras<T> {
     pub(super) publishers: Waiters,
     /// Shared consumers that wait for a message.
     pub(super) consumers: Waiters,
-    /// The bits of an [`ExchangeSet`]: the exchanges for which the budget now counts this queue as full.
+    /// The bits of an [`ExchangeSet`]: the exchanges whose credit is stopped because this queue is full.
     full_under: AtomicU64,
     /// How many of the queue's messages the budget does not count. They are dead letters that found no room.
     uncharged: AtomicU64,
     /// The part of the outflow that neither the list's head nor `from_runs` counts. Moving a message from the list to
     /// the store advances the head, so one is subtracted here to make up for that, and the count can wrap below zero.
     outflow: AtomicU64,
-    /// A *hold* begins when a shared consumer takes a message. It ends in `acknowledged` or else in `holds_ended`, so
-    /// the difference is the number of messages that are held now.
+    /// A *hold* begins when a shared consumer takes a message. The end of a hold is counted in `acknowledged` if the
+    /// message was acknowledged, and otherwise in `holds_ended`. So `holds_begun` minus those two is the number of
+    /// messages that are held now.
     holds_begun: AtomicU64,
     acknowledged: AtomicU64,
     holds_ended: AtomicU64,

@@ -18,8 +18,9 @@ use crate::sync::atomic::Ordering::{Acquire, Relaxed};
 use crate::sync::epoch::Guard;
 use crate::sync::{Cursor, Item, Notes, fence};
 
-/// A queue that refuses messages stores its count of refusals in each slot, in place of the heap hint. A hint's lowest
-/// six bits are the number of cache lines to prefetch, so a count that is shifted past them prefetches nothing.
+/// Each slot has [`Notes`], whose `hint` usually tells the consumer which heap memory to prefetch. A queue that refuses
+/// messages stores its count of refusals there instead, shifted by this many bits. The lowest six bits of a hint are
+/// the number of cache lines to prefetch, so the shifted count prefetches nothing.
 const REFUSALS_SHIFT: u32 = 6;
 
 impl<T> Queue<T> {

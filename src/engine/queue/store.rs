@@ -1,5 +1,6 @@
 //! The store: the part of a queue for the messages that a first-in, first-out list cannot hold. Those messages have a
-//! priority, a deadline or a weight, wait for a delay to end, or have been put back by a consumer.
+//! priority, a deadline or a *weight* (a size that counts towards a limit in bytes), wait for a delay to end, or have
+//! been put back by a consumer.
 //!
 //! The store keeps a deque for each priority *level*, a sorted map of the messages that were put back, and heaps of
 //! delayed messages. It is plain single-threaded code, which holds RabbitMQ's rules for the order of messages. Adding
@@ -23,7 +24,7 @@ const KEPT_CAPACITY: usize = 64;
 
 /// A sort key that orders a queue's messages by when they joined its back, whether in the list or in the store. The
 /// first number is odd for a message from the list, and even for one that joined the store between two of the list's
-/// positions.
+/// positions. The second number breaks ties: it is the message's offset in its run, or the store's serial number.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Place(u64, u64);
 
@@ -41,7 +42,7 @@ pub(in crate::engine) struct Queued<T> {
     pub(in crate::engine) returns: u32,
     /// How many of those times count towards the delivery limit.
     pub(in crate::engine) failures: u32,
-    /// How many times a consumer has dropped the message without settling it.
+    /// How many times a consumer has dropped the message without acknowledging it, rejecting it or putting it back.
     pub(in crate::engine) abandonments: u8,
     /// How many messages the queue had refused when this one came.
     pub(in crate::engine) refusals: u64,
@@ -132,8 +133,8 @@ pub(super) struct Store<T> {
     /// The delayed messages, in one heap for each [`BUCKET`] of time.
     delayed: BTreeMap<Time, BinaryHeap<Delayed<T>>>,
     serial: u64,
-    /// How many of the messages that have left the queue did not come from a level. They do not count as turns when
-    /// [`choose`](Self::choose) alternates between priorities.
+    /// How many of the messages that have left the queue came from `returned` or `delayed`. The outflow minus this
+    /// count is the *turn*, by which [`choose`](Self::choose) alternates between high and normal priority.
     taken_out_of_turn: u64,
 
     pub(super) ready_count: u64,
@@ -327,8 +328,8 @@ impl<T> Store<T> {
         expiry.min(self.next_delayed().map_or(NEVER, Delayed::due))
     }
 
-    /// The arrival times of the candidates for the oldest ready message: the front of each level, and the first message
-    /// that was put back.
+    /// The arrival times of the candidates for the oldest ready message: the front of each level, and the first of the
+    /// messages that were put back at each priority.
     pub(super) fn oldest_stamps(&self) -> impl Iterator<Item = Stamp> {
         let fronts = self.levels.iter().filter_map(VecDeque::front);
         let next_rank = |&(&(rank, _), _): &(_, _)| self.returned.range((rank, Place(u64::MAX, u64::MAX))..).next();

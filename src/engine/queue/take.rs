@@ -4,7 +4,8 @@
 //! run keeps the rest of it in the queue as the *open run*, under a lock, so that a purge or a later consumer can still
 //! find those messages. Shared consumers move a run into the store instead.
 //!
-//! Every call that takes a message has fenced, as [`Queue::report_room`] requires.
+//! A call that takes a message fences afterwards, as [`Queue::report_room`] requires. The exception is a take from the
+//! open run, for which see [`Queue::is_taking_from_run`].
 
 use super::store::Place;
 use super::{Queue, Queued, Rules};
@@ -31,8 +32,9 @@ pub(in crate::engine) struct Reader {
     pub(super) position: u64,
     /// When the last run that this reader took was pushed.
     run_time: Option<Stamp>,
-    /// How many messages the consumer took in this queue's last turn. About as many slots are prefetched for the next
-    /// turn, since loading an empty slot would take its cache line from the producer.
+    /// How many messages the consumer took in this queue's last *turn*, that is, before it last moved on to its next
+    /// queue. About as many slots are prefetched for the next turn, since loading an empty slot would take its cache
+    /// line from the producer.
     pub(in crate::engine) last_turn: usize,
 }
 
@@ -82,9 +84,11 @@ impl<T> Queue<T> {
         !self.is_empty(&mut reader.cursor) && (!self.outflow.opened.is_locked() || self.absorbs_runs())
     }
 
-    /// Whether a consumer may be taking a message from the open run just now. Only the lock fences such a take, before
-    /// the room is made. So the consumer can miss a publisher that starts to wait meanwhile, and that publisher must
-    /// try again by itself.
+    /// Whether a consumer may be taking a message from the open run just now.
+    ///
+    /// Such a consumer fences when it takes the run's lock, but not again after it has made room. So the consumer can
+    /// fail to see a publisher that starts to wait meanwhile, and that publisher can fail to see the room. A publisher
+    /// that gets `true` must therefore try again without waiting to be woken.
     pub(in crate::engine) fn is_taking_from_run(&self) -> bool {
         self.outflow.opened.is_locked()
     }

@@ -48,7 +48,8 @@ impl Counts {
 #[derive(Default)]
 pub(in crate::engine) struct Tally {
     counts: Counts,
-    /// The copies that this thread has queued, less those that it has taken, since it last reported to the budget.
+    /// The copies that this thread has queued, less those that it has taken, since it last updated the total that the
+    /// engine's limit on messages is checked against.
     pub(in crate::engine) unreported: AtomicI64,
 }
 

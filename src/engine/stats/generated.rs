@@ -23,8 +23,8 @@ impl GeneratedQueues {
         name.starts_with(GENERATED_PREFIX)
     }
 
-    /// Adds a deleted queue's final counts to the row, if the queue's name was generated. Call this once the queue has
-    /// left the view.
+    /// Adds a deleted queue's final counts to the row, if the queue's name was generated. Call this only after the
+    /// queue has been removed from the topology, so that [`sum`](Self::sum) does not count the queue twice.
     pub(in crate::engine) fn note_deleted(&self, name: &str, stats: impl FnOnce() -> QueueStats) {
         if Self::is_generated(name) {
             let (stats, mut totals) = (stats(), self.0.lock().unwrap_or_else(PoisonError::into_inner));

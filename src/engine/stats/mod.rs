@@ -58,10 +58,12 @@ macro_rules! stats_with_copies {
                 /// [`RejectPublishDlx`](crate::Overflow::RejectPublishDlx) passes on like this also counts as enqueued,
                 /// and not as rejected.
                 dead_lettered,
-                /// Copies that were purged. Also those that overflowed, expired, were rejected by a consumer or were
-                /// put back too often, if no dead-letter exchange routed them to a queue.
+                /// Copies that were discarded. These are the copies that were purged, and those that no dead-letter
+                /// exchange routed to a queue after they overflowed, expired, were rejected by a consumer or were put
+                /// back too often.
                 dropped,
-                /// Copies that a full queue has refused.
+                /// Copies that a full queue has refused. Copies that a consumer rejects do not count here, but under
+                /// `dead_lettered` or `dropped`.
                 rejected,
                 /// How many times a copy was put back, at once or for a retry.
                 requeued,
@@ -95,25 +97,29 @@ macro_rules! stats_with_copies {
 }
 
 stats_with_copies! {
-    /// The statistics of a whole engine. The first five fields count messages. The fields after `consumers` count
-    /// copies in all queues, including deleted ones.
+    /// The statistics of a whole engine.
+    ///
+    /// A message makes one *copy* for each queue that it is routed to. The first five fields count messages. The fields
+    /// after `consumers` count copies in all queues, including deleted ones.
     EngineStats {
-        /// Messages that have been routed, to a queue or to none: `routed + unroutable`. Those still in a ring do not
-        /// count yet.
+        /// Messages that have been routed, to a queue or to none: `routed + unroutable`. A message that is still on its
+        /// way to a worker thread does not count yet.
         published,
         /// Published messages that were routed to at least one queue.
         routed,
         /// Published messages that were routed to no queue.
         unroutable,
-        /// Messages that a call has failed to publish, plus routed messages that all their queues refused.
+        /// Messages that the engine did not accept from a publishing call, plus routed messages that all their queues
+        /// refused. A batch that fails counts once, however many of its messages are left unsent.
         refused,
-        /// Published messages that a worker has routed. Their publishers routed the others.
+        /// Published messages that a worker thread has routed. Every other message was routed by the thread that
+        /// published it.
         routed_by_workers,
     }
 }
 
 stats! {
-    /// The statistics of one exchange.
+    /// The statistics of one exchange. A message makes one *copy* for each queue that it is routed to.
     ExchangeStats {
         /// Messages that were published to the exchange and have been routed: `routed + unroutable`.
         published,
@@ -121,8 +127,8 @@ stats! {
         routed,
         /// Published messages that were routed to no queue.
         unroutable,
-        /// Messages for the exchange that a call has failed to publish, plus routed messages that all their queues
-        /// refused.
+        /// Messages for the exchange that the engine did not accept from a publishing call, plus routed messages that
+        /// all their queues refused. A batch that fails counts once, for its first unsent message.
         refused,
         /// Copies of the published messages that full queues have refused.
         rejected,
@@ -133,9 +139,10 @@ stats! {
 }
 
 stats_with_copies! {
-    /// The statistics of one queue.
+    /// The statistics of one queue. A message that is routed to the queue counts as one *copy*, whatever other queues
+    /// it goes to.
     QueueStats {
-        /// How many messages fill the queue.
+        /// The queue's capacity: the number of messages at which the queue is full.
         capacity,
     }
 }

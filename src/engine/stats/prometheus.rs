@@ -8,7 +8,8 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 impl Metrics {
-    /// The counters in Prometheus's text format, with the [age of each queue's oldest message](crate::Engine::oldest_age).
+    /// The counters in Prometheus's text format, with the [age of each queue's oldest
+    /// message](crate::Engine::oldest_age).
     ///
     /// ```
     /// let engine = leveret::Engine::start()?;

@@ -7,9 +7,9 @@
 //! The design is Bonwick's magazines. A [`Magazine`] is a stack of free blocks of one size, and each thread has one for
 //! every size. A thread puts a full magazine into the shared [`Depot`], and takes one from there when its own is empty.
 //!
-//! A free block may still hold a value that owns only plain memory, such as a `String`. Such a value is a [`Leftover`].
-//! The thread that reuses the block drops the leftover, so the allocator gets the memory back on the thread that is
-//! about to ask for more.
+//! A free block may still hold a value that owns only *plain memory*: memory whose destructor does nothing but free it,
+//! as with a `String`. Such a value is a [`Leftover`]. The thread that reuses the block drops the leftover, so the
+//! allocator gets the memory back on the thread that is about to ask for more.
 //!
 //! While the depot has blocks, a trimming thread runs. Once no magazine has come for half a second, that thread frees
 //! all the depot's blocks and exits.
@@ -32,13 +32,13 @@ const SIZES: usize = 16;
 const MAGAZINE: usize = if cfg!(leveret_loom) { 1 } else { 128 };
 /// A magazine whose leftovers own this many bytes also counts as full, which bounds what an idle thread keeps.
 const MAGAZINE_LEFTOVER_BYTES: usize = 32 << 10;
-/// The most that the depot keeps, including the heap memory of leftovers. About this much piles up in the queues while a
-/// consumer waits for a core.
+/// The most that the depot keeps, including the heap memory of leftovers. About this much piles up in the queues while
+/// a consumer waits for a core.
 const DEPOT_BYTES: usize = 16 << 20;
 /// How long the depot keeps its blocks after the last magazine has come. A busy program sends magazines far more often.
 const KEPT_FOR: Duration = Duration::from_millis(500);
-/// A block is prefetched this many allocations before its reuse, which covers a miss to the farthest core. The heap memory
-/// of its leftover is prefetched half as far ahead, because the address of that memory is read from the block.
+/// A block is prefetched this many allocations before its reuse, which covers a miss to the farthest core. The heap
+/// memory of its leftover is prefetched half as far ahead, because the address of that memory is read from the block.
 const PREFETCH_AHEAD: usize = 12;
 
 /// The header at the start of a block, which describes a value that may stay in the block after the block is freed.
@@ -171,7 +171,8 @@ pub(super) fn allocate<T>() -> NonNull<T> {
         && let Some(magazine) = own_magazine(lines)
         && let Some(block) = { magazine.borrow_mut().pop(lines) }
     {
-        // SAFETY: the block has left the magazine. The magazine is no longer borrowed, so the leftover may free blocks too.
+        // SAFETY: the block has left the magazine. The magazine is no longer borrowed, so the leftover may free blocks
+        // too.
         return unsafe { block.clear(lines) }.cast();
     }
     allocate_new(const { layout_of::<T>() }).cast()
@@ -195,8 +196,8 @@ pub(super) unsafe fn free<T>(block: NonNull<T>) {
     }
 }
 
-/// Frees a block with its value still in it. Returns `false` if the pool cannot keep the block: the caller must then drop
-/// the value and [`free`] the block.
+/// Frees a block with its value still in it. Returns `false` if the pool cannot keep the block: the caller must then
+/// drop the value and [`free`] the block.
 ///
 /// # Safety
 ///
@@ -230,7 +231,8 @@ pub(super) unsafe fn free_with_leftover<T>(block: NonNull<T>) -> bool {
     }
 }
 
-/// Puts a block into this thread's magazine. Returns `false` if blocks for a `T` are not kept, or the thread is exiting.
+/// Puts a block into this thread's magazine. Returns `false` if blocks for a `T` are not kept, or the thread is
+/// exiting.
 #[inline(always)]
 fn keep<T>(block: FreeBlock, leftover_bytes: usize) -> bool {
     let Some(lines) = lines_of::<T>() else { return false };
@@ -406,7 +408,8 @@ impl Drop for Magazine {
     }
 }
 
-/// Tells AddressSanitizer which blocks are free, so that it reports a use after free although the pool keeps the memory.
+/// Tells AddressSanitizer which blocks are free, so that it reports a use after free although the pool keeps the
+/// memory.
 mod sanitizer {
     use std::ptr::NonNull;
 
