@@ -11,10 +11,13 @@ pub enum Refusal {
     /// The message is routed to this queue, which is full.
     #[error("queue {0:?} is full")]
     QueueFull(Arc<str>),
-    /// The publisher has to wait for its worker to deliver earlier messages.
+    /// The publisher has handed earlier messages to a worker thread, and must wait until the worker has delivered them.
+    /// Either the buffer between the two, the *ring*, is full, or this message has to be delivered directly and would
+    /// overtake the earlier ones.
     #[error("the publisher's ring is full")]
     RingFull,
-    /// All blocking queues together hold as many messages as the engine's limit allows.
+    /// The message does not fit in the engine's [limit](crate::Builder::message_limit) for all blocking queues
+    /// together.
     #[error("the engine holds as many messages as its limit allows")]
     EngineFull,
     /// The message is mandatory, and is routed to no queue. A [`Publisher`](crate::Publisher) keeps such a message for
@@ -32,14 +35,15 @@ pub enum Refusal {
     /// The engine has shut down.
     #[error("the engine has shut down")]
     Closed,
-    /// The exchange is unknown, stale or internal, or the message is malformed.
+    /// The message cannot be routed. Its exchange is unknown, deleted or internal, it has reached an exchange of an
+    /// unsupported type, or it is malformed or too large.
     #[error(transparent)]
     Route(#[from] RouteError),
 }
 
 impl Refusal {
-    /// Whether the message was refused for lack of room. Blocking and async calls wait for room instead of failing like
-    /// this.
+    /// Whether the message was refused for lack of room. Only the `try_` calls and the calls with a timeout fail for
+    /// this reason. The other publishing calls wait for room.
     pub fn is_full(&self) -> bool {
         matches!(self, Self::QueueFull(_) | Self::RingFull | Self::EngineFull)
     }
@@ -95,7 +99,7 @@ pub enum RecvTimeoutError {
     /// The time is up.
     #[error("no message came in time")]
     Timeout,
-    /// As [`RecvError::Closed`].
+    /// No message will ever come, for the reasons given at [`RecvError::Closed`].
     #[error("no more messages will come")]
     Closed,
 }
@@ -129,8 +133,8 @@ pub enum ConsumeError {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum EngineError {
-    /// A worker panicked with this text, in the start hook or in a payload's destructor. The messages that the worker
-    /// had not yet routed are dropped.
+    /// A worker panicked with this text, in the [`on_worker_start`](crate::Builder::on_worker_start) hook or in a
+    /// payload's destructor. The messages that the worker had not yet routed are dropped.
     #[error("a worker panicked: {0}")]
     WorkerPanicked(String),
 }

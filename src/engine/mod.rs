@@ -9,7 +9,7 @@ mod local;
 mod message;
 mod stats;
 
-// The engine's limit on queued copies, and credit.
+// The engine's limit on queued copies, and credit: permission to accept messages without checking for room.
 mod credit;
 
 // One queue.

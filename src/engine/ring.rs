@@ -1,8 +1,12 @@
 //! The ring: a bounded single-producer, single-consumer channel from a busy publisher to a worker.
 //!
-//! A publisher opens a ring when it becomes busy, and hands the reading end to a worker through that worker's
-//! [`Shard`]. The worker polls the ring, and closes it once it has been empty for a while. So an idle publisher keeps
-//! no ring.
+//! A publisher is *busy* when delivering its own messages would take much of its time. It then opens a ring, and hands
+//! the reading end to a worker through that worker's [`Shard`]. The worker polls the ring, and closes it once it has
+//! been empty for a while. So an idle publisher keeps no ring.
+//!
+//! Messages enter a ring without a check of their queues for room. The publisher needs [`Credit`] for that, which is
+//! permission for a certain number of messages. It sends the credit ahead of those messages in a [`Grant`], and the
+//! worker repays the credit after delivering them.
 //!
 //! The writing end is kept under a [`TryLock`], and the worker closes the ring by taking that end away. As long as the
 //! publisher still finds its end there, the worker is polling, so a push needs no wake-up.
@@ -18,15 +22,15 @@ use crate::sync::{Inbox, Signal, TryLock, TryLockGuard, rtrb};
 use crossbeam_utils::CachePadded;
 use std::sync::Arc;
 
-/// One item in a ring. Each variant holds one word. With a wider variant, every push would copy the entry through
-/// memory and stall the processor.
+/// One item in a ring. Each variant's data fits in one machine word. With a wider variant, every push would copy the
+/// entry through memory and stall the processor.
 pub(super) enum Entry<T> {
     Message(Fresh<T>),
     /// The next messages are published to this exchange. This entry takes a slot, so it uses up credit as a message
     /// does.
     Exchange(ExchangeId),
-    /// Comes ahead of the messages that it covers, so each message is routed by the topology that it was accepted
-    /// under.
+    /// A grant comes ahead of the messages that it covers, so each message is routed by the topology that it was
+    /// accepted under.
     Grant(Box<Grant<T>>),
 }
 
@@ -46,8 +50,8 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    /// Counts messages as delivered, and wakes the publisher if that waits. All their copies must be in their queues,
-    /// and their outcomes in `counts`.
+    /// Counts messages as delivered, and wakes the publisher if it is waiting. All their copies must be in their
+    /// queues, and their outcomes in `counts`.
     pub(super) fn advance(&self, messages: u64) {
         // Release: pairs with the Acquire in `delivered`, so whatever the publisher does next comes after the worker's
         // pushes.
@@ -123,7 +127,8 @@ impl<T> RingReader<T> {
         let _producer = self.link.producer.lock().take();
     }
 
-    /// Closes the ring, unless it has entries or the publisher is writing one. Returns whether it has. Never waits.
+    /// Closes the ring, unless it has entries or the publisher is writing one. Returns whether the ring was closed.
+    /// Never waits.
     pub(super) fn try_close(&mut self) -> bool {
         self.link.producer.try_lock().and_then(|mut producer| producer.take_if(|_| self.entries.slots() == 0)).is_some()
     }

@@ -1,8 +1,9 @@
 //! A worker: a thread that routes and delivers the messages of busy publishers.
 //!
 //! The worker goes round its open [rings](super::ring), delivers each ring's messages as a batch, and repays their
-//! credit. It never waits for room in a queue, because the messages were accepted on credit. It closes a ring that
-//! stays empty, and sleeps when it has no ring left.
+//! credit. Credit is the permission, which the publisher has borrowed beforehand, to enqueue the messages without a
+//! check for room. So the worker never waits for room in a queue. It closes a ring that stays empty, and sleeps when it
+//! has no ring left.
 
 use super::core::Core;
 use super::credit::Credit;
@@ -67,7 +68,8 @@ fn describe(panic: &(dyn Any + Send)) -> String {
     text.unwrap_or("no message").to_owned()
 }
 
-/// The worker's loop. It returns when the engine is finishing and all the rings are closed.
+/// The worker's loop. It returns once all the rings are closed and the engine is *finishing*, which is the stage of a
+/// shutdown at which no publish is under way any more.
 fn serve<T>(core: &Core<T>, shard: &Shard<T>, receivers: &mut Vec<RingReceiver<T>>) {
     let (mut cursor, mut messages) = (Cursor::default(), Vec::new());
     while !receivers.is_empty() || await_ring(core, shard, messages.capacity() > 0) {
@@ -105,15 +107,15 @@ fn serve<T>(core: &Core<T>, shard: &Shard<T>, receivers: &mut Vec<RingReceiver<T
 /// Waits until a publisher has opened a ring. Returns `false` if the engine is finishing, so that none ever will.
 fn await_ring<T>(core: &Core<T>, shard: &Shard<T>, has_worked: bool) -> bool {
     let look = || {
-        // Read this flag first. Once it is set, every ring that will ever be opened is already in the inbox.
+        // Read this flag first. Once it is set, every ring that will ever be opened is already in `new_rings`.
         let is_finishing = core.is_finishing();
         match shard.new_rings.is_empty() {
             true if !is_finishing => Poll::Pending,
             is_empty => Poll::Ready(!is_empty),
         }
     };
-    // Always sleep, whatever way of waiting the engine was given. A lone message needs no worker, so polling would only
-    // take a core from publishers and consumers.
+    // Always sleep, whatever way of waiting the engine was given. A publisher that is not busy delivers its own
+    // messages, so polling would not lower their latency. It would only take a core from publishers and consumers.
     let wait_until = |deadline| Wait::Sleep.sleep(deadline, |waker| shard.signal.poll(Some(waker), look));
     if has_worked && !cfg!(leveret_loom) {
         if let Some(has_ring) = wait_until(Some(Instant::now() + TRIM_AFTER)) {

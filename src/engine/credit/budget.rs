@@ -1,15 +1,18 @@
 //! The budget: the engine's limit on queued copies, and the credit that is lent against that limit.
 //!
-//! **The limit.** Only copies in blocking queues count. Each thread adds up its own changes, and reports them to the
-//! shared total once they amount to a step. So the total is written rarely, and is never far off.
+//! **The limit.** A *blocking* queue makes its publishers wait when it is full. Only copies in such queues count. To
+//! *charge* a copy is to count it against the limit. Each thread adds up its own charges, and reports them to the
+//! shared total only once they reach a threshold, the *step*. So the total is written rarely, and is never far off.
 //!
-//! **Credit.** A message in a ring or a batch is accepted without a check of its queues for room, so its publisher must
-//! first borrow [`Credit`]. The budget assumes the worst: that each such message goes to every queue in its [`Reach`].
-//! It lends only while all of this holds:
+//! **Credit.** A message that goes to a worker, or is delivered as part of a batch, is accepted without checking its
+//! queues for room. So its publisher must first borrow [`Credit`]. The budget assumes the worst: that each such message
+//! goes to every queue in its [`Reach`]. It lends only while all of this holds:
 //!
 //! - No blocking queue in reach is full.
-//! - The messages on credit, from all publishers together, fit in the least slack of the queues in reach.
-//! - The copies that those messages could make fit in the engine's limit and its margin.
+//! - The messages on credit, from all publishers together, fit in the least *slack* of the queues in reach. A queue's
+//!   slack is how many messages may be on their way to it unchecked, and is a fixed share of its capacity. Queues with
+//!   no slack are left out here, because publishers send nothing to them on credit.
+//! - The copies that those messages could make fit in the engine's limit plus a small margin.
 
 use super::reach::{ExchangeSet, Reach};
 use crate::engine::stats::Tally;
@@ -19,7 +22,7 @@ use crate::sync::{WaitList, Waiters, fence};
 use crossbeam_utils::CachePadded;
 
 /// The smallest credit that is lent, unless the publisher asks for less. Lending and repaying write several times to
-/// totals that all threads share, and fewer messages than this do not earn that cost back.
+/// totals that all threads share, and for fewer messages those writes cost more than the credit saves.
 const LEAST_CREDIT: u64 = if cfg!(leveret_loom) { 1 } else { 8 };
 
 /// Permission to enqueue a number of messages without checking for room. It must be [repaid](Budget::repay).
@@ -56,7 +59,7 @@ pub(in crate::engine) struct Budget {
     /// How many copies a thread may leave unreported. A thousand threads then hide about 3% of the limit at most.
     step: i64,
     totals: CachePadded<Totals>,
-    /// How many full queues are bound to the exchanges behind each bit of an [`ExchangeSet`].
+    /// For each bit of an [`ExchangeSet`]: how many full queues are bound to an exchange that has this bit.
     full_queues: [AtomicU32; ExchangeSet::SIZE],
     /// Publishers that wait because the engine has reached its limit.
     pub(in crate::engine) waiting: Waiters,
@@ -86,8 +89,8 @@ impl Budget {
     #[inline(always)]
     fn allows(&self, committed: i64, copies: i64) -> bool {
         let queued = committed - self.totals.lent_copies.load(Relaxed);
-        // The second alternative lets a message with more copies than the whole limit into an engine that is nearly
-        // empty. That message would otherwise wait for ever.
+        // `committed <= self.margin` means that the engine is nearly empty. Any message is allowed then, because one
+        // with more copies than the whole limit would otherwise wait for ever.
         queued < self.limit && (committed + copies <= self.limit + self.margin || committed <= self.margin)
     }
 

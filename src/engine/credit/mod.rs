@@ -1,8 +1,9 @@
 //! Flow control for the whole engine.
 //!
-//! [`budget`] enforces the engine's limit on queued copies. It also lends *credit*: permission to accept a number of
-//! messages without checking their queues for room. [`reach`] works out the most that one such message can do to the
-//! queues, which decides how much credit is safe.
+//! A message that is routed to several queues makes one *copy* in each. [`budget`] enforces the engine's limit on
+//! queued copies. It also lends *credit*: permission to accept a number of messages without checking their queues for
+//! room. [`reach`] works out the most that one such message can do to the queues, which decides how much credit is
+//! safe.
 
 mod budget;
 mod reach;

@@ -1,8 +1,13 @@
 //! An exchange's *reach*: the most that one message to that exchange can do to the queues, as far as can be told
 //! without routing the message.
 //!
+//! The budget uses the reach to decide how many messages may be accepted on credit, that is, without a check for room.
+//! Each queue tolerates a certain number of such messages, which is called its *slack*. The slack is a third of the
+//! queue's capacity, and does not depend on how full the queue is. A queue with a low capacity or a limit in bytes has
+//! no slack.
+//!
 //! The topology's writer keeps [`SlackCounts`] of each exchange's bindings, and derives the exchange's [`Reach`] from
-//! them at each commit. The budget uses the reach to decide how much credit is safe.
+//! them whenever the topology changes.
 
 use std::collections::BTreeMap;
 
@@ -59,7 +64,7 @@ impl Reach {
     pub(in crate::engine) const NOTHING: Self =
         Self { slack: u64::MAX, has_small_queue: false, width: 0, exchanges: ExchangeSet(0) };
 
-    /// The least reach that covers both.
+    /// The bounds for a message that may have either of the two reaches.
     pub(in crate::engine) fn or(self, other: Self) -> Self {
         Self {
             slack: self.slack.min(other.slack),

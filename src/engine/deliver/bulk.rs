@@ -20,7 +20,7 @@ const MOST_SORTED: usize = 1 << 15;
 /// saves.
 const LEAST_RUN: usize = if cfg!(leveret_loom) { 2 } else { 3 };
 /// A message is prefetched this many messages before it is routed, which gives its cache lines time to come from the
-/// publisher's core. A queue is prefetched half as many groups ahead.
+/// publisher's core. When groups are pushed, a group's queue is prefetched half this many groups before its turn.
 const PREFETCH_AHEAD: usize = 16;
 
 /// A queue and the copies that wait to be pushed to it.
@@ -36,7 +36,8 @@ pub(in crate::engine) struct Sorter<'a, 'w, T> {
 }
 
 impl<'w, T> Sorter<'_, 'w, T> {
-    /// The most messages to route in one call. This many stay in a core's own caches until they are sorted.
+    /// The most messages to route in one call. The number is low enough that the messages are still in the core's
+    /// caches when they are sorted.
     pub(in crate::engine) const MOST_ROUTED: usize = 256;
 
     pub(in crate::engine) fn new(numbers: &'w mut Vec<u32>) -> Self {
@@ -63,8 +64,9 @@ impl<'a, T> Dispatcher<'a, T> {
             });
             let routes = self.view.snapshot.route_batch(queries, scratch);
             for ((message, _), queues) in messages.as_slice().iter().zip(routes.iter()) {
-                // A message with no copy or with several is about to have its reference count written, so prefetch
-                // that. For any other message, prefetching a local address avoids a branch.
+                // Unless a message goes to exactly one queue, its reference count is about to be written, so prefetch
+                // the count. With one queue, prefetch the list of queues instead. That list is in the cache already,
+                // and the useless prefetch costs less than a branch.
                 let queues = queues.unwrap_or_default();
                 let address = select_unpredictable(queues.len() != 1, message.address(), queues.as_ptr().cast());
                 prefetch_for_write(address);

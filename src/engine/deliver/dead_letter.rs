@@ -3,7 +3,7 @@
 //!
 //! [`Snapshot::dead_letter`](crate::Snapshot::dead_letter) says where a dead letter goes, and with which key and
 //! headers. This module relabels the copy and pushes it to those queues. A dead letter has no publisher that could wait
-//! for room, so a blocking queue takes it even when full.
+//! for room, so a blocking queue takes it even when full, up to [`MOST_OVERFILL`] messages past its capacity.
 
 use super::{Deferred, Dispatcher, ExchangeDelay};
 use crate::engine::error::Refusal;
@@ -20,8 +20,9 @@ const MOST_OVERFILL: u64 = 1 << 22;
 
 /// A dead letter that comes to a full queue can push out another message, which becomes a dead letter in turn. Among
 /// `n` full queues that dead-letter to each other, RabbitMQ's rule against cycles ends that cascade only after `n!`
-/// steps. So in one call, the later generations may make only this many copies, plus those that [`CASCADE_FACTOR`]
-/// allows.
+/// steps. So the cascade is limited. The dead letters that are waiting when `dead_letter_all` starts are the *first
+/// generation*, and are always passed on. All later ones together may make only this many copies, plus those that
+/// [`CASCADE_FACTOR`] allows.
 const CASCADE_ALLOWANCE: u64 = 65_536;
 /// How many more copies a cascade may make for each copy of its first generation, so that a large batch can still pass
 /// down a short chain of full queues.
@@ -125,8 +126,8 @@ impl<T> Dispatcher<'_, T> {
         self.enqueue_any(queue, copy, Arrival { is_forced, ..arrival })
     }
 
-    /// Puts a copy of a dead letter at the back of the queue that last dead-lettered it, if that queue has room or
-    /// drops its oldest message.
+    /// Puts a copy of a dead letter at the back of the queue that last dead-lettered it. Fails if that queue is full,
+    /// unless the queue's policy is to drop its oldest message.
     pub(in crate::engine) fn replay(&mut self, letter: &Sealed<T>) -> Result<(), Refusal> {
         if self.core.is_closed() {
             return Err(Refusal::Closed);

@@ -1,8 +1,9 @@
 //! Handling a queue's timer: delayed messages that are due become ready, and expired messages are dead-lettered or
 //! dropped.
 //!
-//! This runs on the timer's thread, or inside the call that advances a manual clock. Expired messages are in no queue
-//! for a moment, so a hold makes drains wait for them, and the timer lock makes `take_remaining` wait.
+//! This runs on the timer's thread, or inside the call that advances a manual clock. An expired message is in no queue
+//! for a moment, and `Engine::drain` and `Engine::take_remaining` must not miss it then. So the queue counts as holding
+//! a message meanwhile, which makes `drain` wait, and the timer lock is held, which makes `take_remaining` wait.
 
 use super::{Deferred, Dispatcher};
 use crate::engine::core::Core;

@@ -1,16 +1,20 @@
 //! Putting routed messages into their queues. Publishers, workers, consumers that put a message back, and timers all do
 //! so through a [`Dispatcher`].
 //!
-//! A dispatcher works in two steps. First it pushes, under an epoch's guard, and never waits for room. Then it drops
+//! A dispatcher works in two steps. First it pushes, and never waits for room. During this step it holds an epoch
+//! guard, which keeps the queues and the *view* (the version of the topology in use) from being freed. Then it drops
 //! the guard and does the work that can run the program's code: it wakes waiting threads, and drops the copies that no
-//! queue has kept. That work is deferred because a shutdown waits for every guard, and no retired memory is freed while
-//! one is held.
+//! queue has kept. That work is deferred because a shutdown waits for every guard, and because any guard delays the
+//! freeing of memory that other threads have finished with.
+//!
+//! Each push returns the queue's *inflow*: the number of messages that have ever entered the queue. The dispatcher uses
+//! the inflow to tell whether the queue has filled.
 //!
 //! | Module | Handles |
 //! | --- | --- |
 //! | [`bulk`] | batches that were accepted on credit |
 //! | [`dead_letter`] | copies that a queue has dropped or refused, or a consumer has rejected |
-//! | [`put_back`] | held messages that were not acknowledged |
+//! | [`put_back`] | messages that a shared consumer has taken and not acknowledged |
 //! | [`expiry`] | a queue's timer |
 //! | [`delayed_exchange`] | the `x-delay` header |
 //! | [`outcome`] | the counts that a publisher gets back |
@@ -49,7 +53,8 @@ enum Deferred<T> {
     Sweep(Arc<Queue<T>>),
     /// This many messages have left a queue, so publishers may have to be woken.
     FreeRoom(Arc<Queue<T>>, u64),
-    /// A large blocking queue has filled, so credit for it must stop.
+    /// A blocking queue that takes messages on credit, without a check for room, has filled. No more credit may be lent
+    /// for that queue.
     ReportFull(Arc<Queue<T>>),
     /// A copy to pass to the queue's dead-letter exchange. That means further pushes, so it is done before the guard is
     /// dropped.
@@ -72,15 +77,16 @@ pub(super) struct Dispatcher<'a, T> {
     pub(super) tally: &'a Tally,
     /// The arrival time that is recorded with each copy.
     stamp: Stamp,
-    /// The weight of the message that is being delivered, if one of its queues has a limit in bytes.
+    /// The size in bytes of the payload that is being delivered, if one of its queues has a limit in bytes.
     pub(super) bytes: u64,
-    /// Copies that blocking queues have taken, less those that the budget has already been charged for.
+    /// How many copies the budget must still be charged for when the round ends. Each push to a blocking queue adds its
+    /// copies, and `try_reserve` subtracts those that it has charged in advance.
     uncharged: i64,
     /// Copies that any queue has taken.
     enqueued: u64,
     /// The sum of the inflows that the pushes to blocking queues have returned.
     inflows: u64,
-    /// Whether another producer has pushed between this one's check for room and its push.
+    /// Whether another thread has pushed to one of the queues between this thread's check for room and its push.
     has_collided: bool,
     wakeups: &'a mut Vec<Wakeup>,
     deferred: Vec<Deferred<T>>,
@@ -157,8 +163,8 @@ impl<T> Dispatcher<'_, T> {
         is_allowed
     }
 
-    /// Detects a collision with another producer. `sum` adds up the inflows that the check for room predicted, and the
-    /// real sum differs if another producer has pushed in between.
+    /// Sets `has_collided`. The check for room predicts each blocking queue's inflow after the push, and `sum` is the
+    /// total of those predictions. The pushes return a different total if another thread has pushed in between.
     #[inline(always)]
     pub(super) fn expect_inflows(&mut self, sum: u64) {
         self.has_collided = self.inflows != sum;
@@ -285,6 +291,7 @@ impl<T> Dispatcher<'_, T> {
         if queue.limits.blocks() {
             self.uncharged += copies as i64;
             self.inflows = self.inflows.wrapping_add(inflow);
+            // The queue is full if one more message would put it over its capacity.
             if queue.limits.slack() > 0 && queue.is_over(inflow + 1) {
                 self.deferred.push(Deferred::ReportFull(Arc::clone(queue)));
             }

@@ -1,8 +1,10 @@
-//! Settling a held message that a shared consumer has not acknowledged.
+//! Settling a message that a shared consumer has taken and does not acknowledge. A message is *held* from when such a
+//! consumer takes it until it is settled.
 //!
 //! A rejected message is dead-lettered or dropped, and so is one that has passed its queue's delivery limit. Any other
-//! message goes back into its queue, either at once or after a delay. A message that consumers keep dropping unsettled
-//! gets a growing delay, so that it cannot keep them all busy.
+//! message goes back into its queue, either at once or after a delay. A consumer can also drop its `Held` value without
+//! giving an answer, as when it panics. A message to which that keeps happening gets a growing delay, so that the
+//! message cannot keep all consumers busy.
 
 use super::Dispatcher;
 use super::dead_letter::Departure;

@@ -65,14 +65,18 @@ impl Builder {
         }
     }
 
-    /// How many threads route for busy publishers. With none, every publisher routes on its own thread. The default is
-    /// one for every three cores, from one to eight.
+    /// How many worker threads the engine has. The default is one for every three cores, but at least one and at most
+    /// eight.
+    ///
+    /// Workers route the messages of *busy* publishers: those that send so fast that delivering would take much of
+    /// their time. With no workers, every publisher routes on its own thread.
     pub fn workers(mut self, count: usize) -> Self {
         self.settings.workers = count;
         self
     }
 
-    /// How many messages a publisher's ring holds; 8,192 by default. A publisher has a ring only while it is busy.
+    /// How many messages a publisher's ring holds; 8,192 by default. The ring is the buffer through which a busy
+    /// publisher hands messages to a [worker](Self::workers). A publisher has a ring only while it is busy.
     pub fn ring_size(mut self, messages: usize) -> Self {
         self.settings.ring_size = messages;
         self
@@ -84,8 +88,9 @@ impl Builder {
         self
     }
 
-    /// How many copies all blocking queues together may hold before their publishers have to wait; 4,194,304 by
-    /// default. The engine can exceed this limit by a tenth at most.
+    /// How many copies of messages all [blocking](crate::Overflow::Block) queues together may hold before their
+    /// publishers have to wait; 4,194,304 by default. A message counts once for each such queue that it is in. The
+    /// engine can exceed this limit by a tenth at most.
     pub fn message_limit(mut self, copies: usize) -> Self {
         self.settings.message_limit = copies;
         self
@@ -97,12 +102,13 @@ impl Builder {
         self
     }
 
-    /// Declares that a payload owns nothing but plain memory. `heap_bytes` tells how many bytes a payload owns. This
-    /// makes a stream of such payloads faster: about twice as fast with the system allocator.
+    /// Declares that dropping a payload does nothing but free memory. `heap_bytes` tells how many bytes a payload owns.
+    /// This makes a stream of such payloads faster, because the system allocator is slow to free memory that another
+    /// thread has allocated.
     ///
-    /// A small payload is then no longer dropped with its last copy, but a little later, by a thread that publishes.
-    /// So its destructor must do nothing but free memory. `String`, `Vec<u8>`, `Box<str>` and `Box<[u8]>` are treated
-    /// like this without being declared.
+    /// If a message owns at most 4 KiB of heap memory, its payload is then no longer dropped with its last copy, but a
+    /// little later, by a thread that publishes. So the payload's destructor must have no other effect. `String`,
+    /// `Vec<u8>`, `Box<str>` and `Box<[u8]>` are treated like this without being declared.
     ///
     /// ```
     /// struct Order {
@@ -129,7 +135,8 @@ impl Builder {
         self
     }
 
-    /// Times expiry, delays and retries by this clock, in place of the system's. The timeouts of calls stay real.
+    /// Times expiry, delays and retries by this clock, in place of the system's. The timeouts of calls such as
+    /// `send_timeout` still use the system's clock.
     ///
     /// Such an engine starts no [workers](Self::workers). Everything then happens inside the program's own calls, so a
     /// test on one thread gives the same result every time, also under a runtime whose time is paused.

@@ -13,7 +13,7 @@ use std::sync::Arc;
 /// # Managing queues
 impl<T> Engine<T> {
     /// Returns up to `most` of the messages that are ready in a queue, in the order of their delivery. They stay in the
-    /// queue, and no delivery is counted. Held and delayed messages are left out.
+    /// queue, and do not count as delivered. Delayed messages, and those that shared consumers hold, are left out.
     ///
     /// The returned deliveries share their payloads with the queue, so a consumer cannot move those payloads out while
     /// the deliveries exist.
@@ -32,13 +32,15 @@ impl<T> Engine<T> {
         Ok(messages.into_iter().map(|message| Delivery::without_consumer(message, &queue.entry)).collect())
     }
 
-    /// Drops a queue's messages, including delayed ones, and returns how many there were. Messages that are still in a
-    /// publisher's ring arrive afterwards, so [`flush`](crate::Publisher::flush) first if that matters.
+    /// Drops a queue's messages, including delayed ones, and returns how many there were. Messages that a
+    /// [`Publisher`](crate::Publisher) has handed to a worker may still arrive afterwards, so
+    /// [`flush`](crate::Publisher::flush) first if that matters.
     pub fn purge(&self, queue: &str) -> Result<u64, TopologyError> {
         self.existing_queue(queue).map(|queue| self.core().purge(&queue))
     }
 
-    /// Resizes a queue, which keeps its consumers and its bindings. Waits for any edit of the topology to end.
+    /// Resizes a queue, which keeps its consumers and its bindings. Waits for any edit of the topology to end. Fails if
+    /// there is no such queue, or if the capacity is zero and the queue blocks when full.
     ///
     /// If the queue holds more than the new capacity and its policy is to drop its oldest messages, it drops them now.
     /// Any other queue keeps its messages, and takes no more until it has room. The [topology](Self::topology) still
@@ -69,8 +71,8 @@ impl<T> Engine<T> {
     /// unless that has been done.
     ///
     /// Each queue's ready messages come in order, followed by its delayed messages and waiting retries. A message that
-    /// a consumer still holds is not included. If the consumer puts that message back, it takes another call to get it,
-    /// so stop the consumers first.
+    /// a consumer still holds is not included. If the consumer puts that message back, only another call of
+    /// `take_remaining` returns it, so stop the consumers first.
     ///
     /// ```
     /// use leveret::{Engine, Message};
@@ -107,7 +109,7 @@ impl<T> Engine<T> {
             core.free_room(queue, count);
             core.note_progress(queue);
         }
-        // A consumer finds its queue empty while the queue is being purged, and may have gone to sleep then.
+        // A queue can look empty while it is being purged, so a consumer may have gone to sleep and must look again.
         view.queues.iter().for_each(|queue| queue.wake_consumers());
         remaining
     }

@@ -91,7 +91,7 @@ impl<T> Engine<T> {
         self.try_send(Message::new(exchange.into(), routing_key, payload)).map_err(only_payload)
     }
 
-    /// [`publish`](Self::publish) on any runtime.
+    /// The async form of [`publish`](Self::publish). It works on any runtime.
     #[inline]
     pub fn publish_async<'e>(
         &self,
@@ -102,8 +102,8 @@ impl<T> Engine<T> {
         publish::send_async(self.core(), Message::new(exchange, routing_key, payload), only_payload)
     }
 
-    /// Publishes a message, and waits for room if one of its blocking queues is full. A mandatory message comes back in
-    /// the error if no queue takes it.
+    /// Publishes a message, and waits for room if one of its queues is full and has the default policy,
+    /// [`Overflow::Block`](crate::Overflow::Block). A mandatory message comes back in the error if no queue takes it.
     ///
     /// ```
     /// use leveret::{Engine, Message, Overflow, QueueOptions, Refusal};
@@ -134,7 +134,8 @@ impl<T> Engine<T> {
         publish::send(self.core(), message, WhenFull::WaitUntil(deadline_after(timeout)))
     }
 
-    /// [`send`](Self::send) on any runtime. If the future is dropped before it is ready, nothing has been published.
+    /// The async form of [`send`](Self::send). It works on any runtime. If the future is dropped before it is ready,
+    /// nothing has been published.
     #[inline]
     pub fn send_async(&self, message: Message<'_, T>) -> impl Future<Output = SendResult<Outcome, T>> {
         publish::send_async(self.core(), message, |error| error)
@@ -149,7 +150,7 @@ impl<T> Engine<T> {
         consumer.join(queue).map(|()| consumer)
     }
 
-    /// A consumer with no queues yet.
+    /// Makes a consumer that has no queues yet. [`Consumer::join`] adds a queue.
     pub fn consumer(&self) -> Consumer<T> {
         Consumer::new(Arc::clone(self.core()))
     }
@@ -208,7 +209,7 @@ impl<T> Engine<T> {
 
     single_edits!();
 
-    /// A handle that publishers can use in place of an exchange's name.
+    /// An exchange's id, which publishers can use in place of its name to save looking the name up.
     pub fn exchange_id(&self, name: &str) -> Option<ExchangeId> {
         self.core().with_view(|view| view.snapshot.exchange_id(name))
     }
@@ -226,7 +227,7 @@ impl<T> Engine<T> {
 
 /// # Counters
 impl<T> Engine<T> {
-    /// How many threads route for busy publishers.
+    /// How many [worker threads](Builder::workers) the engine has.
     pub fn workers(&self) -> usize {
         self.core().settings.workers
     }
@@ -262,13 +263,13 @@ impl<T> Engine<T> {
         self.core().with_view(|view| view.find_queue(id).map(|queue| queue.stats()))
     }
 
-    /// Every queue's counters, in the order of the queues' indices.
+    /// Every queue's counters, in the order of [`QueueId::index`].
     pub fn all_queue_stats(&self) -> Vec<(QueueId, QueueStats)> {
         self.core().view().queues.iter().map(|queue| (queue.id(), queue.stats())).collect()
     }
 
     /// How long a queue's oldest ready message has been ready, to within 20 ms. Returns `None` if no message is ready,
-    /// or there is no such queue. A retry counts from the end of its delay.
+    /// or there is no such queue. The age of a delayed or retried message counts from the end of its delay.
     pub fn oldest_age(&self, queue: &str) -> Option<Duration> {
         self.core().queue_named(queue)?.oldest_age(&self.core().rules)
     }
@@ -320,15 +321,17 @@ impl<T> Engine<T> {
         self.core().drain(None).expect("there is no deadline")
     }
 
-    /// [`drain`](Self::drain), but returns `None` if the work is not finished within the timeout.
+    /// [`drain`](Self::drain), but returns `None` if the work is not finished within the timeout. Once the time is up,
+    /// the `Consumer`s of queues that drop or refuse messages do not count as unfinished work.
     pub fn drain_timeout(&self, timeout: Duration) -> Option<u64> {
         self.core().drain(deadline_after(timeout))
     }
 
     /// [`drain`](Self::drain) on any async runtime. It differs in two ways:
     ///
-    /// - It cannot tell which task a [`Consumer`] belongs to. So first drop any consumer that this task has awaited a
-    ///   message from, or the drain may wait for that consumer for ever.
+    /// - It cannot tell which task a [`Consumer`] belongs to. If the draining task has itself received a message
+    ///   through a consumer's async calls, it must drop that consumer first. Otherwise the drain may wait for ever for
+    ///   the consumer to ask for another message.
     /// - With a [`ManualClock`](crate::ManualClock), it does not wait at all for the `Consumer` of a queue that drops
     ///   or refuses messages.
     pub async fn drain_async(&self) -> u64 {
@@ -336,10 +339,11 @@ impl<T> Engine<T> {
     }
 
     /// Refuses further publishes, delivers every accepted message to its queues, and stops the workers. It never waits
-    /// for a consumer.
+    /// for a consumer. It returns an error if a worker has panicked.
     ///
-    /// Consumers can still empty their queues. A consumer gets `Closed` once no message can reach its queues any more,
-    /// which means no held message, retry, delayed message or dead letter. To end sooner, call
+    /// Consumers can still empty their queues. A consumer gets `Closed` once its queues are empty and no message can
+    /// reach them any more. So it keeps waiting while a shared consumer could put a message back, a retry or a delayed
+    /// message is still due, or a dead letter could arrive. To end sooner, call
     /// [`take_remaining`](Self::take_remaining).
     pub fn shutdown(&self) -> Result<(), EngineError> {
         self.0.shutdown()
@@ -349,10 +353,11 @@ impl<T> Engine<T> {
 impl<T> Owner<T> {
     fn shutdown(&self) -> Result<(), EngineError> {
         self.core.close();
-        // A worker can get here from a payload's destructor. It must not join itself, nor wait for the lock of a thread
-        // that is joining it.
+        // A worker can get here from a payload's destructor, and must then skip the joining. It would deadlock by
+        // joining itself, or by waiting for `threads` while another thread holds that lock and joins this worker.
         if !self.thread_ids.contains(&thread::current().id()) {
-            // The lock is held throughout, so that a second caller also waits. The first panic is in `failure`.
+            // The lock is held throughout, so that a second caller also waits. The results of `join` can be ignored,
+            // because `core.failure` records the first panic of a worker.
             lock(&self.threads).drain(..).for_each(|worker| drop(worker.join()));
         }
         self.core.failure.get().cloned().map_or(Ok(()), Err)

@@ -13,7 +13,8 @@ use std::time::{Duration, Instant};
 /// takes about this long when it misses the cache twice.
 const FAST_COPY: Duration = Duration::from_nanos(400);
 /// The pause grows with the copies of a message, since each copy is one more contended cache line. A message with one
-/// copy causes no pause, because the second core then gains as much as the contention costs.
+/// copy causes no pause, because with such messages, publishing on two cores at once gains as much as the contention
+/// costs.
 const PAUSE_PER_FURTHER_COPY: Duration = Duration::from_micros(1);
 /// Caps the pause at 32 µs, so that a wide fanout does not add much latency.
 const MOST_FURTHER_COPIES: u64 = 32;

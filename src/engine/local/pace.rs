@@ -1,27 +1,30 @@
 //! Deciding whether a publisher should hand its messages to a worker.
 //!
-//! A publisher that delivers a message itself gets the message there sooner, but spends more of its own time. So a ring
-//! pays only when the publisher is *busy*: when delivering takes, or would take, more than a third of its time.
-//! [`Pace`] decides that anew after each window of messages, by comparing the cost of delivering them with the time
-//! that the window took.
+//! A publisher that delivers a message itself gets the message there sooner, but spends more of its own time. So
+//! handing messages to a worker thread, through a channel called a *ring*, is worthwhile only when the publisher is
+//! *busy*: when delivering takes, or would take, more than a third of its time. [`Pace`] decides that anew after each
+//! window of messages, by comparing the cost of delivering them with the time that the window took.
 //!
-//! A thread that has had to wait for a message during the window is probably exchanging requests and replies. Latency
-//! matters most there, so its publishers never count as busy.
+//! A thread that also consumes, and has found nothing to receive during the window, is probably exchanging requests and
+//! replies. Latency matters most there, so its publishers never count as busy.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-/// One single message in this many is timed, because reading the clock costs as much as delivering a message.
+/// Of the messages that are sent singly and not in a batch, only one in this many is timed, because reading the clock
+/// costs as much as delivering a message.
 const SAMPLE: u32 = 64;
 /// How many messages make a window. With single messages that gives four timings, so one that was interrupted does not
 /// decide the matter.
 const WINDOW: u32 = 4 * SAMPLE;
 /// A publisher is busy if the time between its messages is less than this many times the cost of delivering one. A
-/// slower publisher would gain too little time to make up for a worker's latency and core.
+/// slower publisher would save too little time to justify the latency that a worker adds and the core that the worker
+/// uses.
 const FACTOR: u32 = 3;
 /// Replaces [`FACTOR`] for a publisher that has had to wait for room. Such a publisher is slow because its consumers
-/// are, and the runs that a worker pushes would speed them up. Beyond this factor, the consumers are slow for reasons
-/// of their own.
+/// are, and a worker would speed them up, since it pushes messages in batches that are cheaper to receive. If the
+/// publisher is slower than even this factor allows, the consumers spend their time on something other than receiving,
+/// and a worker would not help.
 const HELD_BACK_FACTOR: u32 = 24;
 
 /// One of the paths from a publisher to the queues.
@@ -46,6 +49,7 @@ pub(in crate::engine) fn note_wait() {
 
 /// One publisher's measurements, and the decision whether it is busy.
 pub(in crate::engine) struct Pace {
+    /// The path that a test or a benchmark has chosen with `Builder::force_path`. It overrides the measurements.
     forced: Option<Path>,
     is_busy: bool,
     /// How many more single messages take the same path as the last one, before the next is timed. They have been added
@@ -89,8 +93,8 @@ impl Pace {
         self.is_busy
     }
 
-    /// Whether this many messages are worth routing together. Fewer than eight do not earn back the cost of borrowing
-    /// credit.
+    /// Whether this many messages are worth routing together. Routing together needs credit from the engine's budget,
+    /// and for fewer than eight messages, borrowing the credit costs more than it saves.
     pub(in crate::engine) fn wants_bulk(&self, messages: usize) -> bool {
         self.forced.map_or(messages >= 8, |path| path != Path::Direct)
     }

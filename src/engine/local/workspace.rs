@@ -10,7 +10,7 @@ use std::cell::Cell;
 #[derive(Default)]
 pub(in crate::engine) struct Workspace {
     pub(in crate::engine) routing: Routing,
-    /// Wake-ups that are deferred until a dispatcher has dropped its epoch's guard.
+    /// Wake-ups that are deferred until the thread has finished pushing and has dropped its epoch guard.
     pub(in crate::engine) wakeups: Vec<Wakeup>,
     pub(in crate::engine) contention: Contention,
 }

@@ -4,9 +4,10 @@
 //! exchange's name, the headers and so on. Each queue's copy of the message is a counted reference to the same
 //! envelope.
 //!
-//! Most of what a message costs is the cache lines that move from core to core. So the envelope is written once, in the
-//! memory that consumers will read. The label has four forms, and the usual ones keep their text inline, so a short
-//! label with no headers leaves the envelope's last cache line untouched.
+//! Most of what a message costs is the cache lines that move from core to core. So the publisher builds the envelope in
+//! its final place, and consumers read it there. The label's *text* is the routing key followed by the exchange's name.
+//! The label has four forms, and the usual ones keep the text inline, so a short label with no headers leaves the
+//! envelope's last cache line untouched.
 
 use super::{Message, Properties};
 use crate::cpu::{each_line, out_of_line, prefetch, prefetch_for_write};
@@ -19,7 +20,7 @@ use std::{fmt, mem::offset_of, ptr, time::Duration};
 /// How many bytes of text fit inline in a label with no headers. This size makes an envelope with a payload of 64 bytes
 /// fill three cache lines.
 const PLAIN_TEXT: usize = 88;
-/// The same for a label with headers, which take up the difference.
+/// How many bytes of text fit inline in a label with headers. The headers take the rest of the space.
 const HEADED_TEXT: usize = 60;
 /// How many bytes of text fit in a separate block of five cache lines. That holds the longest key that AMQP allows and
 /// a name of usual length.
@@ -58,10 +59,11 @@ enum Label {
     Plain { key_len: u8, text: ArrayString<PLAIN_TEXT> },
     /// Short text with headers.
     Headed { key_len: u8, headers: Headers, text: ArrayString<HEADED_TEXT> },
-    /// Longer text, in a block from the pool, since the allocator is slow to take back memory that another thread
-    /// frees.
+    /// Longer text, in a separate block. The block comes from the same pool as envelopes, since the allocator is slow
+    /// to take back memory that another thread frees.
     Spilled { key_len: u16, headers: Headers, text: Unique<ArrayString<SPILLED_TEXT>> },
-    /// Everything else: very long text, `CC` or `BCC`, properties, or a history of deaths.
+    /// Everything else: very long text, `CC` or `BCC`, properties, or a record of where the message has been
+    /// dead-lettered.
     Long(LongLabel),
 }
 
@@ -69,7 +71,7 @@ struct LongLabel {
     key_len: usize,
     text: Box<str>,
     headers: Headers,
-    /// The headers with `BCC`, if there is one. Consumers never see it, but dead letters are routed by it.
+    /// All the headers, if they include `BCC`. Consumers never see that header, but dead letters are routed by it.
     with_bcc: Option<Box<Headers>>,
     deaths: Box<[Death]>,
     properties: Option<Box<Properties>>,
@@ -191,8 +193,8 @@ impl<T> Envelope<T> {
 
     /// Where and why the message has been dead-lettered, newest first, as in RabbitMQ's `x-death` header.
     pub fn deaths(&self) -> &[Death] {
-        // If this were inlined, it would become a conditional move that loads the end of every envelope, which is not
-        // prefetched.
+        // If this read were inlined, the compiler would replace the branch with a conditional move. The field would
+        // then be loaded for every form of label, from the end of the envelope, which is not prefetched.
         if let Label::Long(long) = &self.label { out_of_line(|| &long.deaths[..]) } else { &[] }
     }
 

@@ -73,7 +73,7 @@ pub struct Message<'a, T> {
 }
 
 impl<'a, T> Message<'a, T> {
-    /// A message with no headers that is not mandatory.
+    /// Makes a message that has no headers and is not mandatory.
     #[inline]
     pub fn new(exchange: impl Into<ExchangeRef<'a>>, routing_key: &'a str, payload: T) -> Self {
         let (exchange, routing_key) = (exchange.into().into(), routing_key.into());
@@ -83,8 +83,8 @@ impl<'a, T> Message<'a, T> {
     /// Sets the headers. Borrowed ones, as a `&[Header]`, are copied.
     #[inline]
     pub fn headers(self, headers: impl Into<Headers>) -> Self {
-        // Build a new value, because assigning to `self` makes the compiler copy the whole message. That copy stalls on
-        // the stores that have just been made.
+        // Build a new value, because assigning to `self` makes the compiler copy the whole message. The processor would
+        // then stall, since the copy reads memory that has only just been written.
         Self { headers: headers.into(), ..self }
     }
 
@@ -95,11 +95,11 @@ impl<'a, T> Message<'a, T> {
 
     /// Sets the message's priority, where a higher number comes first. As in RabbitMQ, the effect depends on the queue:
     ///
-    /// | Queue | Order |
-    /// | --- | --- |
-    /// | With a [`max_priority`](crate::QueueOptions::max_priority) | Strictly by priority. A higher one counts as the maximum, and none as 0. |
-    /// | Any other classic queue | By arrival: priorities are ignored |
-    /// | A quorum queue | Two messages of priority 5 or more come out for each other one. [`Priorities`](crate::policy::Priorities) has the rules of other versions. |
+    /// - A queue with a [`max_priority`](crate::QueueOptions::max_priority) delivers strictly by priority. A priority
+    ///   above the maximum counts as the maximum, and a message with no priority counts as 0.
+    /// - Any other classic queue ignores priorities, and delivers in order of arrival.
+    /// - A quorum queue treats priorities from 5 up as high, and delivers two high messages for each normal one. Other
+    ///   versions of RabbitMQ have other rules, which [`Priorities`](crate::policy::Priorities) describes.
     ///
     /// ```
     /// use leveret::{Engine, Message, QueueOptions};

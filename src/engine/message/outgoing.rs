@@ -49,13 +49,14 @@ impl<T> Delivery<T> {
         &self.queue
     }
 
-    /// That queue's id.
+    /// The id of the queue that the message came from.
     pub fn queue_id(&self) -> QueueId {
         self.queue_id
     }
 
-    /// How many messages the queue has dropped, expired or refused between its previous delivery and this one. The
-    /// previous delivery may have gone to an earlier consumer, so a client that reconnects learns how much it has lost.
+    /// How many of the queue's messages were dropped, were refused or expired between its previous delivery and this
+    /// one. The previous delivery may have gone to an earlier consumer, so a client that reconnects learns how much it
+    /// has lost.
     ///
     /// ```
     /// use leveret::{Engine, Overflow, QueueOptions};
@@ -82,7 +83,8 @@ impl<T> Delivery<T> {
         Envelope::into_payload(self.message)
     }
 
-    /// The payload, if no other copy is left. That is always so for a message that was routed to one queue.
+    /// The payload, if no other copy is left. That is always so for a message that was routed to one queue, unless a
+    /// copy has been made since, as [`peek`](crate::Engine::peek) does.
     #[inline]
     pub fn try_into_payload(self) -> Result<T, Self> {
         Envelope::try_into_payload(self.message).map_err(|message| Self { message, ..self })

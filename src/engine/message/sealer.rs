@@ -1,8 +1,9 @@
 //! Putting messages into envelopes, and deciding when each envelope's contents are dropped.
 //!
 //! With the system allocator, freeing memory that another thread allocated costs more than all the rest of publishing
-//! and receiving a message. So *plain memory*, whose destructor does nothing but free it, is dropped late. It stays in
-//! the envelope after the last copy has gone, and the publisher that reuses the envelope frees it.
+//! and receiving a message. So *plain memory*, whose destructor does nothing but free it, is dropped late. Envelopes
+//! are reused through a pool. The plain memory stays in its envelope after the last copy has gone, and is freed by the
+//! publisher that next takes that envelope from the pool.
 //!
 //! Headers are always plain memory. A payload is plain memory only if its type is known to be. Any other payload is
 //! dropped with its last copy.
@@ -30,7 +31,7 @@ pub(in crate::engine) struct Sealer<T> {
 }
 
 impl<T: Send + Sync + 'static> Sealer<T> {
-    /// `declared` is given if the program has declared its payloads to be plain memory.
+    /// `declared` is the function that the program passed to `Builder::plain_payloads`, if it has called that method.
     pub(in crate::engine) fn new(declared: Option<HeapBytes<T>>) -> Self {
         let known: [&dyn Any; 4] = [
             &(String::capacity as HeapBytes<String>),

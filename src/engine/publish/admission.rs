@@ -1,4 +1,5 @@
-//! Choosing a path for each of a publisher's messages. The first row that applies decides:
+//! Choosing a path for each of a publisher's messages. A publisher is *busy* if its [`Pace`] has found that delivering
+//! would take much of its time. The first row that applies decides:
 //!
 //! | If | Then |
 //! | --- | --- |
@@ -27,7 +28,8 @@ use std::{sync::Arc, time::Instant};
 /// them would otherwise run out of memory.
 const MOST_RETURNED: usize = 65_536;
 /// When a batch cannot be delivered in bulk, this many of its messages are delivered one by one before the next try. A
-/// failed try may have routed as many in vain, so this bounds the wasted work.
+/// failed try may have routed this many messages for nothing, so the wasted work is at most one extra routing for each
+/// message.
 const SINGLES_BETWEEN_TRIES: usize = 256;
 
 /// One publisher's state for choosing a path.
@@ -49,7 +51,8 @@ impl<T> Admission<T> {
 
     /// Accepts messages until none is left, or one is refused or blocked. Never waits.
     ///
-    /// A caller that will not wait opens no ring, so that its messages are refused only for want of room in a queue.
+    /// A caller that will not wait passes `false` for `may_open_ring`. Without a ring, its messages are never refused
+    /// merely because a worker is behind.
     #[inline(always)]
     pub(super) fn attempt<'a>(
         &mut self,
@@ -113,8 +116,8 @@ impl<T> Admission<T> {
         self.forget_closed_ring();
         let (view, message) = (core.view(), offer.first().expect("there is a message"));
         let Ok(CheckedMessage { exchange, is_plain, .. }) = CheckedMessage::of(message, &view) else { return false };
-        // To tell whether a message is for a small queue, the publisher has to route it. A batch is then better
-        // delivered here too.
+        // To tell whether a message is for a small queue, the publisher has to route it. The bulk path routes a batch
+        // on this thread anyway, so a batch that may reach a small queue takes that path.
         let has_small_queue = view.reach(exchange).is_some_and(|reach| reach.has_small_queue);
         if !is_plain || (has_small_queue && (offer.len() > 1 || is_for_small_queue(&view, exchange, message))) {
             // A publisher that mixes in such messages is better off without a ring, since each one would have to wait

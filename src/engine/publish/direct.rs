@@ -24,7 +24,7 @@ pub(super) struct CheckedMessage<'v> {
     pub(super) exchange: &'v ExchangeEntry,
     /// Whether the message has further routing keys in a `CC` or `BCC` header.
     pub(super) has_more_keys: bool,
-    /// Whether the message has a priority, a TTL or a delay, or an exchange may delay it.
+    /// Whether the message has a priority, a TTL or a delay, or has an `x-delay` header that an exchange may act on.
     has_properties: bool,
     /// Whether the message can be accepted on credit: it has no further keys and no properties, and is not mandatory.
     pub(super) is_plain: bool,
@@ -46,7 +46,7 @@ impl<'v> CheckedMessage<'v> {
 pub(super) struct Feedback<T> {
     /// Mandatory messages that no queue has taken.
     pub(super) returned: Vec<Returned<T>>,
-    /// How many messages have overtaken publishers that were waiting for one of the message's queues.
+    /// How many of the delivered messages went into a queue that other publishers were waiting for.
     pub(super) overtaking: u64,
 }
 
@@ -82,7 +82,8 @@ pub(super) fn deliver<'a, T>(
                 Ok(room) => room,
                 Err(full) => return Err(blocked_by(full, exchange.id, scratch.passed())),
             };
-            // Weigh before anything changes, since the weigher is the program's code and may panic.
+            // Weigh before anything changes, since the program supplies the function that tells a payload's size, and
+            // that function may panic.
             if room.needs_weight {
                 dispatcher.bytes = core.rules.weigh(&message.payload);
             }
@@ -139,7 +140,8 @@ fn seal_with_properties<T>(
 struct Room {
     /// How many blocking queues the message is bound for.
     copies: u64,
-    /// The sum of the inflows that those queues will have after the push, unless another publisher pushes first.
+    /// The sum of the inflows that those queues will have after the push, unless another publisher pushes first. A
+    /// queue's *inflow* is the number of messages that have ever entered it.
     inflows: u64,
     /// Whether other publishers are waiting for one of those queues.
     is_awaited: bool,

@@ -94,7 +94,7 @@ pub(super) fn hand_back<T>(
     refusal: Refusal,
     mut offer: Option<Message<T>>,
 ) -> PublishError<Message<'static, T>> {
-    // A mandatory message that comes back was routed, and has been counted then.
+    // `Unroutable` and `Rejected` return a mandatory message, whose outcome `direct::deliver` has already counted.
     if !matches!(refusal, Refusal::Unroutable | Refusal::Rejected) {
         count_refusal(core, &offer);
     }

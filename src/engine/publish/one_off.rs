@@ -41,7 +41,7 @@ pub(in crate::engine) fn send_async<T, E>(
                 #[inline(always)]
                 |_| attempt(core, &mut offer)
             ));
-            // Leave now and not on drop, since the caller may keep a future that has finished.
+            // Leave the wait list now and not on drop, since the caller may keep a future that has finished.
             waiter.leave();
             spend(COST_OF_PUBLISHING);
             Poll::Ready(delivered.map_err(|refusal| to_error(hand_back(core, refusal, offer.take()))))

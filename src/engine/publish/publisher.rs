@@ -18,10 +18,11 @@ use std::{fmt, future::poll_fn, sync::Arc, time::Duration};
 /// Publishes messages as fast as the engine can take them. Publishers are cheap, so give each thread or task its own.
 ///
 /// One publisher's messages reach each queue in order, routed by the topology that was in force when they were
-/// accepted. While the publisher is busy, a worker thread routes its messages, so they may arrive after the call has
-/// returned. Dropping a publisher loses nothing.
+/// accepted. A publisher that sends so fast that delivering would take much of its time is called *busy*. One of the
+/// engine's worker threads then routes its messages, so they may arrive after the call has returned. They still arrive
+/// if the publisher is dropped.
 ///
-/// A full queue holds back those who publish to it. **A thread that consumes its own messages must therefore use
+/// By default, a full queue makes its publishers wait. **A thread that consumes its own messages must therefore use
 /// [`try_send`](Self::try_send)**, since nobody would make room while it waits.
 ///
 /// ```
@@ -71,7 +72,7 @@ impl<T> Publisher<T> {
         self.try_send(Message::new(exchange.into(), routing_key, payload)).map_err(only_payload)
     }
 
-    /// [`publish`](Self::publish) on any runtime.
+    /// The async form of [`publish`](Self::publish). It works on any runtime.
     #[inline]
     pub fn publish_async<'e>(
         &mut self,
@@ -94,7 +95,8 @@ impl<T> Publisher<T> {
         self.send_one(message, WhenFull::Refuse)
     }
 
-    /// Publishes a message, waiting at most `timeout` for room. The refusal then tells what was still full.
+    /// Publishes a message, waiting at most `timeout` for room. If the time runs out, the error tells what was still
+    /// full.
     pub fn send_timeout(&mut self, message: Message<T>, timeout: Duration) -> SendResult<(), T> {
         self.send_one(message, WhenFull::WaitUntil(deadline_after(timeout)))
     }
@@ -137,8 +139,8 @@ impl<T> Publisher<T> {
         self.send_many(messages, WhenFull::WaitUntil(deadline_after(timeout)))
     }
 
-    /// [`send_batch`](Self::send_batch) on any runtime. If the future is dropped, the `Vec` holds exactly the
-    /// messages that were not published.
+    /// The async form of [`send_batch`](Self::send_batch). It works on any runtime. If the future is dropped, the `Vec`
+    /// holds exactly the messages that were not published.
     pub async fn send_batch_async(&mut self, messages: &mut Vec<Message<'_, T>>) -> Result<(), Refusal> {
         let (mut offer, mut waiter) = (Batch::new(messages), Waiter::new(&self.core, Some(&mut self.overtakes)));
         let sent = poll_fn(|context| poll_offer(&mut self.admission, &mut offer, &mut waiter, context)).await;
@@ -146,7 +148,8 @@ impl<T> Publisher<T> {
     }
 
     /// Waits until all that this publisher has sent is in its queues, and tells what became of the messages since the
-    /// last flush. It waits for a worker, never for a consumer.
+    /// last flush. It may wait for a worker, but never for a consumer. It fails if a worker has panicked and some of
+    /// the messages have not been delivered.
     ///
     /// ```
     /// let engine = leveret::Engine::start()?;
@@ -163,7 +166,7 @@ impl<T> Publisher<T> {
         core.settings.wait.until(None, |waker| admission.poll_flush(core, waker)).expect("there is no deadline")
     }
 
-    /// [`flush`](Self::flush) on any runtime. Dropping the future loses no counts.
+    /// The async form of [`flush`](Self::flush). If the future is dropped, the next flush reports the counts.
     pub async fn flush_async(&mut self) -> Result<Flushed, EngineError> {
         poll_fn(|context| self.admission.poll_flush(&self.core, Some(context.waker()))).await
     }
@@ -204,7 +207,7 @@ impl<T> Publisher<T> {
             #[inline(always)]
             move |context| {
                 let sent = ready!(poll_offer(admission, &mut offer, &mut waiter, context));
-                // Leave now and not on drop, since the caller may keep a future that has finished.
+                // Leave the wait list now and not on drop, since the caller may keep a future that has finished.
                 waiter.leave();
                 Poll::Ready(sent.map_err(|refusal| to_error(hand_back(waiter.core, refusal, offer.take()))))
             },
@@ -227,7 +230,8 @@ impl<T> Publisher<T> {
     }
 }
 
-/// Polls an async call's attempt, and counts its messages towards the point at which the task must yield.
+/// Makes an attempt for an async call. A task must yield to its runtime after a certain number of messages, so this
+/// also counts the messages that were accepted.
 #[inline(always)]
 pub(super) fn poll_offer<'a, T>(
     admission: &mut Admission<T>,
@@ -236,8 +240,9 @@ pub(super) fn poll_offer<'a, T>(
     context: &Context<'_>,
 ) -> Poll<Result<(), Refusal>> {
     let offered = offer.len();
-    // A runtime runs a consumer's task on the core that woke the task. So headers on the heap stay in one core's cache,
-    // unless a worker comes between. A message with such headers therefore opens no ring.
+    // A message with headers on the heap opens no ring. A runtime runs a consumer's task on the core that woke the
+    // task, so the headers stay in one core's cache if the publisher delivers the message itself. A worker would have
+    // to fetch them to another core.
     let may_open_ring = offer.first().is_none_or(|message| message.headers.heap_bytes() == 0);
     let sent = waiter.poll(
         context,
@@ -253,7 +258,8 @@ pub(super) fn poll_offer<'a, T>(
 }
 
 impl<T> Clone for Publisher<T> {
-    /// Another publisher on the same engine, with an order and counts of its own.
+    /// Makes another publisher on the same engine. Its messages are not ordered relative to this publisher's, and it is
+    /// flushed separately.
     fn clone(&self) -> Self {
         Self::new(Arc::clone(&self.core))
     }

@@ -75,7 +75,8 @@ impl<T> RingSender<T> {
     #[inline(never)]
     pub(super) fn send<'a>(&mut self, core: &Core<T>, offer: &mut impl Offer<'a, T>) -> usize {
         let (view, sent_before) = (&*self.view, self.sent);
-        // The ring is locked as late as possible, since locking waits for the last message's stores to reach the cache.
+        // Locking the ring stalls the processor until its earlier writes, those of the last message, have reached the
+        // cache. So the lock is taken as late as possible, when those writes have had time to finish.
         let mut locked_ring = None;
         while self.credit > 0
             && let Some(message) = offer.first()
@@ -89,6 +90,7 @@ impl<T> RingSender<T> {
             }
             let Some(ring) = &mut locked_ring else { break };
             if exchange.id != self.exchange {
+                // This entry takes a slot in the ring, so it uses up credit as a message does.
                 ring.push(Entry::Exchange(exchange.id));
                 (self.exchange, self.credit) = (exchange.id, self.credit - 1);
                 continue;
@@ -125,7 +127,8 @@ impl<T> RingSender<T> {
     /// Like [`forfeit`](Self::forfeit), but makes the worker repay the grant now, so that other publishers can borrow
     /// the credit.
     pub(super) fn give_back(&mut self) {
-        // An empty grant ends the last one. The ring has room for it, because the last grant was not used up.
+        // Any new grant makes the worker repay the last one, so push a grant with no credit. The ring has a free slot
+        // for each unused message of the last grant, so this push cannot fail.
         if std::mem::take(&mut self.credit) > 0
             && let Some(mut ring) = self.ring.write()
         {

@@ -12,7 +12,7 @@ use std::task::{Context, Poll, ready};
 use std::{fmt, pin::Pin};
 
 /// A [`Publisher`] as a [`Sink`](futures_sink::Sink) of messages. The sink keeps at most one message that is waiting
-/// for room.
+/// for room. The sink's error is only a [`Refusal`], so a refused message is dropped.
 ///
 /// ```
 /// use futures_util::{SinkExt, StreamExt, stream};

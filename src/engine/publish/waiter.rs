@@ -253,6 +253,7 @@ impl<'a, T> Waiter<'a, T> {
                 if earlier.is_none() {
                     self.core.note_awaited(queue, *way);
                 }
+                // A consumer that is taking a message from a run just now may miss this waiter, so attempt again.
                 if queue.is_taking_from_run() {
                     waker.wake_by_ref();
                 }

@@ -1,7 +1,9 @@
 //! A view: one immutable version of the topology, with everything that delivering a message needs.
 //!
 //! Routing on the view's [`Snapshot`] yields ids. The view maps those ids to the live queues and counters, and holds
-//! each exchange's [`Reach`] for lending credit. Cloning a view is cheap, because its tables share their pages.
+//! each exchange's [`Reach`]: bounds on the queues that one message to the exchange can get into. The reach decides how
+//! many messages may be accepted *on credit*, without a check for room. Cloning a view is cheap, because a clone shares
+//! the unchanged parts of its tables with the original.
 
 use crate::engine::credit::{ExchangeSet, Reach};
 use crate::engine::queue::Queue;
@@ -25,15 +27,16 @@ pub(in crate::engine) struct View<T> {
     /// The reach of the default exchange, which leads to every queue.
     pub(in crate::engine) default_reach: Reach,
     pub(in crate::engine) queue_count: u64,
-    /// A filter for the queues that have no slack. Each such queue sets the bit of its index modulo 64.
+    /// A quick test for *small* queues, which have no slack and so take no message on credit. Each small queue sets the
+    /// bit of its index modulo 64, so a queue whose bit is clear is not small.
     pub(in crate::engine) small_queues: u64,
     /// Whether an `x-delayed-message` exchange has ever been declared. If not, no message's headers need to be searched
     /// for a delay.
     pub(in crate::engine) has_delayed_exchange: bool,
     /// How many queues have a dead-letter exchange.
     pub(in crate::engine) dead_lettering_queues: i64,
-    /// The version of the last commit that may have given a message a new route. A dead-letter graph from before that
-    /// commit is out of date.
+    /// The version of the last commit that may have given a message a new route. The engine caches a graph of where
+    /// each queue's dead letters can go, and must rebuild a graph that is older than this.
     pub(in crate::engine) last_addition: u64,
 }
 
@@ -67,8 +70,9 @@ impl<T> View<T> {
         queues.iter().filter(may_be_small).any(|&id| self.queue(id).limits.slack() == 0)
     }
 
-    /// The reach of a message to this exchange that has no `CC` or `BCC`. Returns `None` if routing might fail at an
-    /// unsupported plugin exchange, since a message that is accepted on credit can no longer be refused.
+    /// The reach of a message to this exchange, provided that the message has no `CC` or `BCC` header. Returns `None`
+    /// if routing might fail at an unsupported plugin exchange, since a message that is accepted on credit can no
+    /// longer be refused.
     pub(in crate::engine) fn reach(&self, exchange: &ExchangeEntry) -> Option<Reach> {
         let own = self.reaches.get(exchange.id.index()).filter(|_| exchange.declared.alternate().is_none());
         let reach = match (own, exchange.matcher.most_matches()) {

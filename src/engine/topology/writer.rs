@@ -1,8 +1,10 @@
 //! Building the next [`View`] from the events of a commit. All of this runs under the writer's lock.
 //!
-//! The writer creates and removes the queues and counters that the events name. It also keeps running counts of queues
-//! and bindings by their slack, so that it can update an exchange's reach without going through that exchange's
-//! bindings. Work that must wait until the lock is released is returned as [`Consequences`].
+//! The writer creates and removes the queues and counters that the events name. It also updates each exchange's
+//! [`Reach`], which includes the least *slack* of the exchange's queues. A queue's slack is how many messages may be on
+//! their way to it without a check for room. The writer keeps running counts of queues and bindings by slack, so that
+//! it need not go through an exchange's bindings. Work that must wait until the lock is released is returned as
+//! [`Consequences`].
 
 use super::view::View;
 use crate::engine::credit::{Budget, ExchangeSet, Reach, SlackCounts};
@@ -32,13 +34,14 @@ pub(in crate::engine) struct Writer {
 
 /// What remains to be done for a commit once the writer's lock has been released.
 pub(in crate::engine) struct Consequences<T> {
-    /// The names of new exchanges and queues, each with a setting that has no effect.
+    /// The settings of new exchanges and queues that have no effect. Each pair is the name of the exchange or queue,
+    /// and the name of the setting.
     pub(in crate::engine) ignored: Vec<(Arc<str>, String)>,
     pub(in crate::engine) deleted: Vec<Arc<Queue<T>>>,
     /// Queues that have lost a binding. The publishers that wait for them may no longer have to.
     pub(in crate::engine) unbound: Vec<Arc<Queue<T>>>,
-    /// Exchanges where the change may have taken a message away from any of its queues, or made the message fail.
-    /// Publishers that wait with a message that passed through one of these must route it again.
+    /// Exchanges that may no longer route a message to a queue that they routed it to before, or may now fail to route
+    /// it. A publisher that waits for room must route its message again if the message passed through one of these.
     pub(in crate::engine) rerouted: ExchangeSet,
 }
 
@@ -211,8 +214,8 @@ impl Writer {
     }
 }
 
-/// Whether a new binding on the exchange takes no message away from any queue. That is not so for an exchange that
-/// hashes, or that has an alternate.
+/// Whether every message still reaches all its old queues after the exchange gets a new binding. With an exchange that
+/// hashes, or that has an alternate, the new binding can divert a message from its old queue.
 fn only_adds_copies(snapshot: &Snapshot, exchange: usize) -> bool {
     use ExchangeKind::{Direct, Fanout, Headers, Mqtt, Nats, Topic};
     snapshot.exchanges.get(exchange).is_some_and(|entry| {
