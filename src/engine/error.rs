@@ -14,7 +14,7 @@ pub enum Refusal {
     /// The publisher has handed earlier messages to a worker thread, and must wait until the worker has delivered them.
     /// Either the buffer between the two, the *ring*, is full, or this message has to be delivered directly and would
     /// overtake the earlier ones.
-    #[error("the publisher's ring is full")]
+    #[error("a worker has yet to deliver the publisher's earlier messages")]
     RingFull,
     /// The message does not fit in the engine's [limit](crate::Builder::message_limit) for all blocking queues
     /// together.
