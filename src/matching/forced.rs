@@ -50,7 +50,8 @@ mod tests {
         }
     }
 
-    /// The layouts need no forcing: when a row of the table is bound by itself, it goes to the layouts if it can.
+    /// The layouts need no forcing, because a pattern that is alone on its exchange goes to the layouts if it can. The
+    /// ordinary tests bind each pattern in the table of cases that way.
     fn check(index: ForcedIndex, kind: crate::ExchangeKind) {
         FORCED.set(Some(index));
         cases::check_all();

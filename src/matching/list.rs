@@ -1,4 +1,4 @@
-//! The queues and exchanges that share a key, a pattern or a fanout.
+//! A *list*: the queues and exchanges that are bound with the same key or pattern, or to the same fanout exchange.
 //!
 //! Routing needs them as a slice that it can lend to the caller, but an edit must not have to copy a long slice. So a
 //! short list is stored as a slice. A long list is stored as a persistent table, and the first message after an edit
@@ -15,7 +15,8 @@ use std::sync::Arc;
 /// and forth.
 const FEW: usize = 512;
 
-/// A list's targets, one for each binding: the distinct queues, the distinct exchanges, then the repeats.
+/// A list's targets, one for each binding. The distinct queues come first, and then the distinct exchanges. A target
+/// with several bindings has its further entries at the end, where routing does not read them.
 #[derive(Clone, Default)]
 pub(crate) struct Members {
     all: Arc<[QueueId]>,

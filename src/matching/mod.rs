@@ -197,8 +197,8 @@ impl Matcher {
         }
     }
 
-    /// What a hit in the key cache saves on this exchange, counted in the cost of cache misses. Zero if a cache cannot
-    /// help.
+    /// How much the key cache saves on this exchange: one key that is found in the cache makes up for the cost of this
+    /// many keys that are not. Zero if the cache cannot help.
     pub(crate) fn cache_worth(&self) -> u8 {
         match &self.index {
             Index::Topic(topic) => 1 + u8::from(topic.uses_slower_indexes()),

@@ -117,7 +117,8 @@ fn is_surely_allowed(syntax: Syntax, key: &[u8]) -> bool {
     }
 }
 
-/// Reads a key sixteen bytes at a time, and looks for bytes that MQTT, or else NATS, may forbid.
+/// Reads a key sixteen bytes at a time, and looks for bytes that the protocol may forbid. The protocol is MQTT if
+/// `IS_MQTT` is true, and NATS otherwise.
 ///
 /// The loops over sixteen bytes are written so that each step compiles to one vector instruction.
 struct Scan<const IS_MQTT: bool> {

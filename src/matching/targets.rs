@@ -6,12 +6,12 @@
 
 use crate::{ExchangeId, QueueId};
 
-// The kind of a target is in the top two bits of its index, which no real index reaches. A queue has neither bit, so
-// that a queue's target is its id unchanged.
+// An id has an index in its low 32 bits, and a generation in its high 32 bits. No real index needs the top two of its
+// bits, so those tell the kind of a target. A queue has neither bit, so that a queue's target is its id unchanged.
 const EXCHANGE: u32 = 1 << 31;
 const LIST: u32 = 1 << 30;
 
-/// A queue, an exchange, or a list of them in `Lists`: an id, with its kind in the spare bits of the index.
+/// The id of a queue or an exchange, or the number of a list in `Lists`. Two spare bits tell which of the three.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Target(pub(super) u64);
 
@@ -46,7 +46,8 @@ impl Target {
         (self.slot() & LIST != 0).then_some((self.slot() & !LIST) as usize)
     }
 
-    /// The queue's id. Any other target survives the round trip through a `QueueId` unchanged.
+    /// The queue's id. An exchange or a list can be stored as a `QueueId` too, because `Target::from` gives the same
+    /// target back.
     #[inline(always)]
     pub(crate) fn as_queue(self) -> QueueId {
         QueueId::from_bits(self.0)

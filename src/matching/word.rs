@@ -9,8 +9,8 @@ use crate::hash::{Seed, read_short, same, window};
 use crate::persistent::TextMap;
 use std::hash::Hasher;
 
-/// A word of a routing key, or a header with its value. Two words are equal exactly when their texts or values are
-/// equal.
+/// Sixteen bytes that stand for one word of a routing key, or for a header's name and value. Two `Word`s are equal
+/// exactly when the texts or values that they stand for are equal.
 ///
 /// The top byte tells the kind. Text that does not fit is replaced by its number in a [`Dictionary`].
 #[derive(Clone, Copy, Default, Eq)]
@@ -47,7 +47,8 @@ impl Word {
         seed.finish(self.half_hash(seed))
     }
 
-    /// See [`Seed::start`].
+    /// The first of the hash's two steps, [`Seed::start`]. Several such half hashes can be mixed, and then finished
+    /// together.
     #[inline(always)]
     pub(super) fn half_hash(self, seed: &Seed) -> u64 {
         seed.start(self.low, self.high)

@@ -32,7 +32,8 @@ fn hash_binary(before: u32, bytes: &[u8]) -> u32 {
     if bytes.is_empty() { initial } else { lookup2(bytes, initial) }
 }
 
-/// The bucket in `0..buckets` that owns `seed`, in O(log buckets) steps. Zero if there are none.
+/// The bucket in `0..buckets` that the jump hash picks for `seed`, in O(log buckets) steps. Zero if there are no
+/// buckets.
 pub(crate) fn bucket(seed: i64, buckets: u64) -> u64 {
     let mut generator = Exs1024::new(seed);
     let (mut bucket, mut jump) = (0, 0);

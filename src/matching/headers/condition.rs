@@ -1,8 +1,8 @@
 //! Packs a *condition*, which is a header's name with a value, into one [`Word`]. A message meets a binding's condition
 //! exactly when the two words are equal.
 //!
-//! Each header name that bindings test is given a number from one up, its *column*. From the lowest byte up, a word has
-//! twelve bytes of value, three bytes for the column, and one byte for the kind of value.
+//! Each header name that bindings test is given a number, which is called its *column*. Columns start at one. From the
+//! lowest byte up, a word has twelve bytes of value, three bytes for the column, and one byte for the kind of value.
 
 use crate::Value;
 use crate::hash::{read_short, window};
@@ -52,7 +52,8 @@ pub(super) fn presence(column: u32) -> Word {
 /// The condition that a header has this value. If the value does not fit, `number` gives its number in the dictionary.
 #[inline(always)]
 pub(super) fn equality(column: u32, value: &Value, spare: &mut Vec<u8>, number: impl FnOnce(&[u8]) -> u64) -> Word {
-    // A jump table for all the kinds is mispredicted where these few comparisons are not.
+    // Only the commonest kinds are tested here. A `match` on all kinds would compile to a jump table, which the
+    // processor mispredicts more often than these few comparisons.
     match value {
         Value::Str(text) if text.len() <= INLINE => word(column, text.len() as u8, inline(text.as_bytes())),
         Value::Int(number) => word(column, Kind::Int as u8, u128::from(*number as u64)),

@@ -158,7 +158,7 @@ impl Conditions {
         }
     }
 
-    /// Appends the conditions that would be looked up as anchors if these headers had the present shape.
+    /// Appends the conditions that the messages in `inputs` would look up as anchors if they had the remembered shape.
     #[inline(always)]
     pub(super) fn guess_anchors(&mut self, inputs: &[Input], long_values: &Dictionary, anchors: &mut Vec<Word>) {
         for (at, field) in self.fields.iter().enumerate().filter(|(_, field)| field.is_anchor) {

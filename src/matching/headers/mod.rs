@@ -33,7 +33,8 @@ pub(crate) struct Workspace {
     likely_anchors: Vec<Word>,
 }
 
-/// A header name that bindings test.
+/// A header name that bindings test: the number that stands for the name in a condition, and how many tests use the
+/// name.
 #[derive(Clone, Copy, Default)]
 struct Column {
     number: u32,
@@ -44,19 +45,20 @@ struct Column {
 pub(crate) struct HeaderIndex {
     rules: Rules,
     columns: TextMap<Column>,
-    /// The column numbers that are in use, each less one. The lowest free number is used first, which keeps
-    /// [`Conditions`] small.
+    /// The column numbers that are in use. Columns start at one, so column `n` is at index `n - 1`. The lowest free
+    /// number is used first, which keeps [`Conditions`] small.
     numbers: Slab<()>,
     long_values: Dictionary,
     /// The `all` bindings with nothing to test.
     every_message: Option<Target>,
-    /// A number that is unique in the process and new after each change, so that a workspace can tell whether the shape
-    /// that it remembers still holds. It is zero until the first change.
+    /// A number that is unique in the process and new after each change. A workspace remembers the columns of the last
+    /// message's header names, and this number tells whether those columns still hold. It is zero until the first
+    /// change.
     edition: u64,
 }
 
 impl HeaderIndex {
-    /// Whether a binding can be added.
+    /// Fails if adding the binding could take the exchange past its limit on the number of header names that it tests.
     pub(super) fn check(&self, binding: &HeaderTests) -> Result<(), LimitError> {
         if self.numbers.end() + binding.tests.len() > MAX_TESTED_NAMES {
             return Err(LimitError::TooManyTestedNames);

@@ -22,8 +22,8 @@ use crate::persistent::{Pair, Slab, Table};
 const MANY_VALUES: u32 = 32;
 /// A header is also selective if its average value is in at most this many rules, because so few are quick to compare.
 const FEW_RULES: u32 = 4;
-/// On a large exchange, the average value may instead be in one rule in this many. The bitsets spend about as much on
-/// that many rules as an anchor's list spends on one.
+/// A header is also selective if its average value is in at most one in this many of all rules. Testing this many rules
+/// in the bitsets costs about as much as testing one in an anchor's list.
 const SMALL_SHARE: usize = 64;
 /// A value that is in more rules than this is avoided as an anchor, because the rules would overflow the anchor's list.
 const MOST_RULES_PER_ANCHOR: u32 = 64;
@@ -166,8 +166,8 @@ impl Statistics {
         self.slots.get(slot_of(condition) as usize).copied().unwrap_or_default()
     }
 
-    /// Judges the condition's header and not its value, because a single rule in the bitsets makes every message read
-    /// the bitsets.
+    /// Whether the condition's header is selective. Values are not judged one by one, because the rules with one common
+    /// value would then go to the bitsets, and a single rule there makes every message read the bitsets.
     fn is_selective(&self, condition: Word) -> bool {
         let SlotUse { rules, values } = self.slot_use(condition);
         values >= MANY_VALUES || rules <= values * FEW_RULES.max((self.rules / SMALL_SHARE) as u32)

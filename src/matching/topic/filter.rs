@@ -14,7 +14,7 @@ const MAX_WORDS: usize = 4096;
 
 #[derive(Clone)]
 pub(super) struct Filter {
-    /// The number of words is a power of two.
+    /// The filter's bits, in a number of `u64`s that is a power of two.
     words: Arc<[u64]>,
     /// How many more hashes fit. A hash that has left the table still takes up room.
     room: usize,
@@ -45,7 +45,7 @@ pub(super) fn may_contain(words: &[u64], hash: u64) -> bool {
 }
 
 impl Filter {
-    /// A filter of the `len` hashes that `visit` passes on.
+    /// Builds a filter of `len` hashes. `visit` is given a function, and must call that function with each hash.
     pub(super) fn of(len: usize, visit: impl FnOnce(&mut dyn FnMut(u64))) -> Self {
         let size = ((len + len / 4) / HASHES_PER_WORD + 8).next_power_of_two();
         if size > MAX_WORDS {

@@ -2,7 +2,7 @@
 //!
 //! `*.orders.#` and `*.stock.#` share a layout: at least two words, of which the second is literal. A layout tells
 //! which words of a key to read and how many words the key must have, so a pattern is fully described by its layout and
-//! its literal words.
+//! its literal words. A word's *place* is its index in the key, counted from zero.
 
 use super::split::{EVERY_PLACE, KeySpan, MAX_LAYOUT_WORDS, layout_window};
 use crate::hash::hash_any;
@@ -43,13 +43,13 @@ impl Length {
     }
 }
 
-/// The places of some literal words when every `#` takes nothing.
+/// The places of some of a pattern's literal words in the shortest key that matches, where each `#` stands for no word.
 type Places = ArrayVec<u8, MAX_LAYOUT_WORDS>;
 
 #[derive(Clone)]
 pub(super) struct Layout {
-    /// The places of the literal words before the first `#`, after the last `#`, and between the two. A pattern's
-    /// literal words are kept in that order.
+    /// `head` has the places of the literal words before the first `#`, `tail` those after the last `#`, and `middle`
+    /// those between two `#`. A pattern's literal words are stored in that order: head, tail, middle.
     pub(super) head: Places,
     pub(super) tail: Places,
     pub(super) middle: Places,

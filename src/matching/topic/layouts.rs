@@ -20,8 +20,8 @@ use std::sync::Arc;
 
 /// The most lookups that the layouts may cost a message. Matching by prefixes costs about as much.
 pub(super) const MAX_COST: usize = 32;
-/// These bits of a pattern's key are its layout's number, so that equal keys always mean the same layout. The
-/// filter reads none of these bits.
+/// A pattern's *table key* is the hash of its literal words, with these bits replaced by its layout's number. Equal
+/// table keys therefore always mean the same layout. The Bloom filter reads none of these bits.
 const NUMBER_SHIFT: u32 = 16;
 const NUMBER_BITS: u64 = (MAX_COST as u64 - 1) << NUMBER_SHIFT;
 
@@ -99,7 +99,8 @@ impl Layouts {
         self.admitted.iter().filter(|admitted| admitted.patterns > 0).map(|admitted| &admitted.layout)
     }
 
-    /// A key matches one pattern of a layout at most, unless the layout has words between two `#`.
+    /// The most patterns that one routing key can match. That is one for each layout, except that all the patterns of a
+    /// layout with words between two `#` can match at once.
     pub(super) fn most_matched(&self) -> usize {
         let most = |Admitted { layout, patterns }: &Admitted| {
             if layout.middle.is_empty() { 1.min(*patterns) } else { *patterns }

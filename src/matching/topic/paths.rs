@@ -1,10 +1,10 @@
 //! The third index of topic patterns: each pattern is written as a path in a [`Trie`], and a key follows the paths that
 //! it matches.
 //!
-//! Wildcards get no nodes of their own. They become the [label](super::labels) of the next literal word. The label says
-//! how the word is reached (after some `*`, or anywhere after a `#`) and what follows the word (more words, nothing, or
-//! a final `#`). So `*.orders.*.paid.#` is two edges. A word that comes after a `#` is said to *float*, because it has
-//! no fixed place.
+//! Most wildcards need no edge of their own. They become the [label](super::labels) of a literal word's edge. The label
+//! says how the word is reached (after some `*`, or anywhere after a `#`) and what follows the word (more words,
+//! nothing, or a final `#`). So `*.orders.*.paid.#` is two edges. A word that comes after a `#` is said to *float*,
+//! because it has no fixed place in the key.
 
 use super::labels::{END, FLOATING, FOLLOWERS, MAX_GAP, MORE, REST, STAR};
 use super::layout::Token;
@@ -28,8 +28,8 @@ pub(super) const ENDINGS: u32 = 0b110_110_110_110_110;
 /// How many words each label skips.
 const GAPS: [u8; 16] = [0, 0, 0, 1, 1, 1, 2, 2, 2, 0, 0, 0, 0, 0, 0, 0];
 
-/// By the number of words left in the key, the labels that can still match, apart from the floating labels. The last
-/// entry also holds for any greater number.
+/// `POSSIBLE[n]` has a bit for each label that can still match when `n` words of the key are left. The floating labels
+/// are left out. The last entry also holds for any greater `n`.
 const POSSIBLE: [u32; MAX_GAP as usize + 3] = {
     let (mut possible, mut left) = ([0; MAX_GAP as usize + 3], 0);
     while left < possible.len() {
@@ -102,7 +102,8 @@ pub(super) fn search(
     }
 }
 
-/// The nodes below a `#` from which a message has already followed a further `#`, each with that message's number.
+/// The nodes whose floating edges a message has already tried, each with that message's number. Only nodes below a `#`
+/// are recorded, because no other node can be reached twice.
 type Floated = AHashSet<(Node, u8)>;
 
 #[inline(always)]
@@ -124,8 +125,9 @@ fn expand(node: Node, cursor: Cursor, words: &[Word], floated: &mut Floated, pro
         probe_lowest(&mut labels);
     }
 
-    // A node is reached at its earliest word first, and floating from there covers every later arrival.
-    // Skipping the later arrivals is what keeps `#.a.#.a.#.a` from taking exponential time.
+    // A node below a `#` can be reached at several places in the key, and the earliest place comes first. The floating
+    // edges are then tried with every later word, so the later visits would find nothing new. Skipping them is what
+    // keeps `#.a.#.a.#.a` from taking exponential time.
     if node.labels() & FLOATING_LABELS != 0 && (cursor & PASSED_HASH == 0 || floated.insert((node, cursor as u8))) {
         let has = |follower| node.labels() >> (FLOATING + follower) & 1 == 1;
         let Some((&last, earlier)) = words[next..next + left].split_last() else { return };

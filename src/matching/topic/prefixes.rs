@@ -1,9 +1,10 @@
 //! The second index of topic patterns, for when there are too many layouts. A pattern is filed under its first literal
 //! words.
 //!
-//! Hundreds of layouts have only a few different beginnings. So `eu.*.stock.*.low.*` is put in a short list under the
-//! *prefix* `eu.*.stock.#`, and the prefixes are matched as [`Layouts`]. A key is then compared with the patterns of
-//! the lists that it hits, first by a *signature*: a byte of the hash of each of the next eight words.
+//! Even when patterns have hundreds of layouts, they begin in only a few ways. So `eu.*.stock.*.low.*` is put in a
+//! short list under the *prefix* `eu.*.stock.#`, and the prefixes are matched as [`Layouts`]. A key is then compared
+//! with the patterns in the list of each prefix that it matches. The comparison starts with a *signature*, which has
+//! one byte of hash for each of the eight words after the prefix.
 
 use super::attempts::Attempt;
 use super::layout::{Layout, Token};

@@ -11,8 +11,9 @@ use crate::matching::targets::Target;
 use crate::matching::word::{Dictionary, Word, padded_to_sixteen};
 use std::ops::Range;
 
-/// The longest word that is stored in a [`Word`] itself, as its bytes, its separator and zeros. The top byte is then
-/// zero or a separator, and so differs from the kind of a long word and of [`ANY_WORD`].
+/// The length in bytes of the longest word that is stored in a [`Word`] itself. Such a word is stored as its bytes,
+/// then a separator, then zeros. Its top byte is therefore zero or a separator, so it cannot be mistaken for a long
+/// word (top byte 1) or for [`ANY_WORD`] (top byte 2).
 const INLINE: usize = 15;
 /// Stands for whichever word a `*` takes.
 pub(super) const ANY_WORD: Word = Word::new(2, 0);
@@ -138,7 +139,8 @@ impl Words {
         spans
     }
 
-    /// Cuts one key, given the separators of its first block, into words from `first` on. Returns the number of words.
+    /// Cuts one key into words, and stores them in `all` from index `first` on. `separators` has a bit for each
+    /// separator in the key's first block. Returns the number of words.
     #[inline(always)]
     fn cut<const N: usize>(&mut self, key: Range<usize>, mut separators: u64, first: usize, lookup: Lookup) -> usize {
         let len = key.end - key.start;

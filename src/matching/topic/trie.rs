@@ -4,8 +4,8 @@
 //! defines. A node is only a number and the set of labels on the edges that leave it, so a search never looks up a
 //! label that the node does not have.
 //!
-//! The search goes level by level, for many messages at once. The lookups of a level do not depend on each other,
-//! so their cache misses overlap, and hits are sorted from misses without a branch.
+//! The search goes level by level, for many messages at once. The lookups of a level do not depend on each other, so
+//! their cache misses overlap. No branch depends on whether a lookup has found its edge.
 
 use crate::buffer::Buffer;
 use crate::hash::{Seed, same};
