@@ -1,8 +1,9 @@
 //! Picks out the bindings of an exchange that a set of messages could match, without trying every binding.
 //!
 //! A *requirement* holds for every message of a set: for example, the second word of the key is `eu`, or the header
-//! `tenant` is 7. A binding has requirements too, and cannot match if it needs another value in the same place. The
-//! filter is a decision tree over such places. A part of the tree is built only when a question first needs it.
+//! `tenant` is 7. Each requirement fixes the value in one *place*, which is a word of the key or a header. A binding
+//! has requirements too, and cannot match if it needs another value in the same place. The filter is a decision tree
+//! that branches on places. A part of the tree is built only when a question first needs it.
 
 use std::hash::Hash;
 
@@ -55,7 +56,8 @@ fn hash(value: impl Hash) -> u64 {
     RandomState::with_seeds(1, 2, 3, 4).hash_one(value)
 }
 
-/// Some conditions of one exchange, by their places in its table.
+/// A node of the decision tree. Its members are binding conditions of one exchange, given as indexes into the
+/// exchange's table.
 #[derive(Default)]
 pub(super) struct BindingFilter {
     members: Vec<u32>,

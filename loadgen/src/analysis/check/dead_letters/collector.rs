@@ -7,7 +7,7 @@
 //!    so the collector opens an exchange for each, or addresses the queue by name.
 //! 3. It follows the remaining possible entry paths, so that a wrong guess about publishers hides no mistake.
 //!
-//! Nothing here reads a name or depends on the order of the file.
+//! The collector's own choices depend neither on what queues and exchanges are called nor on their order in the file.
 
 use std::cmp::Reverse;
 use std::rc::Rc;
@@ -29,8 +29,9 @@ const STEPS_PER_BINDING: usize = 200;
 
 pub(super) struct TraceSet<'a> {
     pub traces: Vec<Trace<'a>>,
-    /// The traces that start with a publish that nothing in the topology suggests. Only `siblings` reads them: a copy
-    /// for a sibling is a mistake even then, while a key that nobody would send may well be lost.
+    /// The traces that start with a publish that nothing in the topology suggests. Only `siblings` reads them. A retry
+    /// that reaches a sibling queue is a mistake however unlikely the publish is, whereas it does no harm to lose a key
+    /// that nobody sends.
     pub unlikely: Vec<Trace<'a>>,
     pub loops: Loops,
     /// The queues that get dead letters or are addressed by name, and get no publishes by any binding.
@@ -100,7 +101,8 @@ impl<'a> TraceSet<'a> {
         }
         let (unpublished, loops) = (collector.unpublished(), Loops::of(&collector.traces));
 
-        // A message could be published straight into a retry loop, but that says nothing about the loop.
+        // Skip the delay queues of retry loops, unless applications are known to publish to them. A message that is
+        // published straight to such a queue is not a retry, so its path would not show how retries are routed.
         let only_waits = |queue| loops.is_delay_queue(queue) && scope.settings(queue).message_ttl.is_some();
         queues.retain(|&queue| !only_waits(queue) || collector.published.contains(&queue));
         let branching_exchanges = collector.branching_exchanges(&unpublished);
@@ -211,7 +213,8 @@ impl<'a> Collector<'a> {
     fn first_stop_rank(&self, queue: QueueId) -> impl Ord + use<> {
         let (graph, settings) = (self.graph, self.scope.settings(queue));
         let incoming = || incoming(graph, Node::Queue(queue));
-        // This is typical of a dead-letter queue under a catch-all policy.
+        // A queue that is bound to its own dead-letter exchange is usually a dead-letter queue that a catch-all policy
+        // matches too.
         let gets_its_own_dead_letters = settings.dead_letter_key.is_none()
             && incoming().any(|edge| settings.dead_letter_exchange.as_ref() == Some(&graph.exchange(edge.from).name));
         let (is_unbound, takes_all) = (incoming().next().is_none(), !incoming().any(|edge| tests(graph, edge)));
@@ -227,7 +230,7 @@ impl<'a> Collector<'a> {
     /// The exchanges at which one publish may be copied to several queues, unless all of those queues only keep
     /// failures.
     fn branching_exchanges(&self, unpublished: &AHashSet<QueueId>) -> AHashSet<ExchangeId> {
-        // A message that leaves a queue with a TTL may be a delayed publish and no failure.
+        // A message that leaves a queue with a TTL may be a delayed publish, and not a failure.
         let dead_letter_queues =
             dead_letter_queues(&self.traces, unpublished, |origin| self.scope.settings(origin).message_ttl.is_none());
         // Nobody is assumed to reject what a dead-letter queue keeps, unless the queue was given a dead-letter exchange
@@ -254,7 +257,8 @@ impl<'a> Collector<'a> {
             return Ok(());
         }
         let (path, settings) = (EntryPath::by_name(self.graph, queue), self.scope.settings(queue));
-        // No example got through the queue's bindings, and its name says nothing about the keys that do.
+        // The queue has bindings, although no example got through them. Its dead letters keep their own keys, so a
+        // message with the queue's name as its key would not show where the real ones go.
         if settings.dead_letter_key.is_none() && !self.paths.likely(queue, self.budget)?.is_empty() {
             return Ok(());
         }

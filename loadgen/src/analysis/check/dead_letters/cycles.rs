@@ -31,16 +31,17 @@ pub(super) fn inspect(scope: Scope<'_>, traced: &TraceSet<'_>, findings: &mut Ve
         Some(Cycle { trace, deaths: &trace.deaths[start..] })
             .filter(|cycle| !cycle.ends_retries(scope) && !cycle.is_side_effect())
     });
-    // A cycle is found from each of its queues, by the same routes in another order.
+    // Each cycle is found once from each of its queues. Grouping by the unordered set of routes merges those into one
+    // finding.
     let causes = grouped(cycles, |cycle| BTreeSet::from_iter(cycle.deaths.iter().map(|it| Route::of(scope, it.0))));
     findings.extend(causes.values().map(|cycles| finding(scope, cycles)));
     causes.values().flatten().flat_map(|cycle| cycle.deaths).map(|death| death.0).collect()
 }
 
 impl Cycle<'_, '_> {
-    /// A delivery limit in a retry loop stops a message that crashes every consumer, which is the purpose of the limit.
-    /// A limit is a mistake only if it was set on a queue that dead-letters straight to itself, where it achieves
-    /// nothing but the loss.
+    /// Whether the drop is the intended end of a message's retries. A delivery limit in a retry loop is there to stop a
+    /// message that crashes every consumer. The exception is a limit that somebody set on a queue that dead-letters
+    /// straight to itself, because that limit only destroys messages.
     fn ends_retries(&self, scope: Scope<'_>) -> bool {
         match *self.deaths {
             [(queue, DeathReason::DeliveryLimit)] => {
@@ -50,7 +51,8 @@ impl Cycle<'_, '_> {
         }
     }
 
-    /// A queue that dead-letters to the exchange that feeds it and others has a worse fault, with its own rule.
+    /// Whether the cycle is only a symptom of a worse mistake: the queue dead-letters to an exchange that feeds both
+    /// the queue itself and other queues. `siblings` reports that mistake.
     fn is_side_effect(&self) -> bool {
         matches!(self.deaths, [(_, reason)] if *reason != DeathReason::Expired) && !self.trace.repeats.is_empty()
     }

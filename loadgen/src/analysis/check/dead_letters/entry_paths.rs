@@ -1,8 +1,9 @@
-//! Works out the entry paths of a queue: the exchanges that applications publish to, and the bindings from there.
+//! Works out the entry paths of a queue: the exchanges that applications publish to, and the edges from there. An
+//! *edge* is a binding, or the link from an exchange to its alternate exchange.
 //!
-//! A file does not say where applications publish. To assume that they publish anything anywhere would fault every
-//! sound design, because a retry exchange would then get keys that no queue ever rejects. So each exchange is either
-//! *open* to publishers or *closed*, and there are two kinds of entry path.
+//! A file does not say where applications publish. If `check` assumed that they publish anything anywhere, it would
+//! report mistakes in every sound design, because a retry exchange would then get keys that no queue ever rejects. So
+//! each exchange is either *open* to publishers or *closed*, and there are two kinds of entry path.
 //!
 //! - A *likely* path starts at an open exchange. An exchange that dead letters pass is closed, until some queue turns
 //!   out to have no other entry path. An exchange that passes on all that it gets from other exchanges is assumed to
@@ -23,7 +24,8 @@ use crate::routing::search::{Budget, Condition, Demand, Edge, Entry, Graph, Node
 pub(super) struct EntryPath<'a> {
     pub queue: QueueId,
     pub entrance: ExchangeId,
-    /// The test that those publishes must pass at the last edge that tests anything.
+    /// The condition that those publishes must match. It comes from the edge nearest to the queue that tests the key or
+    /// the headers.
     pub condition: &'a Condition<'a>,
     pub is_likely: bool,
     edge: Edge,
@@ -175,7 +177,7 @@ impl<'a> EntryPaths<'a> {
     }
 }
 
-/// The edges into `node`, less those from itself and from the default exchange.
+/// The edges into `node`, except those from `node` itself and from the default exchange.
 pub(super) fn incoming<'g>(graph: &'g Graph<'_>, node: Node) -> impl Iterator<Item = Edge> + 'g {
     let is_feed = move |edge: &Edge| Node::Exchange(edge.from) != node && !graph.exchange(edge.from).name.is_empty();
     graph.edges_into(node).iter().copied().filter(is_feed)

@@ -68,7 +68,7 @@ fn keeps_failures(scope: Scope<'_>, traced: &TraceSet<'_>, trace: &Trace<'_>, qu
     let is_delay = || {
         let ttl = scope.queue(trace.last().0).setting("message-ttl");
         let shares = |policy| policy_behind(scope.queue(queue), "message-ttl") == Some(policy);
-        // A queue that is bound with a pattern wants those messages for itself, TTL or not.
+        // A queue that is bound with specific keys is taken for a working queue, even if it has a TTL.
         (trace.is_any_key || traced.unpublished.contains(&trace.last().0))
             && ttl.is_some_and(|ttl| !matches!(ttl.origin, Origin::Policy(policy) if shares(policy)))
     };

@@ -11,15 +11,17 @@ use crate::routing::Publish;
 use crate::routing::follow::Letter;
 use crate::routing::search::{Entry, Graph};
 
-/// One time that a queue dead-letters the message, and the change that this makes to any message.
+/// One time that a queue dead-letters the message. It records the new key and the added headers, so that the search can
+/// apply the same changes to other messages.
 #[derive(Clone)]
 pub(super) struct Step<'a> {
     pub queue: QueueId,
     pub reason: DeathReason,
     pub exchange: ExchangeId,
-    /// The dead-letter key of this queue or an earlier one.
+    /// The latest dead-letter routing key, from this queue or an earlier one. `None` if the message still has its own
+    /// key.
     pub key: Option<&'a str>,
-    /// The headers of one such dead letter.
+    /// The headers of the example message after this step.
     pub headers: Headers,
 }
 

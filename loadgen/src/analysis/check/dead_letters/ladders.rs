@@ -9,8 +9,9 @@
 //! word. So where a message leaves the ladder does not depend on the queues that it waited in. This module checks each
 //! level once, and the tracer then lets one path through the ladder stand for all of them.
 //!
-//! Programs build these keys. A key with a missing digit or an unknown address is therefore no mistake of the topology.
-//! A level that lacks a digit which the other levels have is one, and so is a queue that no address reaches.
+//! Programs build these keys. A key with a missing digit or an unknown address is therefore not a mistake of the
+//! topology. But it is a mistake if a level lacks a digit that the other levels have, or if no address reaches some
+//! queue.
 
 use ahash::{AHashMap, AHashSet};
 use leveret::{ExchangeId, QueueId};
@@ -64,7 +65,8 @@ pub(super) struct Ladders<'a> {
 impl<'a> Ladders<'a> {
     pub fn of(scope: Scope<'a>, graph: &Graph<'a>) -> Self {
         let mut levels = Vec::from_iter(graph.snapshot.exchanges().filter_map(|(id, _)| Level::of(scope, graph, id)));
-        // A damaged level is told from any other exchange by testing a digit that complete levels test.
+        // An incomplete level counts as a level only if it tests a digit that some complete level tests too. Otherwise
+        // it is taken for an ordinary exchange.
         let digits: AHashSet<_> = levels.iter().filter(|level| level.is_complete).flat_map(Level::digits).collect();
         levels.retain(|level| level.digits().iter().any(|digit| digits.contains(digit)));
 
@@ -190,7 +192,8 @@ impl<'a> Ladder<'a> {
             next = level.next;
             levels.push(level);
         }
-        // A pattern with a `*` too many or too few tests another level's word, so the level's other pattern is right.
+        // If two levels seem to test the same word, the first pattern of one of them has a `*` too many or too few.
+        // Take the position of both levels from their last pattern instead.
         let testers = grouped(&levels, |level| level.bindings[0].position);
         let is_contested = |level: &&Level<'_>| testers[&level.position].len() > 1;
         let contested: AHashSet<_> = levels.iter().filter(is_contested).map(|level| level.exchange).collect();

@@ -91,18 +91,20 @@ fn losses<'p, 'a>(
     traced: &'p TraceSet<'a>,
 ) -> (Vec<&'p Trace<'a>>, AHashSet<QueueId>) {
     let (mut lost, mut kept): (Vec<_>, Vec<_>) = traced.traces.iter().partition(|trace| trace.is_lost());
-    // A queue is judged by the publishes that it gets, if any, and not by what might come back to it.
+    // If a queue gets publishes, only their first death shows whether some of its dead letters survive. Messages that
+    // come to the queue as dead letters do not count.
     let origins: AHashSet<_> = traced.traces.iter().map(Trace::origin).collect();
     kept.retain(|trace| trace.deaths.len() == 1 || !origins.contains(&trace.last().0));
     // A queue that loses everything from its likely publishes is not excused by a publish that perhaps nobody makes.
     let losers: AHashSet<_> = lost.iter().filter(|it| it.is_likely).map(|trace| trace.last().0).collect();
     kept.retain(|trace| trace.is_likely || !losers.contains(&trace.last().0));
     let with_survivors: AHashSet<_> = kept.iter().map(|trace| trace.last().0).collect();
-    // A queue that is bound with a pattern wants those messages for itself, TTL or not.
+    // A delay queue is excused only if it takes any key. A queue that is bound with specific keys is taken for a
+    // working queue, even if it has a TTL.
     let schedulers = schedulers(scope, &kept);
     lost.retain(|it| !(schedulers.contains(&it.origin()) && it.deaths.len() == 1 && it.is_any_key));
 
-    // A missing alternate exchange has its own finding, whose remedy saves these too.
+    // A missing alternate exchange has its own finding, whose remedy also saves the dead letters that are lost there.
     let strands = |trace: &&Trace<'_>| {
         let mut exchanges = trace.stranded_in.iter().map(|&id| graph.exchange(id)).filter(|it| !it.name.is_empty());
         !exchanges.any(|it| it.alternate().is_some_and(|alternate| scope.vhost.exchange(alternate).is_none()))
@@ -111,9 +113,10 @@ fn losses<'p, 'a>(
     (lost, with_survivors)
 }
 
-/// The queues that delay publishes and then pass them on. A publisher to such a queue picks a key that works further
-/// on, so it is no fault that another key would not. Only a name such as `dlq` further on shows that a queue of this
-/// shape is a working queue.
+/// The queues that delay publishes and then pass them on. Whoever publishes to such a queue picks a key that leads
+/// somewhere after the delay, so it is not a mistake that other keys would be lost. A working queue with a TTL can have
+/// the same bindings and settings. It is recognised only because its dead letters go to an exchange or a queue with a
+/// name such as `dlq`.
 fn schedulers(scope: Scope<'_>, kept: &[&Trace<'_>]) -> AHashSet<QueueId> {
     let is_delayed = |trace: &&Trace<'_>| {
         let ends = trace.queues.iter().map(|&queue| scope.name(queue));
@@ -265,7 +268,8 @@ impl<'a> Advisor<'a> {
         })
     }
 
-    /// `a queue`, or the one with no binding that was evidently declared for these dead letters.
+    /// Names the queue that a remedy should bind. That is an unbound queue whose name shows that it was declared for
+    /// these dead letters. If there is none, the words are just `a queue`.
     fn idle_queue(&mut self, example: &Trace<'_>) -> String {
         let (snapshot, loser) = (self.graph.snapshot, self.scope.name(example.last().0));
         let guesses = example.route.key.into_iter().chain([&**example.route.exchange]).map(str::to_owned);

@@ -2,7 +2,7 @@
 //!
 //! The work has two stages. First, example messages are followed on the router from every queue that dead-letters. Each
 //! step of each example becomes a [`Trace`](trace::Trace). Then the rules read those traces, so every finding comes
-//! with a message that really shows it.
+//! with a message that really shows it. In these modules, a *death* is one time that a queue dead-letters a message.
 //!
 //! | Module | Its part in making the traces |
 //! | --- | --- |
@@ -67,7 +67,8 @@ pub(super) fn inspect<'a>(scope: Scope<'a>, graph: &'a Graph<'a>, findings: &mut
 
     missing_exchanges(scope, findings);
     lost::inspect(scope, graph, &ladders, &traced, findings);
-    // What becomes of a copy that should not have been made is no further mistake.
+    // A dead letter in the wrong queue has been reported now. Drop the traces that go on from that queue, so that their
+    // consequences are not reported as further mistakes.
     let strays = wrong_queue::inspect(scope, graph, &traced, findings);
     traced.retain(|it| !it.deaths.windows(2).any(|pair| strays.contains(&(pair[0].0, pair[1].0))));
     let circular = cycles::inspect(scope, &traced, findings);
@@ -80,14 +81,14 @@ pub(super) fn inspect<'a>(scope: Scope<'a>, graph: &'a Graph<'a>, findings: &mut
             format!("the dead letters of {} can go too many ways to follow them all", listed("queue", &names));
         let remedy = "mend the other findings first, or try your own messages with `leveret route --reject` \
                       and pass `--allow not-followed`";
-        // What was not followed may hide an error, so it must not pass.
+        // The paths that were not followed may hide an error, so the check must fail.
         findings.push(Finding::new(Error, rule::NOT_FOLLOWED, message, remedy).at_queues(names));
     }
     Roles { unpublished: traced.unpublished, dead_letter_queues }
 }
 
-/// Whether the own arguments of `queue` make it a delay queue. A message that leaves a delay queue may be a delayed
-/// publish and no failure.
+/// Whether `queue` has a TTL and a dead-letter exchange from its own arguments, and not from a policy. That makes it a
+/// delay queue, whose dead letters may be delayed publishes and not failures.
 fn is_declared_to_delay(queue: &Queue) -> bool {
     let is_own = |name: &str| queue.setting(name).is_some() && policy_behind(queue, name).is_none();
     is_own("message-ttl") && is_own("dead-letter-exchange")

@@ -24,7 +24,7 @@ enum Kind {
     Spreads,
     /// A retry comes back to another queue instead: one that already had the message, or the owner of the delay queue.
     Strays,
-    /// A dead letter goes through an exchange that its publish did, and to the same queues.
+    /// A dead letter passes an exchange that the original publish also passed, and reaches the same queues again.
     Repeats,
 }
 
@@ -36,7 +36,7 @@ struct Case<'p, 'a> {
     siblings: Vec<QueueId>,
 }
 
-/// `circular` are the queues that have been reported as cycles.
+/// Adds the findings about siblings. `circular` holds the queues that are on a cycle which has already been reported.
 pub(super) fn inspect<'a>(
     scope: Scope<'a>,
     traced: &TraceSet<'a>,
@@ -100,7 +100,7 @@ fn case<'p, 'a>(scope: Scope<'_>, loops: &Loops, trace: &'p Trace<'a>) -> Option
     let (origin, last) = (trace.origin(), trace.last().0);
     let (kind, failing_queue, siblings) = match trace.retried_in() {
         Some(queue) => (Kind::Spreads, queue, others(&trace.queues)),
-        // A message could be published straight into a retry loop, but that says nothing about the loop.
+        // A message that was published straight to the delay queue of a retry loop is not a retry.
         None if loops.is_delay_queue(origin) => return None,
         None if trace.has_waited() && trace.repeats == trace.queues => (Kind::Strays, origin, others(&trace.queues)),
         None if !trace.repeats.is_empty() => (Kind::Repeats, origin, others(&trace.repeats)),
@@ -114,7 +114,8 @@ fn case<'p, 'a>(scope: Scope<'_>, loops: &Loops, trace: &'p Trace<'a>) -> Option
     (!siblings.is_empty() && !scope.is_ignored(failing_queue)).then_some(Case { kind, trace, failing_queue, siblings })
 }
 
-/// `is_shared` tells that several queues dead-letter into the last queue of the first case.
+/// Makes one finding of `cases`, with the first case as its example. `is_shared` is true if several queues dead-letter
+/// into the queue that this example has just left.
 fn finding(scope: Scope<'_>, traced: &TraceSet<'_>, cases: &[Case<'_, '_>], is_shared: bool) -> Finding {
     let Case { kind, trace, failing_queue, .. } = cases[0];
     let failing_queues = scope.names(cases.iter().map(|case| case.failing_queue));
@@ -163,7 +164,9 @@ fn finding(scope: Scope<'_>, traced: &TraceSet<'_>, cases: &[Case<'_, '_>], is_s
     trace.show(finding.at_queues(affected), scope)
 }
 
-/// A message that comes back by name has that name for its key, and must still find the delay queue the next time.
+/// The remedy that sends retries back to `queue` through the default exchange. A retry then has the queue's name as its
+/// key. If that key would not reach the delay queue after the next failure, the remedy also changes where `queue`
+/// dead-letters to.
 pub(super) fn return_by_name(scope: Scope<'_>, trace: &Trace<'_>, queue: QueueId) -> String {
     let name = scope.name(queue);
     let remedy = format!("give {} {}", quote(scope.name(trace.last().0)), straight_to(name));

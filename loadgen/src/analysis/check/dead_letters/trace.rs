@@ -53,8 +53,8 @@ pub(super) struct Trace<'a> {
     pub queues: Vec<QueueId>,
     /// The queues that RabbitMQ keeps the message out of, to break a cycle.
     pub cut: Vec<QueueId>,
-    /// The members of `queues` that already had the published message, did not fail on it, and cannot have meant to get
-    /// it twice.
+    /// The members of `queues` that get an unwanted second copy: they received the message when it was published, and
+    /// did not dead-letter it. `Tracer::repeats` says which second copies count as unwanted.
     pub repeats: Vec<QueueId>,
     /// If the message is lost, the exchanges that it passed.
     pub stranded_in: Vec<ExchangeId>,
@@ -128,13 +128,15 @@ impl Loops {
     }
 }
 
-/// The settings that dead-letter straight to `queue`. That remedy needs no binding, and so can have no side effect.
+/// Describes, for a remedy, the settings that send dead letters straight to `queue`. They use the default exchange and
+/// need no new binding, so they cannot change where other messages go.
 pub(super) fn straight_to(queue: &str) -> String {
     format!("the dead-letter exchange \"\" and the dead-letter routing key {}", quote(queue))
 }
 
-/// Whether `queue` delays the retries that consumers publish to `exchange`. Such a queue has the very shape of one that
-/// delays new messages for all subscribers, so only a name such as `retry` or `wait` tells the two apart.
+/// Whether `queue` delays the retries that consumers publish to `exchange`. Such a queue has the same bindings and
+/// settings as one that delays new messages for all subscribers, so only a name such as `retry` or `wait` tells the two
+/// apart.
 pub(super) fn holds_retries(scope: Scope<'_>, queue: QueueId, exchange: &str) -> bool {
     scope.settings(queue).message_ttl.is_some()
         && (names::is_for_retries(scope.name(queue)) || names::is_for_retries(exchange))

@@ -27,8 +27,8 @@ use crate::routing::Publish;
 use crate::routing::follow::{self, Letter, Onward};
 use crate::routing::search::{self, Budget, Condition, Graph, Node, Question, Target, Undecided};
 
-/// What routing one message costs of the budget. A budget step is about one small allocation, and routing a dead letter
-/// makes about this many.
+/// How many steps of the search budget it costs to route one message. A budget step is about one small allocation, and
+/// routing a dead letter makes about this many.
 const ROUTING_STEPS: usize = 8;
 
 /// Histories can multiply with each death, so the time must be bounded. When more than this many are pending, only the
@@ -142,7 +142,8 @@ impl<'a> Tracer<'a> {
         let Some(exchange) = self.graph.snapshot.exchange_id(route.exchange) else { return Ok(Vec::new()) };
         steps.push(Step { queue, reason, exchange, key: route.key.or(key), headers: Headers::new() });
         let Some((trace, dead_letter)) = self.die(path, &message, &letter, &steps)? else { return Ok(Vec::new()) };
-        // A dead-letter queue that dead-letters to itself survives a rejection, but not its own limits.
+        // This queue dead-letters to itself. RabbitMQ lets a rejected message come back, but drops one that left
+        // because of the queue's TTL, length limit or delivery limit. So those reasons are traced too.
         if steps.len() > 1 && reason == DeathReason::Rejected && trace.queues.contains(&queue) {
             let mut other_steps = steps.clone();
             for reason in follow::own_reasons(self.scope.settings(queue)) {
@@ -167,7 +168,7 @@ impl<'a> Tracer<'a> {
         let (mut histories, mut next) = (Vec::new(), AHashSet::new());
         for (trace, letter) in iter::once((trace, letter)).chain(others) {
             influences.reason |= reads.headers || trace.queues.contains(&path.queue);
-            // Of the examples that go on to one queue, the first stands for all.
+            // If several examples go on to the same queue, only the first is followed from there.
             let onward = self.histories(&trace, letter, &steps)?;
             histories.extend(onward.into_iter().filter(|history| next.insert((history.queue, history.reason))));
             take(trace);
@@ -175,8 +176,8 @@ impl<'a> Tracer<'a> {
         Ok(histories)
     }
 
-    /// A history for each queue that may dead-letter the message of `trace` again. Copies that should not have been
-    /// made are followed no further.
+    /// A history for each queue that may dead-letter the message of `trace` again. Unwanted copies, such as a retry
+    /// that also reaches a sibling queue, are not followed further.
     fn histories(&self, trace: &Trace<'a>, letter: Letter, steps: &[Step<'a>]) -> Result<Vec<History<'a>>, Undecided> {
         let (letter, retried) = (Rc::new(letter), trace.retried_in());
         let onward = trace.queues.iter().filter(|&&queue| {
@@ -274,8 +275,9 @@ impl<'a> Tracer<'a> {
         }
         let mut reached: AHashSet<_> = trace.queues.iter().chain(&trace.cut).copied().collect();
         let mut candidates = self.candidates(path, last)?;
-        // The paths through a delay ladder meet again, so one queue of it stands for the rest. A message that can
-        // leave the ladder without waiting again stands for them all, so the ladder's queues are tried last.
+        // The paths through a delay ladder meet again, so one branch into the ladder is enough. If the message is
+        // already in the ladder, a branch that leaves it at once is enough too. The ladder's queues are therefore tried
+        // last, when they can often be skipped.
         candidates.sort_by_key(|&queue| self.ladders.ladder_of(queue).is_some());
         let own_ladder = self.ladders.ladder_of(last.queue);
         let stands_for = |found: &Trace<'_>, ladder| {
@@ -294,7 +296,8 @@ impl<'a> Tracer<'a> {
             }
         }
 
-        // One example may come back for a retry and another reach a sibling, while only a third does both.
+        // One example may come back to its queue as a retry, and another may reach a sibling queue. The mistake is a
+        // single message that does both, so search for such a message too.
         let traces = || branches.iter().map(|branch| &branch.0).chain([trace]);
         let mut reached_with = BTreeMap::<_, AHashSet<_>>::new();
         for trace in traces() {
@@ -339,7 +342,7 @@ impl<'a> Tracer<'a> {
     ) -> Result<Vec<(Trace<'a>, Letter)>, Undecided> {
         let variants =
             Vec::from_iter(search::variants(&trace.message, &self.hashed_headers, self.budget).take(HASH_TRIES));
-        // Fails if the variants stopped short for want of steps.
+        // This fails if the budget ran out while the variants were being made, so that some are missing.
         self.budget.spend(1)?;
         let (mut ends, mut others) = (AHashSet::from([trace.queues.clone()]), Vec::new());
         for variant in variants {

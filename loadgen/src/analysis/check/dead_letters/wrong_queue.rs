@@ -39,7 +39,8 @@ pub(super) fn inspect(
     traced: &TraceSet<'_>,
     findings: &mut Vec<Finding>,
 ) -> AHashSet<(QueueId, QueueId)> {
-    // A binding that tests less than it says has its own finding, whose remedy sorts these too.
+    // A headers binding whose conditions RabbitMQ ignores has its own finding. The remedy for that also sends the dead
+    // letters of its exchange to the right queues.
     let untested = findings.iter().filter(|finding| finding.rule == rule::IGNORED_CONDITION);
     let untested: AHashSet<_> = untested.filter_map(|finding| finding.exchange.clone()).collect();
     let is_failure = |trace: &&Trace<'_>| {
@@ -84,8 +85,9 @@ pub(super) fn inspect(
     strays
 }
 
-/// The remedy, if each foreign queue gets the dead letter by a binding that it does not need for its owner's. To remove
-/// a binding is much cheaper than to change a queue's arguments, which means deleting the queue.
+/// The remedy of removing bindings. It applies if each foreign queue gets the dead letter through a binding that the
+/// dead letters of that queue's owner do not need. To remove a binding is much cheaper than to change a queue's
+/// arguments, which means deleting the queue.
 fn unbinding(
     scope: Scope<'_>,
     graph: &Graph<'_>,
@@ -134,7 +136,8 @@ fn is_keyed(scope: Scope<'_>, trace: &Trace<'_>, queue: QueueId, keys: &IgnoredK
     trace.route.key.is_some_and(|key| keys.contains(&(&**trace.route.exchange, &**scope.name(queue), key)))
 }
 
-/// The owner of each queue that gets dead letters: the source that resembles the queue most, unless two sources tie.
+/// The owner of each queue that gets dead letters: of the queues that dead-letter to it, the one whose dead-letter key
+/// or name fits it best. If two fit equally well, the queue has no owner.
 fn owners(scope: Scope<'_>, failures: &[&Trace<'_>], keys: &IgnoredKeys<'_>) -> AHashMap<QueueId, QueueId> {
     let mut words = AHashMap::new();
     let mut claims = AHashMap::<_, Vec<_>>::new();
@@ -185,7 +188,8 @@ fn conditions(graph: &Graph<'_>, queue: QueueId, hasher: &RandomState) -> BTreeS
     tested.filter_map(|edge| Some(hasher.hash_one(graph.table(edge.from).condition(edge.condition?)))).collect()
 }
 
-/// The queues that are named for failures and get no dead letter, by what else their names say.
+/// The queues that are named like dead-letter queues but get no dead letter. Each is keyed by the other words of its
+/// name, such as `orders` for `orders.dlq`.
 fn idle_queues(scope: Scope<'_>, traced: &TraceSet<'_>) -> AHashMap<Vec<String>, QueueId> {
     let busy: AHashSet<_> = traced.traces.iter().flat_map(|trace| &trace.queues).collect();
     let idle = scope.queues().filter(|(id, queue)| !busy.contains(id) && names::is_for_dead_letters(&queue.name));
