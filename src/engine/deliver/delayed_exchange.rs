@@ -5,8 +5,7 @@
 //! exchange.
 
 use crate::clock::Time;
-use crate::explain::Hop;
-use crate::snapshot::delay_in_milliseconds;
+use crate::snapshot::{Hop, delay_in_milliseconds};
 use crate::{Headers, QueueId, RouteError, Snapshot, Value};
 
 /// How long the exchanges on a message's way delay it, for each of its queues.
