@@ -32,6 +32,21 @@ pub fn defer() {
     }
 }
 
+/// From now on, closing the terminal only sets [`requested`], however many signals that sends.
+///
+/// `nohup` takes both outputs off the terminal, so under it the signal stays ignored.
+pub fn defer_hangup() -> Result<()> {
+    #[cfg(unix)]
+    {
+        use std::io::{IsTerminal, stderr, stdout};
+
+        if stdout().is_terminal() || stderr().is_terminal() {
+            flag::register(signal_hook::consts::SIGHUP, REQUESTED.clone()).context("cannot handle a hangup")?;
+        }
+    }
+    Ok(())
+}
+
 /// Whether the user has asked to stop.
 pub fn requested() -> bool {
     REQUESTED.load(SeqCst)

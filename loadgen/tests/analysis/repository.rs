@@ -182,6 +182,7 @@ fn what_makes_the_cluster_differ_from_the_manifests_is_a_warning() {
         ("a.yaml", &(jobs() + &resource("Queue", "jobs", "name: mail, durable: true, exclusive: true"))),
         ("b.yaml", &resource("Queue", "far", "name: far, durable: true").replace("main", "other, type: quorum")),
         ("c.yaml", &resource("Queue", "c", "name: c, durable: true").replace("---", "arguments: {}")),
+        ("d.yaml", &(resource("QueueBinding", "d", "source: d") + &resource("SchemaReplication", "d", "endpoints: d"))),
         ("kustomization.yaml", "resources: [a.yaml]\npatches: [{path: longer.yaml}]"),
     ]);
     let expected = [
@@ -191,6 +192,7 @@ fn what_makes_the_cluster_differ_from_the_manifests_is_a_warning() {
         "unknown-field a.yaml:11",
         "unknown-field b.yaml:5",
         "unknown-field c.yaml:6",
+        "unknown-kind d.yaml:1",
     ];
     assert_eq!(repository.findings(&["."]), expected);
     assert_eq!(repository.run(&["graph", "."]).stderr.matches("warning:").count(), expected.len());

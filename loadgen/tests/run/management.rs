@@ -153,7 +153,13 @@ fn paged_broker(busy: &'static str, page_count: u64) -> Server {
             ("vhosts", _) => json!([{"name": "/"}]),
             ("exchanges/%2F", "page=1") => page(json!({"name": "", "message_stats": {"publish_in": sent}})),
             ("exchanges/%2F", _) => return reply(stream, "400 Bad Request", r#"{"error": "page_out_of_range"}"#),
-            ("queues/%2F", "page=1") => page(queue("idle")),
+            ("queues/%2F", "page=1") => {
+                // But for its consumer, it looks like a delay queue.
+                let mut item = queue("idle");
+                item["consumers"] = 1.into();
+                item["arguments"] = json!({"x-message-ttl": 1000, "x-dead-letter-exchange": "amq.direct"});
+                page(item)
+            }
             ("queues/%2F", "page=2") => page(queue("amq.gen-1")),
             ("queues/%2F", "page=3") => page(queue("leveret-0123456789abcdef-trace")),
             ("queues/%2F", _) => {
@@ -181,7 +187,10 @@ fn a_capture_reads_every_page_and_changes_nothing() {
         &[capture.to_string(), shop.read("out/scenario.toml"), shop.read("out/definitions.json")].concat(),
     );
 
+    assert!(shop.read("out/scenario.toml").contains("name = \"idle\"\nconsumers = 1 "));
+
     let simulated = shop.json("simulate out/scenario.toml --scale 5", 0);
+    assert!(!simulated["warnings"].to_string().contains("delay queue"), "{simulated}");
     assert_close(&simulated["per_queue"][BUSY]["depth"], 5000.0, 20.0);
     assert_eq!(simulated["per_queue"][BUSY]["depth"], simulated["published"]);
 

@@ -23,6 +23,8 @@ const CLUSTER_REFERENCE: &str = "rabbitmqClusterReference";
 const RESOURCE_FIELDS: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
 const REFERENCE_FIELDS: [&str; 3] = ["name", "namespace", "connectionSecret"];
 const ACCOUNT_KINDS: [&str; 3] = ["User", "Permission", "TopicPermission"];
+/// The operator's one other kind, which has no bearing on the topology.
+const REPLICATION_KIND: &str = "SchemaReplication";
 /// The fields with which a `kustomization.yaml` changes or adds resources.
 const KUSTOMIZE_EDITS: [&str; 6] =
     ["patches", "patchesStrategicMerge", "patchesJson6902", "replacements", "transformers", "helmCharts"];
@@ -82,7 +84,13 @@ impl Manifests {
             if let Some(meant) = suggest::closest(kind, KINDS.map(|(known, _)| known)) {
                 bail!("line {line}: the operator has no kind {}; did you mean {}?", quote(kind), quote(meant));
             }
-            merger.merged.has_account_manifests |= ACCOUNT_KINDS.contains(&kind);
+            let is_account = ACCOUNT_KINDS.contains(&kind);
+            merger.merged.has_account_manifests |= is_account;
+            // Other operators share the API group, but their resources refer to no cluster in this way.
+            if !is_account && kind != REPLICATION_KIND && spec.contains_key(CLUSTER_REFERENCE) {
+                let text = format!("the operator has no kind {}, so the resource is ignored", quote(kind));
+                merger.merged.remarks.push(Remark::new(RemarkRule::UnknownKind, place, text));
+            }
             return Ok(());
         };
 

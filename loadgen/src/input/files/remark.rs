@@ -29,11 +29,17 @@ pub enum RemarkRule {
     ResourceNamedTwice,
     SeveralClusters,
     UnknownField,
+    UnknownKind,
 }
 
 impl RemarkRule {
-    pub const ALL: [Self; 4] =
-        [Self::PatchesNotApplied, Self::ResourceNamedTwice, Self::SeveralClusters, Self::UnknownField];
+    pub const ALL: [Self; 5] = [
+        Self::PatchesNotApplied,
+        Self::ResourceNamedTwice,
+        Self::SeveralClusters,
+        Self::UnknownField,
+        Self::UnknownKind,
+    ];
 
     /// Scripts depend on these names.
     pub fn name(self) -> &'static str {
@@ -42,6 +48,7 @@ impl RemarkRule {
             Self::ResourceNamedTwice => "resource-named-twice",
             Self::SeveralClusters => "several-clusters",
             Self::UnknownField => "unknown-field",
+            Self::UnknownKind => "unknown-kind",
         }
     }
 
@@ -53,6 +60,7 @@ impl RemarkRule {
             }
             Self::SeveralClusters => "pass the manifests of one cluster at a time",
             Self::UnknownField => "correct the field's name or its indentation, or remove it",
+            Self::UnknownKind => "correct its \"kind\", or remove it",
         }
     }
 }

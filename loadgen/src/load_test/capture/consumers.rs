@@ -35,6 +35,10 @@ pub struct QueueActivity {
     /// Whether the queue got messages although none was published to it: dead letters, or messages from a plugin.
     #[serde(skip)]
     pub has_only_other_sources: bool,
+    #[serde(skip)]
+    pub has_dead_letter_exchange: bool,
+    #[serde(skip)]
+    pub has_ttl: bool,
 }
 
 /// What is known about the time that one consumer spends on one message.
@@ -82,7 +86,8 @@ impl QueueActivity {
         let consume_rate = finish_rate(series);
 
         let is_single = queue.setting("single-active-consumer").is_some_and(|it| it.value == Value::Bool(true));
-        let is_stream = queue.settings().queue_type == QueueType::Stream;
+        let settings = queue.settings();
+        let is_stream = settings.queue_type == QueueType::Stream;
         let most_working = if is_single || is_stream { 1.0 } else { f64::INFINITY };
         // A client that polls with `basic.get` is no consumer to the broker, and counts as one here.
         let least_working = if consume_rate > 0.0 { 1.0 } else { 0.0 };
@@ -109,6 +114,8 @@ impl QueueActivity {
             has_only_other_sources: !is_stream
                 && publish_rate == 0.0
                 && other_arrival_rate(series) > consume_rate / 2.0,
+            has_dead_letter_exchange: settings.dead_letter_exchange.is_some(),
+            has_ttl: settings.message_ttl.is_some(),
         }
     }
 }

@@ -133,6 +133,7 @@ impl<'a> Target<'a> {
         let mut firehose = trace.then(|| Firehose::new(self.client, &self.vhost, &self.topology)).transpose()?;
         let mut readings = self.empty_readings();
         interrupt::defer();
+        interrupt::defer_hangup()?;
         let opened = firehose.as_ref().map_or(Ok(()), Firehose::open);
         let watched = opened.and_then(|()| self.take_readings(&mut readings, firehose.as_mut(), duration));
         let closed = firehose.as_ref().map_or(Ok(()), Firehose::close);

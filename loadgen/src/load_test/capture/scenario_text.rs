@@ -48,7 +48,8 @@ impl Display for ScenarioText<'_> {
             )?;
         }
         capture.streams.iter().try_for_each(|stream| self.stream(f, stream))?;
-        capture.queues.iter().try_for_each(|(name, activity)| queue(f, name, activity))
+        let some_expire = capture.streams.iter().any(|stream| stream.message.expiration.is_some());
+        capture.queues.iter().try_for_each(|(name, activity)| queue(f, name, activity, some_expire))
     }
 }
 
@@ -88,10 +89,13 @@ impl ScenarioText<'_> {
     }
 }
 
-fn queue(f: &mut Formatter<'_>, name: &str, activity: &QueueActivity) -> fmt::Result {
+/// `some_expire` says whether any of the scenario's messages has an expiration of its own.
+fn queue(f: &mut Formatter<'_>, name: &str, activity: &QueueActivity, some_expire: bool) -> fmt::Result {
     let QueueActivity { consumers, working, .. } = *activity;
-    if activity.publish_rate == 0.0 && activity.speed == Speed::Idle && working == 1 {
-        // One consumer that takes no time is the default for a queue that the scenario leaves out.
+    // The default is one consumer that takes no time, but a queue that is taken for a delay queue would get none.
+    let may_pass_for_delay_queue = activity.has_dead_letter_exchange && (activity.has_ttl || some_expire);
+    let is_default = working == 1 && activity.speed.is_unknown() && !may_pass_for_delay_queue;
+    if is_default && activity.publish_rate == 0.0 && activity.speed == Speed::Idle {
         return Ok(());
     }
     let (incoming, outgoing) = (short(activity.publish_rate), short(activity.consume_rate));
@@ -106,7 +110,6 @@ fn queue(f: &mut Formatter<'_>, name: &str, activity: &QueueActivity) -> fmt::Re
         _ => format!("measured: {consumers}, which do not compete"),
     };
     // `simulate` lists a queue among its assumptions only if nothing is said about its consumers.
-    let is_default = working == 1 && activity.speed.is_unknown();
     field(f, if is_default { "# consumers" } else { "consumers" }, working.min(MAX_CONSUMERS), &basis)?;
 
     let no_delay = |f: &mut Formatter<'_>, reason| writeln!(f, "# Guess: the consumers take no time. {reason}");

@@ -117,8 +117,10 @@ impl<'a> Firehose<'a> {
     pub fn close(&self) -> Result<()> {
         let restored = if self.was_tracing { Ok(()) } else { self.set_tracing(false) };
         let deleted = self.client.delete(&self.queue_path());
-        restored.with_context(|| format!("tracing may still be on; {}", self.remedy()))?;
-        deleted.with_context(|| format!("the queue {} may be left, until it expires", quote(&self.queue)))
+        let left = format!("the queue {} may be left, until it expires", quote(&self.queue));
+        let also_left = if deleted.is_err() { format!("{left}, and ") } else { String::new() };
+        restored.with_context(|| format!("{also_left}tracing may still be on; {}", self.remedy()))?;
+        deleted.context(left)
     }
 
     fn set_tracing(&self, tracing: bool) -> Result<()> {

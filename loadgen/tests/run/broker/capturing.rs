@@ -1,6 +1,6 @@
 //! `capture` beside publishers and consumers whose rates are known.
 
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -239,6 +239,23 @@ fn a_signal_or_an_error_leaves_tracing_as_it_was() {
         checked(capture.wait_with_output().unwrap(), if signal_name.is_some() { 130 } else { 2 });
         assert_eq!(vhost.state(), before);
     }
+}
+
+#[test]
+#[ignore = "needs RabbitMQ: see scripts/broker.sh"]
+fn closing_the_terminal_leaves_tracing_as_it_was() {
+    let (_node, folder, vhost) = (Node::take(), tempfile::tempdir().unwrap(), Vhost::create());
+    let before = vhost.state();
+    // `script` gives the capture a terminal, which hangs up when `script` is killed.
+    let words = format!("exec '{}' capture {} --vhost live -o out --trace", env!("CARGO_BIN_EXE_leveret"), vhost.url);
+    let mut script = Command::new("script");
+    script.args(["-qc", &words, "/dev/null"]).current_dir(folder.path());
+    let mut terminal = script.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().expect("util-linux is installed");
+    vhost.wait_for("vhosts/live", |vhost| vhost["tracing"] == true);
+    terminal.kill().unwrap();
+    terminal.wait().unwrap();
+    vhost.wait_for("queues/live?columns=name&sort=name", |queues| *queues == before[2]);
+    assert_eq!(vhost.state(), before);
 }
 
 #[test]
