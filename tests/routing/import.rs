@@ -207,6 +207,14 @@ fn users_are_refused_as_on_rabbitmq_and_never_quoted() {
 }
 
 #[test]
+fn a_permission_needs_each_of_its_patterns() {
+    let permission = json!({"user": "app", "vhost": "/", "configure": "", "write": ""});
+    let file = json!({"users": [{"name": "app", "tags": []}], "permissions": [permission]});
+    let found = refusals(file.to_string(), Version::V4_2);
+    assert!(matches!(&found[..], [only] if only.contains(r#""read" is missing"#)), "{found:?}");
+}
+
+#[test]
 fn a_user_may_be_on_the_broker_already() {
     let refused =
         |user: &str| judge_with_users(sample("user-exists-on-broker"), None, &[user.into()]).unwrap().refusals;

@@ -50,6 +50,21 @@ fn a_name_tells_a_delay_queue_from_a_work_queue_with_a_ttl_and_either_choice_is_
 }
 
 #[test]
+fn a_pattern_that_gives_consumers_to_a_possible_delay_queue_is_said_to() {
+    let shop = Shop::new();
+    let hold = json!({"name": "hold", "arguments": dead_letters_to("next", json!({"x-message-ttl": 50}))});
+    let binding =
+        json!({"source": "amq.fanout", "destination": "hold", "destination_type": "queue", "routing_key": ""});
+    shop.write("shop.json", &json!({"queues": [hold, {"name": "next"}], "bindings": [binding]}).to_string());
+    shop.write_messages([json!({"exchange": "amq.fanout"})]);
+    for (queues, is_said) in [("*", true), ("hold", false)] {
+        let result = shop.json(&format!("simulate SHOP -C 10 --consumer-delay {queues}=1us"), 0);
+        assert_eq!(result["per_queue"]["hold"]["processed"], 10);
+        assert_eq!(result["assumptions"].to_string().contains("a pattern describes also read"), is_said, "{result}");
+    }
+}
+
+#[test]
 fn a_ladder_with_no_way_out_processes_nothing_and_its_last_queue_holds_the_dead_letters() {
     let words = "simulate nservicebus-endpoint-removed.json --messages nservicebus-delay-10s.jsonl -C 100";
     let result = designs().json(words, 0);

@@ -5,7 +5,7 @@
 
 const DEAD_LETTER_WORDS: [&str; 7] = ["dlx", "dlq", "dle", "dead", "deadletter", "deadletters", "poison"];
 const FAILURE_WORDS: [&str; 8] = ["error", "errors", "failed", "failures", "rejected", "skipped", "parking", "parked"];
-const RETRY_WORDS: [&str; 4] = ["retry", "requeue", "wait", "backoff"];
+const RETRY_WORDS: [&str; 5] = ["retry", "retries", "requeue", "wait", "backoff"];
 const DELAY_WORDS: [&str; 5] = ["delay", "delayed", "later", "scheduled", "deferred"];
 
 /// The words of a name in lower case: `orders`, `2` and `dlq` for `Orders2-DLQ`.
@@ -51,7 +51,7 @@ pub(super) fn is_for_audit(name: &str) -> bool {
 /// The name that `name` adds one word to, if that word is `retry` or one for dead letters: `orders` for `orders-dlq`.
 pub(super) fn owner(name: &str) -> Option<&str> {
     let (owner, word) = name.rsplit_once(['.', '-', '_'])?;
-    DEAD_LETTER_WORDS.iter().chain(&["retry"]).any(|known| word.eq_ignore_ascii_case(known)).then_some(owner)
+    DEAD_LETTER_WORDS.iter().chain(&["retry", "retries"]).any(|known| word.eq_ignore_ascii_case(known)).then_some(owner)
 }
 
 /// `orders.retry`, `delay-level-3`.

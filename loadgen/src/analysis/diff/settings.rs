@@ -22,6 +22,8 @@ struct Sheet {
     in_force: BTreeMap<String, (Value<'static>, String)>,
     /// What the declaration says, under the name that it uses.
     declared: BTreeMap<String, Header<'static>>,
+    /// The settings for which Leveret knows whether an argument or a policy wins.
+    resolved: BTreeSet<String>,
 }
 
 pub(super) fn changes(old: &Snapshot, new: &Snapshot) -> Vec<SettingChange> {
@@ -193,6 +195,7 @@ impl Sheet {
 
     fn set(&mut self, Setting { name, value, origin }: Setting<'_>) {
         self.in_force.insert(name.to_owned(), (value.into_owned(), describe(origin)));
+        self.resolved.insert(name.to_owned());
     }
 
     fn declare_field<'v>(&mut self, name: &'static str, value: impl Into<Value<'v>>) {
@@ -208,12 +211,18 @@ impl Sheet {
 
     /// Adds what the winning policies say beyond the settings that Leveret knows, such as federation.
     fn inherit<'p>(&mut self, policies: impl Iterator<Item = (&'p Policy, Standing<'p>)>, applies: fn(&str) -> bool) {
-        let known: BTreeSet<_> = self.in_force.keys().cloned().collect();
         for policy in winners(policies) {
             for (name, value) in policy.definition.iter().filter(|(name, _)| applies(name)) {
-                // How the two kinds of policy merge is not known for these, so neither may hide the other.
-                let is_apart = policy.operator && !known.contains(&**name);
-                let name = if is_apart { format!("{name} (operator)") } else { name.to_string() };
+                // How an argument and the two kinds of policy merge is not known for these, so none may hide another.
+                let name = if self.resolved.contains(&**name) {
+                    name.to_string()
+                } else if policy.operator {
+                    format!("{name} (operator)")
+                } else if self.declared.contains_key(&**name) {
+                    format!("{name} (policy)")
+                } else {
+                    name.to_string()
+                };
                 self.in_force.entry(name).or_insert_with(|| (value.clone(), describe(Origin::Policy(policy))));
             }
         }

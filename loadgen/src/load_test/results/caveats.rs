@@ -57,6 +57,13 @@ impl Caveats {
             "nothing waits for its TTL in",
             ", because of that consumer; a delay queue needs --consumer-count QUEUE=0",
         );
+        let got_consumers_by_pattern =
+            |queue: &Queue| queue.role.is_consumed() && queue.is_described && !queue.is_described_by_name;
+        note(
+            &|queue| got_consumers_by_pattern(queue) && queue.passes_on_by_expiry(),
+            "the consumers that a pattern describes also read",
+            ", where messages would otherwise wait for their TTL; a delay queue needs --consumer-count QUEUE=0",
+        );
         note(
             &|queue| requeues_by_reject(queue) && !queue.settings.counts_nacks,
             "consumers requeue with basic.reject in",

@@ -385,3 +385,24 @@ fn a_level_that_copies_a_message_or_tests_the_wrong_word_is_named() {
         );
     }
 }
+
+#[test]
+fn a_name_does_not_excuse_an_endpoint_with_no_way_out_of_a_ladder() {
+    for name in ["scheduled", "audit", "error-reports"] {
+        let topology = celery(SHORT_LADDER, &["mail"], &json!({})).bind("tasks", name, name);
+        let found = findings(&[&topology.file()]);
+        assert_eq!(found.len(), 1, "{found:#?}");
+        assert_eq!((&found[0]["severity"], &found[0]["queues"]), (&json!("warning"), &json!([name])));
+    }
+    assert_passes(&celery(SHORT_LADDER, &["mail"], &to_key("tasks", "failed")).bind("tasks", "failed", "failed"));
+}
+
+#[test]
+fn a_policy_that_cuts_off_the_long_delays_of_a_ladder_is_named() {
+    let with_ttl = |ttl: u32| celery(SHORT_LADDER, &["mail"], &json!({})).policy("", 0, json!({"message-ttl": ttl}));
+    assert_passes(&with_ttl(60_000));
+    let found = findings(&[&with_ttl(3000).file()]);
+    assert_eq!(found.len(), 1, "{found:#?}");
+    assert_eq!(found[0]["rule"], "broken-delay-ladder");
+    assert_eq!(found[0]["queues"], json!(["celery_delayed_3", "celery_delayed_2"]));
+}

@@ -45,6 +45,7 @@ fn a_published_retry_is_found_where_patterns_only_overlap() {
     };
     let found = only("warning[retry-reaches-siblings]", &delaying("retry", "*.placed"));
     assert_eq!(found["example"]["routing_key"], "order.placed");
+    only("warning[retry-reaches-siblings]", &delaying("retries", "*.placed"));
     assert_sound(&delaying("retry", "user.*"));
     assert_sound(&delaying("scheduled", "*.placed"));
 }

@@ -213,3 +213,13 @@ fn a_policy_does_not_hide_an_operators() {
     };
     assert_eq!(settings(&report(&file(5), &file(7), 1)), json!([["q", "target-group-size (operator)", 5, 7, false]]));
 }
+
+#[test]
+fn an_argument_does_not_hide_a_policy_that_may_beat_it() {
+    let file = |size: u32| {
+        let stream = sketch().queue("q", json!({"x-queue-type": "stream", "x-stream-max-segment-size-bytes": 1000}));
+        stream.policy("q", 0, json!({"stream-max-segment-size-bytes": size})).file()
+    };
+    let expected = json!([["q", "stream-max-segment-size-bytes (policy)", 2000, 3000, false]]);
+    assert_eq!(settings(&report(&file(2000), &file(3000), 1)), expected);
+}

@@ -21,7 +21,7 @@ use super::trace::Route;
 use crate::analysis::check::Severity::{Error, Note, Warning};
 use crate::analysis::check::finding::{Finding, rule};
 use crate::analysis::check::names;
-use crate::analysis::check::scope::{Scope, grouped, listed};
+use crate::analysis::check::scope::{Scope, grouped, listed, policy_behind};
 use crate::routing::describe;
 use crate::routing::search::{Budget, Condition, Demand, Edge, Entry, Graph, Node, Question, Undecided};
 use crate::support::terminal::quote;
@@ -123,6 +123,7 @@ impl<'a> Ladders<'a> {
                 let own_queues = self.queues.iter().filter(|(_, place)| **place == (index, level_index));
                 findings.extend(level.fault(scope, graph, &digits, own_queues.map(|(&queue, _)| queue).min()));
             }
+            ladder.inspect_delays(scope, findings);
             if self.inspect_exit(ladder, scope, graph, budget, findings).is_err() {
                 unfinished.extend(ladder.levels.iter().flat_map(Level::queues));
             }
@@ -155,13 +156,22 @@ impl<'a> Ladders<'a> {
             let is_behind_exit = incoming(graph, node).any(|edge| behind_exit.contains(&edge.from));
             if is_behind_exit && has_all_digits.clone().reaching(Entry::new(graph, exit), node).exists(budget)? {
                 served_exchanges.extend(sources);
-            } else if !scope.is_ignored(queue) && !names::is_for_later(scope.name(queue)) {
+            } else if !scope.is_ignored(queue) {
                 unserved.push((queue, sources));
             }
         }
-        unserved.retain(|&(queue, _)| !names::is_for_audit(scope.name(queue)));
 
-        // A queue that shares an exchange with one that gets delayed messages is likely to be an endpoint too.
+        // A queue that shares an exchange with one that gets delayed messages is likely to be an endpoint too. Its name
+        // says otherwise only if dead letters pass that way.
+        let routes = graph.snapshot.queues().filter_map(|(queue, _)| Route::of(scope, queue));
+        let dead_letter_exchanges: AHashSet<_> =
+            routes.filter_map(|route| graph.snapshot.exchange_id(route.exchange)).collect();
+        unserved.retain(|(queue, sources)| {
+            let name = scope.name(*queue);
+            let has_other_purpose = names::is_for_later(name) || names::is_for_audit(name);
+            let is_beside_endpoint = sources.iter().any(|id| served_exchanges.contains(id));
+            !has_other_purpose || (is_beside_endpoint && !sources.iter().any(|id| dead_letter_exchanges.contains(id)))
+        });
         let exit_name = &graph.exchange(exit).name;
         let groups = grouped(unserved, |(_, sources)| sources.iter().any(|id| served_exchanges.contains(id)));
         for (is_endpoint, queues) in groups {
@@ -208,6 +218,24 @@ impl<'a> Ladder<'a> {
 
     fn last(&self) -> &Level<'a> {
         &self.levels[self.levels.len() - 1]
+    }
+
+    /// Reports each policy that gives several levels one TTL. The smaller TTL wins, so a catch-all policy cuts off the
+    /// long delays.
+    fn inspect_delays(&self, scope: Scope<'_>, findings: &mut Vec<Finding>) {
+        let queues = self.levels.iter().flat_map(Level::queues).filter(|&queue| !scope.is_ignored(queue));
+        let cases = queues.filter_map(|queue| Some((queue, policy_behind(scope.queue(queue), "message-ttl")?)));
+        for (policy, cases) in grouped(cases, |&(_, policy)| describe::policy(policy)) {
+            let names = scope.names(cases.iter().map(|&(queue, _)| queue));
+            if names.len() > 1 {
+                let queues = listed("queue", &names);
+                let message =
+                    format!("{policy} gives {queues} of a delay ladder the same TTL, so long delays end too early");
+                let remedy = format!("keep {policy} off the queues of the ladder, with a narrower pattern");
+                let finding = Finding::new(Warning, rule::BROKEN_LADDER, message, remedy);
+                findings.push(finding.at_queues(names).at_policy(Some(cases[0].1)));
+            }
+        }
     }
 
     /// The digits that most levels test. Empty if most levels have words of their own.
