@@ -148,3 +148,12 @@ fn route_and_diff_say_that_a_quorum_queue_replaces_reject_publish_dlx() {
     let replaced = r#""drop-head" (a quorum queue has no reject-publish-dlx, which the argument asks for)"#;
     leveret(&["diff", &old, &new]).assert_prints(1, &[replaced]);
 }
+
+#[test]
+fn a_queue_that_dead_letters_to_itself_under_the_default_limit_gets_a_note() {
+    let text = std::fs::read_to_string(reported("policy-catches-its-own-dlq.json")).unwrap();
+    let file = File::of(text.replace(r#", "delivery-limit": 1"#, ""));
+    let says = r#"quorum queue "scan-queue-dlq" come straight back"#;
+    leveret(&["check", &file, "--strict"]).assert_prints(0, &["note[delivery-limit-drops]", says]);
+    assert!(findings(&[&file, "--rabbitmq", "3.13"]).is_empty());
+}

@@ -12,7 +12,7 @@ use leveret::{DeathReason, QueueId};
 
 use super::collector::TraceSet;
 use super::trace::{Route, Trace};
-use crate::analysis::check::Severity::{Error, Warning};
+use crate::analysis::check::Severity::{Error, Note, Warning};
 use crate::analysis::check::finding::{Finding, rule};
 use crate::analysis::check::scope::{Scope, grouped, listed, policy_behind};
 use crate::routing::describe;
@@ -28,9 +28,10 @@ struct Cycle<'p, 'a> {
 pub(super) fn inspect(scope: Scope<'_>, traced: &TraceSet<'_>, findings: &mut Vec<Finding>) -> AHashSet<QueueId> {
     let cycles = traced.traces.iter().filter_map(|trace| {
         let start = trace.deaths.iter().rposition(|(queue, _)| trace.cut.contains(queue))?;
-        Some(Cycle { trace, deaths: &trace.deaths[start..] })
-            .filter(|cycle| !cycle.ends_retries(scope) && !cycle.is_side_effect())
+        Some(Cycle { trace, deaths: &trace.deaths[start..] }).filter(|cycle| !cycle.is_side_effect())
     });
+    let (endings, cycles): (Vec<_>, Vec<_>) = cycles.partition(|cycle| cycle.ends_retries(scope));
+    findings.extend(default_limit_note(scope, &endings));
     // Each cycle is found once from each of its queues. Grouping by the unordered set of routes merges those into one
     // finding.
     let causes = grouped(cycles, |cycle| BTreeSet::from_iter(cycle.deaths.iter().map(|it| Route::of(scope, it.0))));
@@ -68,6 +69,22 @@ impl Cycle<'_, '_> {
     fn is_certain_loss(&self) -> bool {
         self.trace.queues.is_empty() && (self.deaths.len() == 1 || self.overflows().is_none())
     }
+}
+
+/// Notes the queues that dead-letter only to themselves under the default delivery limit. It is no warning, because
+/// such a queue would drop the same messages if it had no dead-letter exchange.
+fn default_limit_note(scope: Scope<'_>, endings: &[Cycle<'_, '_>]) -> Option<Finding> {
+    let drops = Vec::from_iter(endings.iter().filter(|cycle| cycle.deaths.len() == 1 && cycle.is_certain_loss()));
+    let first = drops.first()?;
+    let limit = scope.settings(first.deaths[0].0).delivery_limit?;
+    let names = scope.names(drops.iter().map(|cycle| cycle.deaths[0].0));
+    let message = format!(
+        "the dead letters of {} come straight back to the same queue, so RabbitMQ drops a message that passes the \
+         default delivery limit of {limit}",
+        listed("quorum queue", &names),
+    );
+    let remedy = "to keep such messages, dead-letter them to another queue, or set the delivery limit to -1";
+    Some(first.trace.show(Finding::new(Note, rule::DELIVERY_LIMIT_DROPS, message, remedy).at_queues(names), scope))
 }
 
 fn finding(scope: Scope<'_>, cycles: &[Cycle<'_, '_>]) -> Finding {
