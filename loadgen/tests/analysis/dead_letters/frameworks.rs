@@ -406,3 +406,14 @@ fn a_policy_that_cuts_off_the_long_delays_of_a_ladder_is_named() {
     assert_eq!(found[0]["rule"], "broken-delay-ladder");
     assert_eq!(found[0]["queues"], json!(["celery_delayed_3", "celery_delayed_2"]));
 }
+
+#[test]
+fn an_endpoint_that_subscribes_to_nothing_needs_its_delay_binding_too() {
+    for others in [&["Sales", "Billing"][..], &[]] {
+        let unbound = endpoint(nservicebus(STOCK_LADDER, others, &quorum()), "Shipping", quorum());
+        let says = r#"warning[no-exit-from-delay-ladder]: delayed messages for queue "Shipping" have"#;
+        leveret(&["check", &unbound.file(), "--strict"]).assert_prints(1, &[says]);
+        assert_passes(&unbound.link("nsb.v2.delay-delivery", "Shipping", "#.Shipping"));
+    }
+    assert_passes(&endpoint(celery(SHORT_LADDER, &["mail"], &json!({})), "other-application", json!({})));
+}

@@ -149,12 +149,16 @@ impl<'a> Ladders<'a> {
         });
 
         let has_all_digits = Question::default().demanding([Demand::Match(ladder.longest_pattern(graph).clone())]);
+        let has_own_exchange =
+            |queue, sources: &[ExchangeId]| sources.iter().any(|&id| graph.exchange(id).name == *scope.name(queue));
         let (mut served_exchanges, mut unserved) = (AHashSet::new(), Vec::new());
+        let mut serves_own_exchanges = false;
         for (queue, _) in graph.snapshot.queues().filter(|(queue, _)| !self.queues.contains_key(queue)) {
             let node = Node::Queue(queue);
             let sources = exchanges_before(graph, node, exit, budget)?;
             let is_behind_exit = incoming(graph, node).any(|edge| behind_exit.contains(&edge.from));
             if is_behind_exit && has_all_digits.clone().reaching(Entry::new(graph, exit), node).exists(budget)? {
+                serves_own_exchanges |= has_own_exchange(queue, &sources);
                 served_exchanges.extend(sources);
             } else if !scope.is_ignored(queue) {
                 unserved.push((queue, sources));
@@ -173,7 +177,13 @@ impl<'a> Ladders<'a> {
             !has_other_purpose || (is_beside_endpoint && !sources.iter().any(|id| dead_letter_exchanges.contains(id)))
         });
         let exit_name = &graph.exchange(exit).name;
-        let groups = grouped(unserved, |(_, sources)| sources.iter().any(|id| served_exchanges.contains(id)));
+        // NServiceBus puts each endpoint behind an exchange of the same name, and endpoints need share no other. That
+        // shape marks an endpoint, unless the ladder serves only queues of another shape.
+        let shape_marks_endpoints = serves_own_exchanges || served_exchanges.is_empty();
+        let groups = grouped(unserved, |(queue, sources)| {
+            sources.iter().any(|id| served_exchanges.contains(id))
+                || (shape_marks_endpoints && has_own_exchange(*queue, sources))
+        });
         for (is_endpoint, queues) in groups {
             let names = scope.names(queues.into_iter().map(|(queue, _)| queue));
             let message = format!(
