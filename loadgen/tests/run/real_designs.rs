@@ -280,3 +280,28 @@ fn summaries_explain_their_words() {
     let (_, tuning) = help.split_once("Tuning the in-process engine").unwrap();
     assert_mentions(tuning, &["--workers", "--queue-capacity", "--busy-poll"]);
 }
+
+#[test]
+fn a_queue_that_the_version_would_not_create_is_named_and_not_green() {
+    let transient = json!({"name": "q", "durable": false});
+    let transient_quorum = json!({"name": "q", "durable": false, "arguments": {"x-queue-type": "quorum"}});
+    for (file, flags, is_refused) in [
+        (json!({"rabbit_version": "4.3.5", "queues": [transient]}), "", true),
+        (json!({"rabbit_version": "4.3.5", "queues": [transient]}), "--rabbitmq 4.2", false),
+        (json!({"queues": [transient]}), "--rabbitmq 4.3", true),
+        (json!({"queues": [transient]}), "", false),
+        (json!({"queues": [transient_quorum]}), "", true),
+    ] {
+        let shop = Shop::with_queues(&[("q", json!({}))]);
+        shop.write("shop.json", &file.to_string());
+        for command in ["simulate", "run"] {
+            let words = format!("{command} SHOP -C 5 --consumer-delay q=1us {flags}");
+            let (out, err) = shop.text(&format!("{words} --html report.html"), 0);
+            let page = shop.read("report.html");
+            assert_eq!(page.contains(GREEN), !is_refused, "{words}: {file}");
+            for output in [out + &err, page, shop.json(&words, 0)["not_modelled"].to_string()] {
+                assert_eq!(output.contains("refusal of queue"), is_refused, "{words}: {file}");
+            }
+        }
+    }
+}

@@ -1,14 +1,15 @@
 //! What a run or a simulation has to assume, and what it does not model.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use leveret::definitions::{Definitions, Version, import};
 use leveret::{ExchangeKind, QueueType};
 use serde::{Deserialize, Serialize};
 
 use crate::input::traffic::Purpose;
 use crate::load_test::plan::{Plan, Queue, Role};
 use crate::routing::describe;
-use crate::support::terminal::{clip, quote};
+use crate::support::terminal::{clip, counted, quote};
 
 /// How many queues one sentence names.
 const NAMED: usize = 10;
@@ -18,7 +19,7 @@ const NAMED: usize = 10;
 pub struct Caveats {
     /// What the figures rest on, although the user has not said it.
     pub assumptions: Vec<String>,
-    /// The settings and shovels that had no effect, and would have one on RabbitMQ.
+    /// The settings and shovels that had no effect, and would have one on RabbitMQ, and what RabbitMQ would refuse.
     pub not_modelled: Vec<String>,
     /// What loading the source left out, added or had to choose. Loading has printed these already.
     pub source_warnings: Vec<String>,
@@ -114,9 +115,34 @@ impl Caveats {
         let mut not_modelled = if on_engine { ignored_settings(plan) } else { Vec::new() };
         not_modelled.extend(describe::shovels(&plan.source.definitions).map(|it| format!("the effect of {it}")));
         let is_played = |name: &str| plan.vhosts.iter().any(|vhost| vhost.name == name);
+        if plan.source.preset.is_none() {
+            not_modelled.extend(refusals(&plan.source.definitions, is_played));
+        }
         let warnings = plan.source.warnings().filter(|warning| warning.vhost.as_deref().is_none_or(is_played));
         Self { assumptions, not_modelled, source_warnings: warnings.map(ToString::to_string).collect() }
     }
+}
+
+/// A phrase for each part of the played vhosts that RabbitMQ would refuse to create. If no version is stated, only what
+/// every version refuses counts.
+///
+/// This judges the topology as it was loaded, so the syntax and the accounts of a hand-written file do not matter.
+fn refusals(definitions: &Definitions, is_played: impl Fn(&str) -> bool) -> Vec<String> {
+    let file = definitions.to_json();
+    let judge = |version| import::judge(&file, Some(version)).map(|verdict| verdict.refusals).unwrap_or_default();
+    let mut refusals = judge(definitions.version());
+    refusals.retain(|refusal| refusal.vhost.as_deref().is_none_or(&is_played));
+    for &version in Version::ALL {
+        if definitions.stated_version.is_none() && !refusals.is_empty() {
+            let places = BTreeSet::from_iter(judge(version).into_iter().map(|refusal| refusal.place));
+            refusals.retain(|refusal| places.contains(&refusal.place));
+        }
+    }
+    let broker = format!("RabbitMQ {}", definitions.version());
+    let named = refusals.iter().take(NAMED).map(|it| format!("{broker}'s refusal of {}: {}", it.what, it.why));
+    let rest = refusals.len().saturating_sub(NAMED);
+    let rest = (rest > 0).then(|| format!("{} by {broker}; see `leveret check`", counted(rest, "more refusal")));
+    named.chain(rest).collect()
 }
 
 /// The queues that a published message or a dead letter may get to.
