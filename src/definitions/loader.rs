@@ -39,6 +39,7 @@ pub(super) struct Loader {
     warnings: Warnings,
     is_from_lavinmq: bool,
     stated_version: Option<Version>,
+    unknown_release: Option<String>,
     names_a_vhost: bool,
     parameters: Vec<Parameter>,
     unread: BTreeSet<&'static str>,
@@ -69,7 +70,10 @@ impl Reader for Loader {
     }
 
     fn other_field(&mut self, name: &str, value: &Value<'_>) {
-        self.stated_version = stated_version(name, value).or(self.stated_version);
+        if let Some(version) = stated_version(name, value) {
+            self.stated_version = Some(version);
+            self.unknown_release = value.as_str().filter(|it| it.parse::<Version>().is_err()).map(str::to_owned);
+        }
         self.is_from_lavinmq |= name == LAVINMQ_VERSION;
         self.unread.extend(Self::WHOLE_FIELDS.iter().copied().filter(|field| *field == name && holds_entries(value)));
     }
@@ -116,6 +120,7 @@ impl Loader {
             is_nameless,
             parameters: self.parameters,
             unread: self.unread,
+            unknown_release: self.unknown_release.filter(|_| version.is_none()),
             stated_version,
         })
     }

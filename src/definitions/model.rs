@@ -30,6 +30,8 @@ pub struct Definitions {
     /// The version of RabbitMQ that was asked for, or else the nearest to the file's `rabbit_version`. Change it with
     /// [`set_version`](Self::set_version).
     pub stated_version: Option<Version>,
+    /// The file's `rabbit_version`, such as `3.8.9`, if its rules are not known and the nearest version stands in for it.
+    pub unknown_release: Option<String>,
     /// Whether the file names no vhost, as the export of one vhost does not. Its topology is then filed under `/`,
     /// until [`name_vhost`](Self::name_vhost) is called.
     pub is_nameless: bool,
@@ -69,6 +71,7 @@ impl Definitions {
     /// Makes every queue follow the rules of `version`. The warnings stay as they were when the file was read.
     pub fn set_version(&mut self, version: Version) {
         self.stated_version = Some(version);
+        self.unknown_release = None;
         for queue in self.vhosts.values_mut().flat_map(|topology| &mut topology.queues) {
             queue.options.version = version;
         }

@@ -107,8 +107,11 @@ pub fn shovels(definitions: &Definitions) -> Option<String> {
     (!all.is_empty()).then(|| listed("shovel", &all, 5))
 }
 
-/// Says which version's rules apply, if nobody has chosen one.
+/// Says which version's rules apply, if nobody has chosen one or the source's own rules are not known.
 pub fn assumed_version(definitions: &Definitions) -> Option<String> {
     let version = definitions.version();
+    if let Some(release) = &definitions.unknown_release {
+        return Some(format!("RabbitMQ {version}, as the nearest to the source's version {}", quote(release)));
+    }
     definitions.stated_version.is_none().then(|| format!("RabbitMQ {version}, as the source names no version"))
 }

@@ -81,3 +81,14 @@ fn check_reports_on_accounts_and_ignored_fields() {
     ran.assert_prints(1, &["base64"]);
     assert!(!format!("{}{}", ran.stdout, ran.stderr).contains("change_me"));
 }
+
+#[test]
+fn check_says_which_version_stands_in_for_an_unknown_one() {
+    let file = |release: &str| crate::File::of(json!({"rabbit_version": release, "queues": [{"name": "q"}]}));
+    for (release, nearest) in [("3.8.9", "3.13"), ("5.1.0", "4.3")] {
+        let says = format!("Assumed: RabbitMQ {nearest}, as the nearest to the source's version \"{release}\"");
+        leveret(&["check", &file(release)]).assert_prints(0, &[&says]);
+        assert!(!leveret(&["check", &file(release), "--rabbitmq", nearest]).stdout.contains("Assumed"));
+    }
+    assert!(!leveret(&["check", &file("4.1.3")]).stdout.contains("Assumed"));
+}

@@ -182,7 +182,7 @@ fn not_examined(sources: [&Source; 2], chosen_vhost: Option<&str>) -> Vec<String
         parts.push("the other vhosts".into());
     }
     let mut queues = old.vhosts.values().chain(new.vhosts.values()).flat_map(|topology| &topology.queues);
-    if let Some(version) = describe::assumed_version(new)
+    if let Some(version) = describe::assumed_version(new).or_else(|| describe::assumed_version(old))
         && queues.any(|queue| queue.settings().queue_type == QueueType::Quorum)
     {
         parts.push(format!("quorum queues on any version but {version}"));
