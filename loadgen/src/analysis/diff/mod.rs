@@ -114,6 +114,7 @@ pub fn execute(args: Args) -> Result<ExitCode> {
     pairing::share_version(&mut old, &mut new);
 
     let is_chosen = given.vhost.is_some();
+    let has_subject = [&old, &new].iter().any(|source| has_anything_to_compare(source, is_chosen, &args.ignore));
     let mut report = Report {
         rabbitmq: Rules { old: old.definitions.version().as_str(), new: new.definitions.version().as_str() },
         not_examined: not_examined([&old, &new], given.vhost.as_deref()),
@@ -145,6 +146,11 @@ pub fn execute(args: Args) -> Result<ExitCode> {
             report.proven = report.undecided.is_empty() && !report.changes_a_link();
         }
     }
+    ensure!(
+        report.has_differences() || has_subject,
+        "nothing was compared: neither topology has an exchange, a queue or a binding{}",
+        if args.ignore.is_empty() { "; check the files" } else { " that --ignore leaves" }
+    );
     report.loss = (args.fail_on == Sought::Loss).then(|| report.may_lose());
     if args.json {
         terminal::print_json(&report)?
@@ -153,6 +159,22 @@ pub fn execute(args: Args) -> Result<ExitCode> {
     }
     let failed = report.loss.unwrap_or(report.has_differences() || !report.undecided.is_empty());
     Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+/// Two empty files, or too wide a pattern for `--ignore`, would otherwise be proven equal.
+fn has_anything_to_compare(source: &Source, is_vhost_chosen: bool, ignore: &Ignore) -> bool {
+    let definitions = &source.definitions;
+    let has_other_entries =
+        !definitions.is_nameless || !definitions.unread.is_empty() || !definitions.parameters.is_empty();
+    let mut compared = definitions.vhosts.iter().filter(|(name, _)| !is_vhost_chosen || **name == source.vhost);
+    let has_topology = compared.any(|(vhost, topology)| {
+        let mut names = topology.exchanges.iter().map(|it| &it.name).chain(topology.queues.iter().map(|it| &it.name));
+        // In a vhost without queues, the policies are compared themselves, whatever is ignored.
+        (topology.queues.is_empty() && definitions.policies.iter().any(|policy| policy.vhost == *vhost))
+            || names.any(|name| !ignore.matches(name))
+            || topology.bindings.iter().any(|binding| !ignore.touches(binding))
+    });
+    has_topology || (has_other_entries && ignore.is_empty())
 }
 
 /// Lets `find` look for any difference. One example stands for each edit, so an example of a gain can hide a loss. If

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{File, data, leveret};
+use crate::{File, data, leveret, sketch};
 
 fn sample(name: &str) -> String {
     data(&format!("mistakes/diff/{name}.json"))
@@ -84,4 +84,12 @@ fn a_file_without_a_version_takes_the_others() {
     leveret(&["diff", &old, &new]).assert_prints(1, &["not set → 20 (default)", "RabbitMQ 3.13 and 4.1 differ"]);
     let ran = leveret(&["diff", &old, &new, "--rabbitmq", "4.0", "--json"]);
     assert_eq!((ran.status, &ran.json()["rabbitmq"]), (0, &json!({"old": "4.0", "new": "4.0"})));
+}
+
+#[test]
+fn a_comparison_of_nothing_is_refused() {
+    let (empty, full) = (File::of("{}"), sketch().bind("amq.topic", "q", "a").file());
+    leveret(&["diff", &empty, &empty]).assert_refuses("nothing was compared");
+    leveret(&["diff", &full, &full, "--ignore", ""]).assert_refuses("nothing was compared");
+    assert_eq!(leveret(&["diff", &empty, &full]).status, 1);
 }
