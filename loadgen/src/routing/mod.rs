@@ -11,4 +11,4 @@ mod publish;
 pub mod search;
 pub mod vhost;
 
-pub use self::publish::{AMQP_KEY_BYTES, Publish};
+pub use self::publish::{AMQP_KEY_BYTES, Publish, is_direct_reply};

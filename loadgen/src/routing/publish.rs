@@ -25,6 +25,11 @@ pub struct Publish {
     pub expiration: Option<u64>,
 }
 
+/// Whether a message with this address is a [direct reply](Publish::is_direct_reply).
+pub fn is_direct_reply(exchange: &str, routing_key: &str) -> bool {
+    exchange.is_empty() && routing_key.starts_with("amq.rabbitmq.reply-to.")
+}
+
 impl Publish {
     pub fn new(exchange: impl Into<String>, routing_key: impl Into<String>) -> Self {
         Self { exchange: exchange.into(), routing_key: routing_key.into(), ..Self::default() }
@@ -42,7 +47,7 @@ impl Publish {
 
     /// Whether this is a direct reply, which the broker hands to the requester's channel without any queue.
     pub fn is_direct_reply(&self) -> bool {
-        self.exchange.is_empty() && self.routing_key.starts_with("amq.rabbitmq.reply-to.")
+        is_direct_reply(&self.exchange, &self.routing_key)
     }
 
     /// Refuses what is past the library's limits.

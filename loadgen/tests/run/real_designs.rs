@@ -305,3 +305,21 @@ fn a_queue_that_the_version_would_not_create_is_named_and_not_green() {
         }
     }
 }
+
+#[test]
+fn an_unroutable_message_is_in_the_headline_and_a_direct_reply_is_not_one() {
+    for (key, unroutable, headline) in
+        [("nowhere", 5, "5 messages unroutable"), ("amq.rabbitmq.reply-to.abc", 0, "Every queue keeps up")]
+    {
+        let shop = Shop::with_queues(&[("q", json!({}))]);
+        shop.write_messages(["q", key].map(|key| json!({"exchange": "", "routing_key": key})));
+        for command in ["simulate", "run"] {
+            let result = shop.json(&format!("{command} SHOP -C 10"), 0);
+            assert_eq!(result["unroutable"], unroutable, "{command}: {key}");
+            assert_eq!(result["assumptions"].to_string().contains("direct reply"), unroutable == 0);
+        }
+        let page = shop.page("simulate SHOP -C 10 --consumer-delay q=1us", 0);
+        assert_mentions(&page, &[headline]);
+        assert_eq!(page.contains(GREEN), unroutable == 0);
+    }
+}

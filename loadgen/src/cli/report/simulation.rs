@@ -27,10 +27,10 @@ pub fn simulation_page(plan: &Plan, outcome: &Outcome) -> Result<String> {
     let Simulation { source, seed, provenance, .. } = result;
     let target = "simulated time".into();
     let subject = Subject { kind: "simulation", source, target, caveat: Some(CAVEAT), seed: *seed, provenance };
-    Ok(page::document(&subject, &verdict(result).given(&result.caveats), body))
+    Ok(page::document(&subject, &verdict(plan, result).given(&result.caveats), body))
 }
 
-fn verdict(result: &Simulation) -> Verdict {
+fn verdict(plan: &Plan, result: &Simulation) -> Verdict {
     let count = |test: fn(&QueueFigures) -> bool| result.per_queue.values().filter(|queue| test(queue)).count();
     let doubts = [
         (count(QueueFigures::is_short_of_consumers), "short of consumers"),
@@ -45,6 +45,10 @@ fn verdict(result: &Simulation) -> Verdict {
         Some(trouble) => trouble,
         None => match doubts.into_iter().find(|&(queues, _)| queues > 0) {
             Some((queues, doubt)) => Verdict::Doubtful(format!("{} {doubt}", counted(queues, "queue"))),
+            // Made-up traffic says nothing about the keys that publishers really send.
+            None if result.unroutable > 0 && !plan.is_made_up => {
+                Verdict::Doubtful(format!("{} unroutable", counted(result.unroutable as usize, "message")))
+            }
             None if count(|queue| queue.reading == Reading::Consumed && queue.received == 0) > 0 => {
                 Verdict::Good("Every queue that got messages keeps up".into())
             }

@@ -136,7 +136,7 @@ fn never_hit(plan: &Plan, binding_hits: &[Vec<u64>]) -> Vec<IdleBinding> {
 /// How many messages were unroutable, and their commonest keys.
 fn unroutable(plan: &Plan, times_sent: &[u64]) -> (u64, Vec<UnroutableKey>) {
     let mut by_key = AHashMap::<_, u64>::new();
-    for position in (0..plan.cycle_len()).filter(|&position| plan.expectations.is_unroutable(position)) {
+    for position in (0..plan.cycle_len()).filter(|&position| plan.is_unroutable(position)) {
         let message = plan.message(position);
         *by_key.entry((message.vhost, message.exchange, message.routing_key)).or_default() += times_sent[position];
     }

@@ -132,7 +132,7 @@ impl Judge<'_> {
     /// What to know before trusting the figures, the gravest first, each with what to try next.
     fn warnings(&self, result: &RunResult, shortfall: Option<String>) -> Vec<String> {
         let mut warnings = Vec::from_iter(self.early_end(result));
-        if result.published > 0 && result.copies.expected == 0 {
+        if result.unroutable > 0 && result.copies.expected == 0 {
             warnings.push(per_queue::NOTHING_ROUTED.into());
         }
         warnings.extend(per_queue::concerns(&result.per_queue, result.copies.gone()));

@@ -37,6 +37,7 @@ pub use self::settings::{DEFAULT_MEMORY, EngineSettings, Settings};
 use crate::input::Source;
 use crate::input::scenario::Scenario;
 use crate::input::traffic::{self, Prepared, Traffic};
+use crate::routing::is_direct_reply;
 use crate::routing::{describe, vhost};
 use crate::support::terminal::quote;
 
@@ -145,6 +146,17 @@ impl<'a> Plan<'a> {
         let Prepared { target, routing_key, headers } = self.traffic.get(position);
         let vhost = self.target_vhosts[target].expect("messages to unknown vhosts were left out");
         Message { vhost, exchange: &self.traffic.targets()[target].exchange, routing_key, headers }
+    }
+
+    /// Whether the message at `position` is a direct reply, which a broker delivers without any queue.
+    pub fn is_direct_reply(&self, position: usize) -> bool {
+        let message = self.message(position);
+        is_direct_reply(message.exchange, message.routing_key)
+    }
+
+    /// Whether the message at `position` needs a queue and reaches none.
+    pub fn is_unroutable(&self, position: usize) -> bool {
+        self.expectations.is_unroutable(position) && !self.is_direct_reply(position)
     }
 
     /// The size of a message's payload, stamp included.

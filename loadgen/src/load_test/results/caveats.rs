@@ -111,6 +111,9 @@ impl Caveats {
             );
         }
         assumptions.extend(hash_order(plan));
+        if (0..plan.cycle_len()).any(|position| plan.is_direct_reply(position)) {
+            assumptions.push("each direct reply gets to its requester, which needs no queue".into());
+        }
 
         let mut not_modelled = if on_engine { ignored_settings(plan) } else { Vec::new() };
         not_modelled.extend(describe::shovels(&plan.source.definitions).map(|it| format!("the effect of {it}")));

@@ -65,8 +65,7 @@ pub fn play(plan: &Plan, settings: &Settings) -> Result<Outcome> {
 
     let times_sent = plan.expectations.times_sent(std::iter::once(0..player.feed.sent));
     let mut result = figures(plan, settings, &engines, &player);
-    result.unroutable =
-        (0..plan.cycle_len()).filter(|&it| plan.expectations.is_unroutable(it)).map(|it| times_sent[it]).sum();
+    result.unroutable = (0..plan.cycle_len()).filter(|&it| plan.is_unroutable(it)).map(|it| times_sent[it]).sum();
     judge(&mut result, plan, settings, &player);
     result.warnings.extend(plan.warnings.iter().cloned());
     Ok(Outcome { result, times_sent })
@@ -149,7 +148,7 @@ fn judge(result: &mut Simulation, plan: &Plan, settings: &Settings, player: &Pla
     result.failures.extend(per_queue::check_dropped(result.dropped, result.expected, settings.max_dropped));
 
     let warnings = &mut result.warnings;
-    if result.published > 0 && result.expected == 0 {
+    if result.unroutable > 0 && result.expected == 0 {
         warnings.push(per_queue::NOTHING_ROUTED.into());
     }
     warnings.extend(per_queue::concerns(&result.per_queue, result.dropped));
