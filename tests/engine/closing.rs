@@ -69,24 +69,24 @@ fn a_dead_letter_queue_stays_open_while_a_dead_letter_can_come_by_any_way() -> O
 
 #[test]
 fn whatever_ends_the_last_chance_of_a_dead_letter_wakes_its_consumer() {
-    type Ending = fn(&Engine<usize>, SharedConsumer<usize>);
+    type Ending = fn(&Engine<usize>, &mut Option<SharedConsumer<usize>>);
     let endings: [Ending; 5] = [
-        |_, mut jobs| jobs.recv().unwrap().ack(),
-        |_, jobs| drop(jobs),
-        |engine, jobs| std::mem::forget((engine.purge("jobs"), jobs)),
-        |engine, jobs| std::mem::forget((engine.take_remaining().len(), jobs)),
-        |engine, jobs| std::mem::forget((engine.delete_queue("jobs"), jobs)),
+        |_, jobs| jobs.as_mut().unwrap().recv().unwrap().ack(),
+        |_, jobs| *jobs = None,
+        |engine, _| drop(engine.purge("jobs")),
+        |engine, _| drop(engine.take_remaining()),
+        |engine, _| drop(engine.delete_queue("jobs")),
     ];
     for (number, end) in endings.into_iter().enumerate() {
         watched(format!("ending {number}"), PATIENCE, move || {
             let engine = start(Builder::new(), &[("jobs", dead_lettering(roomy(), "dead")), ("dead", roomy())]);
             engine.publish("", "jobs", 0)?;
-            let (jobs, mut dead) = (engine.share("jobs")?, engine.consume("dead")?);
+            let (mut jobs, mut dead) = (Some(engine.share("jobs")?), engine.consume("dead")?);
             engine.shutdown()?;
             let (woken, wake_ups) = std::sync::mpsc::channel();
             let waker = waker_that(move || _ = woken.send(()));
             assert!(dead.poll_recv(&mut std::task::Context::from_waker(&waker)).is_pending());
-            end(&engine, jobs);
+            end(&engine, &mut jobs);
             wake_ups.try_recv()?;
             assert_eq!(dead.try_recv().err(), Some(RecvError::Closed));
             Ok(())

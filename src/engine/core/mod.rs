@@ -297,8 +297,9 @@ impl<T> Core<T> {
     /// has moved from a queue that was still to be checked into one that had been checked already.
     pub(super) fn arrivals(&self) -> u64 {
         let arrivals = self.tallies.get(Count::Enqueued) + self.tallies.get(Count::Requeued);
-        // Pairs with the fence after each push, so that each counted message is visible in its queue.
-        fence::acquire();
+        // Pairs with the fence after each push, so that each counted message is visible in its queue. An acquire fence
+        // would do, but loom does not model the counters, and so could not see the pairing.
+        fence::full();
         arrivals
     }
 

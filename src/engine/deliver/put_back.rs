@@ -12,6 +12,7 @@ use crate::DeathReason;
 use crate::clock::Time;
 use crate::engine::queue::{Queue, Queued, Return};
 use crate::engine::stats::Count;
+use crate::sync::fence;
 use std::sync::Arc;
 
 /// A message that is dropped unsettled is requeued without a delay this many times. A cancelled task or a crashed
@@ -58,6 +59,8 @@ impl<T> Dispatcher<'_, T> {
             return self.evict(queue, queued.message, DeathReason::DeliveryLimit);
         }
         let inflow = queue.put_back(queued, how, &self.core.rules);
+        // Pairs with the fence in `Core::arrivals`, so that a thread that sees the count also sees the message.
+        fence::after_rmw();
         self.tally.add(Count::Requeued, 1);
         self.follow_inflow(queue, 1, inflow);
         if !matches!(how, Return::After(_)) {

@@ -82,6 +82,8 @@ impl Vhost {
 
 impl Drop for Vhost {
     fn drop(&mut self) {
+        // RabbitMQ remembers tracing by the vhost's name, so it would carry over to the next test.
+        let _ = self.api.put("vhosts/live", &json!({"tracing": false}));
         let _ = (self.api.delete("vhosts/live"), self.api.delete("users/watcher"));
     }
 }
