@@ -4,6 +4,7 @@ mod baseline;
 mod calls;
 mod chart;
 mod command;
+mod distance;
 mod driver;
 mod flow;
 mod matchup;

@@ -108,6 +108,7 @@ impl<T> Dispatcher<'_, T> {
         view: Option<&View<T>>,
         work: impl FnOnce(&mut Dispatcher<T>, &mut Routing) -> R,
     ) -> R {
+        let stamp = core.rules.clock.stamp();
         let thread = &ThreadId::current();
         let tally = core.tallies.of(thread);
         workspace::with(
@@ -120,7 +121,7 @@ impl<T> Dispatcher<'_, T> {
                     guard: &guard,
                     thread,
                     tally,
-                    stamp: core.rules.clock.stamp(),
+                    stamp,
                     bytes: 0,
                     uncharged: 0,
                     enqueued: 0,

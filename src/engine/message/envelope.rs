@@ -147,15 +147,16 @@ impl<T> Envelope<T> {
     #[inline(always)]
     pub(super) fn new(message: Message<T>, exchange: &ExchangeEntry, has_more_keys: bool) -> Fresh<T> {
         let Message { routing_key, headers, payload, properties, .. } = message;
-        let needs_long_label = has_more_keys || properties.is_some();
         let (key, name) = (&*routing_key, &*exchange.declared.name);
         let (key_len, text_len) = (key.len() as u8, key.len() + name.len());
         let label = || Label::Plain { key_len, text: ArrayString::new() };
         let mut envelope = Unique::new(|| Self { body: Body::Own(payload), label: label() });
-        if !headers.is_empty() && !needs_long_label && text_len <= HEADED_TEXT {
+        if let Some(properties) = properties {
+            envelope.label = Label::long(key, name, headers, Vec::new(), Some(properties));
+        } else if has_more_keys || text_len > SPILLED_TEXT {
+            envelope.label = Label::long(key, name, headers, Vec::new(), None);
+        } else if !headers.is_empty() && text_len <= HEADED_TEXT {
             envelope.label = Label::Headed { key_len, headers, text: ArrayString::new() };
-        } else if needs_long_label || text_len > SPILLED_TEXT {
-            envelope.label = Label::long(key, name, headers, Vec::new(), properties);
         } else if !headers.is_empty() || text_len > PLAIN_TEXT {
             envelope.label = Label::spilled(key, name, headers);
         }

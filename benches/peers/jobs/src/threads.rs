@@ -28,8 +28,12 @@ fn consumer_of_all<P: Payload>(case: &Case, engine: &Engine<P>) -> Result<Consum
 }
 
 #[inline(always)]
-fn read<P: Payload>(delivery: Delivery<P>) -> Copies {
-    Copies::at(delivery.queue_id().index(), delivery.payload().read())
+fn read_all<P: Payload>(deliveries: impl Iterator<Item = Delivery<P>>) -> Copies {
+    let mut received = Copies::default();
+    for delivery in deliveries {
+        received += Copies::at(delivery.queue_id().index(), delivery.payload().read());
+    }
+    received
 }
 
 /// Runs each of the `consumers` on a thread of its own while this thread publishes. `publish` returns its count of
@@ -79,7 +83,7 @@ pub(crate) fn one_thread<P: Payload>(case: &Case, engine: &Engine<P>) -> Result<
         engine.send(case.message(number)).map_err(|error| error.refusal)?;
         sent += 1;
         if sent % BURST == 0 {
-            received += consumer.try_iter().map(read).sum();
+            received += read_all(consumer.try_iter());
         }
     }
     case.rate(start, &[sent], received)
@@ -87,7 +91,7 @@ pub(crate) fn one_thread<P: Payload>(case: &Case, engine: &Engine<P>) -> Result<
 
 pub(crate) fn two_threads<P: Payload>(case: &Case, engine: &Engine<P>) -> Result<f64> {
     let mut consumer = consumer_of_all(case, engine)?;
-    race(case, engine, [move || consumer.iter().map(read).sum()], send_singly)
+    race(case, engine, [move || read_all(consumer.iter())], send_singly)
 }
 
 pub(crate) fn batches<P: Payload>(case: &Case, engine: &Engine<P>) -> Result<f64> {

@@ -11,15 +11,13 @@ use anyhow::{Context, Result, ensure};
 use leveret_jobs::Bench;
 use leveret_jobs::setup::PayloadKind::{Inline, Struct};
 use leveret_jobs::setup::{Job, LARGE_CAPACITY, Setup};
-use leveret_loadgen::support::units::short;
 
 use crate::command::ask;
+use crate::distance::crossing_nanoseconds;
 use crate::page::{Page, percent};
-use crate::trial::{Samples, Trial, greatest, interleave};
+use crate::trial::{greatest, least, median, turns};
 
 const VARIABLE: &str = "LEVERET_WITHOUT";
-const WITH: &str = "With";
-const WITHOUT: &str = "Without";
 
 /// `Builder::workers(0)` leaves this speed-up out. Each of the others has the name that [`VARIABLE`] takes.
 const WORKERS: &str = "Rings and workers";
@@ -44,30 +42,59 @@ const SPEEDUPS: [(&str, &[(Setup, &str)]); 9] = [
     (WORKERS, &[(LARGE_THREADS, "fanout-16"), (LARGE_THREADS, "direct-1k"), (LARGE_BATCHES, "topic-tenants-14")]),
 ];
 
+/// One run with a speed-up and one without, back to back.
+struct Pair {
+    gain: f64,
+    /// How long a cache line took between the cores, before and after the two runs.
+    crossings: [f64; 2],
+}
+
 pub fn measure(bench: &Bench) -> Result<Page> {
-    let (program, mut page, mut rows) = (build()?, Page::new("Ablations"), Vec::new());
+    let program = build()?;
+    let cases = SPEEDUPS.iter().flat_map(|&(speedup, jobs)| jobs.iter().map(move |&job| (speedup, job, Vec::new())));
+    let mut cases = Vec::from_iter(cases);
+    // Each round goes through all the cases, so that each case meets the cores both near and far.
+    for round in 0..bench.rounds(13) {
+        for (speedup, (setup, preset), pairs) in &mut cases {
+            let pair = measure_pair(bench, &program, speedup, *setup, preset, round);
+            pairs.push(pair.with_context(|| format!("{speedup}: {setup} on {preset}"))?);
+        }
+    }
+    let crossings = || cases.iter().flat_map(|(.., pairs)| pairs).flat_map(|pair| pair.crossings);
+    let boundary = 2.5 * least(crossings());
+    let gains = |pairs: &[Pair]| {
+        [false, true].map(|is_far| {
+            let is_in_state = |pair: &&Pair| pair.crossings.iter().all(|&crossing| (crossing > boundary) == is_far);
+            median(pairs.iter().filter(is_in_state).map(|pair| pair.gain))
+        })
+    };
+
+    let mut page = Page::new("Ablations");
     page.preface =
         Some("How much faster each speed-up makes the job where it gains most, from publish to receive.".into());
-    for (speedup, jobs) in SPEEDUPS {
-        let mut gains = Vec::new();
-        for &(setup, preset) in jobs {
-            let samples = compare(bench, &program, speedup, setup, preset);
-            let samples = samples.with_context(|| format!("{speedup}: {setup} on {preset}"))?;
-            let gain = samples.ratio(WITH, WITHOUT) - 1.0;
-            let [with, without] = [WITH, WITHOUT].map(|name| samples.cell(name, short));
-            rows.push(vec![speedup.to_owned(), setup.to_string(), preset.to_owned(), with, without, percent(gain)]);
-            gains.push(gain);
-        }
-        page.at_least(speedup, greatest(gains), 0.1, percent);
+    for (name, _) in SPEEDUPS {
+        let own_cases = cases.iter().filter(|(speedup, ..)| *speedup == name);
+        page.at_least(name, greatest(own_cases.flat_map(|(.., pairs)| gains(pairs))), 0.1, percent);
     }
     page.text(format_args!(
-        "Messages a second, in the jobs and settings of [the library's calls](calls.md). \
-         [The design](../docs/reference/design.md) \
-         describes each speed-up. Both columns come from one build with `--cfg leveret_ablation`, in processes that take \
-         turns, and `{VARIABLE}` names the speed-up to leave out. Rings and workers are left out by `workers(0)`. That \
-         build asks at run time whether each speed-up is on, so its rates are not those of a usual build."
+        "The jobs and settings are those of [the library's calls](calls.md), and \
+         [the design](../docs/reference/design.md) describes each speed-up. A gain is the median over pairs of runs, one \
+         with the speed-up and one without. Both runs use one build with `--cfg leveret_ablation`, in which `{VARIABLE}` \
+         names the speed-up to leave out. Rings and workers are left out by `workers(0)`."
     ));
-    page.table(&["Speed-up", "Job", "Workload", WITH, WITHOUT, "Gain"], rows);
+    page.text(format_args!(
+        "The host moves this machine's two cores about, and a cache line took from {:.0} to {:.0} ns to cross between \
+         them. Several speed-ups exist to save such crossings, so the gains are given twice. The cores count as near if \
+         a crossing took at most {boundary:.0} ns both before and after a pair of runs, and as far if it took longer both \
+         times. A dash means that no pair was measured in that state.",
+        least(crossings()),
+        greatest(crossings()),
+    ));
+    let rows = cases.iter().map(|(speedup, (setup, preset), pairs)| {
+        let [near, far] = gains(pairs).map(|gain| if gain.is_nan() { "-".to_owned() } else { percent(gain) });
+        vec![(*speedup).to_owned(), setup.to_string(), (*preset).to_owned(), near, far]
+    });
+    page.table(&["Speed-up", "Job", "Workload", "Gain, cores near", "Gain, cores far"], rows);
     Ok(page)
 }
 
@@ -86,12 +113,27 @@ fn build() -> Result<PathBuf> {
     Ok(target.join("release/ablated"))
 }
 
-fn compare(bench: &Bench, program: &Path, speedup: &str, setup: Setup, preset: &str) -> Result<Samples> {
-    let run = |setup: Setup, left_out: Option<&str>| {
+fn measure_pair(
+    bench: &Bench,
+    program: &Path,
+    speedup: &str,
+    setup: Setup,
+    preset: &str,
+    round: usize,
+) -> Result<Pair> {
+    let before = crossing_nanoseconds();
+    let sides = if speedup == WORKERS {
+        [(setup, None), (setup.without_workers(), None)]
+    } else {
+        [(setup, None), (setup, Some(speedup))]
+    };
+    let mut rates = [0.0_f64; 2];
+    for side in turns(round, sides.len()) {
+        let (setup, left_out) = sides[side];
         let mut command = Command::new(program);
         command.env_remove(VARIABLE).envs(left_out.map(|name| (VARIABLE, name)));
-        ask(&mut command, (bench, preset, setup))
-    };
-    let without = || if speedup == WORKERS { run(setup.without_workers(), None) } else { run(setup, Some(speedup)) };
-    interleave(bench.rounds(9), [Trial::new(WITH, || run(setup, None)), Trial::new(WITHOUT, without)])
+        rates[side] = ask(&mut command, (bench, preset, setup))?;
+    }
+    let [with, without] = rates;
+    Ok(Pair { gain: with / without - 1.0, crossings: [before, crossing_nanoseconds()] })
 }
