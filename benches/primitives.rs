@@ -98,21 +98,6 @@ fn vectors(criterion: &mut Criterion) {
     });
 }
 
-/// Rules out 1,024 rules by each of eight headers, as the bitsets of a headers exchange do.
-fn wide_instructions(criterion: &mut Criterion) {
-    #[inline(always)]
-    fn rule_out(sets: &[[[u64; 16]; 2]]) -> [u64; 16] {
-        let mut left = [u64::MAX; 16];
-        for [testers, satisfied] in sets {
-            (0..16).for_each(|lane| left[lane] &= !(testers[lane] ^ satisfied[lane]));
-        }
-        left
-    }
-    let (mut group, sets) = (criterion.benchmark_group("eight bitsets"), vec![[[7; 16]; 2]; 8]);
-    group.bench_function("AVX2", |bencher| bencher.iter(|| cpu::with_wide_instructions(|| rule_out(black_box(&sets)))));
-    group.bench_function("SSE2", |bencher| bencher.iter(|| cpu::out_of_line(|| rule_out(black_box(&sets)))));
-}
-
 /// Reads 64 scattered entries of a large table, and branches on each as a caller would.
 fn prefetching(criterion: &mut Criterion) {
     let scatter =
@@ -130,5 +115,5 @@ fn prefetching(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, copies, hand_over, runs, queue, lock, vectors, wide_instructions, prefetching);
+criterion_group!(benches, copies, hand_over, runs, queue, lock, vectors, prefetching);
 criterion_main!(benches);

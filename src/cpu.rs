@@ -3,11 +3,9 @@
 //! `--cfg leveret_portable` selects the twins on x86-64 too. What the instructions gain is in `results/unsafe.md`.
 
 #[cfg(not(all(target_arch = "x86_64", not(leveret_portable))))]
-pub(crate) use portable::{
-    positions_of, positions_of_tag, prefetch, prefetch_for_write, with_wide_instructions, words_of,
-};
+pub(crate) use portable::{positions_of, positions_of_tag, prefetch, prefetch_for_write, words_of};
 #[cfg(all(target_arch = "x86_64", not(leveret_portable)))]
-pub(crate) use x86::{positions_of, positions_of_tag, prefetch, prefetch_for_write, with_wide_instructions, words_of};
+pub(crate) use x86::{positions_of, positions_of_tag, prefetch, prefetch_for_write, words_of};
 
 /// The positions of the bits that are set, lowest first.
 #[inline(always)]
@@ -35,24 +33,6 @@ pub(crate) fn each_line(address: *const u8, bytes: usize, prefetch: impl Fn(*con
 #[allow(unsafe_code)]
 mod x86 {
     use std::arch::x86_64::*;
-    use std::sync::LazyLock;
-
-    /// Runs `work` in a function of its own, compiled for AVX2 and BMI2 if the processor has them. That reaches only
-    /// what is inlined, so `work` must be marked `#[inline(always)]`.
-    #[inline(always)]
-    pub(crate) fn with_wide_instructions<R>(work: impl FnOnce() -> R) -> R {
-        static HAS_THEM: LazyLock<bool> = LazyLock::new(|| {
-            is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi1") && is_x86_feature_detected!("bmi2")
-        });
-
-        #[target_feature(enable = "avx2,bmi1,bmi2")]
-        fn wide<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
-
-        // SAFETY: the processor has the three features that `wide` is compiled for.
-        if *HAS_THEM { unsafe { wide(work) } } else { super::out_of_line(work) }
-    }
 
     /// A bit for each of the bytes that equals `wanted`.
     #[inline(always)]
@@ -109,11 +89,6 @@ mod x86 {
 #[cfg(any(test, not(all(target_arch = "x86_64", not(leveret_portable)))))]
 #[cfg_attr(test, allow(dead_code))]
 pub(crate) mod portable {
-    #[inline(always)]
-    pub(crate) fn with_wide_instructions<R>(work: impl FnOnce() -> R) -> R {
-        super::out_of_line(work)
-    }
-
     #[inline(always)]
     pub(crate) fn positions_of(wanted: u8, bytes: &[u8; 16]) -> u32 {
         const LOW_SEVEN: u64 = u64::from_ne_bytes([0x7f; 8]);

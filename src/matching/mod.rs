@@ -31,7 +31,7 @@ pub(crate) use syntax::{Part, Syntax};
 pub(crate) use targets::Target;
 
 use crate::buffer::Buffer;
-use crate::cpu::with_wide_instructions;
+use crate::cpu::out_of_line;
 use crate::{ExchangeKind, Header, Headers, TopologyError};
 use consistent_hash::ConsistentHash;
 use fanout::Fanout;
@@ -212,18 +212,9 @@ impl Matcher {
     #[inline(always)]
     pub(crate) fn find(&self, Input { key, headers }: Input, workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
         match &self.index {
-            Index::Topic(topic) => with_wide_instructions(
-                #[inline(always)]
-                move || topic.find(key, &mut workspace.topic, hits),
-            ),
-            Index::Subjects(subjects) => with_wide_instructions(
-                #[inline(always)]
-                move || subjects.find(key, &mut workspace.topic, hits),
-            ),
-            Index::Headers(index) => with_wide_instructions(
-                #[inline(always)]
-                move || index.find(headers, &mut workspace.headers, hits),
-            ),
+            Index::Topic(topic) => out_of_line(move || topic.find(key, &mut workspace.topic, hits)),
+            Index::Subjects(subjects) => out_of_line(move || subjects.find(key, &mut workspace.topic, hits)),
+            Index::Headers(index) => out_of_line(move || index.find(headers, &mut workspace.headers, hits)),
             _ => self.only_hit(key, headers).into_iter().for_each(|target| hits.push(Hit::only(target))),
         }
     }

@@ -12,7 +12,7 @@ use super::targets::{Change, Target};
 use super::topic::{Topic, Workspace};
 use super::word::padded_to_sixteen;
 use crate::buffer::Buffer;
-use crate::cpu::{positions_of, with_wide_instructions};
+use crate::cpu::positions_of;
 use crate::hash::window;
 use arrayvec::ArrayVec;
 use std::sync::Arc;
@@ -74,18 +74,7 @@ impl Subjects {
 
     /// Appends the hits of a chunk, in no particular order.
     pub(crate) fn find_each(&self, inputs: &[Input], workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
-        let all_are_ordinary = with_wide_instructions(
-            #[inline(always)]
-            || {
-                for input in inputs {
-                    if !self.is_for(&self.ordinary, input.key) {
-                        return false;
-                    }
-                }
-                true
-            },
-        );
-        if all_are_ordinary {
+        if inputs.iter().all(|input| self.is_for(&self.ordinary, input.key)) {
             return self.ordinary.find_each(inputs, workspace, hits);
         }
         for table in self.tables() {

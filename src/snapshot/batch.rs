@@ -8,7 +8,7 @@ use super::admit::is_ordinary;
 use super::routes::Span;
 use super::single::{Ready, Work};
 use super::{ExchangeEntry, Routes, Scratch, Snapshot};
-use crate::cpu::{ones, with_wide_instructions};
+use crate::cpu::ones;
 use crate::matching::{CHUNK, Direct, Hit, Index, Input, Target};
 use crate::{ExchangeId, Header};
 use arrayvec::ArrayVec;
@@ -250,19 +250,14 @@ fn sort_hits(messages: usize, hits: &[Hit], has_alternate: bool, routes: &mut Ro
 fn look_up_keys(keys: &Direct, chunk: &[Input], has_alternate: bool, routes: &mut Routes) -> u64 {
     let (first, mut unfinished) = (routes.queues.len(), 0);
     let (mut hits, mut spans) = ([Target::default().as_queue(); CHUNK], [Span::default(); CHUNK]);
-    with_wide_instructions(
+    keys.get_each::<CHUNK>(
+        chunk.iter().map(|input| input.key),
         #[inline(always)]
-        || {
-            keys.get_each::<CHUNK>(
-                chunk.iter().map(|input| input.key),
-                #[inline(always)]
-                |message, target, found| {
-                    hits[message % CHUNK] = target.as_queue();
-                    spans[message % CHUNK] = Span { start: first + message, end: first + message + usize::from(found) };
-                    let travels_on = found & !target.is_queue() | !found & has_alternate;
-                    unfinished |= u64::from(travels_on) << message;
-                },
-            )
+        |message, target, found| {
+            hits[message % CHUNK] = target.as_queue();
+            spans[message % CHUNK] = Span { start: first + message, end: first + message + usize::from(found) };
+            let travels_on = found & !target.is_queue() | !found & has_alternate;
+            unfinished |= u64::from(travels_on) << message;
         },
     );
     routes.queues.extend_from_slice(&hits[..chunk.len()]);

@@ -11,7 +11,6 @@
 use super::condition::slot_of;
 use super::message::MetConditions;
 use crate::buffer::Buffer;
-use crate::cpu::with_wide_instructions;
 use crate::hash::{Seed, hash_any};
 use crate::matching::hit::Hit;
 use crate::matching::targets::{Change, Target};
@@ -19,7 +18,7 @@ use crate::matching::word::Word;
 use crate::persistent::{Slot, Table};
 use std::sync::Arc;
 
-/// How many 64-bit words a set has. Sixteen fill four AVX2 registers, so the set of remaining rules stays in registers.
+/// How many 64-bit words a set has. Sixteen fit in eight vector registers, where the remaining rules then stay.
 const LANES: usize = 16;
 /// How many rules a segment holds.
 pub(super) const SEGMENT: usize = 64 * LANES;
@@ -203,15 +202,10 @@ impl Bitsets {
         self.places.for_each(|place| visit(&place.rule, self.target(place.number)));
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn find(&self, met: MetConditions, hits: &mut Buffer<Hit>) {
-        with_wide_instructions(
-            #[inline(always)]
-            || {
-                for segment in &self.segments {
-                    segment.find(met, hits);
-                }
-            },
-        );
+        for segment in &self.segments {
+            segment.find(met, hits);
+        }
     }
 }

@@ -35,7 +35,7 @@ use super::syntax::{Part, Syntax};
 use super::targets::{Change, Target};
 use super::word::Dictionary;
 use crate::buffer::Buffer;
-use crate::cpu::with_wide_instructions;
+use crate::cpu::out_of_line;
 
 /// If the layouts are full while they hold no more patterns than this, few patterns share a layout, and most later
 /// patterns would not fit either. All patterns then move to the other indexes, which have to be searched anyway.
@@ -182,11 +182,9 @@ impl Topic {
     }
 
     /// Appends the hits of a chunk, in no particular order.
+    #[inline(never)]
     pub(crate) fn find_each(&self, inputs: &[Input], workspace: &mut Workspace, hits: &mut Buffer<Hit>) {
-        with_wide_instructions(
-            #[inline(always)]
-            || self.find_up_to::<CHUNK>(inputs, workspace, hits),
-        );
+        self.find_up_to::<CHUNK>(inputs, workspace, hits);
     }
 
     /// Appends the hits of up to `N` keys. When `N` is one, the compiler removes all loops over the keys.
@@ -225,10 +223,7 @@ impl Topic {
     ) {
         let Workspace { words, attempts, lists, trie } = workspace;
         if !self.prefixes.is_empty() {
-            with_wide_instructions(
-                #[inline(always)]
-                || self.prefixes.find::<N>(spans, words, attempts, lists, hits),
-            );
+            out_of_line(|| self.prefixes.find::<N>(spans, words, attempts, lists, hits));
         }
         if !self.trie.is_empty() {
             paths::search(&self.trie, self.floating > 0, spans, words, trie, hits);

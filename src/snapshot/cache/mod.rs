@@ -15,7 +15,7 @@ pub(super) use store::Queues;
 use self::gauge::Gauge;
 use self::store::{Address, Store};
 use super::{ExchangeEntry, Snapshot};
-use crate::cpu::with_wide_instructions;
+use crate::cpu::out_of_line;
 use crate::hash::Seed;
 use crate::matching::{CHUNK, Input};
 use crate::{ExchangeId, QueueId};
@@ -130,10 +130,7 @@ impl Cache {
         if Key::is_short(text) {
             return self.get(entry, Key::of_text(text), hash, snapshot, passed);
         }
-        with_wide_instructions(
-            #[inline(always)]
-            move || self.get(entry, Key::Long(text), hash, snapshot, passed),
-        )
+        out_of_line(move || self.get(entry, Key::Long(text), hash, snapshot, passed))
     }
 
     /// Checks that none of the exchanges that a cached answer passed through has changed, and lists them in `passed`.
