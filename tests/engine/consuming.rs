@@ -104,6 +104,27 @@ fn a_batch_groups_messages_by_queue_in_order() {
 }
 
 #[test]
+fn a_large_enough_batch_takes_every_message_that_is_ready() {
+    on_every_layout(|builder| {
+        let engine = start(builder, &[("a", roomy()), ("b", roomy())]);
+        let (mut publisher, mut consumer) = (engine.publisher(), engine.consume("a")?);
+        consumer.join("b")?;
+        // The larger counts take several turns for each queue, and the single call leaves a round half done.
+        for count in [3, 256, 700, 1] {
+            publisher.publish("", "b", 0)?;
+            publisher.flush()?;
+            consumer.try_recv()?;
+            for number in 0..count {
+                publisher.publish("amq.fanout", "", number)?;
+            }
+            publisher.flush()?;
+            assert_eq!(consumer.try_recv_batch(usize::MAX)?.len(), 2 * count);
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn an_auto_delete_queue_goes_with_its_consumer() {
     on_every_layout(|builder| {
         let engine = start::<()>(builder, &[("left", roomy().auto_delete()), ("dropped", roomy().auto_delete())]);

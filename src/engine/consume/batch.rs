@@ -35,9 +35,9 @@ impl<T> BatchBuffer<T> {
     pub(super) fn fill(&mut self, round_robin: &mut RoundRobin<T>, most: usize) -> Option<usize> {
         // A batch that was leaked with `mem::forget` has left its messages here.
         self.clear();
-        let mut len = 0;
+        let (mut len, mut may_start_round) = (0, true);
         while len < most {
-            let taken = round_robin.serve(|core, token, subscription| {
+            let taken = round_robin.serve(&mut may_start_round, |core, token, subscription| {
                 let chunk = subscription.take_chunk(core, most - len, &mut self.singles)?;
                 let count = chunk.len();
                 self.chunks.push((token, chunk, subscription.missed));

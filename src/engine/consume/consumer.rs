@@ -173,6 +173,7 @@ impl<T> Consumer<T> {
 #[inline(never)]
 fn take_one<T>(round_robin: &mut RoundRobin<T>) -> Option<Sealed<T>> {
     round_robin.serve(
+        &mut true,
         #[inline(always)]
         |core, _, subscription| subscription.take(core).map(|message| (message, 1)),
     )

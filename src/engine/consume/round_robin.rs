@@ -239,16 +239,21 @@ impl<T> RoundRobin<T> {
     }
 
     /// Calls `take` on each queue in turn, until `take` returns something together with the number of messages in it.
-    /// `None` means that every queue has been found empty since the call began.
+    ///
+    /// A receiving call sets `may_start_round` once, and passes it to each `serve` that it makes. The call thus starts
+    /// one round, and further ones only after large rounds. A batch that went on starting rounds would take each
+    /// message as it was published, and would never let messages [gather](super::gathering).
+    ///
+    /// `None` means that every queue has been found empty since `may_start_round` was set.
     #[inline(always)]
     pub(super) fn serve<R>(
         &mut self,
+        may_start_round: &mut bool,
         mut take: impl FnMut(&Core<T>, usize, &mut Subscription<T>) -> Option<(R, usize)>,
     ) -> Option<R> {
-        let mut may_start_round = true;
         loop {
             let Some(&token) = self.round.get(self.turn) else {
-                if !std::mem::take(&mut may_start_round) {
+                if !std::mem::take(may_start_round) && self.taken_in_round < LARGE_ROUND {
                     return None;
                 }
                 self.start_round();
